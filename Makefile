@@ -1,0 +1,25 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint images
+
+demo: .venv/installed
+	$(BIN)/python examples/saxpy.py
+
+test: .venv/installed
+	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+.venv/installed: pyproject.toml setup.cfg pycudadrv/_launch/_fast.pyx
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+# Rebuilds the committed PTX, cubins and fatbin. Needs nvcc 13.
+images:
+	sh examples/kernels/build.sh
+	sh tests/kernels/build.sh

@@ -1,0 +1,142 @@
+"""Host time per launch, beside C, cuda.bindings, cuda.core and CuPy. Needs a GPU and nvcc.
+
+Every caller launches one warp on the same non-blocking stream. The figure is the median over
+batches of 200 launches, with a synchronize between batches and outside the timing. The callers
+take turns, in a shuffled order, so that drift in the machine's speed reaches all alike.
+"""
+
+import ctypes
+import random
+import statistics
+import subprocess
+import tempfile
+import timeit
+from pathlib import Path
+
+import cupy
+import numpy as np
+from cuda import core
+from cuda.bindings import driver
+
+import pycudadrv as drv
+from pycudadrv._launch import _fast, records
+
+HERE = Path(__file__).parent
+BATCH, ROUNDS = 200, 300
+PEERS = ("cuda.core", "CuPy")
+
+
+def build(folder):
+    ptx, library = Path(folder, "launch.ptx"), Path(folder, "launch.so")
+    subprocess.run(["nvcc", "-ptx", "-arch=compute_75", HERE / "launch.cu", "-o", ptx], check=True)
+    flags = ["-O2", "-shared", "-Xcompiler=-fPIC", "-cudart=none", "-lcuda"]
+    subprocess.run(["nvcc", HERE / "launch.c", *flags, "-o", library], check=True)
+    batch = ctypes.CDLL(str(library)).batch
+    batch.restype, batch.argtypes = ctypes.c_double, [*[ctypes.c_void_p] * 3, ctypes.c_int]
+    return ptx, batch
+
+
+def callers(count, ptx, c_batch, stream):
+    """Return, by name, functions that time one batch; and a check that all of them launched."""
+    name, device, handle = f"args{count}", stream.device, stream._resource.handle
+    x, y = (drv.CudaBuffer.from_array(device, np.full(32, v, np.float32)) for v in (1, 0))
+    groups = count // 4
+
+    def spell(*arguments):
+        return ", ".join(arguments * groups)
+
+    def on_cupy(buffer):
+        memory = cupy.cuda.UnownedMemory(buffer.address, buffer.get_length(), buffer)
+        return cupy.ndarray(32, np.float32, cupy.cuda.MemoryPointer(memory, 0))
+
+    raw_module = driver.cuModuleLoadData(ptx.read_bytes())[1]
+    function = driver.cuModuleGetFunction(raw_module, name.encode())[1]
+    values = [ctypes.c_int(32), ctypes.c_float(1), *(ctypes.c_void_p(b.address) for b in (x, y))]
+    packed = (ctypes.c_void_p * 16)(*map(ctypes.addressof, values * groups))
+    kernel = drv.CudaKernel(drv.CudaModule(device, ptx), name)
+    assert isinstance(kernel, _fast.Launcher)
+    scope = {
+        "np": np,
+        "n": np.int32(32),
+        "a": np.float32(1),
+        "x": x,
+        "y": y,
+        "kernel": kernel,
+        "CudaGrid": drv.CudaGrid,
+        "stream": stream,
+        "grid": drv.CudaGrid(1, 32, stream),
+        "parameters": drv.Parameters.of(*(32, 1.0, x, y) * groups),
+        "in_python": records.Launcher.launch,
+        "raw": driver.cuLaunchKernel,
+        "function": function,
+        "raw_stream": driver.CUstream(handle),
+        "packed": ctypes.addressof(packed) if count else 0,
+        "launch": core.launch,
+        "core_stream": core.Stream.from_handle(handle),
+        "config": core.LaunchConfig(grid=1, block=32),
+        "core_kernel": core.ObjectCode.from_ptx(ptx.read_bytes()).get_kernel(name),
+        "px": x.address,
+        "py": y.address,
+        "cupy_kernel": cupy.RawModule(path=str(ptx)).get_function(name),
+        "cx": on_cupy(x),
+        "cy": on_cupy(y),
+    }
+    plain, boxed = spell("32", "1.0", "x", "y"), spell("n", "a", "x", "y")
+    statements = {
+        "pycudadrv, argument list": f"kernel.launch(grid, {plain})",
+        "pycudadrv, Parameters": "kernel.launch(grid, parameters)",
+        "pycudadrv, NumPy scalars": f"kernel.launch(grid, {boxed})",
+        "pycudadrv, new CudaGrid": f"kernel.launch(CudaGrid(1, 32, 0, stream), {plain})",
+        "pycudadrv, Python path": f"in_python(kernel, grid, {plain})",
+        # The peers get their best case: all that can be prepared is prepared.
+        "cuda.bindings": "raw(function, 1, 1, 1, 32, 1, 1, 0, raw_stream, packed, 0)",
+        "cuda.core": f"launch(core_stream, config, core_kernel, {spell('n', 'a', 'px', 'py')})",
+        "CuPy": f"cupy_kernel((1,), (32,), ({spell('n', 'a', 'cx', 'cy')}))",
+    }
+    timers = {"C": lambda: c_batch(int(function), handle, packed, BATCH)}
+    for label, statement in statements.items():
+        timer = timeit.Timer(statement, globals=scope)
+        timers[label] = lambda timer=timer: timer.timeit(BATCH)
+
+    def verify():
+        assert values  # `packed` points into these.
+        for label, timer in timers.items():
+            y.fill_float(0, 32)
+            assert timer() > 0, label
+            stream.synchronize()
+            assert (y.to_array() == BATCH * groups).all(), label
+
+    return timers, verify
+
+
+def measure(timers, stream):
+    samples, order = {label: [] for label in timers}, random.Random(0)
+    for _ in range(ROUNDS):
+        for label in order.sample(list(timers), len(timers)):
+            samples[label].append(timers[label]() / BATCH * 1e6)
+            stream.synchronize()
+    return {label: statistics.median(times) for label, times in samples.items()}
+
+
+def main():
+    device = drv.CudaDevice(0)
+    stream = drv.CudaStream(device, drv.CudaStream.FLAG_NON_BLOCKING)
+    core.Device(0).set_current()
+    print(
+        f"{device.get_name()}, driver for CUDA {drv.Cuda.get_driver_version()}, "
+        f"cuda.core {core.__version__}, CuPy {cupy.__version__}"
+    )
+    with tempfile.TemporaryDirectory() as folder, cupy.cuda.ExternalStream(stream._resource.handle):
+        ptx, c_batch = build(folder)
+        for count in (0, 4, 16):
+            timers, verify = callers(count, ptx, c_batch, stream)
+            verify()
+            times = measure(timers, stream)
+            best_peer = min(times[peer] for peer in PEERS)
+            print(f"\n{f'{count} arguments':28}{'us':>7}{'x C':>7}{'x best peer':>13}")
+            for label, time in times.items():
+                print(f"{label:28}{time:7.2f}{time / times['C']:7.2f}{time / best_peer:13.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,26 @@
+"""An object-oriented CUDA driver binding that checks every launch.
+
+The public API is what this package exports; its modules are an implementation detail.
+"""
+
+import typing as _typing
+
+from ._launch.signature import KernelParameter as KernelParameter
+from ._launch.signature import KernelSignature as KernelSignature
+from .buffer import CudaBuffer as CudaBuffer
+from .buffer import CudaGlobal as CudaGlobal
+from .cuda import Cuda as Cuda
+from .device import CudaDevice as CudaDevice
+from .errors import *  # noqa: F403
+from .event import CudaEvent as CudaEvent
+from .function import CudaFunction as CudaFunction
+from .grid import CudaGrid as CudaGrid
+from .grid import Dim3 as Dim3
+from .kernel import CudaKernel as CudaKernel
+from .module import CudaModule as CudaModule
+from .parameters import Parameters as Parameters
+from .stream import CudaStream as CudaStream
+
+if not _typing.TYPE_CHECKING:
+    # Without this, `import *` would bring in our modules, and `cuda` would hide NVIDIA's.
+    __all__ = [name for name, value in list(globals().items()) if isinstance(value, type)]

@@ -1,0 +1,76 @@
+"""Checks of the arguments that the public classes share."""
+
+from __future__ import annotations
+
+import operator
+import reprlib
+from collections.abc import Container, Iterable
+from typing import Any, TypeVar
+
+from .errors import IllegalArgumentException
+
+T = TypeVar("T")
+
+
+def integer(value: Any, what: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise IllegalArgumentException(
+            f"{what} must be an integer, not {reprlib.repr(value)}"
+        ) from None
+
+
+def in_range(value: Any, what: str, low: int, high: int) -> int:
+    number = integer(value, what)
+    if not low <= number <= high:
+        shown = number if number.bit_length() < 256 else "a huge number"
+        raise IllegalArgumentException(f"{what} must be from {low} to {high}, not {shown}")
+    return number
+
+
+def size(value: Any, what: str) -> int:
+    return in_range(value, what, 0, (1 << 63) - 1)
+
+
+def instance(value: object, kind: type[T], what: str) -> T:
+    if not isinstance(value, kind):
+        raise IllegalArgumentException(
+            f"{what} must be a {kind.__qualname__}, not {reprlib.repr(value)}"
+        )
+    return value
+
+
+def symbol(value: object, what: str) -> str:
+    name = instance(value, str, what)
+    if not name.isprintable():  # The driver would stop reading at a NUL.
+        raise IllegalArgumentException(f"{what} {name!a} has unprintable characters; remove them")
+    return name
+
+
+def symbols(values: object, what: str) -> list[str]:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise IllegalArgumentException(
+            f"{what} must be a list of strings, not {reprlib.repr(values)}"
+        )
+    return [symbol(value, f"each of {what}") for value in values]
+
+
+def bounds(start: Any, end: Any, length: int, what: str) -> tuple[int, int]:
+    """Check a half-open range in Java's order. `what` names the units and their owner."""
+    start = 0 if start is None else integer(start, "a range's start")
+    if end is None:
+        end = max(length, start)
+    end = integer(end, "a range's end")
+    if start > end:
+        raise IllegalArgumentException(f"the range {start} to {end} is backwards; swap its ends")
+    if start < 0 or end > length:
+        raise IndexError(f"the range {start} to {end} is outside the {length} {what}")
+    return start, end
+
+
+def one_of(value: Any, known: Container[int], what: str, choices: str) -> int:
+    number = integer(value, what)
+    if number not in known:
+        raise IllegalArgumentException(f"{what} cannot be {number}; use {choices}")
+    return number

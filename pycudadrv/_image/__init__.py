@@ -1,0 +1,1 @@
+"""What a PTX, cubin or fatbin image holds, found without a device."""

@@ -1,0 +1,75 @@
+"""Explains why a device refused an image. The driver's log often names no cause."""
+
+from __future__ import annotations
+
+import re
+
+from ..errors import (
+    CudaException,
+    InvalidImageCudaException,
+    InvalidPtxCudaException,
+    NoBinaryForGpuCudaException,
+    UnsupportedPtxVersionCudaException,
+)
+from ..errors._base import reworded
+from . import ptx
+from .image import Image
+
+_IMAGE_FAULTS = (
+    InvalidImageCudaException,
+    InvalidPtxCudaException,
+    NoBinaryForGpuCudaException,
+    UnsupportedPtxVersionCudaException,
+)
+
+
+def explain_load(error: CudaException, image: Image, capability: int) -> CudaException:
+    """Return `error` with the cause and the way out, for a device of that compute capability."""
+    if not isinstance(error, _IMAGE_FAULTS):
+        return error
+    cause = _cause(error, image, capability) or str(error)
+    log = f"\nThe compiler's log:\n{error.log}" if error.log else ""
+    return reworded(error, f"cannot load {image.label}: {cause}{log}")
+
+
+def _cause(error: CudaException, image: Image, capability: int) -> str | None:
+    device = f"sm_{capability}"
+    if isinstance(error, UnsupportedPtxVersionCudaException):
+        versions = re.findall(r"\d+\.\d+", error.log)
+        sides = (
+            f"it is PTX {versions[0]}, and the driver reads up to {versions[-1]}"
+            if len(versions) > 1
+            else "its PTX is newer than the driver"
+        )
+        return (
+            f"{sides}; upgrade the driver, use an older toolkit, or load a cubin "
+            f"(nvcc -cubin -arch={device})"
+        )
+    if isinstance(error, NoBinaryForGpuCudaException) and image.architectures:
+        return (
+            f"it holds code for {', '.join(image.architectures)}, but the device is {device}; "
+            f"rebuild it with -arch={device}, or load PTX"
+        )
+    if image.text is None:
+        return None
+    code = ptx.without_comments(image.text)
+    target = re.search(r"\.target\s+(sm_(\d+)([af]?))", code)
+    if target and "sm_" + target[2] != device and _target_is_to_blame(error, target, capability):
+        return (
+            f"its PTX targets {target[1]}, but the device is {device}; "
+            f"rebuild it with -arch=compute_{capability}"
+        )
+    lines = image.text.split("\n")
+    place = re.search(r"line (\d+)", error.log)
+    if place and 0 < int(place[1]) <= len(lines):
+        line = lines[int(place[1]) - 1].strip()[:200]
+        unclosed = code.count("{") > code.count("}")
+        fix = "a brace is never closed, so the file may be truncated" if unclosed else "correct it"
+        return f"invalid PTX at line {place[1]}; {fix}:\n    {line}"
+    return None
+
+
+def _target_is_to_blame(error: CudaException, target: re.Match[str], capability: int) -> bool:
+    # A log that names a line is about that line, unless it speaks of the target too.
+    about_a_line = "line" in error.log and not re.search("target|SM version", error.log)
+    return (int(target[2]) > capability or bool(target[3])) and not about_a_line

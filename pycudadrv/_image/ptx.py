@@ -1,0 +1,298 @@
+"""The PTX parser's first level: a module's variables and functions.
+
+Bodies and initialisers are only delimited here, so that a large module is outlined quickly.
+`ptx_body` parses them on demand.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ..errors import InvalidPtxCudaException
+
+IDENTIFIER = r"[A-Za-z_$%][\w$]*"
+SPACES = {"reg", "param", "local", "shared", "global", "const", "tex"}
+
+_COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
+_TOKEN = re.compile(rf'\s*+("[^"\n]*"|\.\w+(?:::\w+)*|{IDENTIFIER}|\d[\w.]*|\S)')
+_BRACE = re.compile(r'"[^"\n]*"|[{}]')
+_TYPE = re.compile(r"(?:[bsuf]|bf)(8|16|32|64|128)(x2)?|pred")
+_OPAQUE = {"texref", "surfref", "samplerref"}
+_LINKAGE = {".visible", ".extern", ".weak", ".common"}
+
+
+@dataclass(slots=True)
+class Variable:
+    """A declaration of a variable, a parameter or a register."""
+
+    name: str
+    space: str
+    type: str
+    line: int
+    vector: int = 1
+    dims: tuple[int, ...] = ()  # 0 stands for []
+    align: int = 0
+    pointer: bool = False
+    extern: bool = False
+    family: int | None = None  # %r<8> declares %r0 to %r7
+    initializer: str | None = None
+
+    @property
+    def element_size(self) -> int:
+        return type_bits(self.type) // 8 or 1
+
+    @property
+    def size(self) -> int:
+        return self.element_size * self.vector * math.prod(self.dims)
+
+    @property
+    def alignment(self) -> int:
+        natural = self.element_size * self.vector
+        return natural if self.pointer else self.align or natural
+
+
+@dataclass(slots=True)
+class Function:
+    name: str
+    is_entry: bool
+    parameters: list[Variable]
+    results: list[Variable]
+    directives: dict[str, tuple[int, ...]]
+    body: str | None  # None for a declaration
+    line: int  # of the body's opening brace
+
+
+@dataclass(slots=True)
+class Module:
+    target: int = 0
+    address_size: int = 32
+    variables: dict[str, Variable] = field(default_factory=dict)
+    functions: dict[str, Function] = field(default_factory=dict)
+    files: dict[int, str] = field(default_factory=dict)
+
+
+def type_bits(name: str) -> int:
+    """Return the width of a type such as `u32` or `f16x2`: 1 for a predicate, 0 for no type."""
+    match = _TYPE.fullmatch(name)
+    return (int(match[1]) * (2 if match[2] else 1) if match[1] else 1) if match else 0
+
+
+def without_comments(text: str) -> str:
+    """Blank the comments, keeping every line in its place."""
+    return _COMMENT.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), text)
+
+
+def syntax_error(line: int, problem: str) -> InvalidPtxCudaException:
+    error = InvalidPtxCudaException(f"invalid PTX at line {line}: {problem}; correct it")
+    error.log = f"line {line}: {problem}"
+    return error
+
+
+def integer(token: str) -> int:
+    """Read a PTX integer literal; raises ValueError for anything else."""
+    digits = token.removesuffix("U")
+    return int(digits, 8 if digits.isdigit() and digits[0] == "0" else 0)
+
+
+class Scanner:
+    """Tokens of comment-free PTX, with one of look-ahead in `token` ("" at the end)."""
+
+    def __init__(self, text: str, line: int = 1, start: int = 0) -> None:
+        self.text = text
+        self._line, self._counted = line, start
+        self.seek(start)
+
+    def seek(self, position: int) -> None:
+        match = _TOKEN.match(self.text, position)
+        self.token: str = match[1] if match else ""
+        self.start, self.end = match.span(1) if match else (len(self.text),) * 2
+
+    @property
+    def line(self) -> int:
+        self._line += self.text.count("\n", self._counted, self.start)
+        self._counted = self.start
+        return self._line
+
+    def take(self) -> str:
+        token = self.token
+        if not token:
+            raise self.error("more text")
+        self.seek(self.end)
+        return token
+
+    def accept(self, token: str) -> bool:
+        return self.token == token and bool(self.take())
+
+    def expect(self, token: str) -> None:
+        if not self.accept(token):
+            raise self.error(repr(token))
+
+    def error(self, wanted: str) -> InvalidPtxCudaException:
+        found = repr(self.token[:40]) if self.token else "the end"
+        return syntax_error(self.line, f"expected {wanted}, found {found}")
+
+    def number(self) -> int:
+        try:
+            value = integer(self.token)
+        except ValueError:
+            raise self.error("a number") from None
+        self.take()
+        return value
+
+    def name(self) -> str:
+        if not re.fullmatch(IDENTIFIER, self.token):
+            raise self.error("a name")
+        return self.take()
+
+    def until(self, end: str) -> str:
+        """Return the text before the next `end`, and stop on that."""
+        start, stop = self.start, self.text.find(end, self.start)
+        if stop < 0 and end != "\n":
+            raise syntax_error(self.line, f"{end!r} is missing")
+        self.seek(len(self.text) if stop < 0 else stop)
+        return self.text[start:stop]
+
+    def block(self) -> str:
+        """Return the text inside the braces that start here."""
+        if self.token != "{":
+            raise self.error("'{'")
+        depth, start = 0, self.end
+        for brace in _BRACE.finditer(self.text, self.start):
+            depth += {"{": 1, "}": -1}.get(brace[0], 0)
+            if not depth:
+                self.seek(brace.end())
+                return self.text[start : brace.start()]
+        raise syntax_error(self.line, "this '{' is never closed")
+
+    def variables(self, extern: bool = False, single: bool = False) -> Iterator[Variable]:
+        """Read a declaration such as `.shared .align 4 .b8 a[64], b[8]`."""
+        line, space = self.line, self.take()[1:]
+        kind, vector, align, pointer = "", 1, 0, False
+        while self.token.startswith("."):
+            word = self.take()[1:]
+            if word == "align":
+                align = self.number()
+            elif word == "attribute":
+                self.until(")")
+                self.take()
+            elif word in ("v2", "v4", "v8"):
+                vector = int(word[1])
+            elif word == "ptr":
+                pointer = True
+            elif type_bits(word) or word in _OPAQUE:
+                kind = word
+        if not kind:
+            raise self.error("a type")
+        while True:
+            variable = Variable(self.name(), space, kind, line, vector, (), align, pointer, extern)
+            if self.accept("<"):
+                variable.family = self.number()
+                self.expect(">")
+            while self.accept("["):
+                variable.dims += (0 if self.token == "]" else self.number(),)
+                self.expect("]")
+            if self.accept("="):
+                variable.initializer = self._initializer()
+            yield variable
+            if single or not self.accept(","):
+                return
+
+    def _initializer(self) -> str:
+        if self.token == "{":
+            return "{" + self.block() + "}"
+        tokens = []
+        while self.token not in (",", ";"):
+            tokens.append(self.take())
+        return "".join(tokens)
+
+
+def parse(text: str) -> Module:
+    """Outline a module; raises `InvalidPtxCudaException`."""
+    scanner, module = Scanner(without_comments(text)), Module()
+    while scanner.token:
+        extern = False
+        while scanner.token in _LINKAGE:
+            extern |= scanner.take() == ".extern"
+        if scanner.token in (".entry", ".func"):
+            function = _function(scanner)
+            if function.body is not None or function.name not in module.functions:
+                module.functions[function.name] = function
+        elif scanner.token[:1] == "." and scanner.token[1:] in SPACES:
+            module.variables.update((each.name, each) for each in scanner.variables(extern))
+            scanner.expect(";")
+        else:
+            _directive(scanner, module)
+    return module
+
+
+def _directive(scanner: Scanner, module: Module) -> None:
+    if scanner.accept(".version"):
+        scanner.take()
+    elif scanner.accept(".target"):
+        module.target = int(re.sub(r"\D", "", scanner.name())[:4] or 0)
+        while scanner.accept(","):
+            scanner.name()
+    elif scanner.accept(".address_size"):
+        module.address_size = scanner.number()
+    elif scanner.accept(".file"):
+        index = scanner.number()
+        module.files[index] = scanner.take().strip('"')
+        while scanner.accept(","):
+            scanner.number()
+    elif scanner.accept(".section"):
+        scanner.until("{")
+        scanner.block()
+    elif scanner.accept(".alias"):
+        alias = scanner.name()
+        scanner.expect(",")
+        if target := module.functions.get(scanner.name()):
+            module.functions[alias] = target
+    elif scanner.accept(".pragma"):
+        scanner.until(";")
+    elif scanner.token in ("#", "@"):  # Line markers and @@DWARF lines.
+        scanner.until("\n")
+    elif not scanner.accept(";"):
+        raise scanner.error("a declaration")
+
+
+def _function(scanner: Scanner) -> Function:
+    is_entry = scanner.take() == ".entry"
+    if scanner.accept(".attribute"):
+        scanner.until(")")
+        while scanner.accept(")"):
+            pass
+    results = _parameters(scanner)
+    name = scanner.name()
+    parameters = _parameters(scanner)
+    directives: dict[str, tuple[int, ...]] = {}
+    while scanner.token.startswith(".") and not _starts_declaration(scanner.token):
+        word, values = scanner.take()[1:], []
+        if word == "pragma":
+            scanner.until(";")
+            scanner.take()
+        while scanner.token[:1].isdigit():
+            values.append(scanner.number())
+            scanner.accept(",")
+        directives[word] = tuple(values)
+    line = scanner.line
+    body = scanner.block() if scanner.token == "{" else None
+    return Function(name, is_entry, parameters, results, directives, body, line)
+
+
+def _starts_declaration(token: str) -> bool:
+    return token in _LINKAGE or token in (".entry", ".func") or token[1:] in SPACES
+
+
+def _parameters(scanner: Scanner) -> list[Variable]:
+    parameters: list[Variable] = []
+    if scanner.accept("("):
+        while not scanner.accept(")"):
+            if parameters:
+                scanner.expect(",")
+            if scanner.token not in (".param", ".reg"):
+                raise scanner.error("a parameter")
+            parameters.extend(scanner.variables(single=True))
+    return parameters

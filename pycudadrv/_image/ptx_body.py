@@ -1,0 +1,123 @@
+"""The PTX parser's second level: the statements of a function."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+
+from .ptx import IDENTIFIER, SPACES, Function, Scanner, Variable, syntax_error
+from .ptx_operands import Name, Operand, parse_operands
+
+_STATEMENT = re.compile(
+    rf"""\s*+(?:
+        (?P<brace>[{{}}])
+      | \.loc\s+(?P<file>\d{{1,9}})\s+(?P<source_line>\d{{1,9}})[^\n]*
+      | (?P<label>{IDENTIFIER})\s*:(?!:)
+      | (?P<directive>\.\w+)
+      | (?:@\s*(?P<negated>!)?\s*(?P<guard>{IDENTIFIER})\s+)?
+        (?P<opcode>[a-z]\w*+(?:\s*\.\w+(?:::\w+)*)*+)(?P<operands>[^;]*+);
+      | ;
+      | (?P<end>\Z)
+    )""",
+    re.VERBOSE,
+)
+
+
+@dataclass(slots=True, eq=False)
+class Scope:
+    """The names that one pair of braces declares. A label maps to its instruction's index."""
+
+    parent: Scope | None
+    variables: dict[str, Variable] = field(default_factory=dict)
+    families: dict[str, Variable] = field(default_factory=dict)
+    labels: dict[str, int] = field(default_factory=dict)
+    tables: dict[str, list[str]] = field(default_factory=dict)
+
+    def declare(self, variable: Variable) -> None:
+        (self.variables if variable.family is None else self.families)[variable.name] = variable
+
+    def chain(self) -> list[Scope]:
+        """Return this scope and those around it, innermost first."""
+        scopes = [self]
+        while scopes[-1].parent is not None:
+            scopes.append(scopes[-1].parent)
+        return scopes
+
+    def find(self, name: str) -> Variable | None:
+        stem = name.rstrip("0123456789")
+        for scope in self.chain():
+            if name in scope.variables:
+                return scope.variables[name]
+            # A family's own name may end in digits too.
+            for cut in range(max(len(stem), len(name) - 9), len(name)):
+                family = scope.families.get(name[:cut])
+                if family is not None and int(name[cut:]) < (family.family or 0):
+                    return family
+        return None
+
+
+@dataclass(slots=True, eq=False)
+class Instruction:
+    opcode: str
+    modifiers: tuple[str, ...]
+    operands: tuple[Operand, ...]
+    guard: Name | None
+    line: int
+    source: tuple[int, int] | None  # .loc's file index and line
+    scope: Scope
+
+    def __str__(self) -> str:
+        return ".".join((self.opcode, *self.modifiers))
+
+
+def parse_body(function: Function) -> list[Instruction]:
+    """Return a function's instructions; raises `InvalidPtxCudaException`."""
+    text, instructions = function.body or "", list[Instruction]()
+    outermost = Scope(None)
+    for variable in function.parameters + function.results:
+        outermost.declare(variable)
+    scope, label, source = Scope(outermost), "", None
+    at, line, counted = 0, function.line, 0
+    while True:
+        match = _STATEMENT.match(text, at)
+        if match is None:
+            raise Scanner(text, line + text.count("\n", counted, at), at).error("a statement")
+        at = match.end()
+        start = at - len(match[0].lstrip())
+        line, counted = line + text.count("\n", counted, start), start
+        if match["opcode"]:
+            opcode, *modifiers = "".join(match["opcode"].split()).split(".")
+            guard = Name(match["guard"], bool(match["negated"])) if match["guard"] else None
+            operands = parse_operands(match["operands"], line)
+            instructions.append(
+                Instruction(opcode, tuple(modifiers), operands, guard, line, source, scope)
+            )
+        elif match["file"]:
+            source = int(match["file"]), int(match["source_line"])
+        elif match["label"]:
+            label = match["label"]
+            scope.labels[label] = len(instructions)
+        elif match["brace"]:
+            scope = Scope(scope) if match["brace"] == "{" else scope.parent or outermost
+        elif match["directive"]:
+            at = _directive(Scanner(text, line, start), scope, label)
+        elif match["end"] is not None:
+            return instructions
+
+
+def _directive(scanner: Scanner, scope: Scope, label: str) -> int:
+    """Read a directive into `scope`, and return where it ends."""
+    extern = scanner.accept(".extern")
+    if scanner.token[1:] in SPACES:
+        for variable in scanner.variables(extern):
+            scope.declare(variable)
+    elif scanner.token in (".branchtargets", ".calltargets"):
+        scanner.take()
+        scope.tables[label] = [name.strip() for name in scanner.until(";").split(",")]
+    elif scanner.token in (".pragma", ".callprototype"):
+        scanner.until(";")
+    else:
+        raise syntax_error(scanner.line, f"unknown directive {scanner.token}")
+    if scanner.token != ";":
+        raise scanner.error("';'")
+    return scanner.end

@@ -1,0 +1,1 @@
+"""Kernel signatures, the rules for arguments, and the compiled hot path."""

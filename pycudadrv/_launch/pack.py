@@ -1,0 +1,186 @@
+"""The rules for launch arguments: what each parameter takes, and as which bytes."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import IllegalArgumentException, IllegalStateException
+from . import refusals, types
+from .bases import Pinnable, Span
+from .numbers import real_bytes
+from .refusals import Refusal
+from .signature import KernelParameter, KernelSignature
+from .types import CType, Kind
+
+_C_STRUCTS = (ctypes.Structure, ctypes.Union)
+# Pointers to host memory and strings are deliberately absent.
+_C_NUMBER_CODES = frozenset("?cbBhHiIlLqQfdgP")
+
+
+class _Box(NamedTuple):
+    """A NumPy or ctypes scalar, or with `number` None a struct."""
+
+    data: bytes
+    number: Any = None
+    may_be_address: bool = False
+
+
+class FastRule(NamedTuple):
+    """The part of a parameter's rules that the compiled launcher applies by itself."""
+
+    size: int
+    integer: bool
+    low: int
+    high: int
+    real: bool
+    pointer: bool
+    elements: int
+    misalignment: int
+    raw: bool
+
+
+def fast_rule(parameter: KernelParameter) -> FastRule:
+    ctype, size = parameter._ctype, parameter.size
+    pointee = ctype.pointee
+    return FastRule(
+        size=size,
+        integer=ctype.kind in (Kind.INTEGER, Kind.WORD) and size <= 8,
+        low=max(ctype.low, -(1 << 63)),
+        high=min(ctype.high, (1 << 63) - 1),
+        real=ctype.kind is Kind.FLOAT and size >= 4,
+        pointer=_takes_pointer(parameter),
+        elements=sum(map(types.element_bit, pointee.elements)) if pointee else types.ANY_ELEMENT,
+        misalignment=pointee.align - 1 if pointee else 0,
+        raw=ctype.kind is Kind.UNKNOWN,
+    )
+
+
+def pack(
+    signature: KernelSignature, args: Sequence[object], context: object
+) -> tuple[bytes, list[Pinnable]]:
+    """Return the argument block, and the resources that it points into."""
+    if len(args) != len(signature):
+        raise IllegalArgumentException(refusals.count(signature, args))
+    block, resources = bytearray(), []
+    for index, (parameter, given) in enumerate(zip(signature, args, strict=True)):
+        try:
+            if isinstance(given, Span):
+                if given._closed or given._resource.closed:
+                    raise IllegalStateException(refusals.closed(signature, index))
+                data = _buffer(parameter, given, context)
+                resources.append(given._resource)
+            else:
+                data = _value(parameter, given)
+        except Refusal as refusal:
+            message = refusals.argument(signature, args, index, refusal)
+            raise IllegalArgumentException(message) from None
+        block += bytes(parameter.offset - len(block)) + data
+    return bytes(block), resources
+
+
+def snapshot(given: object) -> object:
+    """Return an argument that later changes to `given` do not reach, if any kernel takes it."""
+    if given is None or isinstance(given, Span | int | float | complex | bytes):
+        return given
+    box = _box(given)
+    if box is None:
+        raise IllegalArgumentException(
+            f"{refusals.describe(given)} is no launch argument; "
+            + (refusals.fix_for_stranger(given) or "pass a number, a struct, a CudaBuffer or None")
+        )
+    if isinstance(given, np.generic):
+        return given.copy()
+    if isinstance(given, bytearray):
+        return box.data
+    kind: Any = type(given)
+    return kind.from_buffer_copy(box.data)
+
+
+def _takes_pointer(parameter: KernelParameter) -> bool:
+    kinds = (Kind.POINTER, Kind.WORD, Kind.UNKNOWN)
+    return parameter.size == 8 and parameter._ctype.kind in kinds
+
+
+def _buffer(parameter: KernelParameter, buffer: Span, context: object) -> bytes:
+    if not _takes_pointer(parameter):
+        raise Refusal
+    if buffer._context is not context:
+        raise Refusal(
+            f"it is on {buffer._context} and the kernel on {context}; copy it over with copy_from"
+        )
+    if pointee := parameter._ctype.pointee:
+        if buffer._dtype is not None and not _holds(buffer._dtype, pointee):
+            wanted = pointee.elements[0]
+            raise Refusal(f"fill it from a {wanted} array, or reinterpret it with view()")
+        if buffer._address % pointee.align:
+            raise Refusal(f"its address is not aligned to {pointee.align} bytes; move its start")
+    return buffer._address.to_bytes(8, "little")
+
+
+def _holds(dtype: np.dtype[Any], pointee: CType) -> bool:
+    if dtype.names is None:
+        return dtype.name in pointee.elements
+    # Records of x, y, z and w are NumPy's way to spell a float4.
+    lanes = {dtype[name].base.name for name in dtype.names}
+    return dtype.itemsize == pointee.size and lanes <= set(pointee.elements)
+
+
+def _value(parameter: KernelParameter, given: object) -> bytes:
+    ctype, size = parameter._ctype, parameter.size
+    if given is None and _takes_pointer(parameter):
+        return bytes(8)
+    box = _box(given)  # First, because np.float64 is a float too.
+    if box is None:
+        if isinstance(given, int | float | complex):
+            return _number(ctype, size, given)
+        raise Refusal(refusals.fix_for_stranger(given))
+    if box.may_be_address and ctype.kind is Kind.POINTER:
+        return box.data
+    if box.number is not None and ctype.size:
+        return _number(ctype, size, box.number)
+    if ctype.kind not in (Kind.UNKNOWN, Kind.AGGREGATE):
+        raise Refusal
+    if len(box.data) != size:
+        hint = "" if box.number is not None else " (mind the padding: np.dtype(..., align=True))"
+        raise Refusal(f"that is {len(box.data)} bytes, and it must be {size}{hint}")
+    return box.data
+
+
+def _number(ctype: CType, size: int, number: Any) -> bytes:
+    is_complex = isinstance(number, complex | np.complexfloating)
+    if ctype.kind in (Kind.INTEGER, Kind.WORD) and isinstance(number, int):
+        if not ctype.low <= number <= ctype.high:
+            raise Refusal(f"pass an integer from {ctype.low} to {ctype.high}")
+        return (number % (1 << 8 * size)).to_bytes(size, "little")
+    try:
+        if ctype.kind is Kind.FLOAT and not is_complex:
+            return real_bytes(number, ctype.name)
+        if ctype.complex_part and is_complex:
+            part = ctype.complex_part.name
+            return real_bytes(number.real, part) + real_bytes(number.imag, part)
+    except OverflowError:
+        raise Refusal("it overflows; pass a smaller value, or an infinity") from None
+    raise Refusal
+
+
+def _box(given: Any) -> _Box | None:
+    if isinstance(given, np.generic):
+        dtype = given.dtype
+        if dtype.kind in "biufc" or dtype.name == "bfloat16":
+            return _Box(given.tobytes(), given.item(), dtype == np.uint64)
+        if dtype.kind in "VS" and not dtype.hasobject:
+            return _Box(np.asarray(given).astype(dtype.newbyteorder("=")).tobytes())
+        return None
+    if isinstance(given, ctypes._SimpleCData):
+        code = getattr(given, "_type_", None)
+        if code not in _C_NUMBER_CODES:
+            return None
+        number = given.value[0] if code == "c" else given.value
+        return _Box(bytes(given), 0 if number is None else number, code == "P")
+    if isinstance(given, (*_C_STRUCTS, bytes, bytearray)):
+        return _Box(bytes(given))
+    return None

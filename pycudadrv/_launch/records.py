@@ -1,0 +1,88 @@
+"""The state that a launch reads, as base classes of the public ones.
+
+`_fast.pyx` declares the same classes with C fields; `bases` picks between the two.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+class Pinnable:
+    """A driver handle, which is not released while any call counts among its `users`."""
+
+    handle: int
+    closed: bool
+    users: int
+    queued: int  # Streams only: how many launches they have been given.
+
+    def __enter__(self) -> int:
+        raise NotImplementedError
+
+    def __exit__(self, *_: object) -> None:
+        raise NotImplementedError
+
+    def release_later(self) -> None:
+        """Called by the last user of a handle that was closed meanwhile."""
+        raise NotImplementedError
+
+
+class Span:
+    """A range of device memory."""
+
+    _address: int
+    _resource: Pinnable
+    _context: Any
+    _closed: bool
+    _dtype: Any
+    _element: int  # See `types.element_bit`.
+
+
+class Geometry:
+    """A launch's dimensions, dynamic shared memory and stream."""
+
+    _grid_x: int
+    _grid_y: int
+    _grid_z: int
+    _block_x: int
+    _block_y: int
+    _block_z: int
+    _shared: int
+    _queue: Pinnable | None
+    _context: Any  # The stream's.
+
+
+class Slots:
+    """A list of launch arguments."""
+
+    _values: list[Any]
+
+
+class Launcher:
+    """The `launch` method. The compiled twin launches by itself in the common cases."""
+
+    # Amounts of dynamic shared memory that need neither a warning nor an opt-in.
+    _least_shared: int
+    _most_shared: int
+
+    def launch(self, grid: Geometry, *args: object) -> None:
+        """Queue the kernel on `grid` with these arguments, or with one `Parameters`.
+
+        Returns without waiting. Arguments that do not suit the kernel's signature raise
+        `IllegalArgumentException`, and closed ones `IllegalStateException`.
+        """
+        self._launch_checked(grid, args)
+
+    def _launch_checked(self, grid: object, args: tuple[object, ...]) -> None:
+        raise NotImplementedError
+
+    def _arm(
+        self,
+        entry_points: tuple[int, ...],
+        function: int,
+        rules: list[tuple[int, ...]],
+        module: Pinnable,
+        context: Any,
+        name: str,
+    ) -> None:
+        """Prepare the compiled path, of which this class has none."""

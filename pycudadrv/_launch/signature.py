@@ -1,0 +1,160 @@
+"""A kernel's signature: the driver's layout, refined by the PTX and by C++ types."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import overload
+
+from .._image import names, ptx, usage
+from ..errors import IllegalArgumentException
+from . import types
+from .types import CType, Kind
+
+_PTX_REALS = {
+    "f16": types.FLOAT16,
+    "bf16": types.BFLOAT16,
+    "f32": types.FLOAT32,
+    "f64": types.FLOAT64,
+}
+_DECLARATION = re.compile(r"(?:::)?[A-Za-z_][\w\s:<>,*&()\[\]-]*", re.ASCII)
+
+
+@dataclass(frozen=True)
+class KernelParameter:
+    """One parameter: its `offset` and `size` in bytes, and its `type` where that is known."""
+
+    offset: int
+    size: int
+    _ctype: CType = field(repr=False)
+
+    @property
+    def type(self) -> str | None:
+        """A name such as "int32", "float32*" or "pointer", or None if only the size is known."""
+        return self._ctype.name
+
+    def __str__(self) -> str:
+        if self.type is None:
+            return f"{self.size} byte{'s' * (self.size != 1)}"
+        return self.type
+
+    def __repr__(self) -> str:
+        return f"KernelParameter(offset={self.offset}, size={self.size}, type={self.type!r})"
+
+
+@dataclass(frozen=True)
+class KernelSignature(Sequence[KernelParameter]):
+    """The sequence of a kernel's parameters. `str()` gives `saxpy(int32, float32, ...)`."""
+
+    name: str
+    _parameters: tuple[KernelParameter, ...]
+
+    @overload
+    def __getitem__(self, index: int) -> KernelParameter: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[KernelParameter]: ...
+    def __getitem__(self, index: int | slice) -> KernelParameter | Sequence[KernelParameter]:
+        return self._parameters[index]
+
+    def __iter__(self) -> Iterator[KernelParameter]:
+        return iter(self._parameters)
+
+    def __len__(self) -> int:
+        return len(self._parameters)
+
+    def __str__(self) -> str:
+        return f"{self.name}({', '.join(map(str, self))})"
+
+    def __repr__(self) -> str:
+        return f"<KernelSignature {self}>"
+
+
+def infer(
+    symbol: str, layout: list[tuple[int, int]], entry: ptx.Function | None
+) -> KernelSignature:
+    """Return all that is known of a kernel, given its layout and, perhaps, its PTX."""
+    known = [types.UNKNOWN] * len(layout)
+    if entry and [p.size for p in entry.parameters] == [size for _, size in layout]:
+        pointers = usage.pointer_parameters(entry)
+        known = [_from_ptx(p, p.name in pointers) for p in entry.parameters]
+    name = names.demangle(symbol)
+    parameters = (
+        KernelParameter(*place, ctype) for place, ctype in zip(layout, known, strict=True)
+    )
+    signature = KernelSignature(name.name, tuple(parameters))
+    if name.parameters is None:
+        return signature
+    mangled = [_from_mangled(text, "<" in name.name) for text in name.parameters]
+    return signature if _disagreement(signature, mangled) else _refine(signature, mangled)
+
+
+def declare(signature: KernelSignature, text: str) -> KernelSignature:
+    """Return `signature` with the types that the user declared in C++."""
+    if not isinstance(text, str):
+        raise IllegalArgumentException(
+            f'{signature.name}: signature= is text such as "int, float*", not {type(text).__name__}'
+        )
+    inner = ptx.without_comments(text).strip()
+    if inner.startswith("(") and inner.endswith(")"):
+        inner = inner[1:-1]
+    parts = names.split_list(inner)
+    for position, part in enumerate(parts, 1):
+        if not _DECLARATION.fullmatch(part):
+            raise IllegalArgumentException(
+                f"{signature.name}: parameter {position} of signature=, {part!r}, is no C++ type; "
+                'write types as in "int, const float*"'
+            )
+    declared = [types.from_cpp(part) for part in parts]
+    if problem := _disagreement(signature, declared):
+        raise IllegalArgumentException(
+            f"signature={text!r} does not fit {signature}: {problem}; copy the types from the "
+            "kernel's source"
+        )
+    return _refine(signature, declared)
+
+
+def _from_ptx(parameter: ptx.Variable, is_pointer: bool) -> CType:
+    if parameter.dims or parameter.vector > 1:
+        return CType(Kind.AGGREGATE, None)
+    if parameter.type in _PTX_REALS:
+        return _PTX_REALS[parameter.type]
+    if is_pointer and parameter.size == 8:
+        return types.POINTER
+    if parameter.type == "u64":
+        return types.WORD
+    if parameter.type[0] in "us" and parameter.size:
+        # Compilers declare signed integers as .u too.
+        return types.integer(parameter.size, True if parameter.type[0] == "s" else None)
+    return types.UNKNOWN
+
+
+def _from_mangled(text: str, templated: bool) -> CType:
+    ctype = types.from_cpp(text)
+    # In a template, `T::type` is mangled as written, and may stand for anything.
+    if templated and not ctype.size and re.search(r"::|decltype", text):
+        return types.UNKNOWN
+    return ctype
+
+
+def _disagreement(signature: KernelSignature, declared: list[CType]) -> str | None:
+    if len(declared) != len(signature):
+        return f"it has {len(declared)} parameters, and the kernel has {len(signature)}"
+    for position, (parameter, ctype) in enumerate(zip(signature, declared, strict=True), 1):
+        if ctype.size not in (0, parameter.size):
+            return (
+                f"parameter {position} is declared as {ctype.name}, of {ctype.size} bytes, "
+                f"and the kernel's has {parameter.size}"
+            )
+    return None
+
+
+def _refine(signature: KernelSignature, declared: list[CType]) -> KernelSignature:
+    def better(old: CType, new: CType) -> CType:
+        # A bare name may be an enum or a typedef, which the PTX sees through.
+        scalar = old.kind not in (Kind.UNKNOWN, Kind.AGGREGATE)
+        return old if new.kind is Kind.UNKNOWN or (scalar and not new.size) else new
+
+    pairs = zip(signature, declared, strict=True)
+    parameters = tuple(replace(p, _ctype=better(p._ctype, new)) for p, new in pairs)
+    return KernelSignature(signature.name, parameters)

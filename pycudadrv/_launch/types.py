@@ -1,0 +1,173 @@
+"""What is known of a parameter's type, and how C++ spells it."""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._image import names
+
+
+class Kind(enum.Enum):
+    UNKNOWN = enum.auto()  # Only the size is known.
+    INTEGER = enum.auto()
+    FLOAT = enum.auto()
+    POINTER = enum.auto()
+    WORD = enum.auto()  # 64 bits that are an integer or a pointer.
+    AGGREGATE = enum.auto()
+
+
+@dataclass(frozen=True)
+class CType:
+    kind: Kind
+    name: str | None
+    size: int = 0  # 0 where the name does not tell.
+    align: int = 1
+    low: int = 0  # An integer's range.
+    high: int = 0
+    elements: tuple[str, ...] = ()  # The dtypes of a buffer of these; () for any.
+    complex_part: CType | None = None
+    pointee: CType | None = None
+
+
+def integer(size: int, signed: bool | None) -> CType:
+    """Return an integer type; one of unknown signedness takes the values of both."""
+    bits = 8 * size
+    name = f"{'u' if signed is False else ''}int{bits}"
+    low, high = 0 if signed is False else -(1 << bits - 1), (1 << bits - bool(signed)) - 1
+    return CType(Kind.INTEGER, name, size, size, low, high, (name,) if size <= 8 else ())
+
+
+def _real(name: str, size: int, *carriers: str) -> CType:
+    return CType(Kind.FLOAT, name, size, size, elements=(name, *carriers))
+
+
+def _vector(name: str, lane: CType, lanes: int, align: int = 0) -> CType:
+    size = lane.size * lanes
+    elements, part = lane.elements, None
+    if lanes == 2 and lane in (FLOAT32, FLOAT64):
+        elements, part = (*elements, f"complex{8 * size}"), lane
+    align = align or (lane.size if lanes == 3 else min(size, 16))
+    return CType(Kind.AGGREGATE, name, size, align, elements=elements, complex_part=part)
+
+
+UNKNOWN = CType(Kind.UNKNOWN, None)
+POINTER = CType(Kind.POINTER, "pointer", 8, 8, elements=("uint64", "int64"))
+WORD = CType(Kind.WORD, "int64 or pointer", 8, 8, -(1 << 63), (1 << 64) - 1)
+FLOAT16, FLOAT32, FLOAT64 = _real("float16", 2), _real("float32", 4), _real("float64", 8)
+BFLOAT16 = _real("bfloat16", 2, "uint16")  # NumPy has no bfloat16 of its own.
+
+_LONG = ctypes.sizeof(ctypes.c_long)
+_LANES = {
+    "char": integer(1, True),
+    "uchar": integer(1, False),
+    "short": integer(2, True),
+    "ushort": integer(2, False),
+    "int": integer(4, True),
+    "uint": integer(4, False),
+    "long": integer(_LONG, True),
+    "ulong": integer(_LONG, False),
+    "longlong": integer(8, True),
+    "ulonglong": integer(8, False),
+    "float": FLOAT32,
+    "double": FLOAT64,
+}
+_SIZED = [integer(size, signed) for size in (1, 2, 4, 8, 16) for signed in (True, False)]
+_BY_NAME: dict[str, CType] = {
+    **{str(each.name): each for each in (*_SIZED, FLOAT16, BFLOAT16, FLOAT32, FLOAT64, POINTER)},
+    **_LANES,
+    **{
+        f"{name}{lanes}": _vector(f"{name}{lanes}", lane, lanes)
+        for name, lane in _LANES.items()
+        for lanes in (1, 2, 3, 4)
+    },
+    **{
+        f"{name}4_{align}a": _vector(f"{name}4_{align}a", _LANES[name], 4, align)
+        for name in ("long", "ulong", "longlong", "ulonglong", "double")
+        for align in (16, 32)
+    },
+    "bool": CType(Kind.INTEGER, "bool", 1, 1, 0, 1, ("bool", "int8", "uint8")),
+    "char": integer(1, None),  # Its sign follows the host's.
+    "signed char": _LANES["char"],
+    "unsigned char": _LANES["uchar"],
+    "byte": _LANES["uchar"],
+    "unsigned short": _LANES["ushort"],
+    "char16_t": _LANES["ushort"],
+    "unsigned int": _LANES["uint"],
+    "char32_t": _LANES["uint"],
+    "unsigned long": _LANES["ulong"],
+    "long long": _LANES["longlong"],
+    "unsigned long long": _LANES["ulonglong"],
+    "__int128": integer(16, True),
+    "unsigned __int128": integer(16, False),
+    "__half": FLOAT16,
+    "_Float16": FLOAT16,
+    "__nv_bfloat16": BFLOAT16,
+    "__half2": _vector("half2", FLOAT16, 2),
+    "__nv_bfloat162": _vector("bfloat162", BFLOAT16, 2),
+    "dim3": _vector("dim3", _LANES["uint"], 3),
+    "complex64": _vector("complex64", FLOAT32, 2, 4),
+    "complex128": _vector("complex128", FLOAT64, 2, 8),
+}
+_LIBRARY_TYPE = re.compile(
+    r"(?:(?:cuda|std|thrust|c10)::(?:\w+::)*)?(?:complex<(float|double)>|(byte))"
+)
+_ELEMENTS = [
+    *(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")),
+    *("bool", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
+]
+ANY_ELEMENT = (1 << len(_ELEMENTS) + 1) - 1
+
+
+def element_bit(name: str) -> int:
+    """Return the bit that stands for a dtype's name; all unusual dtypes share one."""
+    return 1 << (_ELEMENTS.index(name) if name in _ELEMENTS else len(_ELEMENTS))
+
+
+def element_of(dtype: np.dtype[np.generic] | None) -> int:
+    return ANY_ELEMENT if dtype is None else element_bit(dtype.name)
+
+
+def pointer_to(pointee: CType) -> CType:
+    """Return a pointer type, which takes any buffer if it points to bytes or to a struct."""
+    typed = bool(pointee.elements) and (pointee.size > 1 or pointee.name == "bool")
+    return CType(
+        Kind.POINTER,
+        f"{pointee.name}*",
+        8,
+        8,
+        elements=POINTER.elements,
+        pointee=pointee if typed else None,
+    )
+
+
+def from_cpp(text: str) -> CType:
+    """Read one C++ parameter, with or without its name. An unknown name is an aggregate."""
+    marks = [(i, c) for i, c in names.outer_level(text) if c in "*&[("]
+    if not marks:
+        return _named(text)
+    result = _named(text[: marks[0][0]])
+    if any(mark == "(" for _, mark in marks):
+        # A pointer to an array or to a function, unless it is a lambda's or decltype's name.
+        inside = text[marks[0][0] :].replace(" ", "")
+        if not re.search(r"\(\*\w*\)|\*$", inside):
+            return CType(Kind.AGGREGATE, text)
+        return pointer_to(result) if re.match(r"\(\*\w*\)\[", inside) else POINTER
+    stars = [mark for _, mark in marks if mark != "["]
+    for _ in range(len(stars) + (len(stars) < len(marks))):
+        result = pointer_to(result)
+    return result
+
+
+def _named(text: str) -> CType:
+    tokens = names.canonical(text)
+    if len(tokens) > 1 and tokens[-1].isidentifier() and tokens[-2] != "::":
+        tokens.pop()  # The parameter's name.
+    spelled = "".join(tokens)
+    if library := _LIBRARY_TYPE.fullmatch(spelled):
+        spelled = library[2] or {"float": "complex64", "double": "complex128"}[library[1]]
+    return _BY_NAME.get(spelled) or CType(Kind.AGGREGATE, spelled)

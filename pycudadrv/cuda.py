@@ -1,0 +1,43 @@
+"""`Cuda`: what is known of the machine as a whole."""
+
+from __future__ import annotations
+
+import os
+
+from ._backend import loader
+from .errors import IllegalArgumentException
+
+_STRICTNESS = {"": None, "gpu": None, "sim": False, "sim-strict": True}
+
+
+def _simulation() -> bool | None:
+    """Return None for real GPUs, or whether PYCUDADRV_BACKEND asks for the strict simulator."""
+    name = os.environ.get("PYCUDADRV_BACKEND", "")
+    if name not in _STRICTNESS:
+        raise IllegalArgumentException(
+            f"PYCUDADRV_BACKEND is {name!r}; set it to gpu, sim or sim-strict, or unset it"
+        )
+    return _STRICTNESS[name]
+
+
+class Cuda:
+    """Static queries. Versions are 1000 * major + 10 * minor, and 0 under the simulator."""
+
+    @staticmethod
+    def get_device_count() -> int:
+        """Return the number of devices: 0, and no error, where there is no driver."""
+        return loader.device_count() if _simulation() is None else 1
+
+    @staticmethod
+    def get_driver_version() -> int:
+        """Return the newest version of CUDA that the driver supports."""
+        return loader.driver_version() if _simulation() is None else 0
+
+    @staticmethod
+    def get_runtime_version() -> int:
+        """Return the version of CUDA that cuda-python was built for; no runtime is used."""
+        return loader.bindings_version() if _simulation() is None else 0
+
+    getDeviceCount = get_device_count
+    getDriverVersion = get_driver_version
+    getRuntimeVersion = get_runtime_version

@@ -1,0 +1,190 @@
+"""`CudaDevice`: a GPU or the simulator."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, Final
+
+from . import _checks
+from ._backend.attributes import DeviceAttributes
+from ._backend.driver import DriverBackend
+from ._context import Context
+from .cuda import Cuda, _simulation
+from .errors import InvalidDeviceCudaException, InvalidValueCudaException
+
+# By ordinal, and by strictness for the simulator or None for a GPU.
+_contexts: dict[tuple[int, bool | None], Context] = {}
+
+
+def _attribute(value: object, owner: type) -> int:
+    """Return `value` if it is one of the class's ATTRIBUTE_ constants."""
+    number = _checks.integer(value, "an attribute")
+    if number not in vars(owner).values():
+        raise InvalidValueCudaException(
+            f"there is no attribute {number}; use one of the class's ATTRIBUTE_ constants"
+        )
+    return number
+
+
+class CudaDevice(DeviceAttributes):
+    """A device, by ordinal, which is not checked until it is used. There is nothing to close."""
+
+    COMPUTE_MODE_DEFAULT: Final = 0
+    COMPUTE_MODE_THREAD_EXCLUSIVE: Final = 1
+    COMPUTE_MODE_PROHIBITED: Final = 2
+    COMPUTE_MODE_PROCESS_EXCLUSIVE: Final = 3
+    FLAG_SCHED_AUTO: Final = 0
+    FLAG_SCHED_SPIN: Final = 1
+    FLAG_SCHED_YIELD: Final = 2
+    FLAG_SCHED_BLOCKING_SYNC: Final = 4
+    MASK_SCHED: Final = 7
+    FLAG_MAP_HOST: Final = 8
+    FLAG_LMEM_RESIZE_TO_MAX: Final = 16
+
+    class CacheConfig(enum.Enum):
+        """How to divide on-chip memory between the L1 cache and shared memory."""
+
+        PREFER_NONE = 0
+        PREFER_SHARED = 1
+        PREFER_L1 = 2
+        PREFER_EQUAL = 3
+
+    class SharedMemConfig(enum.Enum):
+        """The size of a shared-memory bank. Current GPUs fix it at four bytes."""
+
+        DEFAULT_BANK_SIZE = 0
+        FOUR_BYTE_BANK_SIZE = 1
+        EIGHT_BYTE_BANK_SIZE = 2
+
+    class Limit(enum.Enum):
+        """A limit of the device's context: sizes are in bytes, the others are counts."""
+
+        STACK_SIZE = 0
+        PRINTF_FIFO_SIZE = 1
+        MALLOC_HEAP_SIZE = 2
+        DEV_RUNTIME_SYNC_DEPTH = 3
+        DEV_RUNTIME_PENDING_LAUNCH_COUNT = 4
+        MAX_L2_FETCH_GRANULARITY = 5
+        PERSISTING_L2_CACHE_SIZE = 6
+
+    def __init__(self, device_id: int) -> None:
+        self._key = (_checks.integer(device_id, "device_id"), _simulation())
+
+    @classmethod
+    def simulated(cls, *, strict: bool = False) -> CudaDevice:
+        """Return the CPU simulator; `strict` also finds uninitialised reads and shared races."""
+        device = cls.__new__(cls)
+        device._key = (0, bool(strict))
+        return device
+
+    @property
+    def is_simulated(self) -> bool:
+        return self._key[1] is not None
+
+    @property
+    def _context(self) -> Context:
+        return _contexts.get(self._key) or _contexts.setdefault(self._key, self._open())
+
+    def _open(self) -> Context:
+        ordinal, strict = self._key
+        if strict is None:
+            return Context(DriverBackend(ordinal), repr(self))
+        if ordinal:
+            raise InvalidDeviceCudaException(
+                f"there is no device {ordinal}: PYCUDADRV_BACKEND makes the simulator the only "
+                "one; use device 0"
+            )
+        from .sim.backend import SimBackend
+
+        return Context(SimBackend(strict), repr(self))
+
+    def __eq__(self, other: Any) -> bool:
+        return self._key == other._key if isinstance(other, CudaDevice) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __repr__(self) -> str:
+        ordinal, strict = self._key
+        if strict is None or ordinal:
+            return f"CudaDevice({ordinal})"
+        return f"CudaDevice.simulated({'strict=True' * strict})"
+
+    get_count = getCount = staticmethod(Cuda.get_device_count)
+    get_driver_version = getDriverVersion = staticmethod(Cuda.get_driver_version)
+    get_runtime_version = getRuntimeVersion = staticmethod(Cuda.get_runtime_version)
+
+    def get_device_id(self) -> int:
+        """Return the ordinal."""
+        return self._key[0]
+
+    def get_name(self) -> str:
+        """Return the product name."""
+        return self._context.backend.name()
+
+    def get_attribute(self, attribute: int) -> int:
+        """Return the value of one of the ATTRIBUTE_ constants."""
+        read = self._context.backend.attribute
+        attribute = _attribute(attribute, DeviceAttributes)
+        if attribute == self.ATTRIBUTE_COMPUTE_CAPABILITY:
+            major = read(self.ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+            return 10 * major + read(self.ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)
+        return read(attribute)
+
+    def get_free_memory(self) -> int:
+        """Return the bytes that are free, after releasing buffers that were dropped."""
+        self._context.collect()
+        return self._context.backend.memory_info()[0]
+
+    def get_total_memory(self) -> int:
+        """Return the device's memory in bytes."""
+        return self._context.backend.memory_info()[1]
+
+    def get_limit(self, limit: Limit) -> int:
+        return self._context.backend.limit(_checks.instance(limit, self.Limit, "limit").value)
+
+    def set_limit(self, limit: Limit, value: int) -> None:
+        """Set a limit, which the driver may round up."""
+        limit = _checks.instance(limit, self.Limit, "limit")
+        self._context.backend.set_limit(limit.value, _checks.size(value, limit.name))
+
+    def get_cache_config(self) -> CacheConfig:
+        return self.CacheConfig(self._context.backend.cache_config())
+
+    def set_cache_config(self, config: CacheConfig) -> None:
+        """Set the preference of kernels that have none of their own."""
+        config = _checks.instance(config, self.CacheConfig, "config")
+        self._context.backend.set_cache_config(config.value)
+
+    def get_shared_mem_config(self) -> SharedMemConfig:
+        return self.SharedMemConfig(self._context.backend.shared_mem_config())
+
+    def set_shared_mem_config(self, config: SharedMemConfig) -> None:
+        """Ask for a bank size; current GPUs accept and ignore it."""
+        config = _checks.instance(config, self.SharedMemConfig, "config")
+        self._context.backend.set_shared_mem_config(config.value)
+
+    def get_least_stream_priority(self) -> int:
+        return self._context.backend.stream_priority_range()[0]
+
+    def get_greatest_stream_priority(self) -> int:
+        """Return the greatest priority, which is the lowest number."""
+        return self._context.backend.stream_priority_range()[1]
+
+    def synchronize(self) -> None:
+        """Block until all work on the device, other libraries' too, has finished."""
+        self._context.synchronize()
+
+    getDeviceId = get_device_id
+    getName = get_name
+    getAttribute = get_attribute
+    getFreeMemory = get_free_memory
+    getTotalMemory = get_total_memory
+    getLimit = get_limit
+    setLimit = set_limit
+    getCacheConfig = get_cache_config
+    setCacheConfig = set_cache_config
+    getSharedMemConfig = get_shared_mem_config
+    setSharedMemConfig = set_shared_mem_config
+    getLeastStreamPriority = get_least_stream_priority
+    getGreatestStreamPriority = get_greatest_stream_priority

@@ -1,0 +1,12 @@
+"""Every exception of pycudadrv. All of them are also exported by the package itself."""
+
+from ._base import CompilationException as CompilationException
+from ._base import CudaException as CudaException
+from ._base import FatalCudaException as FatalCudaException
+from ._base import GpuException as GpuException
+from ._base import GpuNotSupportedException as GpuNotSupportedException
+from ._base import GpuWarning as GpuWarning
+from ._base import IllegalArgumentException as IllegalArgumentException
+from ._base import IllegalStateException as IllegalStateException
+from ._codes import CudaError as CudaError
+from ._driver import *  # noqa: F403

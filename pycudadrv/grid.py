@@ -1,0 +1,118 @@
+"""`CudaGrid` and `Dim3`: the shape of a launch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, SupportsIndex
+
+from . import _checks
+from ._backend.protocol import Dims
+from ._launch.bases import Geometry
+from .errors import IllegalArgumentException
+from .stream import CudaStream
+
+_MOST = (1 << 32) - 1
+
+
+@dataclass
+class Dim3:
+    """Three extents. It is mutable, and a `CudaGrid` copies it."""
+
+    x: int
+    y: int = 1
+    z: int = 1
+
+
+Extents = SupportsIndex | tuple[SupportsIndex, ...] | Dim3
+
+
+def _dims(given: Any, what: str) -> Dims:
+    if type(given) is int and 0 <= given <= _MOST:  # Grids are often built in the launch call.
+        return given, 1, 1
+    if isinstance(given, Dim3):
+        given = (given.x, given.y, given.z)
+    elif not isinstance(given, tuple | list):
+        given = (given,)
+    if not 1 <= len(given) <= 3:
+        raise IllegalArgumentException(f"the {what} has {len(given)} dimensions; give 1 to 3")
+    x, y, z = (_checks.in_range(n, f"a {what} dimension", 0, _MOST) for n in (*given, 1, 1)[:3])
+    return x, y, z
+
+
+class CudaGrid(Geometry):
+    """Blocks per grid, threads per block, bytes of dynamic shared memory, and a stream.
+
+    It is immutable. As in Java, the stream may stand in the place of `shared_mem_bytes`.
+    """
+
+    def __init__(
+        self,
+        grid: Extents,
+        block: Extents,
+        shared_mem_bytes: int | CudaStream | None = 0,
+        stream: CudaStream | None = None,
+    ) -> None:
+        self._grid_x, self._grid_y, self._grid_z = _dims(grid, "grid")
+        self._block_x, self._block_y, self._block_z = _dims(block, "block")
+        shared: Any = shared_mem_bytes
+        if type(shared) is not int or not 0 <= shared <= _MOST:
+            if stream is None and (shared is None or isinstance(shared, CudaStream)):
+                shared, stream = 0, shared
+            shared = _checks.in_range(shared, "shared_mem_bytes", 0, _MOST)
+        self._shared, self._stream = shared, stream
+        if stream is None:
+            self._queue = self._context = None
+        else:
+            queue = _checks.instance(stream, CudaStream, "stream")._resource
+            self._queue, self._context = queue, queue.context
+
+    @property
+    def grid_dim_x(self) -> int:
+        return self._grid_x
+
+    @property
+    def grid_dim_y(self) -> int:
+        return self._grid_y
+
+    @property
+    def grid_dim_z(self) -> int:
+        return self._grid_z
+
+    @property
+    def block_dim_x(self) -> int:
+        return self._block_x
+
+    @property
+    def block_dim_y(self) -> int:
+        return self._block_y
+
+    @property
+    def block_dim_z(self) -> int:
+        return self._block_z
+
+    @property
+    def shared_mem_bytes(self) -> int:
+        return self._shared
+
+    @property
+    def stream(self) -> CudaStream | None:
+        """The stream, or None for the default one."""
+        return self._stream
+
+    gridDimX = grid_dim_x
+    gridDimY = grid_dim_y
+    gridDimZ = grid_dim_z
+    blockDimX = block_dim_x
+    blockDimY = block_dim_y
+    blockDimZ = block_dim_z
+    sharedMemBytes = shared_mem_bytes
+
+    def _shape(self) -> tuple[Dims, Dims, int]:
+        grid = self._grid_x, self._grid_y, self._grid_z
+        return grid, (self._block_x, self._block_y, self._block_z), self._shared
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CudaGrid, (*self._shape(), self._stream)
+
+    def __repr__(self) -> str:
+        return f"CudaGrid{(*self._shape(), self._stream)}"

@@ -1,0 +1,70 @@
+"""`Parameters`: a reusable list of launch arguments."""
+
+from __future__ import annotations
+
+from typing import Self
+
+from . import _checks
+from ._launch.bases import Slots
+from ._launch.pack import snapshot
+from .errors import IllegalArgumentException
+
+_UNSET = object()
+_MOST = 32764  # CUDA's limit on the bytes of all parameters.
+
+
+class Parameters(Slots):
+    """Arguments, which are checked against the kernel at each launch.
+
+    `Parameters(3)` has three unset slots, `Parameters(other)` is a copy, and any other call
+    holds the given values. `Parameters.of(3)` holds the one value 3.
+    """
+
+    def __init__(self, *values: object) -> None:
+        only = values[0] if len(values) == 1 else None
+        if isinstance(only, Parameters):
+            self._values = only._values.copy()
+        elif type(only) is int:
+            self._values = [_UNSET] * _checks.in_range(only, "the number of slots", 0, _MOST)
+        else:
+            self._values = [snapshot(value) for value in values]
+
+    @classmethod
+    def of(cls, *values: object) -> Self:
+        """Return `Parameters` that hold exactly these values."""
+        parameters = cls()
+        parameters._values = [snapshot(value) for value in values]
+        return parameters
+
+    def add(self, value: object) -> Self:
+        """Set the lowest unset slot; raises IndexError when there is none."""
+        for index, held in enumerate(self._values):
+            if held is _UNSET:
+                return self.set(index, value)
+        raise IndexError(f"all {len(self._values)} slots are set; use set() to change one")
+
+    def set(self, index: int, value: object) -> Self:
+        """Set or overwrite the slot at `index`, counted from 0."""
+        if not 0 <= _checks.integer(index, "index") < len(self._values):
+            raise IndexError(f"there is no slot {index} among {len(self._values)}, counted from 0")
+        self._values[index] = snapshot(value)
+        return self
+
+    def clone(self) -> Parameters:
+        """Return an independent copy."""
+        return Parameters(self)
+
+    __copy__ = clone
+
+    def _complete(self, kernel: str) -> tuple[object, ...]:
+        values = tuple(self._values)
+        if unset := [index for index, value in enumerate(values) if value is _UNSET]:
+            raise IllegalArgumentException(
+                f"{kernel}: argument {unset[0] + 1} is unset; call set({unset[0]}, value) on the "
+                "Parameters. Parameters(n) makes n empty slots, and Parameters.of(n) holds n"
+            )
+        return values
+
+    def __repr__(self) -> str:
+        shown = ("<unset>" if value is _UNSET else repr(value) for value in self._values)
+        return f"Parameters.of({', '.join(shown)})"

@@ -1,0 +1,42 @@
+import gc
+import sys
+
+import pytest
+
+from pycudadrv import CudaDevice, CudaKernel, CudaModule
+from pycudadrv._backend import loader
+from stand_in import StandIn
+from support import HEADER
+
+
+@pytest.fixture
+def cu(monkeypatch):
+    """Puts the stand-in behind `CudaDevice(0)` and `CudaDevice(1)`."""
+    stand_in = StandIn()
+    stand_in.script["cuInit"] = [(0,)] * 100
+    monkeypatch.setitem(sys.modules, "cuda.bindings.driver", stand_in)
+    monkeypatch.setattr("pycudadrv.device._contexts", {})
+    monkeypatch.setattr(loader, "_started_in", None)
+    yield stand_in
+    gc.collect()
+
+
+@pytest.fixture
+def make_kernel(cu):
+    """Makes a kernel from its parameters' sizes and, if known, their types in C++ or PTX."""
+
+    def make(sizes=(), signature=None, ptx=None, symbol="k", ordinal=0):
+        cu.symbol, cu.layout, end = symbol, [], 0
+        for size in sizes:
+            offset = end + -end % min(size & -size, 16)
+            cu.layout.append((offset, size))
+            end = offset + size
+        declared = ptx or [f".b{8 * size}" if size in (1, 2, 4, 8) else ".b8" for size in sizes]
+        parameters = ", ".join(
+            f".param {kind} p{index}" + (f"[{size}]" if kind == ".b8" and size > 1 else "")
+            for index, (kind, size) in enumerate(zip(declared, sizes, strict=True))
+        )
+        module = CudaModule(CudaDevice(ordinal), f"{HEADER}.entry {symbol}({parameters}) {{ret;}}")
+        return CudaKernel(module, symbol, signature)
+
+    return make

@@ -1,0 +1,183 @@
+"""The driver adapter, against the stand-in. None of this is evidence about a GPU."""
+
+import numpy as np
+import pytest
+
+from pycudadrv import (
+    Cuda,
+    CudaBuffer,
+    CudaDevice,
+    CudaEvent,
+    CudaException,
+    CudaGrid,
+    CudaModule,
+    CudaStream,
+    GpuNotSupportedException,
+    GpuWarning,
+    IllegalAddressCudaException,
+    InvalidDeviceCudaException,
+    LaunchOutOfResourcesCudaException,
+    OutOfMemoryCudaException,
+)
+from stand_in import PRIMARY
+from support import EXAMPLE_KERNELS, HEADER
+
+ONE = CudaGrid(1, 1)
+
+
+def no_library(*_):
+    raise RuntimeError("libcuda was not found")
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ({"cuInit": [no_library]}, "no NVIDIA driver"),
+        ({"cuInit": [(100,)]}, "CUDA_ERROR_NO_DEVICE.*CUDA_VISIBLE_DEVICES"),
+        ({"cuDriverGetVersion": [(0, 12020)]}, "for CUDA 12.2.*needs 12.4"),
+        ({"cuDriverGetVersion": [(0, 12080)]}, r"for CUDA 13.*cuda-python==12\.\*"),
+    ],
+)
+def test_what_is_missing_is_named(cu, script, message):
+    cu.script |= {name: results * 2 for name, results in script.items()}
+    assert Cuda.get_device_count() == 0
+    with pytest.raises(GpuNotSupportedException, match=message + ".*simulated"):
+        CudaDevice(0).get_name()
+
+
+def test_bad_ordinal(cu):
+    with pytest.raises(InvalidDeviceCudaException, match="no device 2: the driver sees 2"):
+        CudaDevice(2).synchronize()
+
+
+def test_describing_a_device_creates_no_context(cu):
+    assert CudaDevice(1).get_attribute(CudaDevice.ATTRIBUTE_COMPUTE_CAPABILITY) == 90
+    assert not cu.names("cuDevicePrimaryCtxRetain")
+
+
+@pytest.mark.parametrize(
+    ("ordinal", "before", "after"), [(0, 0, PRIMARY), (1, 0, 0), (0, 7, 7), (1, PRIMARY, PRIMARY)]
+)
+def test_the_callers_context_is_handed_back(cu, make_kernel, ordinal, before, after):
+    cu.contexts = [before]
+    make_kernel(ordinal=ordinal).launch(ONE)
+    cu.script["cuCtxSynchronize"] = [(999,)]
+    with pytest.raises(CudaException):
+        CudaDevice(ordinal).synchronize()
+    assert (cu.launches[0].context, cu.contexts) == (PRIMARY + ordinal, [after])
+
+
+def test_copies_wait_for_busy_streams_only(cu, make_kernel):
+    device, kernel = CudaDevice(0), make_kernel()
+    busy, idle, buffer = CudaStream(device), CudaStream(device), CudaBuffer(device, 4)
+    kernel.launch(CudaGrid(1, 1, busy))
+    cu.calls.clear()
+    buffer.copy_from(b"1234")
+    buffer.copy_from(b"1234")
+    waits = [call[1] for call in cu.calls if call[0] == "cuStreamSynchronize"]
+    assert waits == [cu.launches[0].stream, 1, 1] and idle.is_done()
+
+
+def test_a_stream_closed_while_busy_is_still_waited_for(cu, make_kernel):
+    buffer = CudaBuffer(CudaDevice(0), 4)
+    with CudaStream(CudaDevice(0)) as stream:
+        make_kernel().launch(CudaGrid(1, 1, stream))
+    buffer.close()
+    order = ["cuStreamDestroy", "cuCtxSynchronize", "cuMemFree"]
+    assert cu.names(*order) == order
+
+
+def test_a_close_during_a_launch_frees_after_it(cu, make_kernel):
+    kernel, buffer = make_kernel([8]), CudaBuffer(CudaDevice(0), 4)
+    cu.during_launch = buffer.close
+    kernel.launch(ONE, buffer)
+    assert not cu.names("cuMemFree")
+    CudaDevice(0).synchronize()
+    assert cu.names("cuCtxSynchronize", "cuMemFree") == ["cuCtxSynchronize", "cuMemFree"]
+
+
+def test_out_of_memory_collects_and_retries_once(cu):
+    cycle = [CudaBuffer(CudaDevice(0), 4)]
+    cycle.append(cycle)
+    del cycle
+    cu.script["cuMemAlloc"] = [(2, None)]
+    kept = CudaBuffer(CudaDevice(0), 8)
+    assert cu.names("cuMemFree", "cuMemAlloc")[-2:] == ["cuMemFree", "cuMemAlloc"] and kept.address
+    cu.script["cuMemAlloc"] = [(2, None)] * 2
+    with pytest.raises(OutOfMemoryCudaException, match="16 bytes: 10 of 80 are free"):
+        CudaBuffer(CudaDevice(0), 16)
+
+
+def test_close_raises_but_a_finalizer_warns(cu):
+    cu.script["cuEventDestroy"] = [(400,)] * 2
+    with pytest.raises(CudaException, match="closing an event failed"):
+        CudaEvent(CudaDevice(0)).close()
+    with pytest.warns(GpuWarning, match="closing an event failed"):
+        CudaEvent(CudaDevice(0))
+
+
+def test_fatal_error_lists_the_last_16_launches(cu, make_kernel):
+    buffer, kernels = CudaBuffer(CudaDevice(0), 4), [make_kernel(symbol=s) for s in "abc"]
+    kernels[0].launch(ONE)
+    CudaDevice(0).synchronize()
+    for kernel in [kernels[1]] * 20 + [kernels[2]]:
+        kernel.launch(ONE)
+    cu.script |= {"cuStreamSynchronize": [(700,)]}
+    with pytest.raises(IllegalAddressCudaException, match="restarts.*first: (b, ){15}c$"):
+        buffer.to_array()
+    buffer.close()
+    assert not cu.names("cuMemFree")
+
+
+def test_query_returns_errors_and_is_done_raises_them(cu):
+    stream = CudaStream(CudaDevice(0))
+    cu.script |= {"cuStreamQuery": [(600,), (700,), (700,)], "cuStreamSynchronize": [(700,)]}
+    assert not stream.is_done() and stream.query() == 700
+    with pytest.raises(IllegalAddressCudaException):
+        stream.is_done()
+
+
+def test_shared_memory_is_opted_into_once(cu, make_kernel):
+    kernel = make_kernel()
+    kernel.launch(CudaGrid(1, 1, 49152))
+    assert not cu.names("cuFuncSetAttribute")
+    kernel.launch(CudaGrid(1, 1, 49153))
+    kernel.launch(CudaGrid(1, 1, 200_000))
+    assert [call[3] for call in cu.calls if call[0] == "cuFuncSetAttribute"] == [232448]
+
+
+def test_refusal_for_registers(cu, make_kernel):
+    kernel = make_kernel()
+    cu.script |= {"cuLaunchKernel": [(701,)], "cuFuncGetAttribute": [(0, 256), (0, 200)]}
+    with pytest.raises(LaunchOutOfResourcesCudaException, match="200 registers x 512 threads"):
+        kernel.launch(CudaGrid(1, 512))
+    assert not cu.launches
+
+
+@pytest.mark.parametrize(
+    ("image", "code", "log", "message"),
+    [
+        (HEADER, 222, "Unsupported .version 9.5; current version is '9.0'", "9.5.*up to 9.0"),
+        (HEADER.replace("75", "100"), 218, "", "targets sm_100.*device is sm_90"),
+        (HEADER + "oops\n", 218, "ptxas, line 4; fatal", "line 4; correct it:\n    oops"),
+        (EXAMPLE_KERNELS / "saxpy.sm_80.cubin", 209, "", "for sm_80, but the device is sm_90"),
+    ],
+)
+def test_load_failures_are_explained(cu, image, code, log, message):
+    def refuse(_image, _count, _options, values):
+        values[0][: len(log)] = log.encode()
+        return code, None
+
+    cu.script["cuModuleLoadDataEx"] = [refuse]
+    with pytest.raises(CudaException, match=message) as caught:
+        CudaModule(CudaDevice(0), image)
+    assert (caught.value.code, caught.value.log) == (code, log)
+
+
+def test_a_copy_between_gpus_reads_in_one_context_and_writes_in_the_other(cu):
+    source, target = (CudaBuffer.empty(CudaDevice(i), 4, np.int8) for i in (1, 0))
+    seen = []
+    for name in ("cuMemcpyDtoHAsync", "cuMemcpyHtoDAsync"):
+        cu.script[name] = [lambda *_: seen.append(cu.contexts[-1]) or (0,)]
+    target.copy_from(source)
+    assert seen == [PRIMARY + 1, PRIMARY]

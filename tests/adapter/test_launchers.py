@@ -1,0 +1,111 @@
+"""The compiled launcher and the Python packer agree."""
+
+import ctypes
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pycudadrv import (
+    CudaBuffer,
+    CudaDevice,
+    CudaGrid,
+    CudaKernel,
+    CudaStream,
+    GpuException,
+    Parameters,
+)
+from pycudadrv._launch import records
+
+COMPILED = not issubclass(CudaKernel, records.Launcher)
+compiled_only = pytest.mark.skipif(not COMPILED, reason="the extension is not in use")
+
+CPP = {"bool": 1, "int8_t": 1, "uint8_t": 1, "short": 2, "uint16_t": 2, "half": 2, "int": 4}
+CPP |= {"unsigned": 4, "float": 4, "long long": 8, "size_t": 8, "double": 8, "float2": 8}
+CPP |= {"float*": 8, "int*": 8, "void*": 8, "float4*": 8, "Pair": 8, "__int128": 16}
+PTX = {".u8": 1, ".b16": 2, ".u32": 4, ".b32": 4, ".u64": 8, ".b64": 8, ".u64 .ptr": 8}
+EDGES = [
+    s * 2**n + d
+    for n in (0, 7, 8, 15, 16, 24, 31, 32, 53, 63, 64)
+    for s in (1, -1)
+    for d in (-1, 0, 1)
+]
+BOXES = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "q", "f2", "f4", "f8", "c8"]
+VALUES = st.one_of(
+    st.integers(),
+    st.floats(),
+    st.sampled_from(EDGES),
+    st.builds(
+        lambda d, b: np.frombuffer(b, d)[0],
+        st.sampled_from(BOXES[1:]),
+        st.binary(min_size=8, max_size=8),
+    ),
+    st.builds(lambda d, n: np.array(n).astype(d)[()], st.sampled_from(BOXES), st.integers(-2, 2)),
+    st.sampled_from([None, True, 3.4028235677973366e38, 3.4028235677973362e38, "", 1j, bytes(8)]),
+    st.integers(0, 9).map(ctypes.c_int),
+)
+
+
+def outcome(cu, launch, *args):
+    try:
+        launch(*args)
+    except GpuException as error:
+        return type(error), str(error)
+    return cu.launches.pop()[1:]
+
+
+@pytest.fixture
+def kernels(cu, make_kernel):
+    made = [(make_kernel([size], name), size) for name, size in CPP.items()]
+    return made + [(make_kernel([size], ptx=[name]), size) for name, size in PTX.items()]
+
+
+@pytest.fixture
+def buffers(cu):
+    whole, closed = CudaBuffer(CudaDevice(0), 64), CudaBuffer(CudaDevice(0), 4)
+    views = [whole.view(d).at_offset(at) for d in ("f4", "i4", "u1") for at in (0, 2, 4, 16)]
+    others = [whole[:4], closed[:4], CudaBuffer(CudaDevice(1), 4)]
+    others[0].close()
+    closed.close()
+    return views + others
+
+
+@compiled_only
+@settings(max_examples=600)
+@given(data=st.data())
+def test_same_bytes_or_same_error(cu, kernels, buffers, data):
+    value = data.draw(VALUES | st.sampled_from(buffers))
+    for kernel, size in kernels:
+        cu.layout, cu.calls, grid = [(0, size)], [], CudaGrid(1, 1)
+        expected = outcome(cu, records.Launcher.launch, kernel, grid, value)
+        assert outcome(cu, kernel.launch, grid, value) == expected, kernel
+
+
+@compiled_only
+def test_common_launches_stay_compiled(cu, make_kernel):
+    kernel = make_kernel([1, 4, 8, 4, 8, 8], "bool, int, double, float, float*, void*")
+    grid = CudaGrid((1, 2, 3), (4, 5, 6), 7, CudaStream(CudaDevice(0)))
+    args = (True, -5, 2, np.float32(0.5), CudaBuffer.empty(CudaDevice(0), 4, "f4"), None)
+    kernel.launch(grid, *args)
+    kernel.launch(grid, Parameters(*args))
+    records.Launcher.launch(kernel, grid, *args)
+    assert [launch.path for launch in cu.launches] == ["compiled", "compiled", "python"]
+    assert cu.launches[0][1:] == cu.launches[1][1:] == cu.launches[2][1:]
+    assert (cu.launches[0].dims, cu.launches[0].shared) == ([1, 2, 3, 4, 5, 6], 7)
+
+
+def test_a_launch_inside_a_launch_has_its_own_arguments(cu, make_kernel):
+    kernel, pending = make_kernel([4], "int"), [2]
+    cu.during_launch = lambda: pending and kernel.launch(CudaGrid(1, 1), pending.pop())
+    kernel.launch(CudaGrid(1, 1), 1)
+    assert [launch.arguments[0][0] for launch in cu.launches] == [2, 1]
+
+
+@compiled_only
+def test_the_twins_have_the_same_fields():
+    from pycudadrv._launch import _fast
+
+    for name in ("Pinnable", "Span", "Geometry", "Slots", "Launcher"):
+        fields = set(getattr(records, name).__annotations__)
+        assert fields and fields <= set(dir(getattr(_fast, name)))

@@ -1,0 +1,90 @@
+"""The `device` fixture, and the options --require-gpu and --python-launcher."""
+
+import gc
+import os
+import sys
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+if "--python-launcher" in sys.argv:  # Before the package is imported, as if it was never built.
+    sys.modules["pycudadrv._launch._fast"] = None
+os.environ.pop("PYCUDADRV_BACKEND", None)  # The suite names its devices itself.
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without a GPU")
+    parser.addoption("--python-launcher", action="store_true", help="hide the compiled extension")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("filterwarnings", "error::pycudadrv.GpuWarning")
+
+
+@pytest.fixture(scope="session")
+def gpu(pytestconfig):
+    from pycudadrv import CudaDevice, GpuNotSupportedException
+
+    try:
+        CudaDevice(0).get_name()
+    except GpuNotSupportedException as error:
+        (pytest.fail if pytestconfig.getoption("--require-gpu") else pytest.skip)(str(error))
+    return CudaDevice(0)
+
+
+@pytest.fixture(scope="session")
+def sim():
+    from pycudadrv import CudaDevice
+
+    return CudaDevice.simulated()
+
+
+@pytest.fixture(scope="session", params=["gpu", "sim"])
+def device(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def module(device):
+    from pycudadrv import CudaModule
+    from support import CONTRACT_PTX
+
+    return CudaModule(device, CONTRACT_PTX)
+
+
+@pytest.fixture
+def live_handles(device, monkeypatch):
+    """Counts the handles that were created during the test and are not yet released."""
+    gc.collect()
+    device.synchronize()
+    backend, live = device._context.backend, set()
+
+    def watch(create, destroy):
+        real_create, real_destroy = getattr(backend, create), getattr(backend, destroy)
+
+        def creating(*args):
+            handle = real_create(*args)
+            live.add((create, handle))
+            return handle
+
+        def destroying(handle):
+            real_destroy(handle)
+            live.remove((create, handle))
+
+        monkeypatch.setattr(backend, create, creating)
+        monkeypatch.setattr(backend, destroy, destroying)
+
+    watch("allocate", "free")
+    watch("load_module", "unload_module")
+    watch("create_stream", "destroy_stream")
+    watch("create_event", "destroy_event")
+    return lambda: len(live)

@@ -1,0 +1,45 @@
+"""Paths and helpers that the tests share."""
+
+import functools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from pycudadrv import CudaBuffer
+from pycudadrv._compiler import nvrtc
+
+ROOT = Path(__file__).parent.parent
+KERNELS = ROOT / "tests" / "kernels"
+EXAMPLE_KERNELS = ROOT / "examples" / "kernels"
+CONTRACT_PTX = KERNELS / "contract.ptx"
+HEADER = ".version 8.0\n.target sm_75\n.address_size 64\n"
+SLOW = 100_000_000  # Cycles: about a twentieth of a second.
+
+
+def zeros(device, shape, dtype=np.float32):
+    return CudaBuffer.from_array(device, np.zeros(shape, dtype))
+
+
+def capability(device):
+    return device.get_attribute(device.ATTRIBUTE_COMPUTE_CAPABILITY)
+
+
+@functools.cache
+def contract_build(*options):
+    """NVRTC's output for contract.cu."""
+    return nvrtc.compile_source((KERNELS / "contract.cu").read_text(), list(options), [], 80, True)
+
+
+def run_python(*args, **environment):
+    """Run a fresh interpreter, without any PYCUDADRV_BACKEND but the one given."""
+    inherited = {key: value for key, value in os.environ.items() if key != "PYCUDADRV_BACKEND"}
+    return subprocess.run(
+        [sys.executable, *map(str, args)],
+        capture_output=True,
+        text=True,
+        timeout=120,
+        env=inherited | environment,
+    )
