@@ -23,7 +23,7 @@ from pycudadrv._launch import _fast, records
 
 HERE = Path(__file__).parent
 BATCH, ROUNDS = 200, 300
-PEERS = ("cuda.core", "CuPy")
+PEERS = ("cuda.core, addresses", "cuda.core, Buffers", "CuPy")
 
 
 def build(folder):
@@ -77,11 +77,14 @@ def callers(count, ptx, c_batch, stream):
         "core_kernel": core.ObjectCode.from_ptx(ptx.read_bytes()).get_kernel(name),
         "px": x.address,
         "py": y.address,
+        "bx": core.Buffer.from_handle(x.address, x.get_length()),
+        "by": core.Buffer.from_handle(y.address, y.get_length()),
         "cupy_kernel": cupy.RawModule(path=str(ptx)).get_function(name),
         "cx": on_cupy(x),
         "cy": on_cupy(y),
     }
     plain, boxed = spell("32", "1.0", "x", "y"), spell("n", "a", "x", "y")
+    in_core = "launch(core_stream, config, core_kernel, {})".format
     statements = {
         "pycudadrv, argument list": f"kernel.launch(grid, {plain})",
         "pycudadrv, Parameters": "kernel.launch(grid, parameters)",
@@ -90,7 +93,8 @@ def callers(count, ptx, c_batch, stream):
         "pycudadrv, Python path": f"in_python(kernel, grid, {plain})",
         # The peers get their best case: all that can be prepared is prepared.
         "cuda.bindings": "raw(function, 1, 1, 1, 32, 1, 1, 0, raw_stream, packed, 0)",
-        "cuda.core": f"launch(core_stream, config, core_kernel, {spell('n', 'a', 'px', 'py')})",
+        "cuda.core, addresses": in_core(spell("n", "a", "px", "py")),
+        "cuda.core, Buffers": in_core(spell("n", "a", "bx", "by")),
         "CuPy": f"cupy_kernel((1,), (32,), ({spell('n', 'a', 'cx', 'cy')}))",
     }
     timers = {"C": lambda: c_batch(int(function), handle, packed, BATCH)}
@@ -126,7 +130,8 @@ def main():
         f"{device.get_name()}, driver for CUDA {drv.Cuda.get_driver_version()}, "
         f"cuda.core {core.__version__}, CuPy {cupy.__version__}"
     )
-    with tempfile.TemporaryDirectory() as folder, cupy.cuda.ExternalStream(stream._resource.handle):
+    on_cupy = cupy.cuda.Stream.from_external(core.Stream.from_handle(stream._resource.handle))
+    with tempfile.TemporaryDirectory() as folder, on_cupy:
         ptx, c_batch = build(folder)
         for count in (0, 4, 16):
             timers, verify = callers(count, ptx, c_batch, stream)

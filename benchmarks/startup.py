@@ -1,12 +1,15 @@
 """From process start to the first checked result, beside cuda.core. Needs a GPU.
 
 Each program loads the same PTX, uploads two arrays, launches saxpy and downloads the result.
-They take turns; the figure is the median. Process exit is outside the timing.
+They take turns; the figure is the median. Both get a warm bytecode cache, as after a pip install,
+and process exit is outside the timing.
 """
 
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -44,17 +47,19 @@ host, ptx = np.ones(1000, np.float32), open(sys.argv[1], "rb").read()
 AFTER = "assert (result == 3).all()\nprint(time.time())"
 
 
-def first_result(program):
+def first_result(program, cache):
+    command = [sys.executable, "-X", f"pycache_prefix={cache}", "-c", BEFORE + program + AFTER, PTX]
     start = time.time()
-    output = subprocess.check_output([sys.executable, "-c", BEFORE + program + AFTER, PTX])
+    output = subprocess.check_output(command, env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""})
     return float(output) - start
 
 
 def main():
     samples = {name: [] for name in PROGRAMS}
-    for _ in range(1 + RUNS):
-        for name, program in PROGRAMS.items():
-            samples[name].append(first_result(program))
+    with tempfile.TemporaryDirectory() as cache:
+        for _ in range(1 + RUNS):
+            for name, program in PROGRAMS.items():
+                samples[name].append(first_result(program, cache))
     for name, (_warm_up, *times) in samples.items():
         print(f"{name:10} {statistics.median(times):.3f} s  ({min(times):.3f} to {max(times):.3f})")
 

@@ -203,6 +203,8 @@ class Context:
 class Unique:
     """Refuses copying and pickling, which would leave two owners of one handle."""
 
+    __slots__ = ()
+
     def __reduce__(self) -> NoReturn:
         raise IllegalArgumentException(
             f"a {type(self).__name__} cannot be copied or pickled; create another"

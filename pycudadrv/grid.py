@@ -45,6 +45,8 @@ class CudaGrid(Geometry):
     It is immutable. As in Java, the stream may stand in the place of `shared_mem_bytes`.
     """
 
+    __slots__ = ("_stream",)
+
     def __init__(
         self,
         grid: Extents,

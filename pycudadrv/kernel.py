@@ -19,9 +19,6 @@ from .grid import CudaGrid
 from .module import CudaModule
 from .parameters import Parameters as _Parameters
 
-# The compiled `launch` has no frame of its own between a warning and the user's line.
-_CALLER = 4 if hasattr(Launcher.launch, "__code__") else 3
-
 
 class CudaKernel(Unique, Launcher, FunctionAttributes):
     """A launchable kernel, by symbol, C++ name or `CudaFunction`. It may be subclassed.
@@ -29,6 +26,9 @@ class CudaKernel(Unique, Launcher, FunctionAttributes):
     `signature="int, float, const float*, float*"` declares the parameters' types. It overrides
     what was inferred, and must agree with the kernel's count and sizes.
     """
+
+    # Without a __dict__, finding `launch` is quicker.
+    __slots__ = ("__function", "__signature")
 
     Parameters: TypeAlias = _Parameters
 
@@ -103,7 +103,8 @@ class CudaKernel(Unique, Launcher, FunctionAttributes):
                 f"{self.__signature.name} uses dynamic shared memory but was given none; set "
                 "CudaGrid's shared_mem_bytes",
                 GpuWarning,
-                stacklevel=_CALLER,
+                # The compiled `launch` has no frame of its own.
+                stacklevel=4 if hasattr(CudaKernel.launch, "__code__") else 3,
             )
             return
         backend, handle = self.__function._backend, self.__function._handle
@@ -128,3 +129,6 @@ class CudaKernel(Unique, Launcher, FunctionAttributes):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.__signature} on {self.__function._module.device}>"
+
+
+CudaKernel._finish_class()

@@ -2,15 +2,14 @@
 
 import ctypes
 import itertools
+import struct
 from collections import namedtuple
 
 from cuda.bindings import driver as real
 
 Launch = namedtuple("Launch", "path context dims shared stream arguments")
 _POINTERS = ctypes.POINTER(ctypes.c_void_p)
-_LAUNCH = ctypes.CFUNCTYPE(
-    ctypes.c_int, ctypes.c_void_p, *[ctypes.c_uint] * 7, ctypes.c_void_p, _POINTERS, _POINTERS
-)
+_LAUNCH = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)
 _GET = ctypes.CFUNCTYPE(ctypes.c_int, _POINTERS)
 _PUSH = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
 PRIMARY = 0xC0
@@ -31,7 +30,7 @@ class StandIn:
         self.during_launch = lambda: None
         self._handles = itertools.count(0x10000, 0x10000)
         self._entry_points = {
-            b"cuLaunchKernel": _LAUNCH(self._launch_from_c),
+            b"cuLaunchKernelEx": _LAUNCH(self._launch_from_c),
             b"cuCtxGetCurrent": _GET(lambda out: out.__setitem__(0, self.contexts[-1]) or 0),
             b"cuCtxPushCurrent": _PUSH(lambda context: self.contexts.append(context) or 0),
             b"cuCtxPopCurrent": _GET(lambda out: out.__setitem__(0, self.contexts.pop()) or 0),
@@ -90,8 +89,7 @@ class StandIn:
             case "cuGetProcAddress", [symbol, _, _]:
                 return 0, ctypes.cast(self._entry_points[symbol], ctypes.c_void_p).value, 0
             case "cuLaunchKernel", [_, *dims, shared, stream, 0, extra]:
-                self.during_launch()
-                self._record("python", dims, shared, stream, self._read_extra(extra))
+                self._record("python", dims, shared, stream, extra)
         return 0, next(self._handles)
 
     def _read_extra(self, extra):
@@ -103,14 +101,14 @@ class StandIn:
         assert len(block) == sum(self.layout[-1])
         return [block[offset : offset + size] for offset, size in self.layout]
 
-    def _launch_from_c(self, _function, *rest):
-        *dims, shared, stream, values, _ = rest
+    def _launch_from_c(self, config, _function, _pointers, extra):
         if self.script.get("cuLaunchKernel"):
             return self.script["cuLaunchKernel"][0][0]
-        self.during_launch()
-        arguments = [ctypes.string_at(values[i], size) for i, (_, size) in enumerate(self.layout)]
-        self._record("compiled", dims, shared, stream, arguments)
-        return 0
+        *dims, shared, stream, attributes = struct.unpack("7IP8xI", ctypes.string_at(config, 52))
+        self._record("compiled", dims, shared, stream, extra)
+        return attributes
 
-    def _record(self, path, dims, shared, stream, arguments):
+    def _record(self, path, dims, shared, stream, extra):
+        self.during_launch()
+        arguments = self._read_extra(extra)
         self.launches.append(Launch(path, self.contexts[-1], dims, shared, stream, arguments))

@@ -173,6 +173,8 @@ class DeviceAttributes:
 class FunctionAttributes:
     """CU_FUNC_ATTRIBUTE_*."""
 
+    __slots__ = ()
+
     ATTRIBUTE_MAX_THREADS_PER_BLOCK: Final = 0
     ATTRIBUTE_SHARED_SIZE_BYTES: Final = 1
     ATTRIBUTE_CONST_SIZE_BYTES: Final = 2

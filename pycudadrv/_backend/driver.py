@@ -22,7 +22,7 @@ from .protocol import DEFAULT_STREAM, Dims, EntryPoints
 _LOG_BYTES = 1 << 16
 # cuLaunchKernel's `extra` list (BUFFER_POINTER, address, BUFFER_SIZE, address, END), then the size.
 _EXTRA = struct.Struct("6Q")
-_ENTRY_POINTS = (b"cuLaunchKernel", b"cuCtxGetCurrent", b"cuCtxPushCurrent", b"cuCtxPopCurrent")
+_ENTRY_POINTS = (b"cuLaunchKernelEx", b"cuCtxGetCurrent", b"cuCtxPushCurrent", b"cuCtxPopCurrent")
 
 
 class DriverBackend:

@@ -54,7 +54,7 @@ def _cause(error: CudaException, image: Image, capability: int) -> str | None:
         return None
     code = ptx.without_comments(image.text)
     target = re.search(r"\.target\s+(sm_(\d+)([af]?))", code)
-    if target and "sm_" + target[2] != device and _target_is_to_blame(error, target, capability):
+    if target and int(target[2]) != capability and _target_is_to_blame(error, target, capability):
         return (
             f"its PTX targets {target[1]}, but the device is {device}; "
             f"rebuild it with -arch=compute_{capability}"
@@ -66,7 +66,7 @@ def _cause(error: CudaException, image: Image, capability: int) -> str | None:
         unclosed = code.count("{") > code.count("}")
         fix = "a brace is never closed, so the file may be truncated" if unclosed else "correct it"
         return f"invalid PTX at line {place[1]}; {fix}:\n    {line}"
-    return None
+    return "its PTX does not compile; correct it" if error.log else None
 
 
 def _target_is_to_blame(error: CudaException, target: re.Match[str], capability: int) -> bool:

@@ -1,5 +1,4 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, auto_pickle=False
-# cython: binding=False, embedsignature=True
 """The compiled twins of `records.py`, and the launch path for common arguments.
 
 Nothing here words an error. Whatever is unusual, wrong, or refused by the driver is handed to
@@ -18,22 +17,39 @@ from libc.string cimport memcpy
 
 import numpy
 
+from . import records
+
 cdef extern from "Python.h":
+    ctypedef struct PyMethodDef:
+        const char* ml_name
+        void* ml_meth
+        int ml_flags
+        const char* ml_doc
+
+    enum: METH_FASTCALL
+    object PyDescr_NewMethod(PyTypeObject*, PyMethodDef*)
     PyObject** PySequence_Fast_ITEMS(object)
 
-ctypedef int (*LaunchKernel)(
-    void*, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
-    void*, void**, void**) noexcept nogil
+cdef struct LaunchConfig:  # CUlaunchConfig
+    unsigned grid_x, grid_y, grid_z, block_x, block_y, block_z, shared
+    void* stream
+    void* attributes
+    unsigned attribute_count
+
+# cuLaunchKernelEx with one packed block is the quickest of the driver's ways to launch.
+ctypedef int (*LaunchKernel)(LaunchConfig*, void*, void**, void**) noexcept nogil
 ctypedef int (*GetContext)(void**) noexcept nogil
 ctypedef int (*PushContext)(void*) noexcept nogil
 
 cdef enum:
     # The argument block is on the stack, so threads never share one.
     MAX_ARGUMENTS = 128
+    MAX_BYTES = 1024
     BOX_COUNT = 10
 
 # What one parameter takes; `pack.fast_rule` makes these.
 cdef struct Rule:
+    int offset
     int size
     bint integer
     int64_t low
@@ -133,8 +149,10 @@ cdef inline bint put_box(Rule* rule, PyObject* given, Value* value) noexcept:
 
 cdef class Launcher:
     cdef public unsigned _least_shared, _most_shared
-    cdef Rule* rules  # NULL until armed.
+    cdef bint armed
+    cdef Rule* rules
     cdef Py_ssize_t count
+    cdef size_t block_size
     cdef void* function
     cdef void* cu_context
     cdef LaunchKernel launch_kernel
@@ -148,9 +166,10 @@ cdef class Launcher:
 
     def _arm(self, entry_points, uint64_t function, rules, Pinnable module, context, name):
         if self.rules != NULL:  # __init__ ran twice; the Python path follows the second kernel.
-            self.count = -1
+            self.armed = False
             return
-        if len(rules) > MAX_ARGUMENTS:
+        self.block_size = rules[len(rules) - 1].offset + rules[len(rules) - 1].size if rules else 0
+        if len(rules) > MAX_ARGUMENTS or self.block_size > MAX_BYTES:
             return
         self.cu_context = <void*><uint64_t>entry_points.context
         self.launch_kernel = <LaunchKernel><uint64_t>entry_points.launch_kernel
@@ -165,32 +184,20 @@ cdef class Launcher:
             raise MemoryError()
         for index, rule in enumerate(rules):
             table[index] = Rule(
-                rule.size, rule.integer, rule.low, rule.high, rule.real, rule.pointer,
+                rule.offset, rule.size, rule.integer, rule.low, rule.high, rule.real, rule.pointer,
                 rule.elements, rule.misalignment, rule.raw)
-        self.count, self.rules = len(rules), table
+        self.count, self.rules, self.armed = len(rules), table, True
 
-    def launch(self, grid, *args):
-        """Queue the kernel on `grid` with these arguments, or with one `Parameters`.
-
-        Returns without waiting. Arguments that do not suit the kernel's signature raise
-        `IllegalArgumentException`, and closed ones `IllegalStateException`.
-        """
-        cdef object given = args
-        if len(args) == 1 and isinstance(args[0], Slots):
-            given = (<Slots>args[0])._values
-        if not (
-            self.rules != NULL
-            and isinstance(grid, Geometry)
-            and len(given) == self.count
-            and self.attempt(<Geometry>grid, PySequence_Fast_ITEMS(given))
-        ):
-            self._launch_checked(grid, args)
+    @classmethod
+    def _finish_class(cls):
+        # CPython calls a C method directly only if it belongs to the instance's exact class.
+        cls.launch = PyDescr_NewMethod(<PyTypeObject*>cls, &LAUNCH)
 
     @cython.final
     cdef bint attempt(self, Geometry grid, PyObject** given) except -1:
         """Launch and return True, or return False with nothing queued."""
-        cdef Value[MAX_ARGUMENTS] values
-        cdef (void*)[MAX_ARGUMENTS] addresses
+        cdef char[MAX_BYTES + 8] block
+        cdef Value value = Value(integer=0)
         cdef (PyObject*)[MAX_ARGUMENTS + 2] pins
         cdef Py_ssize_t index, pinned = 2
         cdef int overflow, status
@@ -213,13 +220,12 @@ cdef class Launcher:
         # No Python code runs from here until the pins are in place, so nothing can close.
         for index in range(self.count):
             rule, argument = self.rules + index, given[index]
-            addresses[index] = values + index
             if type(<object>argument) is int or type(<object>argument) is bool:
                 number = PyLong_AsLongLongAndOverflow(<object>argument, &overflow)
-                if overflow or not put_integer(rule, number, values + index):
+                if overflow or not put_integer(rule, number, &value):
                     return False
             elif type(<object>argument) is float:
-                if not put_real(rule, PyFloat_AS_DOUBLE(<object>argument), values + index):
+                if not put_real(rule, PyFloat_AS_DOUBLE(<object>argument), &value):
                     return False
             elif isinstance(<object>argument, Span):
                 resource = <PyObject*>(<Span>argument)._resource
@@ -232,19 +238,21 @@ cdef class Launcher:
                     or (<Span>argument)._address & rule.misalignment
                 ):
                     return False
-                values[index].integer = <int64_t>(<Span>argument)._address
+                value.integer = <int64_t>(<Span>argument)._address
                 pins[pinned] = resource
                 pinned += 1
             elif <object>argument is None and rule.pointer:
-                values[index].integer = 0
-            elif not put_box(rule, argument, values + index):
+                value.integer = 0
+            elif not put_box(rule, argument, &value):
                 return False
+            # Offsets ascend, so the excess lands in padding or is overwritten by the next.
+            memcpy(block + rule.offset, &value, 8)
 
         for index in range(pinned):
             Py_INCREF(<object>pins[index])
             (<Pinnable>pins[index]).users += 1
         with nogil:  # The driver blocks when its queue is full.
-            status = self.submit(grid, <void*>queue.handle, addresses)
+            status = self.submit(grid, <void*>queue.handle, block)
         if status == 0:
             queue.queued += 1
         unpin(pins, pinned)
@@ -253,19 +261,44 @@ cdef class Launcher:
         return status == 0
 
     @cython.final
-    cdef inline int submit(self, Geometry grid, void* stream, void** addresses) noexcept nogil:
+    cdef inline int submit(self, Geometry grid, void* stream, char* block) noexcept nogil:
+        cdef LaunchConfig config = LaunchConfig(
+            grid._grid_x, grid._grid_y, grid._grid_z, grid._block_x, grid._block_y, grid._block_z,
+            grid._shared, stream, NULL, 0)
+        cdef size_t size = self.block_size
+        # CU_LAUNCH_PARAM_BUFFER_POINTER, _BUFFER_SIZE and _END.
+        cdef (void*)[5] extra = [<void*>1, block, <void*>2, &size, NULL]
         cdef void* current = NULL
         cdef int status = self.get_current(&current)
         if status == 0 and current != self.cu_context:
             status = self.push_current(self.cu_context)
         if status != 0:
             return status
-        status = self.launch_kernel(
-            self.function, grid._grid_x, grid._grid_y, grid._grid_z,
-            grid._block_x, grid._block_y, grid._block_z, grid._shared, stream, addresses, NULL)
+        status = self.launch_kernel(&config, self.function, NULL, &extra[0] if size else NULL)
         if current != self.cu_context:
             self.pop_current(&current)
         return status
+
+
+# Written against the C API, because `def launch(self, grid, *args)` would build a tuple.
+cdef object launch(Launcher self, PyObject** args, Py_ssize_t count):
+    cdef PyObject** given = args + 1
+    cdef Py_ssize_t index, given_count = count - 1
+    if count == 2 and isinstance(<object>args[1], Slots):
+        given_count = len((<Slots>args[1])._values)
+        given = PySequence_Fast_ITEMS((<Slots>args[1])._values)
+    if not (
+        self.armed
+        and given_count == self.count
+        and isinstance(<object>args[0], Geometry)
+        and self.attempt(<Geometry>args[0], given)
+    ):
+        everything = [<object>args[index] for index in range(count)] or [None]
+        self._launch_checked(everything[0], tuple(everything[1:]))
+
+
+DOC = f"launch($self, grid, /, *args)\n--\n\n{records.Launcher.launch.__doc__}".encode()
+cdef PyMethodDef LAUNCH = PyMethodDef(b"launch", <void*>launch, METH_FASTCALL, DOC)
 
 
 cdef inline int unpin(PyObject** pins, Py_ssize_t count) except -1:

@@ -16,6 +16,9 @@ from .refusals import Refusal
 from .signature import KernelParameter, KernelSignature
 from .types import CType, Kind
 
+_INTEGERS = (Kind.INTEGER, Kind.WORD)
+_POINTERS = (Kind.POINTER, Kind.WORD, Kind.UNKNOWN)
+_COMPLEX = (complex, np.complexfloating)
 _C_STRUCTS = (ctypes.Structure, ctypes.Union)
 # Pointers to host memory and strings are deliberately absent.
 _C_NUMBER_CODES = frozenset("?cbBhHiIlLqQfdgP")
@@ -32,6 +35,7 @@ class _Box(NamedTuple):
 class FastRule(NamedTuple):
     """The part of a parameter's rules that the compiled launcher applies by itself."""
 
+    offset: int
     size: int
     integer: bool
     low: int
@@ -47,13 +51,14 @@ def fast_rule(parameter: KernelParameter) -> FastRule:
     ctype, size = parameter._ctype, parameter.size
     pointee = ctype.pointee
     return FastRule(
+        offset=parameter.offset,
         size=size,
-        integer=ctype.kind in (Kind.INTEGER, Kind.WORD) and size <= 8,
+        integer=ctype.kind in _INTEGERS and size <= 8,
         low=max(ctype.low, -(1 << 63)),
         high=min(ctype.high, (1 << 63) - 1),
         real=ctype.kind is Kind.FLOAT and size >= 4,
         pointer=_takes_pointer(parameter),
-        elements=sum(map(types.element_bit, pointee.elements)) if pointee else types.ANY_ELEMENT,
+        elements=pointee.element_bits if pointee else types.ANY_ELEMENT,
         misalignment=pointee.align - 1 if pointee else 0,
         raw=ctype.kind is Kind.UNKNOWN,
     )
@@ -101,8 +106,7 @@ def snapshot(given: object) -> object:
 
 
 def _takes_pointer(parameter: KernelParameter) -> bool:
-    kinds = (Kind.POINTER, Kind.WORD, Kind.UNKNOWN)
-    return parameter.size == 8 and parameter._ctype.kind in kinds
+    return parameter.size == 8 and parameter._ctype.kind in _POINTERS
 
 
 def _buffer(parameter: KernelParameter, buffer: Span, context: object) -> bytes:
@@ -113,7 +117,7 @@ def _buffer(parameter: KernelParameter, buffer: Span, context: object) -> bytes:
             f"it is on {buffer._context} and the kernel on {context}; copy it over with copy_from"
         )
     if pointee := parameter._ctype.pointee:
-        if buffer._dtype is not None and not _holds(buffer._dtype, pointee):
+        if not (buffer._element & pointee.element_bits or _holds_records(buffer._dtype, pointee)):
             wanted = pointee.elements[0]
             raise Refusal(f"fill it from a {wanted} array, or reinterpret it with view()")
         if buffer._address % pointee.align:
@@ -121,9 +125,9 @@ def _buffer(parameter: KernelParameter, buffer: Span, context: object) -> bytes:
     return buffer._address.to_bytes(8, "little")
 
 
-def _holds(dtype: np.dtype[Any], pointee: CType) -> bool:
+def _holds_records(dtype: np.dtype[Any], pointee: CType) -> bool:
     if dtype.names is None:
-        return dtype.name in pointee.elements
+        return False
     # Records of x, y, z and w are NumPy's way to spell a float4.
     lanes = {dtype[name].base.name for name in dtype.names}
     return dtype.itemsize == pointee.size and lanes <= set(pointee.elements)
@@ -131,6 +135,8 @@ def _holds(dtype: np.dtype[Any], pointee: CType) -> bool:
 
 def _value(parameter: KernelParameter, given: object) -> bytes:
     ctype, size = parameter._ctype, parameter.size
+    if type(given) in (int, float):
+        return _number(ctype, size, given)
     if given is None and _takes_pointer(parameter):
         return bytes(8)
     box = _box(given)  # First, because np.float64 is a float too.
@@ -151,11 +157,11 @@ def _value(parameter: KernelParameter, given: object) -> bytes:
 
 
 def _number(ctype: CType, size: int, number: Any) -> bytes:
-    is_complex = isinstance(number, complex | np.complexfloating)
-    if ctype.kind in (Kind.INTEGER, Kind.WORD) and isinstance(number, int):
+    if isinstance(number, int) and ctype.kind in _INTEGERS:
         if not ctype.low <= number <= ctype.high:
             raise Refusal(f"pass an integer from {ctype.low} to {ctype.high}")
         return (number % (1 << 8 * size)).to_bytes(size, "little")
+    is_complex = isinstance(number, _COMPLEX)
     try:
         if ctype.kind is Kind.FLOAT and not is_complex:
             return real_bytes(number, ctype.name)

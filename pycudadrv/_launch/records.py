@@ -35,7 +35,7 @@ class Span:
     _context: Any
     _closed: bool
     _dtype: Any
-    _element: int  # See `types.element_bit`.
+    _element: int  # See `types.element_of`.
 
 
 class Geometry:
@@ -65,13 +65,17 @@ class Launcher:
     _least_shared: int
     _most_shared: int
 
-    def launch(self, grid: Geometry, *args: object) -> None:
+    def launch(self, grid: Geometry, /, *args: object) -> None:
         """Queue the kernel on `grid` with these arguments, or with one `Parameters`.
 
         Returns without waiting. Arguments that do not suit the kernel's signature raise
         `IllegalArgumentException`, and closed ones `IllegalStateException`.
         """
         self._launch_checked(grid, args)
+
+    @classmethod
+    def _finish_class(cls) -> None:
+        """Give the public class its compiled `launch`, of which this class has none."""
 
     def _launch_checked(self, grid: object, args: tuple[object, ...]) -> None:
         raise NotImplementedError

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import enum
+import functools
 import re
 from dataclasses import dataclass
 
@@ -32,6 +33,10 @@ class CType:
     elements: tuple[str, ...] = ()  # The dtypes of a buffer of these; () for any.
     complex_part: CType | None = None
     pointee: CType | None = None
+
+    @functools.cached_property
+    def element_bits(self) -> int:
+        return sum(map(_element_bit, self.elements))
 
 
 def integer(size: int, signed: bool | None) -> CType:
@@ -123,13 +128,14 @@ _ELEMENTS = [
 ANY_ELEMENT = (1 << len(_ELEMENTS) + 1) - 1
 
 
-def element_bit(name: str) -> int:
+def _element_bit(name: str) -> int:
     """Return the bit that stands for a dtype's name; all unusual dtypes share one."""
     return 1 << (_ELEMENTS.index(name) if name in _ELEMENTS else len(_ELEMENTS))
 
 
+@functools.lru_cache(maxsize=256)  # NumPy is slow to name a dtype.
 def element_of(dtype: np.dtype[np.generic] | None) -> int:
-    return ANY_ELEMENT if dtype is None else element_bit(dtype.name)
+    return ANY_ELEMENT if dtype is None else _element_bit(dtype.name)
 
 
 def pointer_to(pointee: CType) -> CType:
