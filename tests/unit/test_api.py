@@ -17,10 +17,12 @@ from pycudadrv import (
     CudaException,
     CudaFunction,
     CudaGrid,
+    CudaKernel,
     Dim3,
     IllegalArgumentException,
     Parameters,
 )
+from pycudadrv._launch import records
 from support import run_python
 
 PACKAGE = Path(pycudadrv.__file__).parent
@@ -117,6 +119,12 @@ def test_import_loads_no_driver():
         "import sys, pycudadrv; print([m for m in sys.modules if 'bindings' in m or '.sim' in m])"
     )
     assert run_python("-c", script).stdout == "[]\n"
+
+
+def test_the_python_launcher_option_takes_effect(pytestconfig):
+    if not pytestconfig.getoption("--python-launcher"):
+        pytest.importorskip("pycudadrv._launch._fast")
+    assert issubclass(CudaKernel, records.Launcher) == pytestconfig.getoption("--python-launcher")
 
 
 def layer(name):

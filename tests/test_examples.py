@@ -1,0 +1,49 @@
+"""The example program, and the Python in the README and the docs, run as a user would run them."""
+
+import re
+
+import pytest
+
+from support import ROOT, run_python
+
+SAXPY = ROOT / "examples" / "saxpy.py"
+PAGES = ["README.md", "docs/classes.md", "docs/modules.md", "docs/launching.md"]
+
+
+def run(*args, **environment):
+    result = run_python(*args, **environment)
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout
+
+
+def blocks(page, language):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    return "".join(re.findall(rf"^```{language}\n(.*?)^```$", text, re.MULTILINE | re.DOTALL))
+
+
+@pytest.mark.parametrize(
+    "environment", [{"PYCUDADRV_BACKEND": "sim"}, {"CUDA_VISIBLE_DEVICES": ""}], ids=" ".join
+)
+def test_saxpy_says_that_it_is_on_the_simulator(environment):
+    output = run(SAXPY, **environment)
+    assert output.startswith("Running on the CPU simulator")
+    assert "saxpy.ptx: saxpy(int32, float32, float32*, float32*) matches NumPy" in output
+    assert "swapped arguments are refused" in output
+
+
+def test_saxpy_runs_ptx_and_a_cubin_on_a_gpu(gpu):
+    output = run(SAXPY)
+    assert output.startswith(f"Running on {gpu.get_name()}")
+    assert re.search(r"\.ptx: .* matches NumPy", output)
+    major = gpu.get_attribute(gpu.ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
+    if any((SAXPY.parent / "kernels").glob(f"saxpy.sm_{major}?.cubin")):
+        assert re.search(r"\.cubin: .* matches NumPy", output)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_page_runs_as_printed(page, device, monkeypatch):
+    """A page's `python` blocks are one program, and its `text` blocks are what that prints."""
+    monkeypatch.chdir(ROOT)
+    program, printed = blocks(page, "python"), blocks(page, "text")
+    assert program and printed
+    assert run("-c", program, PYCUDADRV_BACKEND="sim" if device.is_simulated else "gpu") == printed
