@@ -11,7 +11,7 @@ from .ptx_operands import Name, Operand, parse_operands
 _STATEMENT = re.compile(
     rf"""\s*+(?:
         (?P<brace>[{{}}])
-      | \.loc\s+(?P<file>\d{{1,9}})\s+(?P<source_line>\d{{1,9}})[^\n]*
+      | \.loc\s(?P<location>[^\n]*)
       | (?P<label>{IDENTIFIER})\s*:(?!:)
       | (?P<directive>\.\w+)
       | (?:@\s*(?P<negated>!)?\s*(?P<guard>{IDENTIFIER})\s+)?
@@ -21,6 +21,10 @@ _STATEMENT = re.compile(
     )""",
     re.VERBOSE,
 )
+_PLACE = re.compile(r"(?:^|inlined_at)\s*(\d{1,9})\s+(\d{1,9})\s+(\d{1,9})")
+
+#: A file's index and a line in it, followed by those of the calls that it was inlined at.
+Source = tuple[tuple[int, int], ...]
 
 
 @dataclass(slots=True, eq=False)
@@ -63,7 +67,7 @@ class Instruction:
     operands: tuple[Operand, ...]
     guard: Name | None
     line: int
-    source: tuple[int, int] | None  # .loc's file index and line
+    source: Source
     scope: Scope
 
     def __str__(self) -> str:
@@ -76,7 +80,9 @@ def parse_body(function: Function) -> list[Instruction]:
     outermost = Scope(None)
     for variable in function.parameters + function.results:
         outermost.declare(variable)
-    scope, label, source = Scope(outermost), "", None
+    scope, label = Scope(outermost), ""
+    source: Source = ()
+    sources: dict[tuple[str, ...], Source] = {}
     at, line, counted = 0, function.line, 0
     while True:
         match = _STATEMENT.match(text, at)
@@ -92,8 +98,12 @@ def parse_body(function: Function) -> list[Instruction]:
             instructions.append(
                 Instruction(opcode, tuple(modifiers), operands, guard, line, source, scope)
             )
-        elif match["file"]:
-            source = int(match["file"]), int(match["source_line"])
+        elif match["location"] is not None:
+            source = ()
+            for place in reversed(_PLACE.findall(match["location"])):
+                own = ((int(place[0]), int(place[1])),)
+                source = own + source if source else sources.get(place, own)
+                sources[place] = source
         elif match["label"]:
             label = match["label"]
             scope.labels[label] = len(instructions)

@@ -1,0 +1,1 @@
+"""The backend Protocol on the CPU. Private: users reach it through `CudaDevice.simulated`."""

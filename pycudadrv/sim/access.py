@@ -1,0 +1,228 @@
+"""Checked loads, stores and atomic updates, for all the threads of a frame at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import IllegalAddressCudaException, MisalignedAddressCudaException
+from .datatypes import Array, DType, spread
+from .faults import Fault, whereabouts
+from .frame import Frame
+from .memory import GLOBAL_BASE, GLOBAL_WINDOW_BITS, SPACE_BASES, WINDOW_BITS, Region
+
+_ALL = slice(None)
+_REACHES = {
+    "global": ("global", "const"),
+    "const": ("const",),
+    "generic": ("global", "const", *SPACE_BASES),
+} | {space: (space,) for space in SPACE_BASES}
+
+#: Changes `cells` at `index`, one thread after another, and returns what each thread found.
+Update = Callable[[Region, Array, Array, Sequence[Array]], Array]
+
+
+@dataclass(slots=True)
+class Access:
+    """What one instruction does to memory. Its addresses are generic, and of dtype int64."""
+
+    verb: str  # "read", "write", "exchange" or "atomic update"
+    space: str
+    dtype: DType
+    count: int = 1
+    line: int = 0
+    strong: bool = False  # Volatile or atomic: two such accesses do not race.
+    size: int = field(init=False)
+    shift: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.size = self.dtype.itemsize * self.count
+        self.shift = self.dtype.itemsize.bit_length() - 1
+
+    def __str__(self) -> str:
+        return f"{self.verb} of {self.size} byte{'s' * (self.size > 1)}"
+
+
+class Part(NamedTuple):
+    """The threads that reach one region, as positions in the frame, and their byte offsets."""
+
+    region: Region
+    chosen: slice | Array
+    offsets: Array
+
+
+def load(frame: Frame, access: Access, addresses: Array) -> list[Array]:
+    """Return an array for each element of the vector."""
+    parts, loaded = _locate(frame, access, addresses), []
+    for part in parts:
+        if frame.wave.races:
+            _check_initialised(frame, access, part)
+            frame.wave.races.check(frame, access, part)
+        cells, index = part.region.view(access.dtype), part.offsets >> access.shift
+        loaded.append([cells[element:].take(index) for element in range(access.count)])
+    return [_join(frame, parts, pieces) for pieces in zip(*loaded, strict=True)]
+
+
+def store(frame: Frame, access: Access, addresses: Array, values: Sequence[Array]) -> None:
+    wave, count = frame.wave, len(frame.lanes)
+    for part in _locate(frame, access, spread(addresses, count)):
+        region = part.region
+        own = [value if len(value) == 1 else value[part.chosen] for value in values]
+        if wave.races:
+            wave.races.check(frame, access, part, own)
+            _mark_initialised(access, part)
+        cells, index = region.view(access.dtype), part.offsets >> access.shift
+        for element, value in enumerate(own):
+            cells[element:][index] = value
+        wave.launch.effects += 1
+        wave.launch.progress += region.space != "local"
+
+
+def modify(
+    frame: Frame, access: Access, addresses: Array, values: Sequence[Array], update: Update
+) -> Array:
+    wave, count = frame.wave, len(frame.lanes)
+    parts, found = _locate(frame, access, spread(addresses, count)), []
+    for part in parts:
+        if wave.races:
+            if access.verb == "atomic update":  # An exchange may be what initialises.
+                _check_initialised(frame, access, part)
+            wave.races.check(frame, access, part)
+            _mark_initialised(access, part)
+        cells, index = part.region.view(access.dtype), part.offsets >> access.shift
+        own = [spread(value, count)[part.chosen] for value in values]
+        found.append(update(part.region, cells, index, own))
+        if cells.take(index).tobytes() != found[-1].tobytes():
+            wave.launch.effects += 1
+            wave.launch.progress += 1
+    return _join(frame, parts, found)
+
+
+def bytes_at(frame: Frame, access: Access, address: int) -> tuple[Region, int]:
+    """Return the region that a frame of one thread reaches, and the place in its data."""
+    (part,) = _locate(frame, access, np.array([address], np.uint64).view(np.int64))
+    return part.region, part.offsets.item()
+
+
+def _join(frame: Frame, parts: list[Part], pieces: Sequence[Array]) -> Array:
+    if len(parts) == 1:
+        return pieces[0]
+    whole = np.empty(len(frame.lanes), pieces[0].dtype)
+    for part, piece in zip(parts, pieces, strict=True):
+        whole[part.chosen] = piece
+    return whole
+
+
+def _locate(frame: Frame, access: Access, addresses: Array) -> list[Part]:
+    """Group the threads by region; raises before anything is touched if one is at fault."""
+    if part := _part(frame, access, _ALL, addresses):
+        return [part]
+    shifts = np.where(addresses >= GLOBAL_BASE, GLOBAL_WINDOW_BITS, WINDOW_BITS)
+    windows = addresses >> shifts << shifts
+    order = np.argsort(windows, kind="stable")
+    parts, suspects = [], []
+    for chosen in np.split(order, np.flatnonzero(np.diff(windows[order])) + 1):
+        if part := _part(frame, access, chosen, addresses[chosen]):
+            parts.append(part)
+        else:
+            suspects.append(chosen)
+    if suspects:
+        for position in np.sort(np.concatenate(suspects)).tolist():
+            _check_one(frame, access, frame.lanes[position], addresses.item(position))
+    return parts
+
+
+def _part(frame: Frame, access: Access, chosen: slice | Array, addresses: Array) -> Part | None:
+    """Return None unless all the addresses are good, and in one region."""
+    if len(addresses) == 1:
+        low = high = bits = addresses.item()
+    else:
+        low, high = int(np.minimum.reduce(addresses)), int(np.maximum.reduce(addresses))
+        bits = int(np.bitwise_or.reduce(addresses))
+    wave = frame.wave
+    region = wave.region(low)
+    if (
+        region is None
+        or low < region.base
+        or high + access.size > region.base + region.size
+        or bits % access.size
+        or not _permits(region, access)
+    ):
+        return None
+    offsets = addresses - region.base
+    if region.space == "local":
+        offsets = offsets + frame.lanes[chosen] * region.stride
+    elif region.space == "shared" and wave.block_count > 1:
+        offsets = offsets + frame[wave.BLOCK][chosen] * region.stride
+    return Part(region, chosen, offsets)
+
+
+def _permits(region: Region, access: Access) -> bool:
+    writable = region.space not in ("const", "param")
+    return region.space in _REACHES[access.space] and (writable or access.verb == "read")
+
+
+def _check_one(frame: Frame, access: Access, lane: int, address: int) -> None:
+    region, kind = frame.wave.region(address), IllegalAddressCudaException
+    space = region.space if region else access.space
+    place = "" if space == "generic" else f" in {space} memory"
+    inside = region is not None and 0 <= address - region.base < region.size
+    if inside and address % access.size:
+        detail = whereabouts(frame.wave, lane, address, access.size)
+        advice = f"align the address to {access.size} bytes, or use a narrower type"
+        raise Fault(
+            MisalignedAddressCudaException, lane, f"misaligned {access}{place}", advice, detail
+        )
+    if region is None and frame.wave.launch.memory.was_freed(address):
+        what, advice = f"{access} in freed memory", "keep the memory alive while kernels use it"
+    elif region is None and 0 <= address < 1 << WINDOW_BITS:
+        what, advice = f"out-of-bounds {access} through a null pointer", "pass a buffer"
+    elif region is None or not inside or address + access.size > region.base + region.size:
+        what, advice = f"out-of-bounds {access}{place}", "check the index against the size"
+    elif region.space not in _REACHES[access.space]:
+        what, advice = f"{access.space} {access}{place}", "use a pointer of the right space"
+    elif not _permits(region, access):
+        what, advice = f"{access}{place}, which is read-only", "write to a copy"
+    else:
+        return
+    raise Fault(kind, lane, what, advice, whereabouts(frame.wave, lane, address, access.size))
+
+
+def _flags(access: Access, written: Array) -> tuple[Array, int]:
+    """Return the marks of initialised bytes in words, and the value of a word with all set."""
+    width = min(access.dtype.itemsize, 8)
+    return written.view(f"u{width}"), int.from_bytes(b"\1" * width, "little")
+
+
+def _mark_initialised(access: Access, part: Part) -> None:
+    if part.region.written is not None:
+        flags, full = _flags(access, part.region.written)
+        index = part.offsets // flags.itemsize
+        for word in range(access.size // flags.itemsize):
+            flags[word:][index] = full
+
+
+def _check_initialised(frame: Frame, access: Access, part: Part) -> None:
+    region = part.region
+    if region.written is None:
+        return
+    flags, full = _flags(access, region.written)
+    index = part.offsets // flags.itemsize
+    for word in range(access.size // flags.itemsize):
+        marks = flags[word:].take(index)
+        # Compilers copy a struct's padding with its members, in the memory that they lay out.
+        unset = marks != full if region.space == "global" else marks == 0
+        if unset.any():
+            first = int(unset.argmax())
+            lane = frame.lanes[part.chosen][first]
+            address = region.base + part.offsets.item(first) % region.stride
+            raise Fault(
+                IllegalAddressCudaException,
+                lane,
+                f"uninitialised {access} in {region.space} memory",
+                "write it first" + ", with a barrier between" * (region.space == "shared"),
+                whereabouts(frame.wave, lane, address, access.size),
+            )

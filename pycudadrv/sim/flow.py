@@ -1,0 +1,122 @@
+"""Basic blocks, the order in which they run, and which registers each needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from .._image.ptx_body import Instruction
+from .frame import Action, Frame, Register
+
+
+@dataclass(slots=True, eq=False)
+class Step:
+    run: Action
+    instruction: Instruction | None
+    reads: set[Register]
+    writes: set[Register]
+    dead: tuple[Register, ...] = ()  # Dropped afterwards, which keeps working memory small.
+
+
+#: Ends a block. Returns where the whole frame goes, or None if it has handed the threads over.
+Transfer = Callable[[Frame, "Block"], "Block | None"]
+
+
+def fall_through(frame: Frame, block: Block) -> Block:
+    return block.successors[0]
+
+
+@dataclass(slots=True, eq=False)
+class Block:
+    steps: list[Step] = field(default_factory=list)
+    transfer: Transfer = fall_through
+    successors: list[Block] = field(default_factory=list)
+    # These three describe the transfer.
+    instruction: Instruction | None = None
+    reads: set[Register] = field(default_factory=set)
+    writes: set[Register] = field(default_factory=set)
+    #: Whether the transfer may put threads aside and read its operands later.
+    waits: bool = False
+    #: Whether it reads memory that another thread may be expected to change.
+    polls: bool = False
+    #: The block of lowest rank that has threads runs first, so that laggards catch up.
+    rank: int = 0
+    live: set[Register] = field(default_factory=set)
+    results: set[Register] = field(default_factory=set)
+
+
+def arrange(entry: Block, latch: Transfer) -> list[Block]:
+    """Order the reachable blocks so that threads meet again after a branch or a loop.
+
+    Blocks come after their predecessors, and a loop's blocks stand together. Each loop gains a
+    last block, with the transfer `latch`, through which all its back edges pass.
+    """
+    ordered: list[Block] = []
+    pending = _components([entry], None)
+    while pending:
+        component = pending.pop()
+        head = component[0]
+        ordered.append(head)
+        if head.transfer is latch or (len(component) == 1 and head not in head.successors):
+            continue
+        back = Block(transfer=latch, successors=[head], polls=any(b.polls for b in component))
+        for block in component:
+            block.successors = [back if to is head else to for to in block.successors]
+        pending.append([back])
+        pending.extend(_components(head.successors, set(component[1:])))
+    return ordered
+
+
+def _components(roots: list[Block], within: set[Block] | None) -> list[list[Block]]:
+    """Tarjan's strongly connected components, last first, each led by its way in."""
+    components: list[list[Block]] = []
+    stack: list[Block] = []
+    low: dict[Block, float] = {}
+    path: list[tuple[Block | None, int, Iterator[Block]]] = [(None, 0, iter(roots))]
+    while path:
+        block, position, successors = path[-1]
+        for successor in successors:
+            if within is not None and successor not in within:
+                continue
+            if successor not in low:
+                low[successor] = len(stack)
+                path.append((successor, len(stack), iter(successor.successors)))
+                stack.append(successor)
+                break
+        else:
+            path.pop()
+            if block is None:
+                continue
+            low[block] = min([position, *(low.get(to, position) for to in block.successors)])
+            if low[block] == position:
+                components.append(stack[position:])
+                low.update(dict.fromkeys(stack[position:], float("inf")))
+                del stack[position:]
+    return components
+
+
+def trace_registers(blocks: list[Block]) -> None:
+    """Fill in `live`, `results` and each step's `dead`, for one function's blocks."""
+    defined = {}
+    for block in blocks:
+        block.live, defined[block] = set(block.reads), set(block.writes)
+        for step in reversed(block.steps):
+            block.live -= step.writes
+            block.live |= step.reads
+            defined[block] |= step.writes
+    changed = True
+    while changed:
+        changed = False
+        for block in reversed(blocks):
+            before = len(block.live)
+            for successor in block.successors:
+                block.live |= successor.live - defined[block]
+            changed |= len(block.live) != before
+    for block in blocks:
+        live = set[Register]().union(*(successor.live for successor in block.successors))
+        block.results = defined[block] & (live | block.reads if block.waits else live)
+        live = live - block.writes | block.reads
+        for step in reversed(block.steps):
+            step.dead = tuple((step.reads | step.writes) - live)
+            live -= step.writes
+            live |= step.reads

@@ -1,0 +1,181 @@
+"""atom and red. Threads that hit the same address take effect in the order of their numbers."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from .. import access
+from ..datatypes import BITS, INTEGERS, Array, dtype_of
+from ..frame import Action, Frame
+from ..memory import Region
+from ..op import Op
+from . import real
+from .formats import F32, F64, format_of
+from .move import SPACES, VECTORS
+from .table import Function, action, pairwise
+from .transfer import memory_order, operands, releasing
+
+_ASSOCIATIVE: dict[str, Function] = {
+    "add": np.add,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "min": np.minimum,
+    "max": np.maximum,
+    "exch": lambda old, new: new,
+}
+_FEW_ADDRESSES = 8
+
+#: Takes a value and the operands for one address; returns it and all its successors, if it can.
+Chain = Callable[[Array, Array], "Array | None"]
+
+
+def _queues(index: Array) -> tuple[Array, Array, Array]:
+    """Sort threads by address. Return that order, and each address's start and end in it."""
+    order = np.argsort(index, kind="stable")
+    ordered = index[order]
+    edges = np.flatnonzero(ordered[1:] != ordered[:-1]) + 1
+    return order, np.concatenate(([0], edges)), np.concatenate((edges, [len(index)]))
+
+
+def _scanned(function: Function) -> access.Update:
+    def update(region: Region, cells: Array, index: Array, values: Sequence[Array]) -> Array:
+        order, starts, ends = _queues(index)
+        targets, lengths = index[order[starts]], ends - starts
+        first, after = cells[targets], values[0][order]
+        after[starts] = function(first, after[starts])
+        place, distance = np.arange(len(index)) - starts.repeat(lengths), 1
+        while distance < lengths.max():
+            later = after[distance:]
+            joined = function(after[:-distance], later)
+            after[distance:] = np.where(place[distance:] >= distance, joined, later)
+            distance *= 2
+        cells[targets] = after[ends - 1]
+        found = np.empty_like(after)
+        found[order[1:]] = after[:-1]
+        found[order[starts]] = first
+        return found
+
+    return update
+
+
+def _in_turn(function: Function, chain: Chain | None) -> access.Update:
+    """Serve one thread at every address at once; then the few long queues, one by one."""
+
+    def update(region: Region, cells: Array, index: Array, values: Sequence[Array]) -> Array:
+        order, starts, ends = _queues(index)
+        found, chains = np.empty(len(index), cells.dtype), chain
+        while len(starts):
+            if chains and len(starts) <= _FEW_ADDRESSES:
+                for queue, (start, end) in enumerate(zip(starts, ends, strict=True)):
+                    threads = order[start:end]
+                    states = chains(cells[index[threads[:1]]], values[0][threads])
+                    if states is not None:
+                        found[threads], cells[index[threads[0]]] = states[:-1], states[-1]
+                        starts[queue] = end
+                chains = None
+            else:
+                threads = order[starts]
+                old = found[threads] = cells[index[threads]]
+                cells[index[threads]] = function(old, values[0][threads])
+                starts = starts + 1
+            starts, ends = starts[starts < ends], ends[starts < ends]
+        return found
+
+    return update
+
+
+def _compare_and_swap(region: Region, cells: Array, index: Array, values: Sequence[Array]) -> Array:
+    """Those that would change nothing go first, which is as good an order as any."""
+    expected, new = values
+    found, pending = cells[index], np.arange(len(index))
+    while len(pending):
+        current = found[pending] = cells[index[pending]]
+        pending = pending[(current == expected[pending]) & (current != new[pending])]
+        _, winners = np.unique(index[pending], return_index=True)
+        cells[index[pending[winners]]] = new[pending[winners]]
+        pending = np.delete(pending, winners)
+    return found
+
+
+def _counter(up: bool) -> access.Update:
+    def step(old: int, top: int) -> int:
+        if up:
+            return 0 if old >= top else old + 1
+        return top if old == 0 or old > top else old - 1
+
+    def function(old: Array, top: Array) -> Array:
+        return np.where(old >= top, 0, old + 1) if up else np.where(old - 1 >= top, top, old - 1)
+
+    def chain(first: Array, tops: Array) -> Array:
+        states = itertools.accumulate(tops.tolist(), step, initial=first.item())
+        return np.array(list(states), np.uint32)
+
+    return _in_turn(function, chain)
+
+
+def _real_sum(op: Op, kind: str) -> access.Update:
+    form = format_of(kind)
+    add = real.rounded(op, "add", form, "rn")
+
+    def chain(first: Array, terms: Array) -> Array | None:
+        terms = np.concatenate((first, terms))
+        sums = np.add.accumulate(terms)
+        ordinary = form is not F32 or all((form.flush(x) == x).all() for x in (terms, sums))
+        return sums if ordinary and not np.isnan(sums[-1]) else None
+
+    if kind.endswith("x2"):
+        return _in_turn(pairwise(add, form.dtype), None)
+    if form is F64:
+        return _in_turn(add, chain)
+    keeps = _in_turn(add, chain if form.dtype.kind == "f" else None)
+    if form is not F32:
+        return keeps
+    # Global memory's adder flushes subnormals; shared memory's does not.
+    flushes = _in_turn(lambda a, b: F32.flush(add(F32.flush(a), F32.flush(b))), chain)
+    return lambda region, *rest: (keeps if region.space == "shared" else flushes)(region, *rest)
+
+
+@action("atom", "red")
+def _atomic(op: Op) -> Action:
+    order, space = memory_order(op), SPACES.get(op.choice(SPACES), "generic")
+    name, count = (
+        op.required((*_ASSOCIATIVE, "cas", "inc", "dec")),
+        VECTORS.get(op.choice(VECTORS), 1),
+    )
+    kind = op.required((*BITS, *INTEGERS, "b128", *real.TYPES))
+    op.flag("noftz")
+    if kind in real.TYPES:
+        if name != "add":
+            raise op.unsupported()
+        update = _real_sum(op, kind)
+    elif name == "cas":
+        update = _compare_and_swap
+    elif name in ("inc", "dec"):
+        update = _counter(name == "inc")
+    else:
+        update = _scanned(_ASSOCIATIVE[name])
+    returns = op.opcode == "atom"
+    given = operands(op, 2 + returns + (name == "cas"))
+    address = op.address(op.base(given[returns]), space)
+    sources = [
+        [op.source(item, kind) for item in op.vector(x, count)] for x in given[returns + 1 :]
+    ]
+    writers = [op.target(item, kind) for item in op.vector(given[0], count)] if returns else []
+    dtype, verb = dtype_of(kind), "exchange" if name == "exch" else "atomic update"
+    how = access.Access(verb, space, dtype, 1, op.instruction.line, strong=True)
+    op.polls = returns
+    op.routine.program.locks |= name in ("cas", "exch")
+
+    def run(frame: Frame) -> None:
+        start, values = address(frame), [[read(frame) for read in each] for each in sources]
+        for element in range(count):
+            own, at = [each[element] for each in values], start + element * dtype.itemsize
+            found = access.modify(frame, how, at, own, update)
+            if writers:
+                writers[element](frame, found)
+
+    return releasing(order, run)

@@ -1,0 +1,190 @@
+"""Loads, stores, copies and fences."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..._image.ptx import Variable
+from ..._image.ptx_operands import Name, Operand
+from .. import access
+from ..datatypes import STORABLE, dtype_of, raw_dtype, spread
+from ..faults import Invalid
+from ..frame import Action, Frame, Reader, Register
+from ..op import Op
+from .move import SPACES, VECTORS
+from .table import action
+
+_ORDERS = ("weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "sc")
+_SCOPES = ("cta", "cluster", "gpu", "sys", "gl")
+_CACHING = ("ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "mmio")
+_U64 = np.dtype(np.uint64)
+
+
+def memory_order(op: Op) -> str:
+    """Take the modifiers of ordering and caching. With one memory, only strict mode cares."""
+    order = op.choice(_ORDERS, "weak")
+    op.choice(_SCOPES)
+    op.modifiers = [m for m in op.modifiers if m not in _CACHING and m[:4] not in ("L1::", "L2::")]
+    return order
+
+
+def operands(op: Op, least: int, most: int | None = None) -> tuple[Operand, ...]:
+    """Return the operands without a cache policy."""
+    extra = "L2::cache_hint" in op.instruction.modifiers
+    given = op.operands(least + extra, (most or least) + extra)
+    return given[: len(given) - extra]
+
+
+def releasing(order: str, run: Action) -> Action:
+    if order not in ("release", "acq_rel"):
+        return run
+
+    def release_first(frame: Frame) -> None:
+        if races := frame.wave.races:
+            races.note(races.released, frame.where)
+        run(frame)
+
+    return release_first
+
+
+@action("ld", "ldu", "st")
+def _load_or_store(op: Op) -> Action:
+    order, space = memory_order(op), SPACES.get(op.choice(SPACES), "generic")
+    count, kind = VECTORS.get(op.choice(VECTORS), 1), op.required(STORABLE)
+    stores = op.opcode == "st"
+    place, data = operands(op, 2)[:: 1 if stores else -1]
+    base, items = op.base(place), op.vector(data, count)
+    variable = op.variable(base)
+    if isinstance(base, Name) and variable and not op.symbols.in_memory(variable):
+        return _call_parameter(op, variable, base.offset, items, kind)
+    if space == "param" and not op.routine.function.is_entry:
+        space = "local"
+    verb, line = "write" if stores else "read", op.instruction.line
+    how = access.Access(verb, space, dtype_of(kind), count, line, strong=order != "weak")
+    address = op.address(base, space)
+    if stores:
+        readers = [op.source(item, kind) for item in items]
+        return releasing(
+            order,
+            lambda frame: access.store(frame, how, address(frame), [r(frame) for r in readers]),
+        )
+    writers = [op.target(item, kind) for item in items]
+    op.polls = how.strong or "cv" in op.instruction.modifiers or "cg" in op.instruction.modifiers
+
+    def load(frame: Frame) -> None:
+        for write, value in zip(writers, access.load(frame, how, address(frame)), strict=True):
+            write(frame, value)
+
+    return load
+
+
+def _call_parameter(
+    op: Op, variable: Variable, offset: int, items: tuple[Operand, ...], kind: str
+) -> Action:
+    """A call's parameters live in registers, so that they need no addresses."""
+    size, words, actions = raw_dtype(kind).itemsize, op.symbols.words(variable), []
+    if size > 8:
+        raise op.unsupported()
+    if offset < 0 or offset % size or offset + size * len(items) > 8 * len(words):
+        raise Invalid(f"{op.instruction} is misaligned in {variable.name}, or outside it")
+    for at, item in zip(range(offset, 8 * len(words), size), items, strict=False):
+        whole = at % 8 == 0 and size >= min(8, variable.size - at)
+        piece = _put if op.opcode == "st" else _get
+        actions.append(piece(op, words[at // 8], np.uint64(at % 8 * 8), item, kind, whole))
+
+    def run(frame: Frame) -> None:
+        for each in actions:
+            each(frame)
+
+    return run if len(actions) > 1 else actions[0]
+
+
+def _get(op: Op, word: Register, shift: np.uint64, item: Operand, kind: str, whole: bool) -> Action:
+    write, raw, dtype = op.target(item, kind), raw_dtype(kind), dtype_of(kind)
+    op.reads.add(word)
+    if not shift:
+        return lambda frame: write(frame, frame[word].astype(raw, copy=False).view(dtype))
+    return lambda frame: write(frame, (frame[word] >> shift).astype(raw).view(dtype))
+
+
+def _put(op: Op, word: Register, shift: np.uint64, item: Operand, kind: str, whole: bool) -> Action:
+    read, raw = op.source(item, kind), raw_dtype(kind)
+    kept = ~(np.uint64(np.iinfo(raw).max) << shift)
+    op.writes.add(word)
+    op.reads.update([word] * (not whole))
+
+    def put(frame: Frame) -> None:
+        value = read(frame).view(raw).astype(_U64, copy=False)
+        frame[word] = value if whole else frame[word] & kept | value << shift
+
+    return put
+
+
+@action("cp")
+def _copy(op: Op) -> Action:
+    """Copies at once, so there is never anything to wait for."""
+    op.required(("async",))
+    if op.choice(("commit_group", "wait_group", "wait_all")):
+        return lambda frame: None
+    memory_order(op)
+    op.required(("shared", "shared::cta"))
+    op.required(("global",))
+    to, origin, length, *rest = operands(op, 3, 4)
+    size = getattr(length, "value", 0)
+    if size not in (4, 8, 16):
+        raise Invalid("cp.async copies 4, 8 or 16 bytes")
+    target, source = op.address(op.base(to), "shared"), op.address(op.base(origin), "global")
+    wanted = _copied_bytes(op, rest[0] if rest else length, size)
+    byte = np.dtype(np.uint8)
+    one, whole = access.Access("read", "global", byte), access.Access("read", "global", byte, size)
+    write = access.Access("write", "shared", byte, size, op.instruction.line)
+
+    def run(frame: Frame) -> None:
+        count = len(frame.lanes)
+        starts, lengths = spread(source(frame), count), spread(wanted(frame), count)
+        data = np.zeros((size, count), byte)
+        for length in np.unique(lengths[lengths > 0]).tolist():
+            chosen = lengths == length
+            part, at = frame.select(chosen), starts[chosen]
+            if length >= size:
+                data[:, chosen] = access.load(part, whole, at)
+            else:
+                data[:length, chosen] = [access.load(part, one, at + i)[0] for i in range(length)]
+        access.store(frame, write, target(frame), list(data))
+
+    return run
+
+
+def _copied_bytes(op: Op, operand: Operand, size: int) -> Reader:
+    """Decode a number of bytes, or a predicate that says to copy none; the rest are zeroed."""
+    register = op.register(operand)
+    if register is None or register.dtype.kind != "b":
+        return op.source(operand, "u32")
+    ignores = op.source(operand, "pred")
+    return lambda frame: np.where(ignores(frame), 0, size)
+
+
+@action("membar", "fence")
+def _fence(op: Op) -> Action:
+    memory_order(op)
+
+    def run(frame: Frame) -> None:
+        if races := frame.wave.races:
+            races.note(races.released, frame.where)
+            races.note(races.acquired, frame.where)
+
+    return run
+
+
+@action("prefetch", "prefetchu", "applypriority", "nanosleep", "pmevent", "griddepcontrol")
+def _hint(op: Op) -> Action:
+    op.modifiers.clear()
+    op.polls = op.opcode == "nanosleep"
+    return lambda frame: None
+
+
+@action("createpolicy")
+def _cache_policy(op: Op) -> Action:
+    op.modifiers.clear()
+    write, policy = op.target(op.operands(1, 4)[0], "b64"), np.zeros(1, _U64)
+    return lambda frame: write(frame, policy)

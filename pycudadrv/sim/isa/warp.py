@@ -1,0 +1,155 @@
+"""Instructions across a warp: shuffles, votes, matches, reductions and its barrier."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..._image.ptx_operands import Operand
+from ..barriers import Meeting, lane_bits, warp_bits
+from ..datatypes import Array, dtype_of
+from ..flow import Block, Transfer
+from ..frame import Action, Frame, Reader
+from ..memory import GARBAGE
+from ..op import Op
+from .table import action, ends_block, unpack
+
+_ABSENT = GARBAGE * 0x01010101
+_REDUCTIONS = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+
+
+def _meeting(
+    op: Op,
+    after: Block,
+    mask: Operand,
+    offer: Reader | None,
+    finish: Callable[[Frame, Array, Array], None],
+) -> tuple[Transfer, list[Block]]:
+    op.required(("sync",))
+    kinds = op.routine.program.meeting_kinds
+    kind = kinds.setdefault((op.opcode, *sorted(op.instruction.modifiers)), len(kinds))
+    meeting = Meeting(kind, op.source(mask, "b32"), offer, finish)
+    return (lambda frame, block: frame.wave.meetings.arrive(frame, block, meeting)), [after]
+
+
+def _groups(frame: Frame, offers: Array, members: Array) -> tuple[Array, Array, Array]:
+    """Return each group's offers and membership in rows of 32, and each thread's row."""
+    keys, rows = np.unique(frame.lanes >> 5 << 32 | members, return_inverse=True)
+    belongs = np.unpackbits(unpack(keys.astype(np.uint32), np.dtype("u1")), 1, bitorder="little")
+    return offers.reshape(-1, 32)[keys >> 32], belongs.view(bool), rows
+
+
+def synchronize(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
+    def finish(frame: Frame, offers: Array, members: Array) -> None:
+        if races := frame.wave.races:
+            races.note(races.warp_synced, frame.where)
+
+    return _meeting(op, after, op.operands(1)[0], None, finish)
+
+
+@ends_block("shfl")
+def _shuffle(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
+    mode, kind = op.required(("up", "down", "bfly", "idx")), op.required(("b32",))
+    target, *given, mask = op.operands(5)
+    offer, distance, bounds = (op.source(operand, kind) for operand in given)
+    write, write_valid = op.target_pair(target, kind)
+
+    def finish(frame: Frame, offers: Array, members: Array) -> None:
+        lane, b, c = frame.lanes & 31, distance(frame) & 31, bounds(frame)
+        segment = c >> 8 & 31
+        first = lane & segment
+        last = first | c & 31 & ~segment
+        if mode == "idx":
+            source = first | b & ~segment
+        else:
+            source = lane - b if mode == "up" else lane + b if mode == "down" else lane ^ b
+        valid = source >= last if mode == "up" else source <= last
+        source = np.where(valid, source, lane)
+        values = offers.take(frame.lanes - lane + source)
+        # What a thread that takes no part would give is undefined.
+        write(frame, np.where(members >> source & 1, values, np.uint64(_ABSENT)))
+        if write_valid:
+            write_valid(frame, valid)
+
+    return _meeting(op, after, mask, offer, finish)
+
+
+@ends_block("vote")
+def _vote(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
+    mode, kind = op.required(("all", "any", "uni", "ballot")), op.required(("pred", "b32"))
+    target, vote, mask = op.operands(3)
+    write = op.target(target, kind)
+
+    def finish(frame: Frame, offers: Array, members: Array) -> None:
+        yes = warp_bits(offers != 0).take(frame.lanes >> 5) & members
+        if mode in ("all", "uni"):
+            yes = (yes == members) | (yes == 0) & (mode == "uni")
+        write(frame, yes)
+
+    return _meeting(op, after, mask, op.source(vote, "pred"), finish)
+
+
+@ends_block("match")
+def _match(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
+    mode, kind = op.required(("any", "all")), op.required(("b32", "b64"))
+    target, value, mask = op.operands(3)
+    write, write_all = op.target_pair(target, "b32")
+
+    def finish(frame: Frame, offers: Array, members: Array) -> None:
+        rows = offers.reshape(-1, 32)[frame.lanes >> 5]
+        same = warp_bits((rows == offers[frame.where, None]).ravel()) & members
+        write(frame, same if mode == "any" else members * (same == members))
+        if write_all:
+            write_all(frame, same == members)
+
+    return _meeting(op, after, mask, op.source(value, kind), finish)
+
+
+@ends_block("redux")
+def _reduce(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
+    name, kind = op.required(_REDUCTIONS), op.required(("u32", "s32", "b32"))
+    target, value, mask = op.operands(3)
+    write, dtype = op.target(target, kind), dtype_of(kind)
+    limits = np.iinfo(dtype)
+    neutral = {"min": limits.max, "max": limits.min, "and": limits.max | limits.min}.get(name, 0)
+
+    def finish(frame: Frame, offers: Array, members: Array) -> None:
+        values, belongs, rows = _groups(frame, offers, members)
+        taken = np.where(belongs, values.astype(dtype), dtype.type(neutral))
+        write(frame, _REDUCTIONS[name].reduce(taken, 1)[rows])
+
+    return _meeting(op, after, mask, op.source(value, kind), finish)
+
+
+@ends_block("elect")
+def _elect(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
+    target, mask = op.operands(2)
+    write, write_elected = op.target_pair(target, "b32")
+
+    def finish(frame: Frame, offers: Array, members: Array) -> None:
+        lowest = members & ~members + 1
+        write(frame, np.frexp(lowest)[1] - 1)
+        if write_elected:
+            write_elected(frame, lowest == lane_bits(frame.lanes))
+
+    return _meeting(op, after, mask, None, finish)
+
+
+@action("activemask")
+def _active_mask(op: Op) -> Action:
+    write = op.target(op.operands(1)[0], op.required(("b32",)))
+
+    def run(frame: Frame) -> None:
+        active = np.zeros(frame.wave.size, bool)
+        active[frame.where] = True
+        write(frame, warp_bits(active).take(frame.lanes >> 5))
+
+    return run

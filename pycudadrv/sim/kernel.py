@@ -1,0 +1,97 @@
+"""What is known of a kernel without decoding it: its parameters, attributes and limits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+from .._backend.attributes import FunctionAttributes as Attribute
+from .._backend.protocol import Dims
+from .._image import ptx
+from .._image.names import demangle
+from ..errors import InvalidPtxCudaException, InvalidValueCudaException
+from . import limits
+from .module import Module, names_in
+
+_MAX_DYNAMIC = Attribute.ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+
+
+class Kernel:
+    def __init__(self, module: Module, symbol: str) -> None:
+        self.module, self.function = module, module.outline.functions[symbol]
+        self.name = demangle(symbol).name
+        self.layout = _lay_out(self.function.parameters)
+        used = self._variables()
+        self.static_shared = _extent(v for v in used if v.space == "shared")
+        local = _extent(v for v in used if v.space == "local")
+        for what, size, most in (
+            ("parameters", _extent(self.function.parameters), limits.MAX_PARAMETERS),
+            ("static shared memory", self.static_shared, limits.DEFAULT_SHARED),
+            ("local memory", local, limits.MAX_LOCAL),
+        ):
+            if size > most:
+                raise InvalidPtxCudaException(
+                    f"{symbol} has {size} bytes of {what}, and the device allows {most}; use less"
+                )
+        bound = math.prod(self.function.directives.get("maxntid", (limits.MAX_THREADS,)))
+        # There is no machine code, so NUM_REGS and BINARY_VERSION read as 0.
+        self.attributes = {
+            Attribute.ATTRIBUTE_MAX_THREADS_PER_BLOCK: min(bound, limits.MAX_THREADS),
+            Attribute.ATTRIBUTE_SHARED_SIZE_BYTES: self.static_shared,
+            Attribute.ATTRIBUTE_CONST_SIZE_BYTES: module.constant_bytes,
+            Attribute.ATTRIBUTE_LOCAL_SIZE_BYTES: local,
+            Attribute.ATTRIBUTE_PTX_VERSION: module.outline.target,
+            Attribute.ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT: -1,
+            _MAX_DYNAMIC: limits.DEFAULT_SHARED - self.static_shared,
+        }
+
+    def _variables(self) -> list[ptx.Variable]:
+        """Return the variables of the kernel and of the functions that it names."""
+        module, found = self.module, list[ptx.Variable]()
+        seen, pending = {self.function.name}, [self.function.name]
+        while pending:
+            function = pending.pop()
+            found += module.declared_in(function)
+            for instruction in module.bodies[function]:
+                for name in names_in(instruction.operands):
+                    if name in seen:
+                        continue
+                    seen.add(name)
+                    if name in module.outline.variables:
+                        found.append(module.outline.variables[name])
+                    elif name in module.bodies:
+                        pending.append(name)
+        return found
+
+    def set_attribute(self, attribute: int, value: int) -> None:
+        most = {
+            _MAX_DYNAMIC: limits.MAX_SHARED - self.static_shared,
+            Attribute.ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT: 100,
+        }
+        if attribute not in most or value > most[attribute]:
+            raise InvalidValueCudaException(f"attribute {attribute} cannot be set to {value}")
+        self.attributes[attribute] = value
+
+    def check_shape(self, grid: Dims, block: Dims, shared: int) -> None:
+        """Refuse what the driver would. The caller works out which limit is broken."""
+        extents = zip((*grid, *block), (*limits.MAX_GRID, *limits.MAX_BLOCK), strict=True)
+        if (
+            not all(0 < extent <= most for extent, most in extents)
+            or math.prod(block) > self.attributes[Attribute.ATTRIBUTE_MAX_THREADS_PER_BLOCK]
+            or (*self.function.directives.get("reqntid", block), 1, 1)[:3] != block
+            or shared > self.attributes[_MAX_DYNAMIC]
+        ):
+            raise InvalidValueCudaException(InvalidValueCudaException.code)
+
+
+def _lay_out(variables: Iterable[ptx.Variable]) -> list[tuple[int, int]]:
+    layout, end = [], 0
+    for variable in variables:
+        offset = end + -end % variable.alignment if variable.size else end
+        layout.append((offset, variable.size))
+        end = offset + variable.size
+    return layout
+
+
+def _extent(variables: Iterable[ptx.Variable]) -> int:
+    return max(map(sum, _lay_out(variables)), default=0)

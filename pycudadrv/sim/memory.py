@@ -1,0 +1,130 @@
+"""The address map, and global memory.
+
+Every buffer and variable lies alone in a wide window of addresses. An index that runs off one
+therefore hits nothing, where on a GPU it would hit a neighbour, and an address names its owner.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..errors import OutOfMemoryCudaException
+from .datatypes import Array, DType
+
+if TYPE_CHECKING:
+    from .races import History
+
+CAPACITY = 1 << 34
+#: What fresh memory holds, so that a kernel cannot rely on zeros.
+GARBAGE = 0xCD
+
+GLOBAL_BASE, GLOBAL_WINDOW_BITS = 1 << 46, 36
+FUNCTION_BASE = 1 << 45
+#: Where the other spaces start among generic addresses. Their own addresses fit in 32 bits.
+SPACE_BASES = {"shared": 1 << 40, "param": 1 << 42, "local": 1 << 44}
+WINDOW_BITS = 20
+
+_EAGER_BYTES = 1 << 30  # Beyond this, pages stay untouched until they are used.
+_REMEMBERED_FREES = 4096
+
+
+def slot_address(slot: int) -> int:
+    """Return where a shared, local or parameter variable starts within its space."""
+    return (slot + 1 << WINDOW_BITS) + (1 << WINDOW_BITS - 2)
+
+
+def slot_at(address: int) -> int:
+    return (address >> WINDOW_BITS) - 1
+
+
+class Region:
+    """A buffer or a variable. A shared one has a row per block, and a local one per thread."""
+
+    def __init__(
+        self, label: str, space: str, base: int, size: int, rows: int = 1, tracked: bool = False
+    ) -> None:
+        self.label, self.space, self.base, self.size = label, space, base, size
+        self.stride = -(-size // 16) * 16
+        self.data: Array = np.empty(rows * self.stride, np.uint8)
+        if self.data.size <= _EAGER_BYTES:
+            self.data.fill(GARBAGE)
+        #: Which bytes hold a value; None where that is not checked.
+        self.written: Array | None = np.zeros(self.data.size, np.uint8) if tracked else None
+        self.history: History | None = None
+        self._views: dict[DType, Array] = {}
+
+    def view(self, dtype: DType) -> Array:
+        if dtype not in self._views:
+            self._views[dtype] = self.data.view(dtype)
+        return self._views[dtype]
+
+    def overwrite(self, address: int, count: int) -> Array:
+        """Return bytes for the host to fill, which from now on count as initialised."""
+        span = slice(address - self.base, address - self.base + count)
+        if self.written is not None:
+            self.written[span] = 1
+        return self.data[span]
+
+
+class GlobalMemory:
+    """A device's allocations. Addresses are never reused. No method takes a lock."""
+
+    def __init__(self, strict: bool) -> None:
+        self.strict = strict
+        self.regions: dict[int, Region] = {}
+        #: The label, address and size of what was freed last.
+        self.freed: deque[tuple[str, int, int]] = deque(maxlen=_REMEMBERED_FREES)
+        self.used = 0
+        self._heap: dict[int, int] = {}
+        self._heap_used = 0
+        self._windows = itertools.count(GLOBAL_BASE >> GLOBAL_WINDOW_BITS)
+        self._newest = 0
+
+    def allocate(self, size: int, label: str = "the buffer", space: str = "global") -> Region:
+        window = next(self._windows)
+        base = (2 * window + 1) << GLOBAL_WINDOW_BITS - 1
+        try:
+            if self.used + size > CAPACITY:
+                raise MemoryError
+            region = Region(label, space, base, size, tracked=self.strict)
+        except MemoryError:
+            raise OutOfMemoryCudaException(
+                f"the simulator has no room for {label} of {size} bytes; use less memory"
+            ) from None
+        self.regions[window], self._newest = region, window
+        self.used += size
+        return region
+
+    def free(self, address: int) -> None:
+        region = self.regions.pop(address >> GLOBAL_WINDOW_BITS)
+        self.used -= region.size
+        self.freed.append((region.label, region.base, region.size))
+
+    def malloc(self, size: int, heap_size: int) -> int:
+        """Allocate for a kernel; returns 0 when the heap is full."""
+        if self._heap_used + size > heap_size:
+            return 0
+        address = self.allocate(size, "the block from malloc()").base
+        self._heap[address] = size
+        self._heap_used += size
+        return address
+
+    def release(self, address: int) -> bool:
+        """Free what `malloc` returned; returns False for any other address."""
+        if address not in self._heap:
+            return False
+        self._heap_used -= self._heap.pop(address)
+        self.free(address)
+        return True
+
+    def __getitem__(self, address: int) -> Region:
+        """Return the allocation that an address from the host, already checked, lies in."""
+        return self.regions[address >> GLOBAL_WINDOW_BITS]
+
+    def was_freed(self, address: int) -> bool:
+        window = address >> GLOBAL_WINDOW_BITS
+        return address >= GLOBAL_BASE and window <= self._newest and window not in self.regions

@@ -1,0 +1,130 @@
+"""A loaded module: its parsed functions, and its variables with their initial values."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from .._image import ptx
+from .._image.names import demangle
+from .._image.ptx_body import Instruction, parse_body
+from .._image.ptx_operands import Group, Name, Number, Operand, parse_operands
+from ..errors import GpuNotSupportedException, InvalidPtxCudaException
+from .datatypes import literal
+from .limits import MAX_CONSTANT
+from .memory import FUNCTION_BASE, GlobalMemory, Region
+
+
+def names_in(operands: Sequence[Operand]) -> Iterator[str]:
+    for operand in operands:
+        if isinstance(operand, Group):
+            yield from names_in(operand.items)
+        elif isinstance(operand, Name):
+            yield operand.name
+
+
+class Module:
+    """Checks only the syntax. What the instructions mean is left until a kernel is launched."""
+
+    def __init__(self, text: str, memory: GlobalMemory) -> None:
+        self._lines, self._memory = text.split("\n"), memory
+        self.outline = outline = ptx.parse(text)
+        defined = {f.name: f for f in outline.functions.values() if f.body is not None}
+        self.bodies = {name: parse_body(function) for name, function in defined.items()}
+        self.entries = [name for name, function in defined.items() if function.is_entry]
+        if defined and outline.address_size != 64:
+            raise GpuNotSupportedException(
+                "the PTX has 32-bit addresses; declare .address_size 64, or build it with -m64"
+            )
+        self.function_addresses = {
+            name: FUNCTION_BASE + 16 * index for index, name in enumerate(outline.functions)
+        }
+        #: The functions that a call through a pointer may reach.
+        self.pointed_to = {
+            name
+            for body in self.bodies.values()
+            for instruction in body
+            if instruction.opcode in ("mov", "st", "selp")
+            for name in names_in(instruction.operands)
+            if name in defined
+        }
+        #: By the `id` of the declaration, since names in functions may repeat.
+        self.regions: dict[int, Region] = {}
+        try:
+            self._place_variables()
+        except BaseException:
+            self.unload()
+            raise
+
+    def unload(self) -> None:
+        for region in self.regions.values():
+            self._memory.free(region.base)
+
+    def line(self, number: int) -> str:
+        return " ".join(self._lines[number - 1].split())[:200]
+
+    def source(self, instruction: Instruction) -> str:
+        """Return "file:line" and where that was inlined, or "" if the PTX does not say."""
+        files = self.outline.files
+        places = [f"{files.get(file, '?')}:{line}" for file, line in instruction.source if line]
+        return ", inlined at ".join(places)
+
+    def declared_in(self, function: str) -> list[ptx.Variable]:
+        scopes = dict.fromkeys(instruction.scope for instruction in self.bodies[function])
+        around = dict.fromkeys(outer for scope in scopes for outer in scope.chain())
+        return [variable for scope in around for variable in scope.variables.values()]
+
+    def _place_variables(self) -> None:
+        inner = [variable for name in self.bodies for variable in self.declared_in(name)]
+        initial = []
+        for variable in (*self.outline.variables.values(), *inner):
+            has_storage = ptx.type_bits(variable.type) and not variable.extern
+            if variable.space in ("global", "const") and has_storage:
+                values = parse_operands(variable.initializer or "", variable.line)
+                if variable.dims[:1] == (0,) and values and isinstance(values[0], Group):
+                    variable.dims = (len(values[0].items), *variable.dims[1:])
+                label = f"the variable {demangle(variable.name)}"
+                region = self._memory.allocate(variable.size, label, variable.space)
+                region.data.fill(0)
+                region.written, self.regions[id(variable)] = None, region
+                initial.append((variable, values))
+        self.constant_bytes = sum(r.size for r in self.regions.values() if r.space == "const")
+        if self.constant_bytes > MAX_CONSTANT:
+            raise InvalidPtxCudaException(
+                f"it has {self.constant_bytes} bytes of constant memory, and the device allows "
+                f"{MAX_CONSTANT}; move some to global memory"
+            )
+        for variable, values in initial:  # Only now, because they may point to one another.
+            dims = variable.dims + (variable.vector,) * (variable.vector > 1)
+            try:
+                data = b"".join(self._encode(variable, value, dims) for value in values)
+                self.regions[id(variable)].data[: len(data)] = np.frombuffer(data, np.uint8)
+            except ValueError as error:
+                problem = f"cannot initialise {variable.name}: {error}"
+                raise ptx.syntax_error(variable.line, problem) from None
+
+    def _encode(self, variable: ptx.Variable, value: Operand, dims: tuple[int, ...]) -> bytes:
+        size = variable.element_size * math.prod(dims)
+        if isinstance(value, Group):
+            data = b"".join(
+                self._encode(variable, item, dims[1:] if isinstance(item, Group) else ())
+                for item in value.items
+            )
+            if len(data) > size:
+                raise ValueError("there are too many values")
+            return data.ljust(size, b"\0")
+        if isinstance(value, Name):
+            address = self._address(value.name) + value.offset
+            mask = value.mask or -1
+            value = Number((address & mask) // (mask & -mask))
+        return literal(value, variable.type)
+
+    def _address(self, name: str) -> int:
+        if name in self.function_addresses:
+            self.pointed_to.add(name)
+            return self.function_addresses[name]
+        if id(self.outline.variables.get(name)) not in self.regions:
+            raise ValueError(f"{name} is no function, and no global or constant variable")
+        return self.regions[id(self.outline.variables[name])].base

@@ -1,0 +1,208 @@
+"""One instruction while it is decoded: hands out its modifiers, and closures for its operands."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .._image.ptx import Variable
+from .._image.ptx_body import Instruction
+from .._image.ptx_operands import Group, Name, Number, Operand
+from .datatypes import Array, DType, dtype_of, literal, raw_dtype
+from .faults import Invalid, Unsupported
+from .frame import Action, Frame, Reader, Register, Writer
+from .memory import SPACE_BASES
+from .special import SPECIAL
+from .symbols import constant
+
+if TYPE_CHECKING:
+    from .program import Routine
+
+_INT64 = np.dtype(np.int64)
+
+
+class Op:
+    """A modifier that no decoder takes makes the instruction unsupported, never ignored."""
+
+    def __init__(self, instruction: Instruction, routine: Routine) -> None:
+        self.instruction, self.routine, self.symbols = instruction, routine, routine.symbols
+        self.opcode, self.modifiers = instruction.opcode, list(instruction.modifiers)
+        self.reads: set[Register] = set()
+        self.writes: set[Register] = set()
+        self.polls = False
+
+    def flag(self, name: str) -> bool:
+        return bool(self.choice((name,)))
+
+    def choice(self, names: Collection[str], default: str = "") -> str:
+        """Take the first modifier that is one of `names`."""
+        for modifier in self.modifiers:
+            if modifier in names:
+                self.modifiers.remove(modifier)
+                return modifier
+        return default
+
+    def required(self, names: Collection[str]) -> str:
+        if chosen := self.choice(names):
+            return chosen
+        raise self.unsupported()
+
+    def unsupported(self) -> Unsupported:
+        return Unsupported(f"the instruction {self.instruction}")
+
+    def operands(self, least: int, most: int | None = None) -> tuple[Operand, ...]:
+        operands = self.instruction.operands
+        if not least <= len(operands) <= (most or least):
+            raise Unsupported(f"{self.instruction} with {len(operands)} operands")
+        return operands
+
+    def compute(self, function: Callable[..., Array], result: str, *sources: str) -> Action:
+        """Decode the usual `d, a, b, ...`, whose types are `result` and `sources`."""
+        target, *rest = self.operands(1 + len(sources))
+        readers = [self.source(*pair) for pair in zip(rest, sources, strict=True)]
+        write = self.target(target, result)
+        if len(readers) == 2:
+            a, b = readers
+            return lambda frame: write(frame, function(a(frame), b(frame)))
+        return lambda frame: write(frame, function(*[read(frame) for read in readers]))
+
+    def register(self, operand: Operand) -> Register | None:
+        if isinstance(operand, Name):
+            return self.symbols.register(self.instruction.scope, operand.name)
+        return None
+
+    def variable(self, operand: Operand) -> Variable | None:
+        if isinstance(operand, Name):
+            return self.symbols.find(self.instruction.scope, operand.name)
+        return None
+
+    def vector(self, operand: Operand, count: int) -> tuple[Operand, ...]:
+        """Return the elements of `{a, b}` or of a vector register; or of one scalar."""
+        variable, items = self.variable(operand), (operand,)
+        if isinstance(operand, Group) and operand.bracket == "{":
+            return self._counted(operand.items, count)
+        if isinstance(operand, Name) and variable and variable.space == "reg" and count > 1:
+            names = "xyzw"[: variable.vector]
+            return self._counted(tuple(Name(f"{operand.name}.{name}") for name in names), count)
+        return self._counted(items, count)
+
+    def _counted(self, items: tuple[Operand, ...], count: int) -> tuple[Operand, ...]:
+        if len(items) != count:
+            raise Invalid(f"{self.instruction} needs {count} elements, not {len(items)}")
+        return items
+
+    def source(self, operand: Operand, kind: str) -> Reader:
+        dtype = dtype_of(kind)
+        if isinstance(operand, Number):
+            try:
+                return constant(np.frombuffer(literal(operand, kind), dtype))
+            except ValueError as error:
+                raise Invalid(str(error)) from None
+        if isinstance(operand, Group):
+            return self.source(self.vector(operand, 1)[0], kind)
+        read = self._named(operand, kind)
+        if operand.negated:
+            if kind != "pred":
+                raise Invalid(f"!{operand.name} is no predicate")
+            return lambda frame: ~read(frame)
+        if operand.offset:
+            offset = self.source(Number(operand.offset), kind)
+            return lambda frame: read(frame) + offset(frame)
+        return read
+
+    def _named(self, operand: Name, kind: str) -> Reader:
+        dtype, raw = dtype_of(kind), raw_dtype(kind)
+        if register := self._fitting(operand, raw):
+            self.reads.add(register)
+            if register.dtype == dtype:
+                return lambda frame: frame[register]
+            if register.dtype == raw:
+                return lambda frame: frame[register].view(dtype)
+            return lambda frame: frame[register].astype(raw).view(dtype)
+        name, functions = operand.name, self.symbols.module.function_addresses
+        if variable := self.variable(operand):
+            space, read = self.symbols.address(variable, self.routine.recursive)
+            if raw.itemsize < (8 if space == "global" else 4):
+                raise Unsupported(f"a .{kind} address of {name}")
+        elif name in functions:
+            read = constant(np.array([functions[name]]))
+        elif name in SPECIAL:
+            read = SPECIAL[name]
+        else:
+            raise self._unknown(name)
+        return lambda frame: read(frame).astype(raw, copy=False).view(dtype)
+
+    def _unknown(self, name: str) -> Exception:
+        if name.startswith(("%pm", "%reserved_smem", "%aggr_smem", "%current_graph")):
+            return Unsupported(f"the special register {name}")
+        return Invalid(f"{name} is not declared")
+
+    def _fitting(self, operand: Name, raw: DType) -> Register | None:
+        register = self.register(operand)
+        if register and (register.dtype.itemsize < raw.itemsize or register.dtype.kind != raw.kind):
+            raise Invalid(f"{operand.name} has the wrong type for {self.instruction}")
+        return register
+
+    def target(self, operand: Operand, kind: str) -> Writer:
+        """Return what writes a result: integers of any dtype, or floats of the exact one."""
+        if isinstance(operand, Group):
+            return self.target(self.vector(operand, 1)[0], kind)
+        if isinstance(operand, Name) and operand.name == "_":
+            return lambda frame, value: None
+        dtype, raw = dtype_of(kind), raw_dtype(kind)
+        register = self._fitting(operand, raw) if isinstance(operand, Name) else None
+        if register is None:
+            raise Invalid(f"the destination of {self.instruction} is no declared register")
+        self.writes.add(register)
+        wide, extended = register.dtype, dtype if dtype.kind == "i" else raw
+
+        def write(frame: Frame, value: Array) -> None:
+            frame[register] = value.astype(dtype, copy=False).view(raw)
+
+        def extend(frame: Frame, value: Array) -> None:
+            frame[register] = value.astype(dtype, copy=False).view(extended).astype(wide)
+
+        return write if wide == raw else extend
+
+    def target_pair(self, operand: Operand, first: str) -> tuple[Writer, Writer | None]:
+        """Decode `d` or `d|p`."""
+        if isinstance(operand, Group) and operand.bracket == "|":
+            return self.target(operand.items[0], first), self.target(operand.items[1], "pred")
+        return self.target(operand, first), None
+
+    def base(self, operand: Operand) -> Name | Number:
+        """Return what is inside `[...]`."""
+        if isinstance(operand, Group) and operand.bracket == "[" and len(operand.items) == 1:
+            (inner,) = operand.items
+            if not isinstance(inner, Group):
+                return inner
+        raise Invalid(f"{self.instruction} needs an address in brackets")
+
+    def address(self, inner: Operand, space: str) -> Reader:
+        """Decode an address in `space`, which is read as a generic one in int64."""
+        bias = SPACE_BASES.get(space, 0)
+        if not isinstance(inner, Name):
+            absolute = self.source(inner, "s64")
+            return lambda frame: absolute(frame) + bias
+        offset = (inner.offset + (1 << 63)) % (1 << 64) - (1 << 63)
+        if register := self.register(inner):
+            self.reads.add(register)
+            if register.dtype.kind != "u" or register.dtype.itemsize < 4:
+                raise Invalid(f"{inner.name} cannot hold an address")
+            if space == "shared" or register.dtype.itemsize == 4:  # These wrap at 32 bits.
+                low = np.uint32(offset % (1 << 32))
+                return lambda frame: np.add(
+                    frame[register].astype(np.uint32, copy=False) + low, bias, dtype=_INT64
+                )
+            total = np.array([offset], _INT64) + bias
+            if not total.item():
+                return lambda frame: frame[register].view(_INT64)
+            return lambda frame: frame[register].view(_INT64) + total
+        variable = self.variable(inner)
+        if variable is None:
+            raise self._unknown(inner.name)
+        own_space, read = self.symbols.address(variable, self.routine.recursive)
+        total = np.array([offset], _INT64) + SPACE_BASES.get(own_space, 0)
+        return lambda frame: read(frame) + total

@@ -1,0 +1,171 @@
+"""Decodes a kernel, and all that it calls, into blocks of closures."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .._image.ptx import Function
+from .._image.ptx_body import Instruction, Scope
+from ..errors import GpuNotSupportedException, InvalidPtxCudaException
+from . import calls, flow
+from .faults import Invalid, Unsupported
+from .flow import Block, Step, Transfer
+from .frame import Action, Frame, Register
+from .isa import ACTIONS, TRANSFERS, control
+from .kernel import Kernel
+from .op import Op
+from .runtime import BUILT_IN
+from .symbols import Symbols
+
+
+def _repeat(frame: Frame, latch: Block) -> Block | None:
+    return frame.wave.repeat(frame, latch)
+
+
+class Routine:
+    """One function. It exists before it is decoded, so that calls can refer to it."""
+
+    def __init__(self, program: Program, function: Function) -> None:
+        self.program, self.function, self.symbols = program, function, program.symbols
+        self.body = program.module.bodies[function.name]
+        self.start = self._current = Block()
+        self.blocks = [self.start]
+        self.callees: dict[Routine, None] = {}
+        #: Filled in once the whole call graph is known.
+        self.recursive = [False]
+        #: Which of the program's calls to return to.
+        self.link = Register(np.dtype(np.uint32))
+        self.carry = Register(np.dtype(bool))
+        self._labelled: dict[int, Block] = {}
+
+    def block_at(self, scope: Scope, label: str) -> Block:
+        for outer in scope.chain():
+            if label in outer.labels:
+                return self._labelled[outer.labels[label]]
+        raise Invalid(f"there is no label {label}")
+
+    def decode(self) -> None:
+        scopes = {outer for scope in {i.scope for i in self.body} for outer in scope.chain()}
+        self._labelled = {index: Block() for scope in scopes for index in scope.labels.values()}
+        self.start.steps += calls.prologue(self)
+        end = Instruction("ret", (), (), None, self.function.line, (), Scope(None))
+        for index, instruction in enumerate([*self.body, end]):
+            if index in self._labelled:
+                self._current.successors.append(self._labelled[index])
+                self._begin(self._labelled[index])
+            try:
+                self._instruction(instruction)
+            except (Unsupported, Invalid) as problem:
+                raise self.program.refusal(instruction, problem) from None
+
+    def _begin(self, block: Block) -> None:
+        self._current = block
+        self.blocks.append(block)
+
+    def _instruction(self, instruction: Instruction) -> None:
+        if instruction.guard is None:
+            self._unguarded(Op(instruction, self))
+            return
+        # A guarded instruction is a branch around it; a guarded branch is just that.
+        op, after = Op(instruction, self), Block()
+        branch = control.branch_on(op.source(instruction.guard, "pred"))
+        if instruction.opcode == "bra":
+            self._end(op, branch, [control.destination(op), after])
+        else:
+            guarded, op.modifiers = Block(), []
+            self._end(op, branch, [guarded, after])
+            self._begin(guarded)
+            self._unguarded(Op(instruction, self))
+            self._current.successors.append(after)
+        self._begin(after)
+
+    def _unguarded(self, op: Op) -> None:
+        name = calls.callee_name(op) if op.opcode == "call" else ""
+        if name in BUILT_IN and name not in self.program.module.bodies:
+            self._append(op, BUILT_IN[name](op))
+        elif op.opcode in ACTIONS:
+            self._append(op, ACTIONS[op.opcode](op))
+        elif op.opcode in TRANSFERS or op.opcode in calls.TRANSFERS:
+            after = Block()
+            transfer, successors = (TRANSFERS | calls.TRANSFERS)[op.opcode](op, after)
+            self._current.waits = successors == [after]
+            self._end(op, transfer, successors)
+            self._begin(after)
+        else:
+            raise op.unsupported()
+
+    def _append(self, op: Op, action: Action) -> None:
+        if op.modifiers:
+            raise op.unsupported()
+        self._current.steps.append(Step(action, op.instruction, op.reads, op.writes))
+        self._current.polls |= op.polls
+
+    def _end(self, op: Op, transfer: Transfer, successors: list[Block]) -> None:
+        if op.modifiers:
+            raise op.unsupported()
+        block = self._current
+        block.transfer, block.successors, block.instruction = transfer, successors, op.instruction
+        block.reads, block.writes = op.reads, op.writes
+
+    def reaches(self) -> set[Routine]:
+        found, pending = set[Routine](), [self]
+        while pending:
+            fresh = pending.pop().callees.keys() - found
+            found |= fresh
+            pending += fresh
+        return found
+
+
+class Program:
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel, self.module, self.name = kernel, kernel.module, kernel.name
+        self.symbols = Symbols(kernel)
+        self.calls: list[calls.Call] = []
+        #: Whether threads may take locks.
+        self.locks = False
+        self.meeting_kinds: dict[tuple[str, ...], int] = {}
+        self.entry = Routine(self, kernel.function)
+        self._routines, self._pending = {kernel.function.name: self.entry}, [self.entry]
+        while self._pending:
+            self._pending.pop().decode()
+        reach = {routine: routine.reaches() for routine in self._routines.values()}
+        for routine, reached in reach.items():
+            routine.recursive[0] = routine in reached
+        self.recursive = any(routine.recursive[0] for routine in reach)
+        self._spread_polling(reach)
+        #: By rank. Callees come before their callers, so that threads return together.
+        self.blocks: list[Block] = []
+        for routine in sorted(reach, key=lambda routine: len(reach[routine] | {routine})):
+            routine.blocks = flow.arrange(routine.start, _repeat)
+            flow.trace_registers(routine.blocks)
+            self.blocks += routine.blocks
+        for rank, block in enumerate(self.blocks):
+            block.rank = rank
+        for call in self.calls:
+            call.recursive = {callee for callee in call.callees if call.caller in reach[callee]}
+
+    def _spread_polling(self, reach: dict[Routine, set[Routine]]) -> None:
+        polling = {routine for routine in reach if any(block.polls for block in routine.blocks)}
+        for call in self.calls:
+            call.after.polls |= any(polling & (reach[to] | {to}) for to in call.callees)
+
+    def routine(self, name: str) -> Routine:
+        if name not in self._routines:
+            self._routines[name] = Routine(self, self.module.outline.functions[name])
+            self._pending.append(self._routines[name])
+        return self._routines[name]
+
+    def routine_of(self, instruction: Instruction) -> Routine:
+        return next((r for r in self._routines.values() if instruction in r.body), self.entry)
+
+    def refusal(self, instruction: Instruction, problem: Exception) -> Exception:
+        place = f"PTX line {instruction.line}"
+        if source := self.module.source(instruction):
+            place += f" ({source})"
+        line = self.module.line(instruction.line)
+        if isinstance(problem, Invalid):
+            return InvalidPtxCudaException(f"at {place}, {problem}; correct it:\n    {line}")
+        return GpuNotSupportedException(
+            f"cannot launch {self.name}: {place} uses {problem}, which the simulator does not "
+            f"know; run this kernel on a GPU:\n    {line}"
+        )

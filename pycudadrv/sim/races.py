@@ -1,0 +1,128 @@
+"""Finds races in shared memory: two threads, one writing, with nothing to order them.
+
+Each word remembers its last writer and two of its readers. Fences, named barriers and warp
+barriers are taken to order more than they may, so some races escape, but none is invented.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..errors import IllegalAddressCudaException
+from .access import Access, Part
+from .datatypes import Array, spread
+from .faults import Fault, whereabouts
+from .frame import Frame
+
+if TYPE_CHECKING:
+    from .wave import Wave
+
+# A record is one int64: the time, the PTX line, whether the access was strong, and the thread.
+_THREAD, _STRONG, _LINE_SHIFT, _LINE, _TIME_SHIFT = 0x3FF, 0x400, 11, 0x1FFFFF, 32
+
+
+class History:
+    """The records of one variable, per word until a narrower access calls for more."""
+
+    def __init__(self, size: int) -> None:
+        self.grain = 4
+        self.records: Array = np.zeros((3, size // 4), np.int64)
+
+    def refine(self, grain: int) -> None:
+        if grain < self.grain:
+            self.records, self.grain = self.records.repeat(self.grain // grain, axis=1), grain
+
+
+class Races:
+    """When each thread of a wave last took part in each kind of synchronisation."""
+
+    def __init__(self, wave: Wave) -> None:
+        self._time = 0
+        self.block_synced = np.zeros(wave.block_count, np.int64)
+        self.warp_synced, self.released, self.acquired = np.zeros((3, wave.size), np.int64)
+
+    def note(self, times: Array, where: slice | Array) -> None:
+        self._time += 1
+        times[where] = self._time
+
+    def check(self, frame: Frame, access: Access, part: Part, values: Sequence[Array] = ()) -> None:
+        """Check and record an access; `values` are what a plain store is about to write."""
+        region, lanes = part.region, frame.lanes[part.chosen]
+        if access.strong and access.verb != "write":
+            self.note(self.acquired, lanes)
+        if region.space != "shared":
+            return
+        history = region.history = region.history or History(region.data.size)
+        history.refine(access.size)
+        self._time += 1
+        stamp = self._time << _TIME_SHIFT | (access.line & _LINE) << _LINE_SHIFT
+        mine = lanes % frame.wave.block_stride | stamp | _STRONG * access.strong
+        offsets = spread(part.offsets, len(lanes))
+        first, word = offsets // history.grain, np.dtype(f"u{history.grain}")
+        if values:
+            stored = np.stack([spread(value, len(lanes)) for value in values], 1).view(word)
+        writer, reader, other_reader = history.records
+        for position in range(access.size // history.grain):
+            index = first + position
+            # Writing the value that is already there is harmless in either order.
+            differs = stored[:, position] != region.view(word).take(index) if values else True
+            rivals = [("write", writer.take(index) * differs)]
+            if access.verb == "read":
+                _add_readers(reader, other_reader, index, mine)
+            else:
+                rivals += [("read", reader.take(index)), ("read", other_reader.take(index))]
+                writer[index] = mine
+                if values:  # The threads of this very store may collide too.
+                    winners = writer.take(index)
+                    if (winners != mine).any():
+                        outcome = np.empty(len(writer), word)
+                        outcome[index] = stored[:, position]
+                        lost = outcome.take(index) != stored[:, position]
+                        rivals.append(("write", winners * lost))
+            for verb, records in rivals:
+                racing = self._unordered(frame.wave, records, lanes, access.strong)
+                if len(racing):
+                    at = racing[0]
+                    address = region.base + offsets.item(at) % region.stride
+                    raise _race(frame.wave, access, lanes[at], address, verb, records.item(at))
+
+    def _unordered(self, wave: Wave, records: Array, lanes: Array, strong: bool) -> Array:
+        """Return the positions whose record is another thread's, and not known to be earlier."""
+        blocks, times = lanes // wave.block_stride, records >> _TIME_SHIFT
+        recent = np.flatnonzero(times > self.block_synced.take(blocks))
+        if not len(recent):
+            return recent
+        records, times, lanes = records[recent], times[recent], lanes[recent]
+        others = blocks[recent] * wave.block_stride + (records & _THREAD)
+        ordered = others == lanes
+        if strong:
+            ordered |= records & _STRONG != 0
+        both_synced = np.minimum(self.warp_synced[others], self.warp_synced[lanes]) > times
+        ordered |= both_synced & (others >> 5 == lanes >> 5)
+        ordered |= np.minimum(self.released[others], self.acquired[lanes]) > times
+        return recent[~ordered]
+
+
+def _add_readers(reader: Array, other_reader: Array, index: Array, mine: Array) -> None:
+    """Keep two different threads where there are any, so that one is not the next writer."""
+    before, spare = reader.take(index), other_reader.take(index)
+    reader[index] = mine
+    kept = reader.take(index)
+    other_reader[index] = np.where((before ^ kept) & _THREAD != 0, np.maximum(before, spare), spare)
+    displaced = kept != mine
+    other_reader[index[displaced]] = mine[displaced]
+
+
+def _race(wave: Wave, access: Access, lane: int, address: int, verb: str, record: int) -> Fault:
+    return Fault(
+        IllegalAddressCudaException,
+        lane,
+        f"race in shared memory: this {access} is not ordered with another thread's {verb}",
+        "put __syncthreads() or __syncwarp() between them, or use atomics",
+        whereabouts(wave, lane, address, access.size),
+        f"the other is thread {wave.thread_index(record & _THREAD)}, "
+        f"at PTX line {record >> _LINE_SHIFT & _LINE}",
+    )

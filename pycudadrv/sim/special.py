@@ -1,0 +1,105 @@
+"""The special registers."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .._backend.protocol import Dims
+from .datatypes import Array
+from .frame import Frame, Reader, Register
+from .limits import MULTIPROCESSORS
+
+if TYPE_CHECKING:
+    from .wave import Wave
+
+_U32 = np.dtype(np.uint32)
+
+
+def _register(compute: Callable[[Wave], Array | int], dtype: np.dtype = _U32) -> Reader:
+    register = Register(dtype, lambda wave: np.atleast_1d(compute(wave)).astype(dtype))
+    return lambda frame: frame[register]
+
+
+def _coordinate(indices: Array, dims: Dims, axis: int) -> Array:
+    return indices // math.prod(dims[:axis]) % dims[axis]
+
+
+def _per_thread(compute: Callable[[Wave, Array], Array]) -> Reader:
+    """From a thread's number within its block."""
+    return _register(lambda w: np.tile(compute(w, np.arange(w.block_stride)), w.block_count))
+
+
+def _per_block(compute: Callable[[Wave, Array], Array]) -> Reader:
+    """From a block's number within the grid."""
+
+    def values(wave: Wave) -> Array:
+        each = compute(wave, np.arange(wave.block_count) + wave.first_block).astype(_U32)
+        return each[:1] if each.min() == each.max() else each.repeat(wave.block_stride)
+
+    return _register(values)
+
+
+def _clock(dtype: type, shift: int = 0) -> Reader:
+    def read(frame: Frame) -> Array:
+        frame.wave.launch.effects += 1  # A loop that reads the time is not stuck.
+        return np.array([time.perf_counter_ns() >> shift]).astype(dtype)
+
+    return read
+
+
+def _axis(axis: int) -> dict[str, Reader]:
+    blocks = _register(lambda wave: wave.launch.grid[axis])
+    block = _per_block(lambda wave, blocks: _coordinate(blocks, wave.launch.grid, axis))
+    registers = {
+        "%tid": _per_thread(lambda wave, threads: _coordinate(threads, wave.launch.block, axis)),
+        "%ntid": _register(lambda wave: wave.launch.block[axis]),
+        "%ctaid": block,
+        "%nctaid": blocks,
+        # Each block is a cluster of its own.
+        "%clusterid": block,
+        "%nclusterid": blocks,
+        "%cluster_ctaid": _ZERO,
+        "%cluster_nctaid": _ONE,
+    }
+    return {f"{name}.{'xyz'[axis]}": reader for name, reader in registers.items()}
+
+
+_ZERO, _ONE = _register(lambda wave: 0), _register(lambda wave: 1)
+
+SPECIAL: dict[str, Reader] = {
+    **_axis(0),
+    **_axis(1),
+    **_axis(2),
+    "WARP_SZ": _register(lambda wave: 32),
+    "%laneid": _per_thread(lambda wave, threads: threads % 32),
+    "%warpid": _per_thread(lambda wave, threads: threads // 32),
+    "%nwarpid": _register(lambda wave: 64),
+    "%lanemask_eq": _per_thread(lambda wave, threads: 1 << threads % 32),
+    "%lanemask_lt": _per_thread(lambda wave, threads: (1 << threads % 32) - 1),
+    "%lanemask_le": _per_thread(lambda wave, threads: (2 << threads % 32) - 1),
+    "%lanemask_ge": _per_thread(lambda wave, threads: -(1 << threads % 32)),
+    "%lanemask_gt": _per_thread(lambda wave, threads: -(2 << threads % 32)),
+    "%smid": _per_block(lambda wave, blocks: blocks % MULTIPROCESSORS),
+    "%nsmid": _register(lambda wave: MULTIPROCESSORS),
+    "%gridid": _ONE,
+    "%cluster_ctarank": _ZERO,
+    "%cluster_nctarank": _ONE,
+    "%is_explicit_cluster": _register(lambda wave: 0, np.dtype(bool)),
+    "%dynamic_smem_size": _register(lambda wave: wave.launch.dynamic_shared),
+    "%total_smem_size": _register(
+        lambda wave: wave.launch.dynamic_shared + wave.launch.program.kernel.static_shared
+    ),
+    "%clock": _clock(np.uint32),
+    "%clock_hi": _clock(np.uint32, 32),
+    "%clock64": _clock(np.uint64),
+    "%globaltimer": _clock(np.uint64),
+    "%globaltimer_lo": _clock(np.uint32),
+    "%globaltimer_hi": _clock(np.uint32, 32),
+    # Only a cooperative launch sets these.
+    **{f"%envreg{number}": _ZERO for number in range(32)},
+}
