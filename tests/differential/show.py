@@ -14,11 +14,11 @@ from differential.recording import recorded
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", help="such as add.rz.f32 or 'div.*-by-zero'")
-    parser.add_argument("--ptx", action="store_true", help="print the kernel instead")
+    parser.add_argument("--ptx", action="store_true", help="print an instruction's kernel instead")
     arguments = parser.parse_args()
     cases = [c for s in SUITES.values() for c in s if fnmatch.fnmatchcase(c.name, arguments.name)]
     for case in cases:
-        if arguments.ptx:
+        if arguments.ptx and case.suite == "instructions":
             print(case.ptx())
             continue
         data = recorded(case)
