@@ -9,7 +9,8 @@ from . import ptx
 from .ptx_body import parse_body
 from .ptx_operands import Group, Name, Operand
 
-_NAME = re.compile(ptx.IDENTIFIER)
+# Not a modifier or the tail of a number, nor an opcode, which a modifier follows.
+_NAME = re.compile(rf"(?<![\w$%.:])(?>{ptx.IDENTIFIER})(?!\.)")
 
 
 def pointer_parameters(kernel: ptx.Function) -> set[str]:

@@ -94,6 +94,13 @@ def test_dynamic_shared_memory_is_followed_through_calls():
     assert not usage.uses_dynamic_shared(module, module.functions["plain"])
 
 
+@pytest.mark.parametrize("name", ["wide", "mul", "s32", "x", "cta", "f3F800000"])
+def test_dynamic_shared_memory_may_be_named_like_part_of_an_instruction(name):
+    body = "mul.wide.s32 d, %tid.x, 4; st.shared::cta.f32 [d], 0f3F800000;"
+    module = ptx.parse(HEADER + f".extern .shared .b8 {name}[];\n.entry k {{ {body} }}")
+    assert not usage.uses_dynamic_shared(module, module.functions["k"])
+
+
 @pytest.mark.parametrize("path", [CONTRACT_PTX, *BINARIES[-2:]], ids=lambda path: path.name)
 def test_damage_raises_only_our_exceptions(path):
     data, rng, refused = path.read_bytes(), random.Random(0), 0
