@@ -12,6 +12,7 @@ _STATEMENT = re.compile(
     rf"""\s*+(?:
         (?P<brace>[{{}}])
       | \.loc\s(?P<location>[^\n]*)
+      | \.pragma\s*"used_bytes_mask\s+(?P<used>0x[0-9a-fA-F]{{1,8}}|0|[1-9]\d{{0,9}})"\s*;
       | (?P<label>{IDENTIFIER})\s*:(?!:)
       | (?P<directive>\.\w+)
       | (?:@\s*(?P<negated>!)?\s*(?P<guard>{IDENTIFIER})\s+)?
@@ -69,6 +70,7 @@ class Instruction:
     line: int
     source: Source
     scope: Scope
+    used_bytes: int = -1  # A mask of the bytes of a load that are not padding.
 
     def __str__(self) -> str:
         return ".".join((self.opcode, *self.modifiers))
@@ -80,7 +82,7 @@ def parse_body(function: Function) -> list[Instruction]:
     outermost = Scope(None)
     for variable in function.parameters + function.results:
         outermost.declare(variable)
-    scope, label = Scope(outermost), ""
+    scope, label, used = Scope(outermost), "", -1
     source: Source = ()
     sources: dict[tuple[str, ...], Source] = {}
     at, line, counted = 0, function.line, 0
@@ -96,8 +98,11 @@ def parse_body(function: Function) -> list[Instruction]:
             guard = Name(match["guard"], bool(match["negated"])) if match["guard"] else None
             operands = parse_operands(match["operands"], line)
             instructions.append(
-                Instruction(opcode, tuple(modifiers), operands, guard, line, source, scope)
+                Instruction(opcode, tuple(modifiers), operands, guard, line, source, scope, used)
             )
+            used = -1
+        elif match["used"]:
+            used = int(match["used"], 0)
         elif match["location"] is not None:
             source = ()
             for place in reversed(_PLACE.findall(match["location"])):

@@ -59,7 +59,7 @@ def load(frame: Frame, access: Access, addresses: Array) -> list[Array]:
     parts, loaded = _locate(frame, access, addresses), []
     for part in parts:
         if frame.wave.races:
-            _check_initialised(frame, access, part)
+            frame.wave.unset.read(frame, access, part)
             frame.wave.races.check(frame, access, part)
         cells, index = part.region.view(access.dtype), part.offsets >> access.shift
         loaded.append([cells[element:].take(index) for element in range(access.count)])
@@ -73,7 +73,7 @@ def store(frame: Frame, access: Access, addresses: Array, values: Sequence[Array
         own = [value if len(value) == 1 else value[part.chosen] for value in values]
         if wave.races:
             wave.races.check(frame, access, part, own)
-            _mark_initialised(access, part)
+            wave.unset.write(frame, access, part)
         cells, index = region.view(access.dtype), part.offsets >> access.shift
         for element, value in enumerate(own):
             cells[element:][index] = value
@@ -89,9 +89,9 @@ def modify(
     for part in parts:
         if wave.races:
             if access.verb == "atomic update":  # An exchange may be what initialises.
-                _check_initialised(frame, access, part)
+                wave.unset.read(frame, access, part)
             wave.races.check(frame, access, part)
-            _mark_initialised(access, part)
+            wave.unset.write(frame, access, part)
         cells, index = part.region.view(access.dtype), part.offsets >> access.shift
         own = [spread(value, count)[part.chosen] for value in values]
         found.append(update(part.region, cells, index, own))
@@ -189,40 +189,3 @@ def _check_one(frame: Frame, access: Access, lane: int, address: int) -> None:
     else:
         return
     raise Fault(kind, lane, what, advice, whereabouts(frame.wave, lane, address, access.size))
-
-
-def _flags(access: Access, written: Array) -> tuple[Array, int]:
-    """Return the marks of initialised bytes in words, and the value of a word with all set."""
-    width = min(access.dtype.itemsize, 8)
-    return written.view(f"u{width}"), int.from_bytes(b"\1" * width, "little")
-
-
-def _mark_initialised(access: Access, part: Part) -> None:
-    if part.region.written is not None:
-        flags, full = _flags(access, part.region.written)
-        index = part.offsets // flags.itemsize
-        for word in range(access.size // flags.itemsize):
-            flags[word:][index] = full
-
-
-def _check_initialised(frame: Frame, access: Access, part: Part) -> None:
-    region = part.region
-    if region.written is None:
-        return
-    flags, full = _flags(access, region.written)
-    index = part.offsets // flags.itemsize
-    for word in range(access.size // flags.itemsize):
-        marks = flags[word:].take(index)
-        # Compilers copy a struct's padding with its members, in the memory that they lay out.
-        unset = marks != full if region.space == "global" else marks == 0
-        if unset.any():
-            first = int(unset.argmax())
-            lane = frame.lanes[part.chosen][first]
-            address = region.base + part.offsets.item(first) % region.stride
-            raise Fault(
-                IllegalAddressCudaException,
-                lane,
-                f"uninitialised {access} in {region.space} memory",
-                "write it first" + ", with a barrier between" * (region.space == "shared"),
-                whereabouts(frame.wave, lane, address, access.size),
-            )

@@ -99,7 +99,7 @@ class BlockBarriers:
             gate.votes[part.where] = barrier.vote(part) if barrier.vote else False
             gate.warps_needed[part[wave.BLOCK]] = _warps(part, barrier.count)
             if wave.races and barrier.count:
-                wave.races.note(wave.races.released, part.where)
+                wave.races.release(part.lanes)
             if barrier.waits:
                 self.waiting.append((part, block, barrier, number))
             else:
@@ -123,7 +123,7 @@ class BlockBarriers:
                 barrier.tally(going, votes.sum(1)[blocks], voters.sum(1)[blocks])
                 going.dirty |= block.writes
             if wave.races and barrier.count:
-                wave.races.note(wave.races.acquired, going.where)
+                wave.races.acquire(going.lanes)
             wave.send(going, block.successors[0])
 
     def report(self) -> None:
@@ -189,6 +189,8 @@ class WarpMeetings:
         for frame, meeting in frames:
             if meeting.offer:
                 self._offers[frame.where] = meeting.offer(frame)
+            if races := frame.wave.races:
+                races.note(races.warp_met, frame.where)
         for frame, meeting in frames:
             meeting.finish(frame, self._offers, _members(frame, meeting))
 

@@ -45,8 +45,8 @@ def literal(number: Number, kind: str) -> bytes:
     bits = type_bits(kind)
     if bits == 1:
         return bytes([bool(number.value)])
-    if len(number.raw) * 8 == bits:
-        return number.raw
+    if 0 < len(number.raw) * 8 <= bits:  # As in ptxas, 0f bits are extended, not converted.
+        return number.raw.ljust(bits // 8, b"\0")
     if isinstance(number.value, int) and kind not in ("f32", "f64"):
         return (number.value % (1 << bits)).to_bytes(bits // 8, "little")
     if bits not in _REAL_CODES or kind[0] in "su" or kind.startswith("bf"):

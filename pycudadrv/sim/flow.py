@@ -35,8 +35,8 @@ class Block:
     instruction: Instruction | None = None
     reads: set[Register] = field(default_factory=set)
     writes: set[Register] = field(default_factory=set)
-    #: Whether the transfer may put threads aside and read its operands later.
-    waits: bool = False
+    #: Whether the transfer may part the threads first, and read its operands afterwards.
+    reads_late: bool = False
     #: Whether it reads memory that another thread may be expected to change.
     polls: bool = False
     #: The block of lowest rank that has threads runs first, so that laggards catch up.
@@ -114,7 +114,7 @@ def trace_registers(blocks: list[Block]) -> None:
             changed |= len(block.live) != before
     for block in blocks:
         live = set[Register]().union(*(successor.live for successor in block.successors))
-        block.results = defined[block] & (live | block.reads if block.waits else live)
+        block.results = defined[block] & (live | block.reads if block.reads_late else live)
         live = live - block.writes | block.reads
         for step in reversed(block.steps):
             step.dead = tuple((step.reads | step.writes) - live)

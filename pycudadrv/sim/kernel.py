@@ -22,7 +22,7 @@ class Kernel:
         self.name = demangle(symbol).name
         self.layout = _lay_out(self.function.parameters)
         used = self._variables()
-        self.static_shared = _extent(v for v in used if v.space == "shared")
+        self.static_shared: int = _extent(v for v in used if v.space == "shared")
         local = _extent(v for v in used if v.space == "local")
         for what, size, most in (
             ("parameters", _extent(self.function.parameters), limits.MAX_PARAMETERS),

@@ -88,7 +88,7 @@ class Routine:
         elif op.opcode in TRANSFERS or op.opcode in calls.TRANSFERS:
             after = Block()
             transfer, successors = (TRANSFERS | calls.TRANSFERS)[op.opcode](op, after)
-            self._current.waits = successors == [after]
+            self._current.reads_late = True
             self._end(op, transfer, successors)
             self._begin(after)
         else:
@@ -118,7 +118,8 @@ class Routine:
 
 class Program:
     def __init__(self, kernel: Kernel) -> None:
-        self.kernel, self.module, self.name = kernel, kernel.module, kernel.name
+        self.kernel: Kernel = kernel
+        self.module, self.name = kernel.module, kernel.name
         self.symbols = Symbols(kernel)
         self.calls: list[calls.Call] = []
         #: Whether threads may take locks.

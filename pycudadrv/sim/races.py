@@ -42,7 +42,17 @@ class Races:
     def __init__(self, wave: Wave) -> None:
         self._time = 0
         self.block_synced = np.zeros(wave.block_count, np.int64)
-        self.warp_synced, self.released, self.acquired = np.zeros((3, wave.size), np.int64)
+        self.warp_synced = np.zeros(wave.size, np.int64)
+        #: Shuffles and votes publish no write, but cooperative groups count on them to end a read.
+        self.warp_met = np.zeros(wave.size, np.int64)
+        # By warp, because one thread often signals or waits for all of its own.
+        self._released, self._acquired = np.zeros((2, wave.size // 32), np.int64)
+
+    def release(self, lanes: Array) -> None:
+        self.note(self._released, lanes >> 5)
+
+    def acquire(self, lanes: Array) -> None:
+        self.note(self._acquired, lanes >> 5)
 
     def note(self, times: Array, where: slice | Array) -> None:
         self._time += 1
@@ -52,7 +62,7 @@ class Races:
         """Check and record an access; `values` are what a plain store is about to write."""
         region, lanes = part.region, frame.lanes[part.chosen]
         if access.strong and access.verb != "write":
-            self.note(self.acquired, lanes)
+            self.acquire(lanes)
         if region.space != "shared":
             return
         history = region.history = region.history or History(region.data.size)
@@ -83,13 +93,15 @@ class Races:
                         lost = outcome.take(index) != stored[:, position]
                         rivals.append(("write", winners * lost))
             for verb, records in rivals:
-                racing = self._unordered(frame.wave, records, lanes, access.strong)
+                racing = self._unordered(frame.wave, records, lanes, access.strong, verb)
                 if len(racing):
                     at = racing[0]
                     address = region.base + offsets.item(at) % region.stride
                     raise _race(frame.wave, access, lanes[at], address, verb, records.item(at))
 
-    def _unordered(self, wave: Wave, records: Array, lanes: Array, strong: bool) -> Array:
+    def _unordered(
+        self, wave: Wave, records: Array, lanes: Array, strong: bool, verb: str
+    ) -> Array:
         """Return the positions whose record is another thread's, and not known to be earlier."""
         blocks, times = lanes // wave.block_stride, records >> _TIME_SHIFT
         recent = np.flatnonzero(times > self.block_synced.take(blocks))
@@ -100,9 +112,10 @@ class Races:
         ordered = others == lanes
         if strong:
             ordered |= records & _STRONG != 0
-        both_synced = np.minimum(self.warp_synced[others], self.warp_synced[lanes]) > times
+        synced = np.maximum(self.warp_synced, self.warp_met) if verb == "read" else self.warp_synced
+        both_synced = np.minimum(synced[others], synced[lanes]) > times
         ordered |= both_synced & (others >> 5 == lanes >> 5)
-        ordered |= np.minimum(self.released[others], self.acquired[lanes]) > times
+        ordered |= np.minimum(self._released[others >> 5], self._acquired[lanes >> 5]) > times
         return recent[~ordered]
 
 

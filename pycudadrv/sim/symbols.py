@@ -14,6 +14,7 @@ from .kernel import Kernel
 from .memory import WINDOW_BITS, slot_address
 
 _MOST_SLOTS = 2000  # Shared addresses must stay positive in 32 bits.
+RESERVED = "%reserved_smem_offset_1"
 _COMPONENTS = {"x": 0, "y": 1, "z": 2, "w": 3, "r": 0, "g": 1, "b": 2, "a": 3}
 
 
@@ -27,6 +28,8 @@ class Symbols:
     def __init__(self, kernel: Kernel) -> None:
         self.module = kernel.module
         self._found: dict[tuple[Scope, str], Variable | None] = {}
+        # Cooperative groups keep their scratch space in the kilobyte that a GPU sets aside.
+        self._built_in = {RESERVED: Variable(RESERVED, "shared", "b8", 0, dims=(1024,))}
         self._registers: dict[tuple[int, str, int], Register] = {}
         self._words: dict[int, list[Register]] = {}
         parameters = kernel.function.parameters
@@ -36,7 +39,9 @@ class Symbols:
 
     def find(self, scope: Scope, name: str) -> Variable | None:
         if (scope, name) not in self._found:
-            self._found[scope, name] = scope.find(name) or self.module.outline.variables.get(name)
+            self._found[scope, name] = scope.find(name) or self.module.outline.variables.get(
+                name, self._built_in.get(name)
+            )
         return self._found[scope, name]
 
     def register(self, scope: Scope, name: str) -> Register | None:

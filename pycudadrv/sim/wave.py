@@ -24,6 +24,8 @@ from .memory import (
     slot_at,
 )
 from .races import Races
+from .symbols import RESERVED
+from .unset import Unset
 
 if TYPE_CHECKING:
     from .launch import Launch
@@ -50,6 +52,7 @@ class Wave:
         self.depth: Array = np.zeros(self.size, np.int64)
         self.saved: dict[Register, Array] = {}
         self.races = Races(self) if launch.memory.strict else None
+        self.unset = Unset()
         self.barriers, self.meetings = BlockBarriers(), WarpMeetings(self.size)
         self._homes: dict[Register, Array] = {}
         self._regions = {region.base >> WINDOW_BITS: region for region in launch.parameters}
@@ -84,7 +87,8 @@ class Wave:
         label, size = declared[slot % len(declared)]
         base = SPACE_BASES[space] + slot_address(slot)
         rows = self.size if space == "local" else self.block_count
-        region = Region(label, space, base, size, rows, self.launch.memory.strict)
+        tracked = self.launch.memory.strict and not label.endswith(RESERVED)
+        region = Region(label, space, base, size, rows, tracked)
         self._regions[address >> WINDOW_BITS] = region
         return region
 
@@ -147,11 +151,14 @@ class Wave:
         return False
 
     def _run(self, frame: Frame, block: Block) -> None:
-        ranks, drop = self._ranks, frame.pop
+        ranks, drop, strict = self._ranks, frame.pop, self.launch.memory.strict
         while True:
             try:
                 for step in block.steps:
-                    step.run(frame)
+                    if strict:
+                        self.unset.run(frame, step)
+                    else:
+                        step.run(frame)
                     for register in step.dead:
                         drop(register, None)
             except Fault as fault:

@@ -13,11 +13,61 @@ __global__ void half_filled(int* out, bool fixed) {
 __device__ __noinline__ int pick(int filled, int index) {
     volatile int own[4];
     for (int i = 0; i < filled; i++) own[i] = 1;
-    return own[index];
+    return own[index] * own[0];
 }
 __global__ void stale_local(int* out, bool fixed) {
     int first = pick(4, threadIdx.x % 4);
     out[threadIdx.x] = first * pick(fixed ? 4 : 3, threadIdx.x % 4);
+}
+
+struct Padded { char tag; double value; short last; };
+struct Empty {};
+__device__ __noinline__ Padded make(Empty, int n) {
+    Padded made;
+    made.tag = n, made.value = n, made.last = n;
+    return made;
+}
+__global__ void padding(Padded* out) {
+    __shared__ Padded staged[4];
+    Padded own[2] = {make(Empty(), 1), make(Empty(), 2)};
+    staged[threadIdx.x] = own[threadIdx.x % 2];
+    __syncthreads();
+    out[threadIdx.x] = staged[3 - threadIdx.x];
+}
+
+__global__ void copied_local(int* out, bool fixed) {
+    volatile int own[2], copy[2];
+    own[0] = 1;
+    if (fixed) own[1] = 1;
+    for (int i = 0; i < 2; i++) copy[i] = own[i];
+    out[threadIdx.x] = copy[threadIdx.x / 40];
+}
+
+struct Flags { unsigned low : 3, on : 1; };
+__device__ __noinline__ void set(Flags& flags, int low) { flags.low = low, flags.on = 1; }
+__global__ void bit_fields(int* out, bool fixed) {
+    Flags flags;
+    volatile int factor[1];
+    set(flags, 1);
+    if (fixed) factor[0] = 1;
+    out[threadIdx.x] = flags.low * flags.on * factor[threadIdx.y];
+}
+
+__global__ void shuffle_is_no_barrier(int* out, bool fixed) {
+    __shared__ int cells[64];
+    cells[threadIdx.x] = 1;
+    if (fixed) __syncwarp(); else __shfl_sync(~0, 0, 0);
+    int one = __shfl_xor_sync(~0, cells[threadIdx.x ^ 1], 1);
+    cells[threadIdx.x] = 2;
+    __syncwarp();
+    out[threadIdx.x] = cells[threadIdx.x ^ 2] - one;
+}
+
+__global__ void fence_is_no_barrier(int* out, bool fixed) {
+    __shared__ int cells[64];
+    cells[threadIdx.x] = 1;
+    if (fixed) __syncthreads(); else __threadfence_block();
+    out[threadIdx.x] = cells[63 - threadIdx.x];
 }
 
 __global__ void read_after_write(int* out, bool fixed) {

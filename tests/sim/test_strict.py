@@ -11,6 +11,10 @@ RACE = "race in shared memory: this"
 BUGS = {
     "half_filled": r"uninitialised read .* shared memory.*252 bytes into.*block \(1, 0, 0\)",
     "stale_local": r"uninitialised read .* local memory.*thread \(3, 0, 0\)",
+    "copied_local": r"uninitialised read .* local memory.*thread \(40, 0, 0\)",
+    "bit_fields": r"uninitialised read .* local memory",
+    "shuffle_is_no_barrier": rf"{RACE} read",
+    "fence_is_no_barrier": rf"{RACE} read",
     "read_after_write": rf"{RACE} read .* write;.*other is thread \(63, 0, 0\), at PTX line \d+",
     "write_after_read": rf"{RACE} write .* read;.*\), thread \(63, 0, 0\)",
     "write_after_write": rf"{RACE} write .* write;",
@@ -52,3 +56,9 @@ def test_accumulating_into_fresh_memory(sim, strict, kernels):
     total = CudaBuffer.empty(sim, 1, "u4")
     kernels(sim, "count").launch(GRID, total.view("i4"))
     assert total.item() == 0xCDCDCDCD + 192
+
+
+def test_padding_is_not_a_value(strict, kernels):
+    out = zeros(strict, 4, np.dtype([("tag", "i1"), ("value", "f8"), ("last", "i2")], align=True))
+    kernels(strict, "padding").launch(CudaGrid(1, 4), out)
+    assert out.to_array().tolist() == [(2, 2, 2), (1, 1, 1)] * 2

@@ -8,9 +8,11 @@ from . import (  # noqa: F401
     control,
     convert,
     integer,
+    mbarrier,
     move,
     real,
     transfer,
+    video,
     warp,
 )
 from .table import ACTIONS as ACTIONS

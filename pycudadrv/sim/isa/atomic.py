@@ -14,9 +14,8 @@ from ..memory import Region
 from ..op import Op
 from . import real
 from .formats import F32, F64, format_of
-from .move import SPACES, VECTORS
+from .ordering import SPACES, VECTORS, memory_order, operands, releasing
 from .table import Function, action, pairwise
-from .transfer import memory_order, operands, releasing
 
 _ASSOCIATIVE: dict[str, Function] = {
     "add": np.add,
@@ -117,9 +116,15 @@ def _counter(up: bool) -> access.Update:
     return _in_turn(function, chain)
 
 
-def _real_sum(op: Op, kind: str) -> access.Update:
+def _real_update(op: Op, name: str, kind: str) -> access.Update:
     form = format_of(kind)
-    add = real.rounded(op, "add", form, "rn")
+    if name not in ("add", "min", "max"):
+        raise op.unsupported()
+    function = real.rounded(op, name, form, "rn") if name == "add" else real.extreme(op, name, form)
+    if kind.endswith("x2"):
+        return _in_turn(pairwise(function, form.dtype), None)
+    if name != "add" or form.dtype.kind != "f":
+        return _in_turn(function, None)
 
     def chain(first: Array, terms: Array) -> Array | None:
         terms = np.concatenate((first, terms))
@@ -127,16 +132,15 @@ def _real_sum(op: Op, kind: str) -> access.Update:
         ordinary = form is not F32 or all((form.flush(x) == x).all() for x in (terms, sums))
         return sums if ordinary and not np.isnan(sums[-1]) else None
 
-    if kind.endswith("x2"):
-        return _in_turn(pairwise(add, form.dtype), None)
-    if form is F64:
-        return _in_turn(add, chain)
-    keeps = _in_turn(add, chain if form.dtype.kind == "f" else None)
-    if form is not F32:
-        return keeps
-    # Global memory's adder flushes subnormals; shared memory's does not.
-    flushes = _in_turn(lambda a, b: F32.flush(add(F32.flush(a), F32.flush(b))), chain)
-    return lambda region, *rest: (keeps if region.space == "shared" else flushes)(region, *rest)
+    def at_memory(old: Array, term: Array) -> Array:
+        """Global memory has an adder of its own, with other ways for subnormals and NaNs."""
+        if form is F64:
+            return np.where(term != term, term, np.where(old != old, old, function(old, term)))
+        return F32.flush(function(F32.flush(old), F32.flush(term)))
+
+    near = _in_turn(lambda old, term: function(term, old), chain)
+    far = _in_turn(at_memory, chain) if form in (F32, F64) else near
+    return lambda region, *rest: (near if region.space == "shared" else far)(region, *rest)
 
 
 @action("atom", "red")
@@ -149,9 +153,7 @@ def _atomic(op: Op) -> Action:
     kind = op.required((*BITS, *INTEGERS, "b128", *real.TYPES))
     op.flag("noftz")
     if kind in real.TYPES:
-        if name != "add":
-            raise op.unsupported()
-        update = _real_sum(op, kind)
+        update = _real_update(op, name, kind)
     elif name == "cas":
         update = _compare_and_swap
     elif name in ("inc", "dec"):

@@ -7,7 +7,7 @@ import numpy as np
 from ..._image.ptx import type_bits
 from ..._image.ptx_operands import Number
 from ..datatypes import BITS, INTEGERS, Array, dtype_of, raw_dtype
-from ..frame import Action
+from ..frame import Action, Frame
 from ..op import Op
 from .table import action, columns, pack, unpack
 
@@ -57,18 +57,25 @@ def _not(op: Op) -> Action:
 
 @action("lop3")
 def _truth_table(op: Op) -> Action:
-    table = op.operands(5)[4]
+    kind, combine = op.required(("b32",)), _LOGIC.get(op.choice(("and", "or")))
+    target, *given = op.operands(6 if combine else 5)
+    table, (write, write_any) = given[3], op.target_pair(target, kind)
     if not isinstance(table, Number):
         raise op.unsupported()
     rows = [row for row in range(8) if int(table.value) >> row & 1]
+    readers = [op.source(operand, kind) for operand in given[:3]]
+    other = op.source(given[4], "pred") if combine else None
 
-    def apply(a: Array, b: Array, c: Array, _: Array) -> Array:
-        result, x, y, z = np.zeros(1, np.uint32), (~a, a), (~b, b), (~c, c)
+    def run(frame: Frame) -> None:
+        x, y, z = ((~value, value) for value in (read(frame) for read in readers))
+        result = np.zeros(1, np.uint32)
         for row in rows:
             result = result | x[row >> 2] & y[row >> 1 & 1] & z[row & 1]
-        return result
+        if combine and other and write_any:
+            write_any(frame, combine(result != 0, other(frame)))
+        write(frame, result)
 
-    return op.compute(apply, *[op.required(("b32",))] * 5)
+    return run
 
 
 @action("shl", "shr")
@@ -130,7 +137,9 @@ def _find_nth(op: Op) -> Action:
 
 
 def _field_bounds(kind: str, position: Array, length: Array) -> tuple[Array, Array]:
-    return (position & 0xFF).astype(_U64), (length & 0xFF).astype(_U64)
+    """A GPU reads only the low byte of each, but all of it for 64-bit fields."""
+    used = 0xFF if type_bits(kind) == 32 else 0xFFFFFFFF
+    return (position & used).astype(_U64), (length & used).astype(_U64)
 
 
 @action("bfe")

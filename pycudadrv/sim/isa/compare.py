@@ -11,7 +11,7 @@ from . import real
 from .formats import F32, format_of
 from .table import Function, action, pack, unpack
 
-_ORDERED: dict[str, Function] = {
+ORDERED: dict[str, Function] = {
     "eq": np.equal,
     "ne": np.not_equal,
     "lt": np.less,
@@ -20,7 +20,7 @@ _ORDERED: dict[str, Function] = {
     "ge": np.greater_equal,
 }
 _UNSIGNED = {"lo": np.less, "ls": np.less_equal, "hi": np.greater, "hs": np.greater_equal}
-_REAL: dict[str, Function] = _ORDERED | {
+_REAL: dict[str, Function] = ORDERED | {
     "ne": lambda a, b: (a < b) | (a > b),
     "equ": lambda a, b: ~((a < b) | (a > b)),
     "neu": np.not_equal,
@@ -39,7 +39,7 @@ def _comparison(op: Op, kind: str) -> Reader:
     """Decode `a, b`. A pair gives a row of two answers."""
     a, b = (op.source(operand, kind) for operand in op.operands(3, 4)[1:3])
     if kind not in real.TYPES:
-        tests = _ORDERED if kind[0] == "s" else _ORDERED | _UNSIGNED
+        tests = ORDERED if kind[0] == "s" else ORDERED | _UNSIGNED
         compare = tests[op.required(tests)]
         return lambda frame: compare(a(frame), b(frame))
     compare, form, flushes = _REAL[op.required(_REAL)], format_of(kind), op.flag("ftz")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from ..datatypes import INTEGERS, Array, DType, dtype_of
@@ -9,7 +11,7 @@ from ..frame import Action
 from ..op import Op
 from . import exact
 from .formats import F32, F64, FORMATS, TO_INTEGER, Format, format_of, relu, saturate
-from .real import propagate
+from .real import QUIET, propagate
 from .table import Function, action, columns, pack, pairwise
 
 _WHOLE = (*INTEGERS, "u8", "s8")
@@ -87,21 +89,46 @@ def _to_integer(op: Op, form: Format, result: DType) -> Function:
 
 
 def _between_reals(op: Op, source: Format, result: Format) -> Function:
-    whole, mode = _WHOLE_MODES.get(op.choice(_WHOLE_MODES)), op.choice((*TO_INTEGER, "rna"), "rn")
+    if not op.modifiers and source is result and source in (F32, F64):
+        return lambda a: a
+    if not op.modifiers and (source.name, result.name) == ("bf16", "f32"):
+        return source.numbers
+    if result.name == "tf32" and op.flag("rna"):
+        return functools.partial(_tf32_ties_away, finite=op.flag("satfinite"))
+    whole, mode = _WHOLE_MODES.get(op.choice(_WHOLE_MODES)), op.choice(TO_INTEGER, "rn")
     clamp = saturate if op.flag("sat") else relu if op.flag("relu") else None
     flushes, finite = op.flag("ftz"), op.flag("satfinite")
+    flushes_input = flushes and source is F32 and result.name != "f16"
 
     def convert(a: Array) -> Array:
-        wide = source.widen(source.flush(a) if flushes and source is F32 else a)
+        wide = source.widen(F32.canonical(F32.flush(a)) if flushes_input else a)
         wide = whole(wide) if whole else wide
         if flushes and result is F32:
             wide = result.flush_result(wide, mode)
         wide = clamp(wide) if clamp else wide
         if result is F64:
             return propagate(wide, wide)
-        return result.narrow(wide, mode, finite)
+        narrow = result.narrow(wide, mode, finite)
+        return _keep_payload(wide, narrow, result) if source is F64 else narrow
 
     return convert
+
+
+def _keep_payload(wide: Array, narrow: Array, form: Format) -> Array:
+    """A float64 NaN keeps its sign and the top of its payload."""
+    if not (invalid := wide != wide).any():
+        return narrow
+    bits, fraction = wide.view(np.uint64) | QUIET, (1 << form.fraction_bits) - 1
+    payload = bits >> 52 - form.fraction_bits & fraction
+    nan = (bits >> 63) * form.sign | form.nan & ~fraction | payload
+    return np.where(invalid, nan.astype(form.raw), narrow.view(form.raw)).view(form.dtype)
+
+
+def _tf32_ties_away(a: Array, finite: bool) -> Array:
+    """A GPU does this with integers, which shows in its NaNs."""
+    unit, bits = 1 << 13, a.view(np.uint32)
+    rounded = np.where(np.isfinite(a), bits + unit // 2, bits) & 0xFFFFE000
+    return np.where(np.isfinite(rounded.view(np.float32)), rounded, rounded - unit * finite)
 
 
 def _pack_integers(op: Op) -> Action:

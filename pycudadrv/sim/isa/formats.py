@@ -68,12 +68,7 @@ class Format:
 
     def _round(self, wide: Array, mode: str) -> Array:
         unit = np.maximum(np.frexp(wide)[1] - 1, self.least_exponent) - self.fraction_bits
-        scaled = np.ldexp(wide, -unit)
-        if mode == "rna":
-            whole = np.copysign(np.floor(np.abs(scaled) + 0.5), scaled)
-        else:
-            whole = TO_INTEGER[mode](scaled)
-        rounded = np.ldexp(whole, unit)
+        rounded = np.ldexp(TO_INTEGER[mode](np.ldexp(wide, -unit)), unit)
         beyond = np.abs(rounded) > self.largest
         if not beyond.any():
             return rounded

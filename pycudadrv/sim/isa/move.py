@@ -10,17 +10,9 @@ from ..datatypes import STORABLE, Array, dtype_of
 from ..frame import Action, Frame
 from ..memory import GLOBAL_BASE, SPACE_BASES
 from ..op import Op
+from .ordering import SPACES, VECTORS
 from .table import action, columns, pack, unpack
 
-#: The spellings of each space. A block is a whole cluster here.
-SPACES = {
-    "global": "global",
-    "const": "const",
-    "local": "local",
-    **dict.fromkeys(("shared", "shared::cta", "shared::cluster"), "shared"),
-    **dict.fromkeys(("param", "param::entry", "param::func"), "param"),
-}
-VECTORS = {"v2": 2, "v4": 4, "v8": 8}
 _SPACE_SIZE = 1 << 40
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 
 import numpy as np
 
@@ -171,11 +170,9 @@ def _sign(op: Op) -> Action:
     return decode(op, kind, function, 1)
 
 
-def _extreme(op: Op) -> Action:
-    kind, spreads_nan = op.required(TYPES), op.flag("NaN")
-    xor_sign, by_size = op.flag("xorsign"), op.flag("abs")
-    form, least = format_of(kind), op.opcode == "min"
-    better: Callable[[Array, Array], Array] = np.less if least else np.greater
+def extreme(op: Op, opcode: str, form: Format) -> Function:
+    spreads_nan, xor_sign, by_size = op.flag("NaN"), op.flag("xorsign"), op.flag("abs")
+    least = opcode == "min"
 
     def of_two(a: Array, b: Array) -> Array:
         first, second = a.view(form.raw), b.view(form.raw)
@@ -183,14 +180,19 @@ def _extreme(op: Op) -> Action:
         if by_size:
             first, second = first & form.sign - 1, second & form.sign - 1
         x, y = form.numbers(first.view(form.dtype)), form.numbers(second.view(form.dtype))
-        bits = np.where(better(x, y) | (y != y), first, second)
+        bits = np.where((x < y if least else x > y) | (y != y), first, second)
         bits = np.where(x == y, first | second if least else first & second, bits)  # -0 < +0
         result = (bits | sign if xor_sign else bits).view(form.dtype)
         if form is F64:
             return np.where(result != result, propagate(b, b), result)
         return form.with_nan(result, (x != x) | (y != y) if spreads_nan else (x != x) & (y != y))
 
-    arity = len(op.operands(3, 4)) - 1
+    return of_two
+
+
+def _extreme(op: Op) -> Action:
+    kind, arity = op.required(TYPES), len(op.operands(3, 4)) - 1
+    of_two = extreme(op, op.opcode, format_of(kind))
     return decode(op, kind, lambda *values: functools.reduce(of_two, values), arity)
 
 

@@ -5,46 +5,17 @@ from __future__ import annotations
 import numpy as np
 
 from ..._image.ptx import Variable
-from ..._image.ptx_operands import Name, Operand
+from ..._image.ptx_operands import Name, Number, Operand
 from .. import access
 from ..datatypes import STORABLE, dtype_of, raw_dtype, spread
 from ..faults import Invalid
 from ..frame import Action, Frame, Reader, Register
 from ..op import Op
-from .move import SPACES, VECTORS
+from .mbarrier import arrival
+from .ordering import SPACES, VECTORS, memory_order, operands, releasing
 from .table import action
 
-_ORDERS = ("weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "sc")
-_SCOPES = ("cta", "cluster", "gpu", "sys", "gl")
-_CACHING = ("ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "mmio")
 _U64 = np.dtype(np.uint64)
-
-
-def memory_order(op: Op) -> str:
-    """Take the modifiers of ordering and caching. With one memory, only strict mode cares."""
-    order = op.choice(_ORDERS, "weak")
-    op.choice(_SCOPES)
-    op.modifiers = [m for m in op.modifiers if m not in _CACHING and m[:4] not in ("L1::", "L2::")]
-    return order
-
-
-def operands(op: Op, least: int, most: int | None = None) -> tuple[Operand, ...]:
-    """Return the operands without a cache policy."""
-    extra = "L2::cache_hint" in op.instruction.modifiers
-    given = op.operands(least + extra, (most or least) + extra)
-    return given[: len(given) - extra]
-
-
-def releasing(order: str, run: Action) -> Action:
-    if order not in ("release", "acq_rel"):
-        return run
-
-    def release_first(frame: Frame) -> None:
-        if races := frame.wave.races:
-            races.note(races.released, frame.where)
-        run(frame)
-
-    return release_first
 
 
 @action("ld", "ldu", "st")
@@ -126,6 +97,8 @@ def _copy(op: Op) -> Action:
     op.required(("async",))
     if op.choice(("commit_group", "wait_group", "wait_all")):
         return lambda frame: None
+    if op.flag("mbarrier") and op.flag("arrive"):  # Without .noinc it undoes its own arrival.
+        return arrival(op, None, op.operands(1)[0], Number(int(op.flag("noinc"))), drops=False)
     memory_order(op)
     op.required(("shared", "shared::cta"))
     op.required(("global",))
@@ -166,14 +139,8 @@ def _copied_bytes(op: Op, operand: Operand, size: int) -> Reader:
 
 @action("membar", "fence")
 def _fence(op: Op) -> Action:
-    memory_order(op)
-
-    def run(frame: Frame) -> None:
-        if races := frame.wave.races:
-            races.note(races.released, frame.where)
-            races.note(races.acquired, frame.where)
-
-    return run
+    op.modifiers.clear()  # With one memory and no asynchrony, all kinds are alike.
+    return releasing("release", lambda frame: None)
 
 
 @action("prefetch", "prefetchu", "applypriority", "nanosleep", "pmevent", "griddepcontrol")

@@ -1,0 +1,86 @@
+"""Barriers in shared memory, which cuda::barrier and cuda::pipeline are made of.
+
+The object is opaque, so the layout is ours: the arrivals still pending, those that a phase
+expects, and the phase's parity. Threads wait by polling it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..._image.ptx_operands import Number, Operand
+from .. import access
+from ..datatypes import Array
+from ..frame import Action, Frame, Reader
+from ..memory import Region
+from ..op import Op
+from .ordering import SPACES, memory_order, releasing
+from .table import action
+
+_FIELD, _PHASE = 20, 40
+_COUNT = (1 << _FIELD) - 1
+_U64 = np.dtype(np.uint64)
+
+
+def _place(op: Op, operand: Operand, verb: str) -> tuple[access.Access, Reader]:
+    space = SPACES.get(op.choice(SPACES), "generic")
+    op.required(("b64",))
+    how = access.Access(verb, space, _U64, 1, op.instruction.line, strong=True)
+    return how, op.address(op.base(operand), space)
+
+
+def arrival(op: Op, target: Operand | None, place: Operand, count: Operand, drops: bool) -> Action:
+    how, address = _place(op, place, "atomic update")
+    amount, write = op.source(count, "u32"), target and op.target(target, "b64")
+
+    def update(region: Region, cells: Array, index: Array, values: Sequence[Array]) -> Array:
+        found = []
+        for at, arriving in zip(index.tolist(), values[0].tolist(), strict=True):
+            found.append(state := cells.item(at))
+            pending, phase = state - arriving & _COUNT, state >> _PHASE & 1
+            expected = (state >> _FIELD) - arriving * drops & _COUNT
+            cells[at] = (
+                (phase ^ (not pending)) << _PHASE | expected << _FIELD | (pending or expected)
+            )
+        return np.array(found, _U64)
+
+    def run(frame: Frame) -> None:
+        states = access.modify(frame, how, address(frame), [amount(frame)], update)
+        if write:
+            write(frame, states)
+
+    return releasing("release", run)
+
+
+@action("mbarrier")
+def _mbarrier(op: Op) -> Action:
+    memory_order(op)
+    if kind := op.choice(("arrive", "arrive_drop")):
+        op.flag("noComplete")
+        target, place, count, *_ = *op.operands(2, 3), Number(1)
+        return arrival(op, target, place, count, kind == "arrive_drop")
+    if op.choice(("test_wait", "try_wait")):
+        return _test(op)
+    if op.flag("pending_count"):
+        return op.compute(lambda state: state & _COUNT, "u32", op.required(("b64",)))
+    op.required(("init", "inval"))
+    place, count, *_ = *op.operands(1, 2), Number(0)
+    (how, address), amount = _place(op, place, "write"), op.source(count, "u32")
+    return lambda frame: access.store(
+        frame, how, address(frame), [amount(frame).astype(_U64) * (1 << _FIELD | 1)]
+    )
+
+
+def _test(op: Op) -> Action:
+    by_parity, (target, place, token, *_) = op.flag("parity"), op.operands(3, 4)
+    how, address = _place(op, place, "read")
+    awaited, write = op.source(token, "b32" if by_parity else "b64"), op.target(target, "pred")
+    op.polls = True
+
+    def run(frame: Frame) -> None:
+        (state,) = access.load(frame, how, address(frame))
+        write(frame, (state >> _PHASE ^ awaited(frame) >> _PHASE * (not by_parity)) & 1)
+
+    return run

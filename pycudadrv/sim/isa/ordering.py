@@ -1,0 +1,47 @@
+"""The modifiers that all memory instructions share: spaces, vectors, ordering and caching."""
+
+from __future__ import annotations
+
+from ..._image.ptx_operands import Operand
+from ..frame import Action, Frame
+from ..op import Op
+
+#: The spellings of each space. A block is a whole cluster here.
+SPACES = {
+    "global": "global",
+    "const": "const",
+    "local": "local",
+    **dict.fromkeys(("shared", "shared::cta", "shared::cluster"), "shared"),
+    **dict.fromkeys(("param", "param::entry", "param::func"), "param"),
+}
+VECTORS = {"v2": 2, "v4": 4, "v8": 8}
+_ORDERS = ("weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "sc")
+_SCOPES = ("cta", "cluster", "gpu", "sys", "gl")
+_CACHING = ("ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "mmio")
+
+
+def memory_order(op: Op) -> str:
+    """Take the modifiers of ordering and caching. With one memory, only strict mode cares."""
+    order = op.choice(_ORDERS, "weak")
+    op.choice(_SCOPES)
+    op.modifiers = [m for m in op.modifiers if m not in _CACHING and m[:4] not in ("L1::", "L2::")]
+    return order
+
+
+def operands(op: Op, least: int, most: int | None = None) -> tuple[Operand, ...]:
+    """Return the operands without a cache policy."""
+    extra = "L2::cache_hint" in op.instruction.modifiers
+    given = op.operands(least + extra, (most or least) + extra)
+    return given[: len(given) - extra]
+
+
+def releasing(order: str, run: Action) -> Action:
+    if order not in ("release", "acq_rel"):
+        return run
+
+    def release_first(frame: Frame) -> None:
+        if races := frame.wave.races:
+            races.release(frame.lanes)
+        run(frame)
+
+    return release_first
