@@ -6,8 +6,9 @@ from functools import partial
 from differential.program import Program
 from differential.tolerance import Tolerance
 
-blocks, warps, language, maths, libraries = (
-    partial(Program, f"{name}.cu") for name in ("blocks", "warps", "language", "maths", "libraries")
+blocks, warps, language, maths, libraries, toolkit = (
+    partial(Program, f"{name}.cu")
+    for name in ("blocks", "warps", "language", "maths", "libraries", "toolkit")
 )
 SETTINGS = struct.pack("<i4xd4h", 9, 0.3, -7, 100, 3000, 12)
 
@@ -68,6 +69,16 @@ PROGRAMS = [
     libraries("half_histogram", 2, 64, "bits", "f2", 16),
     libraries("bfloat16_dot", 2, 64, "f32", "f4", 128, capability=80),
     libraries("group_tiles", 2, 64, "bits", "u4", 128),
+    toolkit("cub_scan", 2, 96, "bits", "u4", 500),
+    toolkit("cub_reduce", 3, 80, "bits", "u4", 6),
+    toolkit("cub_sorts", 1, 64, "bits", "u4", 256),
+    toolkit("cub_histogram", 1, 64, "bits", "u4", 16),
+    toolkit("groups_of_two_warps", 2, 128, "bits", "u4", 256),
+    toolkit("groups_by_label", 1, 64, "bits", "u4", 64),
+    toolkit("groups_copy", 1, 64, "bits", "u4", 64),
+    toolkit("standard_atomics", 1, 40, "bits", "u4", 5),
+    toolkit("standard_barrier", 2, 64, "bits", "u4", 128),
+    toolkit("standard_pipeline", 1, 64, "bits", "u4", 64),
 ]
 
 # The library's worst error in ulps, for float and double; 0 is exact. Two results that are each

@@ -85,6 +85,17 @@ def carries():
     yield from each("add.cc.u32", "T T", ["T", "T", KINDS["pred"]], guarded, "guarded")
 
 
+def video():
+    lanes, types = (
+        [BYTES, BYTES, listed(32, [0, 0x89ABCDEF])],
+        "{s32.s32.s32,u32.u32.u32,u32.s32.u32}",
+    )
+    operations = "{vadd,vsub,vavrg,vabsdiff,vmin,vmax}"
+    yield from each(f"{operations}{{2,4}}.{types}{{,.sat,.add}}", "b32", lanes)
+    yield from each("vset{2,4}.{s32.s32,u32.u32}.{eq,ne,lt,le,gt,ge}{,.add}", "b32", lanes)
+
+
 def cases():
+    yield from video()
     yield from arithmetic()
     yield from carries()
