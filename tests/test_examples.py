@@ -7,7 +7,8 @@ import pytest
 from support import ROOT, run_python
 
 SAXPY = ROOT / "examples" / "saxpy.py"
-PAGES = ["README.md", "docs/classes.md", "docs/modules.md", "docs/launching.md"]
+PAGES = ["README.md"]
+PAGES += [f"docs/{name}.md" for name in ("classes", "modules", "launching", "simulator")]
 
 
 def run(*args, **environment):
@@ -47,3 +48,9 @@ def test_a_page_runs_as_printed(page, device, monkeypatch):
     program, printed = blocks(page, "python"), blocks(page, "text")
     assert program and printed
     assert run("-c", program, PYCUDADRV_BACKEND="sim" if device.is_simulated else "gpu") == printed
+
+
+def test_the_documented_fixture_runs_a_users_tests(tmp_path):
+    (tmp_path / "conftest.py").write_text(blocks("docs/simulator.md", "py"))
+    (tmp_path / "test_mine.py").write_text("def test_it(device): assert device.is_simulated")
+    assert "1 passed, 1 skipped" in run("-m", "pytest", tmp_path, CUDA_VISIBLE_DEVICES="")
