@@ -79,6 +79,7 @@ PROGRAMS = [
     toolkit("standard_atomics", 1, 40, "bits", "u4", 5),
     toolkit("standard_barrier", 2, 64, "bits", "u4", 128),
     toolkit("standard_pipeline", 1, 64, "bits", "u4", 64),
+    toolkit("bulk_copies", 2, 64, "bits", "u4", 128),
 ]
 
 # The library's worst error in ulps, for float and double; 0 is exact. Two results that are each

@@ -36,10 +36,10 @@ __global__ void padding(Padded* out) {
 }
 
 __global__ void copied_local(int* out, bool fixed) {
-    volatile int own[2], copy[2];
-    own[0] = 1;
-    if (fixed) own[1] = 1;
-    for (int i = 0; i < 2; i++) copy[i] = own[i];
+    volatile int own[4], copy[4];
+    own[threadIdx.y] = 1;
+    if (fixed) own[threadIdx.y + 1] = 1;
+    for (int i = 0; i < 2; i++) copy[threadIdx.y + i] = own[threadIdx.z + i];
     out[threadIdx.x] = copy[threadIdx.x / 40];
 }
 
@@ -47,9 +47,9 @@ struct Flags { unsigned low : 3, on : 1; };
 __device__ __noinline__ void set(Flags& flags, int low) { flags.low = low, flags.on = 1; }
 __global__ void bit_fields(int* out, bool fixed) {
     Flags flags;
-    volatile int factor[1];
+    volatile int factor[4];
     set(flags, 1);
-    if (fixed) factor[0] = 1;
+    if (fixed) factor[threadIdx.z] = 1;
     out[threadIdx.x] = flags.low * flags.on * factor[threadIdx.y];
 }
 

@@ -7,6 +7,7 @@ from . import (  # noqa: F401
     compare,
     control,
     convert,
+    copies,
     integer,
     mbarrier,
     move,

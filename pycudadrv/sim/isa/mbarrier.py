@@ -1,7 +1,7 @@
 """Barriers in shared memory, which cuda::barrier and cuda::pipeline are made of.
 
 The object is opaque, so the layout is ours: the arrivals still pending, those that a phase
-expects, and the phase's parity. Threads wait by polling it.
+expects, the phase's parity, and the bytes still to be copied. Threads wait by polling it.
 """
 
 from __future__ import annotations
@@ -19,35 +19,47 @@ from ..op import Op
 from .ordering import SPACES, memory_order, releasing
 from .table import action
 
-_FIELD, _PHASE = 20, 40
+_FIELD, _PHASE, _BYTES = 20, 40, 41
 _COUNT = (1 << _FIELD) - 1
-_U64 = np.dtype(np.uint64)
+_U64, _NONE = np.dtype(np.uint64), Number(0)
 
 
 def _place(op: Op, operand: Operand, verb: str) -> tuple[access.Access, Reader]:
-    space = SPACES.get(op.choice(SPACES), "generic")
-    op.required(("b64",))
+    op.choice(SPACES)
+    space = "shared" if SPACES.keys() & op.instruction.modifiers else "generic"
     how = access.Access(verb, space, _U64, 1, op.instruction.line, strong=True)
     return how, op.address(op.base(operand), space)
 
 
-def arrival(op: Op, target: Operand | None, place: Operand, count: Operand, drops: bool) -> Action:
+def arrival(
+    op: Op,
+    target: Operand | None,
+    place: Operand,
+    count: Operand = _NONE,
+    *,
+    drops: bool = False,
+    expects: Operand = _NONE,
+    completes: Operand = _NONE,
+) -> Action:
+    """Decode `count` arrivals, and bytes that are announced or delivered."""
     how, address = _place(op, place, "atomic update")
-    amount, write = op.source(count, "u32"), target and op.target(target, "b64")
+    amounts = [op.source(amount, "u32") for amount in (count, expects, completes)]
+    write = target and op.target(target, "b64")
 
     def update(region: Region, cells: Array, index: Array, values: Sequence[Array]) -> Array:
         found = []
-        for at, arriving in zip(index.tolist(), values[0].tolist(), strict=True):
+        for at, arriving, more, fewer in zip(*(v.tolist() for v in (index, *values)), strict=True):
             found.append(state := cells.item(at))
             pending, phase = state - arriving & _COUNT, state >> _PHASE & 1
             expected = (state >> _FIELD) - arriving * drops & _COUNT
-            cells[at] = (
-                (phase ^ (not pending)) << _PHASE | expected << _FIELD | (pending or expected)
-            )
+            owed = ((state >> _BYTES) + more - fewer) % (1 << 64 - _BYTES)
+            if not pending and not owed:
+                pending, phase = expected, phase ^ 1
+            cells[at] = owed << _BYTES | phase << _PHASE | expected << _FIELD | pending
         return np.array(found, _U64)
 
     def run(frame: Frame) -> None:
-        states = access.modify(frame, how, address(frame), [amount(frame)], update)
+        states = access.modify(frame, how, address(frame), [a(frame) for a in amounts], update)
         if write:
             write(frame, states)
 
@@ -57,16 +69,22 @@ def arrival(op: Op, target: Operand | None, place: Operand, count: Operand, drop
 @action("mbarrier")
 def _mbarrier(op: Op) -> Action:
     memory_order(op)
+    op.required(("b64",))
     if kind := op.choice(("arrive", "arrive_drop")):
         op.flag("noComplete")
         target, place, count, *_ = *op.operands(2, 3), Number(1)
-        return arrival(op, target, place, count, kind == "arrive_drop")
+        count, expects = (Number(1), count) if op.flag("expect_tx") else (count, _NONE)
+        return arrival(op, target, place, count, drops=kind == "arrive_drop", expects=expects)
+    if kind := op.choice(("expect_tx", "complete_tx")):
+        place, size = op.operands(2)
+        expects, completes = (size, _NONE) if kind == "expect_tx" else (_NONE, size)
+        return arrival(op, None, place, expects=expects, completes=completes)
     if op.choice(("test_wait", "try_wait")):
         return _test(op)
     if op.flag("pending_count"):
-        return op.compute(lambda state: state & _COUNT, "u32", op.required(("b64",)))
+        return op.compute(lambda state: state & _COUNT, "u32", "b64")
     op.required(("init", "inval"))
-    place, count, *_ = *op.operands(1, 2), Number(0)
+    place, count, *_ = *op.operands(1, 2), _NONE
     (how, address), amount = _place(op, place, "write"), op.source(count, "u32")
     return lambda frame: access.store(
         frame, how, address(frame), [amount(frame).astype(_U64) * (1 << _FIELD | 1)]

@@ -1,17 +1,16 @@
-"""Loads, stores, copies and fences."""
+"""Loads, stores and fences."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from ..._image.ptx import Variable
-from ..._image.ptx_operands import Name, Number, Operand
+from ..._image.ptx_operands import Name, Operand
 from .. import access
-from ..datatypes import STORABLE, dtype_of, raw_dtype, spread
+from ..datatypes import STORABLE, dtype_of, raw_dtype
 from ..faults import Invalid
-from ..frame import Action, Frame, Reader, Register
+from ..frame import Action, Frame, Register
 from ..op import Op
-from .mbarrier import arrival
 from .ordering import SPACES, VECTORS, memory_order, operands, releasing
 from .table import action
 
@@ -89,52 +88,6 @@ def _put(op: Op, word: Register, shift: np.uint64, item: Operand, kind: str, who
         frame[word] = value if whole else frame[word] & kept | value << shift
 
     return put
-
-
-@action("cp")
-def _copy(op: Op) -> Action:
-    """Copies at once, so there is never anything to wait for."""
-    op.required(("async",))
-    if op.choice(("commit_group", "wait_group", "wait_all")):
-        return lambda frame: None
-    if op.flag("mbarrier") and op.flag("arrive"):  # Without .noinc it undoes its own arrival.
-        return arrival(op, None, op.operands(1)[0], Number(int(op.flag("noinc"))), drops=False)
-    memory_order(op)
-    op.required(("shared", "shared::cta"))
-    op.required(("global",))
-    to, origin, length, *rest = operands(op, 3, 4)
-    size = getattr(length, "value", 0)
-    if size not in (4, 8, 16):
-        raise Invalid("cp.async copies 4, 8 or 16 bytes")
-    target, source = op.address(op.base(to), "shared"), op.address(op.base(origin), "global")
-    wanted = _copied_bytes(op, rest[0] if rest else length, size)
-    byte = np.dtype(np.uint8)
-    one, whole = access.Access("read", "global", byte), access.Access("read", "global", byte, size)
-    write = access.Access("write", "shared", byte, size, op.instruction.line)
-
-    def run(frame: Frame) -> None:
-        count = len(frame.lanes)
-        starts, lengths = spread(source(frame), count), spread(wanted(frame), count)
-        data = np.zeros((size, count), byte)
-        for length in np.unique(lengths[lengths > 0]).tolist():
-            chosen = lengths == length
-            part, at = frame.select(chosen), starts[chosen]
-            if length >= size:
-                data[:, chosen] = access.load(part, whole, at)
-            else:
-                data[:length, chosen] = [access.load(part, one, at + i)[0] for i in range(length)]
-        access.store(frame, write, target(frame), list(data))
-
-    return run
-
-
-def _copied_bytes(op: Op, operand: Operand, size: int) -> Reader:
-    """Decode a number of bytes, or a predicate that says to copy none; the rest are zeroed."""
-    register = op.register(operand)
-    if register is None or register.dtype.kind != "b":
-        return op.source(operand, "u32")
-    ignores = op.source(operand, "pred")
-    return lambda frame: np.where(ignores(frame), 0, size)
 
 
 @action("membar", "fence")

@@ -140,3 +140,29 @@ KERNEL standard_pipeline(const u32* in, u32* out) {
     }
     out[threadIdx.x] = sum;
 }
+
+// From compute capability 9.0, both copies are single instructions.
+KERNEL bulk_copies(const u32* in, u32* out) {
+    __shared__ cuda::barrier<cuda::thread_scope_block> barrier;
+    __shared__ __align__(16) u32 cells[128];
+    if (threadIdx.x == 0) init(&barrier, blockDim.x);
+    __syncthreads();
+    if (threadIdx.x < 2) {
+        u32 start = 96 * threadIdx.x;
+        cuda::aligned_size_t<16> size(threadIdx.x ? 128 : 384);
+        cuda::memcpy_async(cells + start, in + blockIdx.x * 128 + start, size, barrier);
+    }
+    barrier.arrive_and_wait();
+    cells[threadIdx.x] += cells[127 - threadIdx.x];
+#if __CUDA_ARCH__ >= 900
+    asm volatile("fence.proxy.async;" ::: "memory");
+    __syncthreads();
+    if (threadIdx.x == 0)
+        asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], 256;"
+                     "cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;"
+                     :: "l"(out + blockIdx.x * 64), "r"((u32)__cvta_generic_to_shared(cells))
+                     : "memory");
+#else
+    out[blockIdx.x * 64 + threadIdx.x] = cells[threadIdx.x];
+#endif
+}
