@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -18,6 +17,7 @@ from .faults import Fault, Invalid, Unsupported
 from .flow import Block, Step, Transfer
 from .frame import Frame, Reader, Register, Writer
 from .isa import control
+from .isa.table import ends_block
 from .limits import STACK_SIZE
 from .memory import SPACE_BASES
 from .module import names_in
@@ -116,7 +116,8 @@ def _callees(op: Op, target: Name, shape: tuple[list[int], list[int]]) -> dict[i
     return found
 
 
-def call(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
+@ends_block("call")
+def _call(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
     op.flag("uni")
     results, target, arguments = parts(op)
     outputs, inputs = [writers(op, r) for r in results], [readers(op, a) for a in arguments]
@@ -148,7 +149,8 @@ def call(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
     return transfer, [after]
 
 
-def ret(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
+@ends_block("ret")
+def _return(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
     op.flag("uni")
     routine = op.routine
     if routine.function.is_entry:
@@ -244,9 +246,3 @@ def _spill(routine: Routine, variable: Variable) -> Step:
             access.store(frame, how, start + offset, [value.astype(unit)])
 
     return Step(run, None, set(words), set())
-
-
-TRANSFERS: dict[str, Callable[[Op, Block], tuple[Transfer, list[Block]]]] = {
-    "call": call,
-    "ret": ret,
-}

@@ -85,9 +85,9 @@ class Routine:
             self._append(op, BUILT_IN[name](op))
         elif op.opcode in ACTIONS:
             self._append(op, ACTIONS[op.opcode](op))
-        elif op.opcode in TRANSFERS or op.opcode in calls.TRANSFERS:
+        elif op.opcode in TRANSFERS:
             after = Block()
-            transfer, successors = (TRANSFERS | calls.TRANSFERS)[op.opcode](op, after)
+            transfer, successors = TRANSFERS[op.opcode](op, after)
             self._current.reads_late = True
             self._end(op, transfer, successors)
             self._begin(after)

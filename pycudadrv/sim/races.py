@@ -112,7 +112,7 @@ class Races:
         ordered = others == lanes
         if strong:
             ordered |= records & _STRONG != 0
-        synced = np.maximum(self.warp_synced, self.warp_met) if verb == "read" else self.warp_synced
+        synced = self.warp_met if verb == "read" else self.warp_synced
         both_synced = np.minimum(synced[others], synced[lanes]) > times
         ordered |= both_synced & (others >> 5 == lanes >> 5)
         ordered |= np.minimum(self._released[others >> 5], self._acquired[lanes >> 5]) > times

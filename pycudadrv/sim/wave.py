@@ -120,6 +120,7 @@ class Wave:
         self.launch.progress += 1
         if self.races:
             self.races.note(self.races.warp_synced, frame.where)
+            self.races.note(self.races.warp_met, frame.where)
 
     def repeat(self, frame: Frame, latch: Block) -> Block | None:
         """Go round a loop, or first let the others run, since it may be waiting for them."""

@@ -15,17 +15,9 @@ from ..op import Op
 from . import real
 from .formats import F32, F64, format_of
 from .ordering import SPACES, VECTORS, memory_order, operands, releasing
-from .table import Function, action, pairwise
+from .table import REDUCTIONS, Function, action, pairwise
 
-_ASSOCIATIVE: dict[str, Function] = {
-    "add": np.add,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-    "min": np.minimum,
-    "max": np.maximum,
-    "exch": lambda old, new: new,
-}
+_ASSOCIATIVE: dict[str, Function] = {**REDUCTIONS, "exch": lambda old, new: new}
 _FEW_ADDRESSES = 8
 
 #: Takes a value and the operands for one address; returns it and all its successors, if it can.

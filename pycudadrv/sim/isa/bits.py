@@ -9,10 +9,9 @@ from ..._image.ptx_operands import Number
 from ..datatypes import BITS, INTEGERS, Array, dtype_of, raw_dtype
 from ..frame import Action, Frame
 from ..op import Op
-from .table import action, columns, pack, unpack
+from .table import LOGIC, action, columns, pack, unpack
 
 _U8, _U64 = np.dtype(np.uint8), np.dtype(np.uint64)
-_LOGIC = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 _ONES = np.array([value.bit_count() for value in range(256)], np.uint8)
 _REVERSED = np.array([int(f"{value:08b}"[::-1], 2) for value in range(256)], np.uint8)
 _FIELD_TYPES = ("u32", "u64", "s32", "s64")
@@ -43,10 +42,10 @@ def _low_bits(count: Array) -> Array:
     return ~(~np.zeros(1, _U64) << count.astype(_U64))
 
 
-@action(*_LOGIC)
+@action(*LOGIC)
 def _logic(op: Op) -> Action:
     kind = op.required(("pred", *BITS))
-    return op.compute(_LOGIC[op.opcode], kind, kind, kind)
+    return op.compute(LOGIC[op.opcode], kind, kind, kind)
 
 
 @action("not", "cnot")
@@ -57,7 +56,7 @@ def _not(op: Op) -> Action:
 
 @action("lop3")
 def _truth_table(op: Op) -> Action:
-    kind, combine = op.required(("b32",)), _LOGIC.get(op.choice(("and", "or")))
+    kind, combine = op.required(("b32",)), LOGIC.get(op.choice(("and", "or")))
     target, *given = op.operands(6 if combine else 5)
     table, (write, write_any) = given[3], op.target_pair(target, kind)
     if not isinstance(table, Number):

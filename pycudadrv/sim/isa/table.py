@@ -16,6 +16,9 @@ Decoder = Callable[[Op], Action]
 TransferDecoder = Callable[[Op, Block], tuple[Transfer, list[Block]]]
 Function = Callable[..., Array]
 
+LOGIC = {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
+REDUCTIONS = {"add": np.add, "min": np.minimum, "max": np.maximum, **LOGIC}
+
 ACTIONS: dict[str, Decoder] = {}
 TRANSFERS: dict[str, TransferDecoder] = {}
 

@@ -13,17 +13,9 @@ from ..flow import Block, Transfer
 from ..frame import Action, Frame, Reader
 from ..memory import GARBAGE
 from ..op import Op
-from .table import action, ends_block, unpack
+from .table import REDUCTIONS, action, ends_block, unpack
 
 _ABSENT = GARBAGE * 0x01010101
-_REDUCTIONS = {
-    "add": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-}
 
 
 def _meeting(
@@ -115,7 +107,7 @@ def _match(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
 
 @ends_block("redux")
 def _reduce(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
-    name, kind = op.required(_REDUCTIONS), op.required(("u32", "s32", "b32"))
+    name, kind = op.required(REDUCTIONS), op.required(("u32", "s32", "b32"))
     target, value, mask = op.operands(3)
     write, dtype = op.target(target, kind), dtype_of(kind)
     limits = np.iinfo(dtype)
@@ -124,7 +116,7 @@ def _reduce(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
     def finish(frame: Frame, offers: Array, members: Array) -> None:
         values, belongs, rows = _groups(frame, offers, members)
         taken = np.where(belongs, values.astype(dtype), dtype.type(neutral))
-        write(frame, _REDUCTIONS[name].reduce(taken, 1)[rows])
+        write(frame, REDUCTIONS[name].reduce(taken, 1)[rows])
 
     return _meeting(op, after, mask, op.source(value, kind), finish)
 
