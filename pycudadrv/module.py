@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Self
 from weakref import WeakValueDictionary
 
 from . import _checks
-from ._compiler import nvrtc
+from ._compiler.build import build
 from ._context import Memory, Unique
 from ._image import diagnose
 from ._image.image import Image, ImageSource, read
@@ -31,26 +31,27 @@ class CudaModule(Unique):
 
     @classmethod
     def compile(
-        cls, device: CudaDevice, source: str, options: Iterable[str] = (), names: Iterable[str] = ()
+        cls,
+        device: CudaDevice,
+        source: str,
+        options: Iterable[str] = (),
+        names: Iterable[str] = (),
+        *,
+        include_paths: Iterable[str | os.PathLike[str]] = (),
+        headers: Mapping[str, str] | None = None,
     ) -> Self:
-        """Compile CUDA C++ with NVRTC and load it; raises `CompilationException`.
+        """Compile CUDA C++ with NVRTC, or take it from the disk cache, and load it.
 
         Each of `names`, such as `"fill<size_t>"`, is instantiated and finds its kernel as spelled.
+        `headers` maps a name in an `#include` to its text. Raises `CompilationException`.
         """
         backend = _checks.instance(device, CudaDevice, "device")._context.backend
-        output = nvrtc.compile_source(
-            _checks.instance(source, str, "source"),
-            _checks.symbols(options, "options"),
-            _checks.symbols(names, "names"),
-            device.get_attribute(device.ATTRIBUTE_COMPUTE_CAPABILITY),
-            backend.runs_cubins,
-        )
-        # A cubin spares the driver PTX that may be newer than itself; the PTX still gives types.
-        image = dataclasses.replace(
-            read(output.cubin or output.ptx), label="the compiled source", text=output.ptx
+        capability = device.get_attribute(device.ATTRIBUTE_COMPUTE_CAPABILITY)
+        image, symbols = build(
+            source, options, names, include_paths, headers, capability, backend.runs_cubins
         )
         module = cls.__new__(cls)
-        module._load(device, image, output.symbols)
+        module._load(device, image, symbols)
         return module
 
     def _load(self, device: CudaDevice, image: Image, aliases: dict[str, str]) -> None:

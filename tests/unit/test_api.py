@@ -28,7 +28,7 @@ from support import run_python
 PACKAGE = Path(pycudadrv.__file__).parent
 # com.ibm.cuda's members, with the values of the constants that keep Java's.
 JAVA = json.loads((Path(__file__).parent / "java_names.json").read_text())
-LAYERS = [{"errors"}, {"_backend"}, {"_compiler", "_image"}, {"sim"}, {"_launch"}]
+LAYERS = [{"errors"}, {"_checks"}, {"_backend"}, {"_compiler", "_image"}, {"sim"}, {"_launch"}]
 EXCEPTIONS = [
     value
     for name in pycudadrv.__all__
