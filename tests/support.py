@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pycudadrv import CudaBuffer
+from pycudadrv import CudaBuffer, CudaGrid, CudaKernel
 from pycudadrv._compiler import nvrtc
 
 ROOT = Path(__file__).parent.parent
@@ -43,3 +43,15 @@ def run_python(*args, **environment):
         timeout=120,
         env=inherited | environment,
     )
+
+
+def put(expression, prelude=""):
+    """Source of a kernel `put`, which stores an int."""
+    return f'{prelude}\nextern "C" __global__ void put(int* out) {{ *out = {expression}; }}'
+
+
+def stored(module, name="put"):
+    """Launch such a kernel, and return what it stored."""
+    out = zeros(module.device, 1, np.int32)
+    CudaKernel(module, name).launch(CudaGrid(1, 1), out)
+    return out.item()

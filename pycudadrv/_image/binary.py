@@ -1,8 +1,9 @@
-"""Checks cubins and fatbins, because the driver takes no length and trusts every offset."""
+"""Reads and checks cubins, because the driver takes no length and trusts every offset."""
 
 from __future__ import annotations
 
 import struct
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..errors import InvalidImageCudaException
@@ -13,33 +14,56 @@ FATBIN_MAGIC = b"\x50\xed\x55\xba"
 _ELF_HEADER = struct.Struct("<4xB2xBB7x2xH4x8xQQI2xHHHHH")
 _SECTION = struct.Struct("<II8x8xQQI4x8x8x")
 _SEGMENT = struct.Struct("<8xQ16xQ16x")
-_SYMBOL = struct.Struct("<I2xH16x")
-_FATBIN_HEADER = struct.Struct("<4x2xHQ")
-_FATBIN_ENTRY = struct.Struct("<H2xIQ12xI")
+_SYMBOL = struct.Struct("<IBBH8xQ")
+_ATTRIBUTE = struct.Struct("<BBH")
+_PARAMETER = struct.Struct("<4xHHI")
 _EM_CUDA = 190
 _SYMBOL_TABLE = 2
 _RESERVED_SECTIONS = 0xFF00
 # NULL and NOBITS, then CUDA's global, local, shared and reserved shared memory.
 _WITHOUT_BYTES = {0, 8, 0x70000007, 0x70000009, 0x7000000A, 0x70000015}
-_SIZED_ATTRIBUTE, _REQUIRED_BLOCK = 4, 0x10
+_FUNCTION, _IS_KERNEL = 2, 0x10
+_OBJECTS = (1, 13)  # The second is for relocatable code.
+_SPACES = {".nv.global": "global", ".nv.global.init": "global", ".nv.constant3": "const"}
+_SIZED_ATTRIBUTE = 4
+_REQUIRED_BLOCK, _SMALL_PARAMETER, _LARGE_PARAMETER = 0x10, 0x17, 0x45
 
 
 class Cubin(NamedTuple):
     architecture: int
-    sections: dict[str, memoryview]
+    kernels: dict[str, bytes]  # Each symbol's table of attributes.
+    variables: dict[str, tuple[str, int]]  # Each symbol's space and size.
 
     def required_block(self, symbol: str) -> tuple[int, ...] | None:
         """Return the kernel's `.reqntid`, if it has one."""
-        info, at = self.sections.get(f".nv.info.{symbol}", memoryview(b"")), 0
-        while at + 4 <= len(info):
-            form, attribute, size = struct.unpack_from("<BBH", info, at)
-            if attribute == _REQUIRED_BLOCK and at + 16 <= len(info):
-                return struct.unpack_from("<3I", info, at + 4)
-            at += 4 + (size if form == _SIZED_ATTRIBUTE else 0)
+        for attribute, value in self._attributes(symbol):
+            if attribute == _REQUIRED_BLOCK and len(value) == 12:
+                return struct.unpack("<3I", value)
         return None
 
+    def parameter_layout(self, symbol: str) -> list[tuple[int, int]]:
+        """Return the offset and size of each parameter, as the driver would."""
+        found = []
+        for attribute, value in self._attributes(symbol):
+            if attribute in (_SMALL_PARAMETER, _LARGE_PARAMETER) and len(value) == _PARAMETER.size:
+                index, offset, packed = _PARAMETER.unpack(value)
+                size = packed >> 18 if attribute == _SMALL_PARAMETER else packed & 0xFFFF
+                found.append((index, offset, size))
+        return [(offset, size) for _, offset, size in sorted(found)]
 
-class _Reader:
+    def _attributes(self, symbol: str) -> Iterator[tuple[int, bytes]]:
+        table, at = self.kernels.get(symbol, b""), 0
+        while at + _ATTRIBUTE.size <= len(table):
+            form, attribute, size = _ATTRIBUTE.unpack_from(table, at)
+            at += _ATTRIBUTE.size
+            if form == _SIZED_ATTRIBUTE:
+                yield attribute, table[at : at + size]
+                at += size
+
+
+class Reader:
+    """Bounds-checked access to `data`, which messages call `what`."""
+
     def __init__(self, data: memoryview, what: str) -> None:
         self.data, self.what = data, what
 
@@ -53,13 +77,21 @@ class _Reader:
 
     def require(self, condition: bool, part: str) -> None:
         if not condition:
-            raise InvalidImageCudaException(
-                f"{self.what} is damaged: its {part} makes no sense; copy or build it again"
-            )
+            raise self.damaged(part)
+
+    def damaged(self, part: str) -> InvalidImageCudaException:
+        return InvalidImageCudaException(
+            f"{self.what} is damaged: its {part} makes no sense; copy or build it again"
+        )
+
+    def name(self, strings: bytes, start: int, part: str) -> str:
+        end = strings.find(b"\0", start)
+        self.require(end >= 0, part)
+        return strings[start:end].decode(errors="replace")
 
 
 def read_cubin(data: memoryview, label: str) -> Cubin:
-    reader = _Reader(data, f"the cubin in {label}")
+    reader = Reader(data, f"the cubin in {label}")
     fields = _ELF_HEADER.unpack(reader.span(0, _ELF_HEADER.size, "header"))
     word_size, _, abi, machine, segments_at, sections_at, flags = fields[:7]
     segment_size, segment_count, section_size, section_count, names_index = fields[7:]
@@ -79,34 +111,23 @@ def read_cubin(data: memoryview, label: str) -> Cubin:
         data[:0] if kind in _WITHOUT_BYTES else reader.span(offset, size, "code")
         for _, kind, offset, size, _ in headers
     ]
-    names, sections = bytes(contents[names_index]), {}
-    for (name_at, kind, _, size, link), content in zip(headers, contents, strict=True):
-        name_end = names.find(b"\0", name_at)
-        reader.require(name_end >= 0 and link < section_count, "section table")
-        sections[names[name_at:name_end].decode(errors="replace")] = content
-        if kind == _SYMBOL_TABLE:
-            reader.require(size % _SYMBOL.size == 0, "symbol table")
-            for symbol_at, home in _SYMBOL.iter_unpack(content):
-                placed = home < section_count or home >= _RESERVED_SECTIONS
-                reader.require(placed and symbol_at < len(contents[link]), "symbol table")
+    strings = bytes(contents[names_index])
+    names = [reader.name(strings, header[0], "section table") for header in headers]
+    sections = dict(zip(names, contents, strict=True))
     # The architecture moved up a byte with version 8 of CUDA's ELF ABI.
-    return Cubin((flags >> 8 if abi >= 8 else flags) & 0xFF, sections)
-
-
-def read_fatbin(data: memoryview, label: str) -> list[str]:
-    """Check a fatbin, and return the architectures that it holds."""
-    reader = _Reader(data, f"the fatbin in {label}")
-    at, size = _FATBIN_HEADER.unpack(reader.span(0, _FATBIN_HEADER.size, "header"))
-    reader.require(at >= _FATBIN_HEADER.size and size > 0, "header")
-    end = at + len(reader.span(at, size, "contents"))
-    architectures = []
-    while at < end:
-        entry = reader.span(at, _FATBIN_ENTRY.size, "entry")
-        kind, header_size, payload_size, architecture = _FATBIN_ENTRY.unpack(entry)
-        reader.require(header_size >= _FATBIN_ENTRY.size, "entry")
-        payload = reader.span(at + header_size, payload_size, "entry")
-        if payload[:4] == ELF_MAGIC:
-            read_cubin(payload, label)
-        architectures.append(f"{'compute' if kind == 1 else 'sm'}_{architecture}")
-        at += header_size + payload_size
-    return architectures
+    cubin = Cubin((flags >> 8 if abi >= 8 else flags) & 0xFF, {}, {})
+    for (_, kind, _, size, link), content in zip(headers, contents, strict=True):
+        reader.require(link < section_count, "section table")
+        if kind != _SYMBOL_TABLE:
+            continue
+        reader.require(size % _SYMBOL.size == 0, "symbol table")
+        strings = bytes(contents[link])
+        for name_at, info, other, home, extent in _SYMBOL.iter_unpack(content):
+            reader.require(home < section_count or home >= _RESERVED_SECTIONS, "symbol table")
+            symbol = reader.name(strings, name_at, "symbol table")
+            section = names[home] if home < section_count else ""
+            if section and info & 15 == _FUNCTION and other & _IS_KERNEL:
+                cubin.kernels[symbol] = bytes(sections.get(f".nv.info.{symbol}", b""))
+            elif section in _SPACES and info & 15 in _OBJECTS:
+                cubin.variables[symbol] = _SPACES[section], extent
+    return cubin

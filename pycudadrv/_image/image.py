@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import IO, Any
 
@@ -14,14 +14,15 @@ from ..errors import (
     InvalidImageCudaException,
     InvalidPtxCudaException,
 )
-from . import binary, ptx
+from . import binary, fatbin, ptx
 
 ImageSource = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 
 _CUDA_SOURCE = re.compile(r"\b__(?:global|device)__\b|^\s*#\s*include\b", re.MULTILINE)
 _PTX_START = re.compile(r"(?:\s|#[^\n]*+)*+\.(?:version|target)\b")
 _FOREIGN = re.compile(r"[^\x01-\x7f]")
-_STRING = re.compile(r'"[^"\n]*"')
+_STRING = re.compile(ptx.STRING)
+_SIMULATED_CAPABILITY = 80
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,19 @@ class Image:
     text: str | None = None
     cubin: binary.Cubin | None = None
     architectures: tuple[str, ...] = ()
+    entries: tuple[fatbin.Entry, ...] = ()
+
+    def for_device(self, capability: int) -> Image:
+        """Return a fatbin with the `text` and `cubin` that best suit that compute capability."""
+        if not self.entries:
+            return self
+        text = cubin = None
+        if entry := fatbin.choose(self.entries, fatbin.PTX, capability):
+            label = f"the {entry.name} PTX of {self.label}"
+            text = _read_ptx(label, entry.contents(self.data, self.label)).text
+        if entry := fatbin.choose(self.entries, fatbin.CUBIN, capability):
+            cubin = binary.read_cubin(memoryview(entry.contents(self.data, self.label)), self.label)
+        return replace(self, text=text, cubin=cubin)
 
     @cached_property
     def outline(self) -> ptx.Module | None:
@@ -44,6 +58,7 @@ class Image:
 
 
 def read(source: ImageSource) -> Image:
+    """Return the checked image. A fatbin suits the simulator until `for_device` is called."""
     label, data = _contents(source)
     if not data.strip(b"\0 \t\r\n"):
         raise InvalidImageCudaException(
@@ -53,7 +68,13 @@ def read(source: ImageSource) -> Image:
         cubin = binary.read_cubin(memoryview(data), label)
         return Image(label, data, cubin=cubin, architectures=(f"sm_{cubin.architecture}",))
     if binary.FATBIN_MAGIC.startswith(data[:4]):
-        return Image(label, data, architectures=tuple(binary.read_fatbin(memoryview(data), label)))
+        entries = fatbin.read_entries(data, label)
+        image = Image(label, data, architectures=tuple(e.name for e in entries), entries=entries)
+        return image.for_device(_SIMULATED_CAPABILITY)
+    return _read_ptx(label, data)
+
+
+def _read_ptx(label: str, data: bytes) -> Image:
     text = data.decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", "\n")
     text = text.rstrip("\0 \t\n") + "\n"
     code = ptx.without_comments(text)
@@ -102,10 +123,10 @@ def _file(path: str | os.PathLike[str]) -> bytes:
         with open(path, "rb") as file:
             return file.read()
     except (OSError, ValueError) as error:
+        hint = " (a str without a newline is a path, not PTX text)" * isinstance(path, str)
         raise FileNotFoundCudaException(
             f"cannot read the module {os.fsdecode(path)[:200]!r}: "
-            f"{getattr(error, 'strerror', error)}; check the path (a str without a newline is "
-            "a path, not PTX text)"
+            f"{getattr(error, 'strerror', error)}; check the path{hint}"
         ) from error
 
 

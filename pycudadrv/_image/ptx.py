@@ -8,17 +8,18 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from ..errors import InvalidPtxCudaException
 
 IDENTIFIER = r"[A-Za-z_$%][\w$]*"
+STRING = r'"(?:[^"\\\n]|\\.)*+"'
 SPACES = {"reg", "param", "local", "shared", "global", "const", "tex"}
 
-_COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
-_TOKEN = re.compile(rf'\s*+("[^"\n]*"|\.\w+(?:::\w+)*|{IDENTIFIER}|\d[\w.]*|\S)')
-_BRACE = re.compile(r'"[^"\n]*"|[{}]')
+_COMMENT = re.compile(rf"({STRING})|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
+_TOKEN = re.compile(rf"\s*+({STRING}|\.\w+(?:::\w+)*|{IDENTIFIER}|\d[\w.]*|\S)")
+_BRACE = re.compile(STRING + "|[{}]")
 _TYPE = re.compile(r"(?:[bsuf]|bf)(8|16|32|64|128)(x2)?|pred")
 _OPAQUE = {"texref", "surfref", "samplerref"}
 _LINKAGE = {".visible", ".extern", ".weak", ".common"}
@@ -78,6 +79,16 @@ def type_bits(name: str) -> int:
     """Return the width of a type such as `u32` or `f16x2`: 1 for a predicate, 0 for no type."""
     match = _TYPE.fullmatch(name)
     return (int(match[1]) * (2 if match[2] else 1) if match[1] else 1) if match else 0
+
+
+def lay_out(variables: Iterable[Variable]) -> list[tuple[int, int]]:
+    """Return the offset and size of each variable, when they are placed one after another."""
+    layout, end = [], 0
+    for variable in variables:
+        offset = end + -end % variable.alignment if variable.size else end
+        layout.append((offset, variable.size))
+        end = offset + variable.size
+    return layout
 
 
 def without_comments(text: str) -> str:
@@ -239,7 +250,7 @@ def _directive(scanner: Scanner, module: Module) -> None:
         module.address_size = scanner.number()
     elif scanner.accept(".file"):
         index = scanner.number()
-        module.files[index] = scanner.take().strip('"')
+        module.files[index] = _unquoted(scanner.take())
         while scanner.accept(","):
             scanner.number()
     elif scanner.accept(".section"):
@@ -256,6 +267,16 @@ def _directive(scanner: Scanner, module: Module) -> None:
         scanner.until("\n")
     elif not scanner.accept(";"):
         raise scanner.error("a declaration")
+
+
+def _unquoted(string: str) -> str:
+    """Undo the escapes with which compilers write a quote, a backslash or a byte of UTF-8."""
+    data = re.sub(
+        rb'\\([0-3][0-7]{2}|["\\])',
+        lambda escape: bytes([int(escape[1], 8)]) if escape[1].isdigit() else escape[1],
+        string[1:-1].encode(errors="replace"),
+    )
+    return data.decode(errors="replace")
 
 
 def _function(scanner: Scanner) -> Function:

@@ -11,6 +11,7 @@ import numpy as np
 
 from .._backend.protocol import Dims
 from .._image import binary
+from .._image.image import read
 from ..errors import GpuNotSupportedException, InvalidValueCudaException, NotFoundCudaException
 from . import limits
 from .kernel import Kernel
@@ -101,11 +102,13 @@ class SimBackend:
         target.view(f"u{len(pattern)}").fill(int.from_bytes(pattern, "little"))
 
     def load_module(self, image: bytes) -> int:
+        if image.startswith(binary.FATBIN_MAGIC) and (text := read(image).text):
+            image = read(text).data
         if image.startswith((binary.ELF_MAGIC, binary.FATBIN_MAGIC)):
-            kind = "cubin" if image.startswith(binary.ELF_MAGIC) else "fatbin"
+            kind = "cubin" if image.startswith(binary.ELF_MAGIC) else "fatbin without PTX"
             raise GpuNotSupportedException(
-                f"the simulator runs PTX, and this is a {kind}; build PTX with nvcc -ptx, extract "
-                "it with cuobjdump -xptx all, or pass the source to CudaModule.compile"
+                f"the simulator runs PTX, and this is a {kind}; build PTX with nvcc -ptx, or pass "
+                "the source to CudaModule.compile"
             )
         handle, module = next(self._handles), Module(image.decode("ascii"), self._memory)
         self._modules[handle] = module, {name: next(self._handles) for name in module.entries}

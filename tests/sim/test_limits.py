@@ -15,7 +15,7 @@ from pycudadrv import (
     GpuNotSupportedException,
     InvalidPtxCudaException,
 )
-from support import CONTRACT_PTX, EXAMPLE_KERNELS, HEADER, KERNELS, capability, zeros
+from support import CONTRACT_PTX, EXAMPLE_KERNELS, HEADER, capability, zeros
 
 ONE = CudaGrid(1, 1)
 TWO_KERNELS = """
@@ -98,10 +98,9 @@ def test_too_much_static_shared_memory(sim):
         CudaKernel(module, "k")
 
 
-@pytest.mark.parametrize("path", [EXAMPLE_KERNELS / "saxpy.sm_80.cubin", KERNELS / "saxpy.fatbin"])
-def test_machine_code_is_refused_with_the_way_out(sim, path):
-    with pytest.raises(GpuNotSupportedException, match=f"is a {path.suffix[1:]}.*nvcc -ptx"):
-        CudaModule(sim, path)
+def test_machine_code_is_refused_with_the_way_out(sim):
+    with pytest.raises(GpuNotSupportedException, match="is a cubin.*nvcc -ptx"):
+        CudaModule(sim, EXAMPLE_KERNELS / "saxpy.sm_80.cubin")
 
 
 def test_any_version_and_target(sim):

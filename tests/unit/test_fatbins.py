@@ -1,0 +1,108 @@
+import pickle
+import random
+import struct
+
+import pytest
+
+from pycudadrv import GpuException, InvalidImageCudaException
+from pycudadrv._image import ptx
+from pycudadrv._image.image import read
+from support import KERNELS, contract_build
+
+FATBINS = {name: KERNELS / f"targets.{name}.fatbin" for name in ("zstd", "lz4", "plain", "machine")}
+# Where fields lie, counted from the fatbin's start, for its first entry.
+PADDED_SIZE, PACKED_SIZE, FLAGS, FULL_SIZE = 24, 32, 56, 72
+
+
+def patched(name, at, form, value):
+    data = bytearray(FATBINS[name].read_bytes())
+    struct.pack_into(form, data, at, value)
+    return data
+
+
+def test_targets_are_named_as_nvcc_names_them():
+    assert set(read(FATBINS["zstd"]).architectures) == {
+        *("sm_75", "compute_75", "compute_80", "compute_86", "compute_90a", "compute_100f")
+    }
+
+
+@pytest.mark.parametrize(
+    ("capability", "target"),
+    [(70, 75), (75, 75), (80, 80), (89, 86), (90, 90), (100, 100), (103, 100), (120, 86)],
+)
+def test_the_newest_ptx_that_the_device_runs_is_chosen(capability, target):
+    assert read(FATBINS["zstd"]).for_device(capability).outline.target == target
+
+
+@pytest.mark.parametrize("name", ["zstd", "lz4", "machine"])
+def test_a_packed_cubin_tells_its_kernels_and_variables(name):
+    cubin = read(FATBINS[name]).cubin
+    assert {symbol: cubin.parameter_layout(symbol) for symbol in cubin.kernels} == {
+        "target": [(0, 1), (8, 8), (16, 8)],
+        "_Z5largei5LargePf": [(0, 4), (4, 5000), (5008, 8)],
+    }
+    assert cubin.variables == {
+        "counter": ("global", 4),
+        "weights": ("const", 16),
+        "_ZN2ns5totalE": ("global", 24),
+    }
+
+
+@pytest.mark.parametrize("options", [("-arch=sm_90", "-G"), ("-arch=sm_120", "-rdc=true"), ()])
+def test_a_cubin_agrees_with_its_ptx(options):
+    output = contract_build(*options)
+    cubin, entries = read(output.cubin).cubin, ptx.parse(output.ptx).functions.values()
+    layouts = {entry.name: ptx.lay_out(entry.parameters) for entry in entries if entry.is_entry}
+    assert cubin.kernels.keys() == layouts.keys()
+    for symbol, layout in layouts.items():
+        if "Wide" not in symbol:  # Where an over-aligned struct lies depends on the architecture.
+            assert cubin.parameter_layout(symbol) == layout
+    assert cubin.variables["weights"] == ("const", 16)
+
+
+def test_an_image_pickles():
+    image = read(FATBINS["lz4"])
+    assert pickle.loads(pickle.dumps(image)) == image
+
+
+@pytest.mark.parametrize(
+    ("name", "at", "form", "value", "message"),
+    [
+        ("lz4", FULL_SIZE, "<Q", 1 << 60, "compressed sm_80 entry"),
+        ("lz4", FULL_SIZE, "<Q", 1 << 30, "compressed sm_80 entry"),
+        ("lz4", FULL_SIZE, "<Q", 100, "compressed sm_80 entry"),
+        ("machine", FULL_SIZE, "<Q", 100, "compressed sm_80 entry"),
+        ("machine", FULL_SIZE, "<Q", 0, "compressed sm_80 entry"),
+        ("machine", PACKED_SIZE, "<I", 50, "compressed sm_80 entry"),
+        ("machine", PACKED_SIZE, "<I", 1 << 20, "damaged: its entry"),
+        ("machine", FLAGS, "<Q", 0x2011, "compressed sm_80 entry"),
+        ("plain", PADDED_SIZE, "<Q", 1 << 40, "truncated"),
+        ("plain", 16, "<H", 2, "its sm_80 entry"),
+        ("plain", 8, "<Q", 200, "damaged: its entry"),
+        ("plain", 100, "<4s", b"junk", "compute_80 PTX of .* is not PTX"),
+    ],
+)
+def test_damage_is_named(name, at, form, value, message):
+    with pytest.raises(InvalidImageCudaException, match=message):
+        read(patched(name, at, form, value))
+
+
+def test_an_unknown_packing_is_left_to_the_driver():
+    image = read(patched("machine", FLAGS, "<Q", 0x4011))
+    assert (image.architectures, image.cubin, image.text) == (("sm_80",), None, None)
+
+
+@pytest.mark.parametrize("path", FATBINS.values(), ids=FATBINS)
+def test_random_damage_raises_only_our_exceptions(path):
+    data, rng, refused = path.read_bytes(), random.Random(0), 0
+    for _ in range(300):
+        damaged = bytearray(data)
+        for reach in (100, len(data), len(data)):
+            damaged[rng.randrange(reach)] = rng.randrange(256)
+        try:
+            if cubin := read(damaged).for_device(90).cubin:
+                for symbol in cubin.kernels:
+                    cubin.parameter_layout(symbol)
+        except GpuException:
+            refused += 1
+    assert refused > 30
