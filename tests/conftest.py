@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -28,6 +29,10 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("filterwarnings", "error::pycudadrv.GpuWarning")
+    cache = tempfile.TemporaryDirectory(prefix="pycudadrv-")
+    config.add_cleanup(cache.cleanup)
+    os.environ["PYCUDADRV_CACHE_DIR"] = cache.name
+    os.environ.pop("PYCUDADRV_CACHE_SIZE", None)
 
 
 @pytest.fixture(scope="session")

@@ -6,9 +6,15 @@ import dataclasses
 import os
 from collections.abc import Iterable, Mapping
 
-from .. import _checks
 from .._image.image import Image, read
-from . import nvrtc
+from ..errors import CompilationException
+from . import nvrtc, toolchain
+from .cache import Cache
+from .inputs import Inputs, unchanged
+from .request import Request, checked
+
+# With these the output names its files by their absolute paths.
+_DEBUGGING = ("-G", "--device-debug", "-lineinfo", "--generate-line-info")
 
 
 def build(
@@ -21,13 +27,42 @@ def build(
     machine_code: bool,
 ) -> tuple[Image, dict[str, str]]:
     """Return the image, and the symbol of each of `names`."""
-    output = nvrtc.compile_source(
-        _checks.instance(source, str, "source"),
-        _checks.symbols(options, "options"),
-        _checks.symbols(names, "names"),
-        capability,
-        machine_code,
+    request = checked(source, options, names, include_paths, headers, capability, machine_code)
+    cache = Cache.from_environment()
+    output = (
+        _cached(cache, request, toolchain.recall(cache))
+        or _cached(cache, request, found := toolchain.find(cache))
+        or _compile(cache, request, found)
     )
     # A cubin spares the driver PTX that may be newer than itself; the PTX still gives types.
     image = read(output.cubin or output.ptx)
     return dataclasses.replace(image, label="the compiled source", text=output.ptx), output.symbols
+
+
+def _key(request: Request, tools: nvrtc.Toolchain) -> object:
+    debugging = any(option.startswith(_DEBUGGING) for option in request.options)
+    compiler = tools.version, tools.library, tools.stamp, tools.include_folders
+    return "output", request, compiler, os.getcwd() if debugging else None
+
+
+def _cached(cache: Cache, request: Request, tools: nvrtc.Toolchain | None) -> nvrtc.Output | None:
+    if not tools or not (entry := cache.get(_key(request, tools))):
+        return None
+    (files, ptx, symbols), cubin = entry
+    return nvrtc.Output(ptx, cubin, symbols) if unchanged(files) else None
+
+
+def _compile(cache: Cache, request: Request, tools: nvrtc.Toolchain) -> nvrtc.Output:
+    key, inputs = _key(request, tools), Inputs(request, tools.include_folders)
+    source, options, names, headers, capability, machine_code = request
+    try:
+        output = nvrtc.compile_source(source, options, names, capability, machine_code, headers)
+    except CompilationException as error:
+        blamed = os.path.normpath(str(error).partition("(1): ")[0])
+        causes = [text for path, text in inputs.advice.items() if os.path.normpath(path) == blamed]
+        error.args = ("\n".join([*causes[:1], str(error)]),)
+        raise
+    # A header that was saved meanwhile may have been read in either state.
+    if inputs.cacheable and unchanged(inputs.files):
+        cache.put(key, (inputs.files, output.ptx, output.symbols), output.cubin)
+    return output

@@ -1,0 +1,115 @@
+"""A directory of checksummed entries that processes share. Whatever goes wrong is a miss."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import time
+from typing import Any, NamedTuple
+
+from ..errors import IllegalArgumentException
+
+#: Starts every entry and every key. Count it up when the same key should give other contents.
+FORMAT = b"pycudadrv cache 1\n"
+_DEFAULT_SIZE = "256M"
+_SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?) *(?:([KMGT])i?)?B?", re.IGNORECASE | re.ASCII)
+# The directory may hold other files, which are never touched. A killed writer leaves a .tmp.
+_OURS = re.compile(r"[0-9a-f]{64}\.(?:entry|\w+\.tmp)")
+_CHECKSUM_SIZE = 32
+
+
+class Cache(NamedTuple):
+    """Keys and values are whatever JSON holds; a value has bytes attached."""
+
+    folder: str
+    limit: int
+
+    @classmethod
+    def from_environment(cls) -> Cache:
+        size = os.environ.get("PYCUDADRV_CACHE_SIZE", "").strip() or _DEFAULT_SIZE
+        if not (match := _SIZE.fullmatch(size)):
+            raise IllegalArgumentException(
+                f"PYCUDADRV_CACHE_SIZE is {size!r}; set it to a number of bytes, to a size such "
+                "as 500M or 2G, or to 0 for no cache"
+            )
+        limit = int(float(match[1]) * 1024 ** " KMGT".index((match[2] or " ").upper()))
+        base = os.environ.get("XDG_CACHE_HOME") or os.path.join("~", ".cache")
+        folder = os.environ.get("PYCUDADRV_CACHE_DIR") or os.path.join(base, "pycudadrv")
+        return cls(os.path.expanduser(folder), limit)
+
+    def get(self, key: object) -> tuple[Any, bytes] | None:
+        if not self.limit:
+            return None
+        name = _name(key)
+        try:
+            with open(self._path(name), "rb") as file:
+                head, body = file.read(len(FORMAT) + _CHECKSUM_SIZE), file.read()
+        except OSError:
+            return None
+        if head != _head(name, body):
+            return None
+        _mark_used(self._path(name))
+        value, _, attached = body.partition(b"\n")
+        return json.loads(value), attached
+
+    def put(self, key: object, value: object, attached: bytes = b"") -> None:
+        name, body = _name(key), json.dumps(value).encode() + b"\n" + attached
+        entry = _head(name, body) + body
+        if len(entry) > self.limit:
+            return
+        draft = os.path.join(self.folder, f"{name}.{os.urandom(8).hex()}.tmp")
+        try:
+            os.makedirs(self.folder, 0o700, exist_ok=True)
+            with open(draft, "xb") as file:
+                file.write(entry)
+            _mark_used(draft)
+            # Readers see all of it or none. After a power cut the checksum stands in for fsync.
+            os.replace(draft, self._path(name))
+        except OSError:
+            _remove(draft)
+        self._evict()
+
+    def files(self) -> list[tuple[int, int, str]]:
+        """Return each file's last use, size and path, least recently used first."""
+        found = []
+        with contextlib.suppress(OSError), os.scandir(self.folder) as listing:
+            for file in listing:
+                if _OURS.fullmatch(file.name):
+                    with contextlib.suppress(OSError):  # Another process has just removed it.
+                        status = file.stat()
+                        found.append((status.st_mtime_ns, status.st_size, file.path))
+        return sorted(found)
+
+    def _evict(self) -> None:
+        files = self.files()
+        excess = sum(size for _, size, _ in files) - self.limit
+        for _, size, path in files:
+            if excess <= 0:
+                break
+            _remove(path)
+            excess -= size
+
+    def _path(self, name: str) -> str:
+        return os.path.join(self.folder, f"{name}.entry")
+
+
+def _name(key: object) -> str:
+    return hashlib.sha256(FORMAT + json.dumps(key).encode()).hexdigest()
+
+
+def _head(name: str, body: bytes) -> bytes:
+    return FORMAT + hashlib.sha256(name.encode() + body).digest()
+
+
+def _mark_used(path: str) -> None:
+    now = time.time_ns()  # The file system's own clock is too coarse to order quick uses.
+    with contextlib.suppress(OSError):
+        os.utime(path, ns=(now, now))
+
+
+def _remove(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.remove(path)

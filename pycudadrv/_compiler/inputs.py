@@ -1,0 +1,172 @@
+"""Which files a compilation may read, so that a cached result can be checked against them.
+
+NVRTC does not tell. So every `#include` is followed into every directory where it could be found,
+whatever `#if` surrounds it: a file too many costs a compilation, one too few gives stale code.
+"""
+
+from __future__ import annotations
+
+import codecs
+import functools
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+
+from ..errors import CompilationException
+from .request import Request
+
+_STAMP = "stamp "
+# Patterns are left for `re` to compile, because a hit in the cache needs none of them.
+_GAP = r"(?:[^\S\n]|/\*(?s:.*?)\*/)*+"
+_HEADER_NAME = r'(?:"([^"\n]+)"|<([^>\n]+)>)'
+_DIRECTIVE = rf"#{_GAP}(?:include(?:_next)?|embed)\b{_GAP}"
+_OPERAND = rf"\s*+{_GAP}\(\s*+{_GAP}"
+_TEST = rf"__has_(?:include(?:_next)?|embed){_OPERAND}"
+# Apart, because `re` is many times quicker with a pattern that starts with plain text.
+_USES = (_DIRECTIVE, _TEST, rf"_CCCL_HAS_INCLUDE{_OPERAND}")
+_UNPREDICTABLE = (
+    rf'(?m)(?:^|\*/)[^\S\n]*{_DIRECTIVE}[^"<\n]|{_TEST}[^"<]'  # A macro names the file.
+    r"|\?\?[=/]|__(?:DATE|TIME|TIMESTAMP)__"
+)
+# These read or write files that no #include names, or ask for no cache.
+_UNPREDICTABLE_OPTION = (
+    r"-(?![DUI]|-?include|-pre-include)"
+    r".*(?:pch|\btime\b(?!-opt)|bundled|optf|options-file|no-cache)"
+)
+
+
+class Inputs:
+    """`files` maps each path to its fingerprint, which is None where there is no file."""
+
+    def __init__(self, request: Request, system_folders: Iterable[str]) -> None:
+        self.files: dict[str, str | None] = {}
+        self.cacheable = not any(re.match(_UNPREDICTABLE_OPTION, o) for o in request.options)
+        #: For a header that NVRTC refuses if it does read it, the real cause.
+        self.advice: dict[str, str] = {}
+        system = {os.path.realpath(folder): folder for folder in system_folders}
+        ours = _values(request.options, "-I", "--include-path")
+        self._folders = [(folder, os.path.realpath(folder) in system) for folder in ours]
+        self._folders += [(folder, True) for folder in system.values()]
+        self._real_path = functools.cache(os.path.realpath)
+        self._searches: set[tuple[str, str | None, bool]] = set()
+        self._seen: set[tuple[str, str]] = set()
+        self._pending: list[tuple[str, bool, Iterable[tuple[str, bool]]]] = []
+
+        forced = _values(request.options, "-include", "--pre-include")
+        self._pending.append(("", False, [(name, True) for name in forced]))
+        for text in (request.source, *request.options, *request.names):
+            self._add_user_text("", text)
+        for name, text in request.headers.items():
+            self._add_user_text(os.path.dirname(name), text)
+        while self._pending:
+            self._follow(*self._pending.pop())
+
+    def _follow(self, home: str, from_system: bool, names: Iterable[tuple[str, bool]]) -> None:
+        for name, quoted in names:
+            if (search := (name, home if quoted else None, from_system)) in self._searches:
+                continue
+            self._searches.add(search)
+            for folder, is_system in [(home, from_system)] * quoted + self._folders:
+                path = os.path.join(folder, name)
+                if path in self.files:
+                    continue
+                if not is_system or os.path.isabs(name):
+                    self._add_user_file(path)
+                elif mark := stamp(path):
+                    self.files[path] = mark
+                    if self._is_new(path):
+                        self._pending.append((os.path.dirname(path), True, _asked_by(path, mark)))
+                elif not from_system:
+                    self.files[path] = None
+
+    def _is_new(self, path: str) -> bool:
+        # One file has endless spellings, as when it includes "../its/own.h".
+        folder, name = os.path.split(path)
+        place = self._real_path(folder), name
+        new = place not in self._seen
+        self._seen.add(place)
+        return new
+
+    def _add_user_file(self, path: str) -> None:
+        data = _contents(path)
+        self.files[path] = _digest(data)
+        if data is None or not self._is_new(path):
+            return
+        if data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            self.advice[path] = (
+                f"{path} starts with a byte-order mark, which NVRTC does not read; save it as "
+                "UTF-8 without one."
+            )
+        elif stray := re.search(rb"\r[^\S\n]*+[^\s\0]", data):
+            # Not left to NVRTC: a comment would silently swallow the lines that follow.
+            line = data.count(b"\n", 0, stray.start()) + 1
+            raise CompilationException(
+                f"line {line} of {path} ends in CR alone, which NVRTC does not take for a line "
+                "end; save it with LF or CRLF line ends"
+            )
+        self._add_user_text(os.path.dirname(path), os.fsdecode(data))
+
+    def _add_user_text(self, home: str, text: str) -> None:
+        text = _spliced(text)
+        self.cacheable &= not re.search(_UNPREDICTABLE, text)
+        self._pending.append((home, False, _names(text)))
+
+
+def stamp(path: str) -> str | None:
+    """Fingerprint an installed file or directory without reading it."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return f"{_STAMP}{status.st_ino} {status.st_size} {status.st_mtime_ns}"
+
+
+def unchanged(files: Mapping[str, str | None]) -> bool:
+    """Return whether each file still has its fingerprint, or is still absent."""
+    return all(
+        mark == (stamp(path) if mark and mark.startswith(_STAMP) else _digest(_contents(path)))
+        for path, mark in files.items()
+    )
+
+
+def _contents(path: str) -> bytes | None:
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):  # Reading a pipe could block for ever.
+            return None
+        with open(path, "rb") as file:
+            return file.read()
+    except (OSError, ValueError):
+        return None
+
+
+def _digest(data: bytes | None) -> str | None:
+    return None if data is None else hashlib.sha256(data).hexdigest()
+
+
+@functools.lru_cache(maxsize=8192)
+def _asked_by(path: str, _stamp: str) -> tuple[tuple[str, bool], ...]:
+    return _names(_spliced(os.fsdecode(_contents(path) or b"")))
+
+
+def _spliced(text: str) -> str:
+    """Join continued lines, and spell out the digraph of "#"."""
+    return re.sub(r"\\[^\S\n]*\n", "", text).replace("%:", "#")
+
+
+def _names(text: str) -> tuple[tuple[str, bool], ...]:
+    """Return the headers that `text` names, and whether each is in quotes."""
+    found = (name for use in _USES for name in re.findall(use + _HEADER_NAME, text))
+    return tuple((quoted or angled, bool(quoted)) for quoted, angled in found)
+
+
+def _values(options: list[str], short: str, long: str) -> Iterator[str]:
+    """Yield an option's values, however NVRTC lets them be attached."""
+    for option, following in zip(options, [*options[1:], ""], strict=False):
+        if option in (short, long):
+            yield following
+        elif option.startswith((f"{short}=", f"{long}=")):
+            yield option.partition("=")[2]
+        elif option.startswith(short):
+            yield option.removeprefix(short).lstrip()
