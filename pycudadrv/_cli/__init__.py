@@ -1,0 +1,1 @@
+"""The `pycudadrv` command. Each subcommand makes a report, for `--json`, and lines from that."""

@@ -1,0 +1,78 @@
+"""Arguments, output and exit status."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import json
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from ..errors import GpuException
+from . import devices, doctor, inspect
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"pycudadrv: {_printable(message)}; see {self.prog} --help\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    try:
+        if arguments.command == "devices":
+            lines = devices.lines(report := devices.report())
+        elif arguments.command == "inspect":
+            lines = inspect.lines(report := inspect.report(arguments.file, arguments.device))
+        else:
+            lines = doctor.lines(report := doctor.report())
+    except GpuException as error:
+        return _fail(str(error))
+    text = json.dumps(report, indent=2) if arguments.json else "\n".join(map(_printable, lines))
+    try:
+        _write(text)
+    except BrokenPipeError:  # The reader, such as head, has seen enough.
+        pass
+    except OSError as error:
+        return _fail(f"cannot write the output: {error.strerror}")
+    return 0 if report.get("ok", True) else 1
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="pycudadrv", description="Look at GPUs, modules and this installation.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in {
+        "devices": "list the GPUs",
+        "inspect": "show the kernels and variables of a PTX file, cubin or fatbin",
+        "doctor": "check the driver, the bindings, NVRTC and the compiled launcher",
+    }.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.add_argument("--json", action="store_true", help="print JSON")
+        if name == "inspect":
+            command.add_argument("file", metavar="FILE", help="a path, or - for standard input")
+            command.add_argument(
+                "--device", type=int, metavar="N", help="load it on this device (default: 0)"
+            )
+    return parser
+
+
+def _printable(line: str) -> str:
+    """Escape line breaks and terminal controls, which a file's name or symbols may hold."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
+
+
+def _fail(message: str) -> int:
+    print(f"pycudadrv: {_printable(message)}", file=sys.stderr)
+    return 1
+
+
+def _write(text: str) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        print(text, flush=True)
+    except OSError:  # Python would try the flush again at exit, and complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
