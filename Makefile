@@ -14,7 +14,7 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-.venv/installed: pyproject.toml setup.cfg pycudadrv/_launch/_fast.pyx
+.venv/installed: pyproject.toml setup.cfg $(wildcard pycudadrv/*/*.pyx pycudadrv/*/*.pxi)
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@

@@ -14,12 +14,21 @@ from .device import CudaDevice as CudaDevice
 from .errors import *  # noqa: F403
 from .event import CudaEvent as CudaEvent
 from .function import CudaFunction as CudaFunction
+from .graph import CudaGraph as CudaGraph
 from .grid import CudaGrid as CudaGrid
 from .grid import Dim3 as Dim3
+from .ipc import CudaIpcHandle as CudaIpcHandle
+from .jit import CudaJitInputType as CudaJitInputType
+from .jit import CudaJitOptions as CudaJitOptions
+from .jit import CudaJitTarget as CudaJitTarget
 from .kernel import CudaKernel as CudaKernel
+from .linker import CudaLinker as CudaLinker
 from .module import CudaModule as CudaModule
 from .parameters import Parameters as Parameters
+from .permission import CudaPermission as CudaPermission
 from .stream import CudaStream as CudaStream
+from .surface import CudaSurface as CudaSurface
+from .texture import CudaTexture as CudaTexture
 
 if not _typing.TYPE_CHECKING:
     # Without this, `import *` would bring in our modules, and `cuda` would hide NVIDIA's.

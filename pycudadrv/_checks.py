@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
+import numbers
 import operator
 import reprlib
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any, TypeVar
+
+import numpy as np
 
 from .errors import IllegalArgumentException
 
@@ -74,3 +78,26 @@ def one_of(value: Any, known: Container[int], what: str, choices: str) -> int:
     if number not in known:
         raise IllegalArgumentException(f"{what} cannot be {number}; use {choices}")
     return number
+
+
+def timeout(value: Any, forever: float) -> float:
+    """Return seconds, of which `forever` is the most."""
+    if not (isinstance(value, numbers.Real) and operator.ge(value, 0)):
+        raise IllegalArgumentException(
+            f"timeout must be None or seconds from 0 up, not {reprlib.repr(value)}"
+        )
+    return forever if operator.gt(value, forever) else float(value)
+
+
+def flag(value: object, what: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise IllegalArgumentException(f"{what} must be True or False, not {reprlib.repr(value)}")
+    return bool(value)
+
+
+def function(value: Any, what: str) -> Callable[[], object]:
+    if not callable(value) or inspect.iscoroutinefunction(value):
+        raise IllegalArgumentException(
+            f"{what} must be a plain function of no arguments, not {reprlib.repr(value)}"
+        )
+    return value  # type: ignore[no-any-return]

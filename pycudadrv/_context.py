@@ -1,122 +1,69 @@
-"""Per device: which streams have unfinished work, and when a handle may be released."""
+"""Per device: which streams have unfinished work, and what has to wait for it."""
 
 from __future__ import annotations
 
+import atexit
+import contextlib
 import gc
+import threading
+import traceback
 import warnings
-import weakref
 from collections import deque
 from collections.abc import Callable
-from typing import NoReturn, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
 
-from ._backend.protocol import DEFAULT_STREAM, Backend
-from ._launch.bases import Pinnable
+from . import _callbacks
+from ._backend.protocol import DEFAULT_STREAM, FOREVER, Backend
+from ._callbacks import CAUTION
+from ._holds import Holds
+from ._queue import Queue
+from ._resources import Resource
 from .errors import (
+    CallbackException,
     GpuException,
     GpuWarning,
     IllegalArgumentException,
     IllegalStateException,
     OutOfMemoryCudaException,
+    TimeoutCudaException,
 )
+
+if TYPE_CHECKING:
+    from ._capture import Capture
 
 T = TypeVar("T")
 
 
-class Resource(Pinnable):
-    """A handle. `with resource as handle` keeps it valid against a close in another thread.
-
-    There are no locks, so that a finalizer can run anywhere: the counters change between the
-    points where the interpreter switches threads.
-    """
-
-    #: Whether queued work must finish before the handle is released.
-    waits = False
-
-    def __init__(
-        self, context: Context, handle: int, free: Callable[[int], None] | None, gone: str
-    ) -> None:
-        self.context, self.handle, self.gone = context, handle, gone
-        self.closed, self.users = False, 0
-        self._free = [free] if free else []  # Whoever pops it releases the handle.
-        self._finalizer: Callable[[], object] | None = None
-
-    def owned_by(self, owner: object) -> None:
-        """Release the handle when `owner` is collected, but not at exit."""
-        finalizer = weakref.finalize(owner, self.release_later)
-        finalizer.atexit = False
-        self._finalizer = finalizer.detach
-
-    def __enter__(self) -> int:
-        self.users += 1
-        if self.closed:
-            self.__exit__()
-            raise IllegalStateException(self.gone)
-        return self.handle
-
-    def __exit__(self, *_: object) -> None:
-        self.users -= 1
-        if self.closed and not self.users:
-            self.release_later()
-
-    def check(self) -> None:
-        if self.closed:
-            raise IllegalStateException(self.gone)
-
-    def close(self) -> None:
-        self.closed = True
-        if self.users or not self._free:
-            return
-        # The finalizer stays in place until here, in case Ctrl-C ends the wait.
-        if self.waits and self.context.backend.alive:
-            self.context.wait()
-        self.release()
-        if self._finalizer:
-            self._finalizer()
-
-    def release_later(self) -> None:
-        self.closed = True
-        if self._free and not self.users:
-            self.context.discard(self)
-
-    def release(self) -> None:
-        try:
-            free = self._free.pop()
-        except IndexError:
-            return
-        if self.context.backend.alive:
-            free(self.handle)
-
-
-class Memory(Resource):
-    """An allocation or a module, which queued kernels may be using."""
-
-    waits = True
-
-
-class Queue(Resource):
-    """A stream. Counters, unlike a flag, stay right while another thread is waiting on it."""
-
-    def __init__(self, context: Context, handle: int, free: Callable[[int], None] | None) -> None:
-        super().__init__(context, handle, free, "the stream is closed; create another")
-        self.queued = self.finished = 0
-
-    def release(self) -> None:
-        if self.finished < self.queued:
-            self.context.closed_queues.queued += 1
-        self.context.queues.discard(self)
-        super().release()
+def timed_out(what: object, timeout: float) -> TimeoutCudaException:
+    return TimeoutCudaException(
+        f"{what} is still busy after {timeout:g} s. The work goes on; synchronize again to wait "
+        "longer"
+    )
 
 
 class Context:
     """The state that all equal `CudaDevice`s share."""
 
+    caution = CAUTION
+    #: Returns pooled memory; set once `allocate_on` has been read.
+    free_on: Callable[[int, int], None]
+
     def __init__(self, backend: Backend, label: str) -> None:
         self.backend, self._label = backend, label
         self.default_queue = Queue(self, DEFAULT_STREAM, None)
-        self.queues = {self.default_queue}
-        # Stands for the work of streams that were closed while busy.
-        self.closed_queues = Queue(self, 0, None)
+        # Stands for the work that only a wait for the whole device reaches: that of streams that
+        # were closed while busy, and other libraries' on memory that we share.
+        self.elsewhere = Queue(self, 0, None)
+        self.queues = {self.default_queue, self.elsewhere}
+        self.holds = Holds(backend)
+        self.captures: list[Capture] = []
+        self.failures: list[tuple[Queue, CallbackException]] = []
+        #: The devices whose memory ours can reach, and those that can reach ours.
+        self.peers: set[Context] = set()
+        self.readers: set[Context] = set()
         self._garbage: deque[Resource] = deque()
+        self._calls_host = False
 
     def __str__(self) -> str:
         return self._label
@@ -125,61 +72,161 @@ class Context:
         if other is not self:
             raise IllegalArgumentException(f"{what} is on {other}; create one on {self}")
 
-    def _busy(self) -> list[Queue]:
-        return [q for q in (*self.queues, self.closed_queues) if q.finished < q.queued]
+    def reaches(self, memory: Resource) -> bool:
+        """Return whether this device can use `memory`. Peer access covers plain allocations."""
+        return memory.context is self or (memory.context in self.peers and memory.queues is None)
 
-    def synchronize(self, queue: Queue | None = None) -> None:
+    @cached_property
+    def allocate_on(self) -> Callable[[int, int], int] | None:
+        """Takes memory from the stream-ordered pool, or is None if the device has none."""
+        pool = self.backend.pool()
+        if pool:
+            self.free_on = pool[1]
+        return pool[0] if pool else None
+
+    def is_restricted(self) -> bool:
+        """Return whether releasing a handle now could deadlock, or ruin a capture."""
+        return bool(self.captures) or _callbacks.is_running()
+
+    def refuse_in_capture(self, what: str) -> None:
+        if any(capture.thread == threading.get_ident() for capture in tuple(self.captures)):
+            raise IllegalStateException(
+                f"{what} cannot be part of a graph; give the work the captured stream, or move it "
+                "out of the `with` block"
+            )
+
+    def busy(self) -> list[Queue]:
+        return [queue for queue in tuple(self.queues) if queue.finished < queue.queued]
+
+    def synchronize(self, queue: Queue | None, timeout: float) -> None:
         """Wait for one stream, or for the whole device."""
-        self._finish(queue)
-        if self._garbage and not self._busy():
+        self.finish(queue, timeout)
+        self.tidy()
+        if self.failures:
+            self.report(queue)
+
+    def tidy(self) -> None:
+        """After a wait, release what needs no further one."""
+        if self.holds:
+            self.holds.reap(thorough=True)
+        if self._garbage and not (self.captures or self._in_use()):
             self.collect()
 
-    def _finish(self, queue: Queue | None) -> None:
-        tickets = [(each, each.queued) for each in ([queue] if queue else self._busy())]
+    def report(self, queue: Queue | None = None) -> None:
+        """Raise the oldest failure of a callback, of one stream's or of any."""
+        for failure in tuple(self.failures):
+            if queue in (None, failure[0]):
+                try:
+                    self.failures.remove(failure)
+                except ValueError:  # Another thread is raising it.
+                    continue
+                raise failure[1]
+
+    def finish(self, queue: Queue | None, timeout: float = FOREVER) -> None:
+        if CAUTION.count:
+            _callbacks.forbid()
+            if queue.capture if queue else self.captures:
+                raise IllegalStateException(
+                    f"{'the stream' if queue else self} cannot be waited for while a graph is "
+                    "being captured; leave the `with` block first"
+                )
         if queue is None:
-            self.backend.synchronize()
+            tickets = [(each, each.queued) for each in self.busy()]
+            done = self.backend.synchronize(None, timeout)
         else:
+            tickets = [(queue, queue.queued)]
             with queue as handle:
-                self.backend.synchronize_stream(handle)
+                done = self.backend.synchronize(handle, timeout)
+        if not done:
+            raise timed_out("the stream" if queue else self, timeout)
         for each, ticket in tickets:
-            each.finished = max(each.finished, ticket)
-        if not self._busy():
+            if each.finished < ticket:
+                each.finished = ticket
+        if self.backend.recent_launches and not self.busy():
             self.backend.recent_launches.clear()
 
-    def wait(self) -> None:
-        """Wait for all that this library has queued, then release what was dropped."""
-        garbage = self._take_garbage()  # First: later arrivals may have later work.
+    def wait(self, everyone: bool = False) -> None:
+        """Wait for all that this library has queued, or all work, then release what was dropped."""
+        if CAUTION.count:
+            _callbacks.forbid()
+            self.refuse_in_capture("a call that waits for the device")
+        if everyone:
+            self.elsewhere.queued += 1
+        if not (self._garbage or self.readers or self.holds):
+            for queue in tuple(self.queues):  # Not `busy`: small copies notice the call.
+                if queue.finished < queue.queued:
+                    break
+            else:
+                return
+        # First, because later arrivals may have later work.
+        garbage = [] if self.captures else self._take_garbage()
         try:
-            for queue in self._busy():
-                try:
-                    self._finish(None if queue is self.closed_queues else queue)
-                except IllegalStateException:  # It has just been closed.
-                    self._finish(None)
+            for context in (self, *self.readers):
+                context._drain()
         except BaseException:
             self._garbage.extend(garbage)
             raise
-        self._release(garbage)
+        for resource in garbage:
+            self.quietly(resource.release)
+        self.holds.reap(thorough=True)
+
+    def _drain(self) -> None:
+        busy = self.busy()
+        try:
+            for queue in [None] if self.elsewhere in busy else busy:
+                self.finish(queue)
+        except IllegalStateException:  # It has just been closed.
+            self.finish(None)
+
+    def _in_use(self) -> bool:
+        return any(context.busy() for context in (self, *self.readers))
 
     def collect(self) -> None:
         """Release what was dropped while work was queued."""
-        if self._garbage:
+        if self._garbage and not self.captures:
             self.wait()
+        elif self.holds:
+            self.holds.reap(thorough=False)
 
     def discard(self, resource: Resource) -> None:
-        """Release a resource now if that needs no wait, or else at the next one."""
-        if resource.waits and self.backend.alive and self._busy():
-            self._garbage.append(resource)
+        """Release a resource now if that needs no wait, or else later."""
+        if not self.backend.alive:
+            resource.release()
+        elif self.captures or _callbacks.may_be_running():
+            self._postpone(resource)
+        elif not (resource.waits and (resource.exported or self._in_use())):
+            self.quietly(resource.release)
+        elif resource.prompt and not self.readers:
+            self.quietly(lambda: self._release_when_done(resource))
         else:
-            self._release([resource])
+            self._postpone(resource)
+
+    def _release_when_done(self, resource: Resource) -> None:
+        # Marking the whole device would ruin another library's capture.
+        if any(map(Queue.others_capture, self.busy())) or not self.holds.add(None, resource):
+            self._postpone(resource)
+
+    def _postpone(self, resource: Resource) -> None:
+        self.elsewhere.queued += resource.exported
+        self._garbage.append(resource)
 
     def acquire(self, create: Callable[[], T]) -> T:
-        """Call `create`; if memory is short, collect garbage and try once more."""
+        """Release what was dropped, then call `create` as `retrying` does."""
         self.collect()
+        return self.retrying(create)
+
+    def retrying(self, create: Callable[[], T]) -> T:
+        """Call `create`; if memory is short, give back all that is unused and try once more."""
         try:
             return create()
         except OutOfMemoryCudaException:
             gc.collect()
-            self.collect()
+            if not self.captures:
+                for queue in tuple(self.queues):
+                    with contextlib.suppress(IllegalStateException), queue:  # It may be closing.
+                        queue.drop_spares()
+                self.wait(everyone=True)
+                self.backend.trim_pool()
         return create()
 
     def _take_garbage(self) -> list[Resource]:
@@ -191,21 +238,23 @@ class Context:
             pass
         return taken
 
-    def _release(self, garbage: list[Resource]) -> None:
-        for resource in garbage:
-            try:
-                resource.release()
-            except GpuException as error:
-                if self.backend.alive:  # A fatal error is for the next real call to report.
-                    warnings.warn(f"cleaning up on {self}: {error}", GpuWarning, stacklevel=1)
+    def quietly(self, release: Callable[[], object]) -> None:
+        """Call `release` for a finalizer, which may only warn."""
+        try:
+            release()
+        except GpuException as error:
+            if self.backend.alive:  # A fatal error is for the next real call to report.
+                warnings.warn(f"cleaning up on {self}: {error}", GpuWarning, stacklevel=1)
 
+    def finish_at_exit(self) -> None:
+        """Make sure that no callback runs while the interpreter is being torn down."""
+        if not self._calls_host:
+            self._calls_host = True
+            atexit.register(self._finish_callbacks)
 
-class Unique:
-    """Refuses copying and pickling, which would leave two owners of one handle."""
-
-    __slots__ = ()
-
-    def __reduce__(self) -> NoReturn:
-        raise IllegalArgumentException(
-            f"a {type(self).__name__} cannot be copied or pickled; create another"
-        )
+    def _finish_callbacks(self) -> None:
+        if self.backend.alive:
+            with contextlib.suppress(GpuException):
+                self.holds.wait()
+        for _, error in self.failures:
+            traceback.print_exception(error)

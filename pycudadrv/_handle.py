@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NoReturn, Self
 
-from ._context import Resource, Unique
+from ._resources import Resource, Unique
 from .device import CudaDevice
 from .errors import CudaError, IllegalArgumentException
 
@@ -30,7 +30,7 @@ class Waitable(Unique):
     def query(self) -> int:
         raise NotImplementedError
 
-    def synchronize(self) -> None:
+    def synchronize(self, timeout: float | None = None) -> None:
         raise NotImplementedError
 
     def is_done(self) -> bool:

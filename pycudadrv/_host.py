@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,8 @@ from .errors import IllegalArgumentException
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
+#: Native numbers, which a device takes as they are.
+NUMBERS = frozenset(np.dtype(code) for code in "?bBhHiIqQefdFD")
 
 
 def as_array(data: Any) -> Array:
@@ -71,13 +74,51 @@ def layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], DType, int]:
     return checked, element_type(element.base), length
 
 
-def elements(array: Array, start: int, end: int) -> Array:
-    """Return a range of the elements in C order, contiguous and native: a view if possible."""
-    whole = array.flags.c_contiguous or (start, end) == (0, array.size)
-    part = array.reshape(-1)[start:end] if whole else array.flat[start:end]
-    return np.ascontiguousarray(part, element_type(array.dtype))
+class Range(NamedTuple):
+    """Elements of a host array, counted in C order."""
+
+    array: Array
+    start: int
+    end: int
+
+    @property
+    def nbytes(self) -> int:
+        return (self.end - self.start) * self.array.itemsize
+
+    def plain(self) -> Array | None:
+        """Return a view of the bytes, if they already lie as a device wants them."""
+        array, start, end = self
+        if array.flags.c_contiguous and array.dtype == element_type(array.dtype):
+            return array.reshape(-1)[start:end].view(np.uint8)
+        return None
+
+    def pieces(self, most_bytes: int) -> Iterator[tuple[int, Array]]:
+        """Yield views of at least one element that cover the range, each after its byte offset."""
+        plain, offset = self.plain(), 0
+        array, start, end = self if plain is None else (plain, 0, plain.size)
+        for piece in _slabs(array, start, end, max(1, most_bytes // array.itemsize)):
+            yield offset, piece
+            offset += piece.nbytes
 
 
-def memory(array: Array) -> memoryview:
-    """Return the bytes of a contiguous array."""
-    return array.reshape(-1).view(np.uint8).data
+def _slabs(array: Array, start: int, end: int, most: int) -> Iterator[Array]:
+    if array.ndim <= 1 or array.flags.c_contiguous:
+        flat = array if array.ndim == 1 else array.reshape(-1)
+        yield from (flat[at : min(at + most, end)] for at in range(start, end, most))
+        return
+    width = array[0].size
+    while start < end:
+        row, within = divmod(start, width)
+        if not within and (rows := min(most, end - start) // width):
+            yield array[row : row + rows]
+            start += rows * width
+        else:
+            stop = min(end - row * width, width)
+            yield from _slabs(array[row], within, stop, most)
+            start += stop - within
+
+
+def exchange(upward: bool, piece: Array, block: Array) -> None:
+    """Copy a piece of any layout into as many plain bytes, or else out of them."""
+    packed = block.view(element_type(piece.dtype)).reshape(piece.shape)
+    np.copyto(*((packed, piece) if upward else (piece, packed)))

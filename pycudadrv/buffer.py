@@ -9,43 +9,52 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _checks, _host, _transfer
-from ._context import Memory, Resource, Unique
+from . import _allocation, _checks, _host, ipc
+from ._backend.protocol import FOREVER
+from ._interop import dlpack, foreign, lending
 from ._launch import types
-from ._launch.bases import Span
+from ._launch.bases import Span, close_pooled, take_pooled
 from ._launch.numbers import real_bytes
+from ._queue import Queue
+from ._resources import BUFFER_CLOSED, Borrowed, Resource, Unique, keeping
+from ._transfer import blocking, queued
 from .device import CudaDevice
-from .errors import IllegalArgumentException, IllegalStateException, OutOfMemoryCudaException
+from .errors import IllegalArgumentException, IllegalStateException
+from .ipc import CudaIpcHandle
+from .stream import CudaStream, _queue_of
 
 _Shape = int | tuple[int, ...]
-_CLOSED = "the buffer is closed, or is a view of one that is; allocate another"
+_Stream = CudaStream | None
 
 
 class CudaBuffer(Unique, Span):
     """`byte_count` untyped, uninitialised bytes; `from_array` and `empty` make typed buffers.
 
-    Copies and fills start at byte 0 of this buffer, wait for all work that pycudadrv has queued
-    on the device, and are complete on return. Take a view to reach other positions.
+    With `stream`, they come from a pool, quickly, and any stream may use them.
+
+    Copies and fills start at byte 0 of this buffer; take a view to reach other positions. They
+    wait for all work that pycudadrv has queued on the device, and are complete on return. With
+    `stream=` they are only queued: leave the host array alone until the stream is done.
     """
 
     _resource: Resource
     _dtype: _host.DType | None
+    _shape: tuple[int, ...] | None
+    #: How a refusal describes another library's array.
+    _origin: str | None = None
 
-    def __init__(self, device: CudaDevice, byte_count: int) -> None:
+    def __init__(self, device: CudaDevice, byte_count: int, stream: _Stream = None) -> None:
+        if (
+            isinstance(stream, CudaStream)
+            and isinstance(device, CudaDevice)
+            and take_pooled(self, device, byte_count, stream._resource)
+        ):
+            return
         context = _checks.instance(device, CudaDevice, "device")._context
-        length, backend = _checks.size(byte_count, "byte_count"), context.backend
-        try:
-            # The driver refuses 0 bytes, but empty arrays are ordinary data.
-            address = context.acquire(lambda: backend.allocate(length)) if length else 0
-        except OutOfMemoryCudaException:
-            free, total = backend.memory_info()
-            raise OutOfMemoryCudaException(
-                f"{device} cannot allocate {length} bytes: {free} of {total} are free; close "
-                "buffers that you no longer need, or ask for less"
-            ) from None
-        resource = Memory(context, address, backend.free if length else None, _CLOSED)
-        resource.owned_by(self)
-        self._place(device, resource, None, address, length)
+        length = _checks.size(byte_count, "byte_count")
+        queue = None if stream is None else _queue_of(stream, context)
+        memory = _allocation.allocate(context, length, queue, self)
+        self._place(device, memory, None, memory.handle, length)
 
     def _place(
         self, device: CudaDevice, resource: Resource, owner: object, address: int, length: int
@@ -53,7 +62,8 @@ class CudaBuffer(Unique, Span):
         """`owner` is what a view keeps alive, and None for the buffer that owns its memory."""
         self._device, self._resource, self._context = device, resource, resource.context
         self._owner, self._address, self._length, self._closed = owner, address, length, False
-        return self._typed(None, None)
+        self._dtype, self._shape, self._element = None, None, types.ANY_ELEMENT
+        return self
 
     def _typed(self, dtype: _host.DType | None, shape: tuple[int, ...] | None) -> Self:
         self._dtype, self._shape, self._element = dtype, shape, types.element_of(dtype)
@@ -65,24 +75,103 @@ class CudaBuffer(Unique, Span):
         return view._place(self._device, self._resource, owner, self.address + start, end - start)
 
     def _open(self) -> Resource:
-        if self._closed:
-            raise IllegalStateException(_CLOSED)
-        self._resource.check()
+        if self._closed or self._resource.closed:
+            raise IllegalStateException(BUFFER_CLOSED if self._closed else self._resource.gone)
         return self._resource
 
-    @staticmethod
-    def empty(device: CudaDevice, shape: _Shape, dtype: DTypeLike) -> CudaBuffer:
-        """Allocate an uninitialised, typed buffer."""
-        shape, element, length = _host.layout(shape, dtype)
-        return CudaBuffer(device, length)._typed(element, shape)
+    def _writable(self) -> Resource:
+        if self._resource.read_only:
+            raise IllegalArgumentException(
+                "the wrapped array is read-only; copy it with CudaBuffer.from_array"
+            )
+        return self._open()
+
+    def _queue(self, stream: _Stream) -> Queue | None:
+        return None if stream is None else _queue_of(stream, self._context)
 
     @staticmethod
-    def from_array(device: CudaDevice, array: Any) -> CudaBuffer:
-        """Return a typed copy of a host array, in C order and native byte order."""
-        host = _host.from_values(array)
-        buffer = CudaBuffer.empty(device, host.shape, host.dtype)
-        buffer.copy_from(host)
+    def empty(
+        device: CudaDevice, shape: _Shape, dtype: DTypeLike, stream: _Stream = None
+    ) -> CudaBuffer:
+        """Allocate an uninitialised, typed buffer."""
+        shape, element, length = _host.layout(shape, dtype)
+        return CudaBuffer(device, length, stream)._typed(element, shape)
+
+    @staticmethod
+    def from_array(device: CudaDevice, array: Any, stream: _Stream = None) -> CudaBuffer:
+        """Return a typed copy of a host or device array, in C order and native byte order."""
+        if isinstance(array, CudaBuffer) or foreign.is_device_array(array):
+            array = CudaBuffer.wrap(array)
+            buffer = CudaBuffer(device, array._length, stream)._typed(array._dtype, array._shape)
+        else:
+            array = _host.from_values(array)
+            buffer = CudaBuffer.empty(device, array.shape, array.dtype, stream)
+        buffer.copy_from(array, stream=stream)
         return buffer
+
+    @staticmethod
+    def wrap(array: Any, stream: _Stream = None) -> CudaBuffer:
+        """Return a view of a DLPack or `__cuda_array_interface__` array, which it keeps alive.
+
+        Work on the view follows what the array's library has queued so far. Giving the `stream`
+        that will use it spares the default stream that wait.
+        """
+        if isinstance(array, CudaBuffer):
+            return array._view(0, array._length)._typed(array._dtype, array._shape)
+        device = foreign.device_of(array)
+        context = device._context
+        queue = context.default_queue if stream is None else _queue_of(stream, context)
+        lent = foreign.borrow(array, device, queue)
+        memory = Borrowed(context, lent.address, keeping(lent), BUFFER_CLOSED)
+        memory.queues, memory.read_only = (queue,), lent.read_only
+        buffer = CudaBuffer._of_foreign(device, lent, memory)
+        memory.owned_by(buffer)
+        return buffer
+
+    @staticmethod
+    def _of_foreign(device: CudaDevice, array: foreign.Array, memory: Resource) -> CudaBuffer:
+        buffer = CudaBuffer.__new__(CudaBuffer)
+        buffer._place(device, memory, None, array.address, array.length)
+        buffer._typed(array.dtype, None if array.dtype is None else array.shape)
+        buffer._element, buffer._origin = types.element_bit(array.element), str(array)
+        return buffer
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CUDA, lending.ordinal(self)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """Lend the memory, which stays allocated for as long as the other library holds it."""
+        lent = CudaBuffer.from_array(self._device, self) if copy else self
+        return lending.capsule(lent, stream, max_version, dl_device)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return lending.interface(self)
+
+    def get_ipc_handle(self) -> CudaIpcHandle:
+        """Wait for queued work, and return a handle by which another process opens this buffer.
+
+        Keep the buffer open until that process has closed it.
+        """
+        data, offset = _allocation.export(self._open(), self._address)
+        return CudaIpcHandle("buffer", data, (offset, self._length, self._dtype, self._shape))
+
+    @staticmethod
+    def from_ipc_handle(device: CudaDevice, handle: CudaIpcHandle) -> CudaBuffer:
+        """Open another process's buffer, with its dtype and shape."""
+        context = _checks.instance(device, CudaDevice, "device")._context
+        base = ipc.open_handle(handle, "buffer", context.backend.import_memory)
+        offset, length, dtype, shape = handle._view
+        buffer = CudaBuffer.__new__(CudaBuffer)
+        memory = _allocation.adopt(context, base, context.backend.close_imported_memory, buffer)
+        return buffer._place(device, memory, None, base + offset, length)._typed(dtype, shape)
 
     @property
     def device(self) -> CudaDevice:
@@ -108,14 +197,21 @@ class CudaBuffer(Unique, Span):
         """Return the size in bytes, even after `close`."""
         return self._length
 
-    def to_array(self) -> _host.Array:
-        """Return the contents as a new host array: of uint8, if the buffer is untyped."""
-        resource = self._open()
+    def to_array(self, *, stream: _Stream = None) -> _host.Array:
+        """Return the contents as a new host array: of uint8, if the buffer is untyped.
+
+        With `stream`, this follows and waits for that stream alone.
+        """
+        self._open()
         if self._shape is None:
             array = np.empty(self._length, np.uint8)
         else:
             array = np.empty(self._shape, self._dtype)
-        _transfer.download(resource, self._address, array)
+        if queue := self._queue(stream):
+            queue.context.synchronize(queue, FOREVER)  # First, as it refuses a captured stream.
+        self.copy_to(array, stream=stream)
+        if queue:
+            queue.context.synchronize(queue, FOREVER)
         return array
 
     def item(self) -> Any:
@@ -127,39 +223,80 @@ class CudaBuffer(Unique, Span):
         return self.to_array().item()
 
     def copy_from(
-        self, source: Any, from_index: int | None = None, to_index: int | None = None
+        self,
+        source: Any,
+        from_index: int | None = None,
+        to_index: int | None = None,
+        *,
+        stream: _Stream = None,
     ) -> None:
-        """Copy in a range of a host array's elements, or of another buffer's bytes."""
-        if isinstance(source, CudaBuffer):
-            start, end = _checks.bounds(from_index, to_index, source._length, "bytes of the source")
-            self._admit(source._dtype, end - start)
-            _transfer.copy(
-                self._open(), self._address, source._open(), source._address + start, end - start
-            )
+        """Copy in a range of a host array's elements, or of a device array's bytes."""
+        whole = stream is None and from_index is to_index is None
+        if whole and self._takes_directly(source) and not self._resource.read_only:
+            blocking.direct(True, self._resource, self._address, source)
+            return
+        self._writable()
+        if isinstance(source, CudaBuffer) or foreign.is_device_array(source):
+            self._copy_on_device(source, from_index, to_index, self._queue(stream))
         else:
-            array, start, end = self._host_range(source, from_index, to_index)
-            _transfer.upload(self._open(), self._address, _host.elements(array, start, end))
+            self._move(True, self._host_range(source, from_index, to_index), self._queue(stream))
 
     def copy_to(
-        self, array: Any, from_index: int | None = None, to_index: int | None = None
+        self,
+        array: Any,
+        from_index: int | None = None,
+        to_index: int | None = None,
+        *,
+        stream: _Stream = None,
     ) -> None:
         """Fill a range of a host array's elements, counted in C order, from this buffer."""
-        if isinstance(array, CudaBuffer):
-            raise IllegalArgumentException("copy_to takes a host array; use target.copy_from(this)")
-        host, start, end = self._host_range(array, from_index, to_index)
-        if not host.flags.writeable or isinstance(array, np.generic):
+        whole = stream is None and from_index is to_index is None
+        if whole and self._takes_directly(array) and array.flags.writeable:
+            blocking.direct(False, self._resource, self._address, array)
+            return
+        if isinstance(array, CudaBuffer) or foreign.is_device_array(array):
+            raise IllegalArgumentException(
+                "copy_to takes a host array; use target.copy_from(this), after CudaBuffer.wrap if "
+                "the target is another library's"
+            )
+        host = self._host_range(array, from_index, to_index)
+        if not host.array.flags.writeable or isinstance(array, np.generic):
             raise IllegalArgumentException("the destination is read-only; give a writable array")
-        part = _host.elements(host, start, end)
-        _transfer.download(self._open(), self._address, part)
-        if not np.may_share_memory(part, host):
-            host.flat[start:end] = part
+        self._move(False, host, self._queue(stream))
 
-    def _host_range(self, data: Any, start: Any, end: Any) -> tuple[_host.Array, int, int]:
+    def _takes_directly(self, data: Any) -> bool:
+        """Spot the common small copy, for which the general checks would cost as much again."""
+        return (
+            type(data) is np.ndarray
+            and (data.dtype is self._dtype or (self._dtype is None and data.dtype in _host.NUMBERS))
+            and 0 < data.nbytes <= self._length
+            and data.nbytes < blocking.STAGED_BYTES
+            and data.flags.c_contiguous
+            and not self._closed
+        )
+
+    def _move(self, upward: bool, host: _host.Range, queue: Queue | None) -> None:
+        if queue:
+            queued.move(queue, self, upward, self._open(), self._address, host)
+        else:
+            blocking.move(upward, self._open(), self._address, host)
+
+    def _copy_on_device(self, source: Any, start: Any, end: Any, queue: Queue | None) -> None:
+        source = CudaBuffer.wrap(source)
+        start, end = _checks.bounds(start, end, source._length, "bytes of the source")
+        self._admit(source._dtype, end - start)
+        ends = self._open(), self._address, source._open(), source._address + start
+        if queue:
+            queued.copy(queue, (self, source), *ends, end - start)
+        else:
+            blocking.copy(*ends, end - start)
+
+    def _host_range(self, data: Any, start: Any, end: Any) -> _host.Range:
         array = _host.as_array(data)
         start, end = _checks.bounds(start, end, array.size, "elements of the host array")
         dtype = None if _host.is_raw(data, array) else _host.element_type(array.dtype)
         self._admit(dtype, (end - start) * array.itemsize)
-        return array, start, end
+        return _host.Range(array, start, end)
 
     def _admit(self, dtype: _host.DType | None, length: int) -> None:
         # Not `!=` alone: NumPy reads None as float64.
@@ -171,41 +308,44 @@ class CudaBuffer(Unique, Span):
         if not 0 <= length <= self._length:
             raise IndexError(f"{length} bytes do not fit the buffer's {self._length}")
 
-    def fill_byte(self, value: int, count: int) -> None:
+    def fill_byte(self, value: int, count: int, *, stream: _Stream = None) -> None:
         """Set the first `count` bytes."""
-        self._fill_integer(value, 1, count)
+        self._fill_integer(value, 1, count, stream)
 
-    def fill_char(self, value: int | str, count: int) -> None:
+    def fill_char(self, value: int | str, count: int, *, stream: _Stream = None) -> None:
         """Set the first `count` 16-bit characters."""
         code = ord(value) if isinstance(value, str) and len(value) == 1 else value
-        self._fill_integer(_checks.in_range(code, "a char", 0, 0xFFFF), 2, count)
+        self._fill_integer(_checks.in_range(code, "a char", 0, 0xFFFF), 2, count, stream)
 
-    def fill_short(self, value: int, count: int) -> None:
+    def fill_short(self, value: int, count: int, *, stream: _Stream = None) -> None:
         """Set the first `count` 16-bit integers."""
-        self._fill_integer(value, 2, count)
+        self._fill_integer(value, 2, count, stream)
 
-    def fill_int(self, value: int, count: int) -> None:
+    def fill_int(self, value: int, count: int, *, stream: _Stream = None) -> None:
         """Set the first `count` 32-bit integers."""
-        self._fill_integer(value, 4, count)
+        self._fill_integer(value, 4, count, stream)
 
-    def fill_float(self, value: float, count: int) -> None:
+    def fill_float(self, value: float, count: int, *, stream: _Stream = None) -> None:
         """Set the first `count` 32-bit floats."""
         _checks.instance(value, numbers.Real, "value")  # type: ignore[type-abstract]
         try:
             pattern = real_bytes(value, "float32")
         except OverflowError:
             raise IllegalArgumentException("the value overflows float32; scale it down") from None
-        self._fill(pattern, count)
+        self._fill(pattern, count, stream)
 
-    def _fill_integer(self, value: int, width: int, count: int) -> None:
+    def _fill_integer(self, value: int, width: int, count: int, stream: _Stream) -> None:
         either = types.integer(width, None)
         value = _checks.in_range(value, "value", either.low, either.high)
-        self._fill((value & either.high).to_bytes(width, "little"), count)
+        self._fill((value & either.high).to_bytes(width, "little"), count, stream)
 
-    def _fill(self, pattern: bytes, count: int) -> None:
+    def _fill(self, pattern: bytes, count: int, stream: _Stream) -> None:
         count = _checks.integer(count, "count")
         self._admit(None, count * len(pattern))
-        _transfer.fill(self._open(), self._address, pattern, count)
+        if queue := self._queue(stream):
+            queued.fill(queue, self, self._writable(), self._address, pattern, count)
+        else:
+            blocking.fill(self._writable(), self._address, pattern, count)
 
     def slice(self, from_offset: int, to_offset: int) -> CudaBuffer:
         """Return a view of a range of bytes. It keeps the dtype, flat, if no element is cut."""
@@ -253,7 +393,7 @@ class CudaBuffer(Unique, Span):
     def close(self) -> None:
         """Free the memory once queued work has finished. A view only invalidates itself."""
         self._closed = True
-        if self._owner is None:
+        if self._owner is None and not close_pooled(self):
             self._resource.close()
 
     def __enter__(self) -> Self:

@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import os
+from typing import TYPE_CHECKING
 
+from . import _checks, _pinned
 from ._backend import loader
 from .errors import IllegalArgumentException
+
+if TYPE_CHECKING:
+    from .device import CudaDevice
 
 _STRICTNESS = {"": None, "gpu": None, "sim": False, "sim-strict": True}
 
@@ -38,6 +43,21 @@ class Cuda:
         """Return the version of CUDA that cuda-python was built for; no runtime is used."""
         return loader.bindings_version() if _simulation() is None else 0
 
+    @staticmethod
+    def allocate_pinned_host_buffer(capacity: int, device: CudaDevice | None = None) -> memoryview:
+        """Return `capacity` zero bytes of page-locked memory, which any GPU copies at full speed.
+
+        `np.frombuffer` views it. It is freed when the last view goes. `device`, by default
+        device 0, is the one that allocates it.
+        """
+        from .device import CudaDevice  # That module needs this one.
+
+        owner = CudaDevice(0) if device is None else _checks.instance(device, CudaDevice, "device")
+        array = _pinned.allocate(owner._context, _checks.size(capacity, "capacity"))
+        array.fill(0)
+        return array.data
+
+    allocatePinnedHostBuffer = allocate_pinned_host_buffer
     getDeviceCount = get_device_count
     getDriverVersion = get_driver_version
     getRuntimeVersion = get_runtime_version

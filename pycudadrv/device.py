@@ -2,15 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
+from collections.abc import Callable
 from typing import Any, Final
 
-from . import _checks
+from . import _callbacks, _checks
 from ._backend.attributes import DeviceAttributes
 from ._backend.driver import DriverBackend
+from ._backend.protocol import FOREVER
+from ._callbacks import CAUTION
 from ._context import Context
 from .cuda import Cuda, _simulation
-from .errors import InvalidDeviceCudaException, InvalidValueCudaException
+from .errors import (
+    GpuNotSupportedException,
+    InvalidDeviceCudaException,
+    InvalidValueCudaException,
+    PeerAccessAlreadyEnabledCudaException,
+    PeerAccessNotEnabledCudaException,
+    PeerAccessUnsupportedCudaException,
+)
+from .permission import audit
 
 # By ordinal, and by strictness for the simulator or None for a GPU.
 _contexts: dict[tuple[int, bool | None], Context] = {}
@@ -77,12 +89,25 @@ class CudaDevice(DeviceAttributes):
         device._key = (0, bool(strict))
         return device
 
+    @classmethod
+    def _gpu(cls, ordinal: int) -> CudaDevice:
+        """Return a real device, whatever PYCUDADRV_BACKEND says."""
+        device = cls.__new__(cls)
+        device._key = (ordinal, None)
+        return device
+
+    def _require_gpu(self, action: str) -> None:
+        if self.is_simulated:
+            raise GpuNotSupportedException(f"the simulator cannot {action}; use a GPU")
+
     @property
     def is_simulated(self) -> bool:
         return self._key[1] is not None
 
     @property
     def _context(self) -> Context:
+        if CAUTION.count:
+            _callbacks.forbid()
         return _contexts.get(self._key) or _contexts.setdefault(self._key, self._open())
 
     def _open(self) -> Context:
@@ -133,8 +158,10 @@ class CudaDevice(DeviceAttributes):
 
     def get_free_memory(self) -> int:
         """Return the bytes that are free, after releasing buffers that were dropped."""
-        self._context.collect()
-        return self._context.backend.memory_info()[0]
+        context = self._context
+        context.collect()
+        context.backend.trim_pool()
+        return context.backend.memory_info()[0]
 
     def get_total_memory(self) -> int:
         """Return the device's memory in bytes."""
@@ -146,7 +173,9 @@ class CudaDevice(DeviceAttributes):
     def set_limit(self, limit: Limit, value: int) -> None:
         """Set a limit, which the driver may round up."""
         limit = _checks.instance(limit, self.Limit, "limit")
-        self._context.backend.set_limit(limit.value, _checks.size(value, limit.name))
+        value = _checks.size(value, limit.name)
+        audit("setDeviceLimit", self, limit, value)
+        self._context.backend.set_limit(limit.value, value)
 
     def get_cache_config(self) -> CacheConfig:
         return self.CacheConfig(self._context.backend.cache_config())
@@ -154,6 +183,7 @@ class CudaDevice(DeviceAttributes):
     def set_cache_config(self, config: CacheConfig) -> None:
         """Set the preference of kernels that have none of their own."""
         config = _checks.instance(config, self.CacheConfig, "config")
+        audit("configureDeviceCache", self, config)
         self._context.backend.set_cache_config(config.value)
 
     def get_shared_mem_config(self) -> SharedMemConfig:
@@ -162,6 +192,7 @@ class CudaDevice(DeviceAttributes):
     def set_shared_mem_config(self, config: SharedMemConfig) -> None:
         """Ask for a bank size; current GPUs accept and ignore it."""
         config = _checks.instance(config, self.SharedMemConfig, "config")
+        audit("configureDeviceSharedMemory", self, config)
         self._context.backend.set_shared_mem_config(config.value)
 
     def get_least_stream_priority(self) -> int:
@@ -171,9 +202,52 @@ class CudaDevice(DeviceAttributes):
         """Return the greatest priority, which is the lowest number."""
         return self._context.backend.stream_priority_range()[1]
 
-    def synchronize(self) -> None:
-        """Block until all work on the device, other libraries' too, has finished."""
-        self._context.synchronize()
+    def can_access_peer(self, peer: CudaDevice) -> bool:
+        """Return whether this device's kernels can be allowed to reach `peer`'s memory."""
+        theirs = _checks.instance(peer, CudaDevice, "peer")._context.backend
+        return self._context.backend.can_access_peer(theirs)
+
+    def enable_peer_access(self, peer: CudaDevice) -> None:
+        """Let this device's kernels and copies use `peer`'s buffers, in that direction only."""
+        audit("peerAccess.enable", self, _checks.instance(peer, CudaDevice, "peer"))
+        ours, theirs = self._context, peer._context
+        if not self.can_access_peer(peer):
+            raise PeerAccessUnsupportedCudaException(
+                f"{self} cannot reach the memory of {peer}; move data with CudaBuffer.copy_from"
+            )
+        if theirs in ours.peers:
+            raise PeerAccessAlreadyEnabledCudaException(
+                f"{self} already has access to {peer}; enable it only once"
+            )
+        with contextlib.suppress(PeerAccessAlreadyEnabledCudaException):  # By another library.
+            ours.backend.set_peer_access(theirs.backend, True)
+        theirs.readers.add(ours)
+        ours.peers.add(theirs)
+
+    def disable_peer_access(self, peer: CudaDevice) -> None:
+        """Undo `enable_peer_access`, once queued work has finished."""
+        audit("peerAccess.disable", self, _checks.instance(peer, CudaDevice, "peer"))
+        ours, theirs = self._context, peer._context
+        if theirs not in ours.peers:
+            raise PeerAccessNotEnabledCudaException(
+                f"{self} has no access to {peer} to disable; call enable_peer_access first"
+            )
+        ours.wait()
+        ours.backend.set_peer_access(theirs.backend, False)
+        ours.peers.discard(theirs)
+        theirs.readers.discard(ours)
+
+    def add_callback(self, callback: Callable[[], object]) -> None:
+        """As `CudaStream.add_callback`, on the default stream."""
+        self._context.default_queue.add_callback(_checks.function(callback, "callback"))
+
+    def synchronize(self, timeout: float | None = None) -> None:
+        """Block until all work on the device, other libraries' too, has finished.
+
+        Raises `TimeoutCudaException` after `timeout` seconds. The work goes on, as after Ctrl-C.
+        """
+        seconds = FOREVER if timeout is None else _checks.timeout(timeout, FOREVER)
+        self._context.synchronize(None, seconds)
 
     getDeviceId = get_device_id
     getName = get_name
@@ -188,3 +262,7 @@ class CudaDevice(DeviceAttributes):
     setSharedMemConfig = set_shared_mem_config
     getLeastStreamPriority = get_least_stream_priority
     getGreatestStreamPriority = get_greatest_stream_priority
+    canAccessPeer = can_access_peer
+    enablePeerAccess = enable_peer_access
+    disablePeerAccess = disable_peer_access
+    addCallback = add_callback

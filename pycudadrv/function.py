@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
+import math
+import re
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from . import _checks
 from ._backend.attributes import FunctionAttributes
 from ._backend.protocol import Dims
-from ._context import Unique
 from ._image import ptx, usage
-from ._launch import signature
+from ._launch import limits, signature
 from .device import CudaDevice, _attribute
+from .errors import CudaException, FatalCudaException, InvalidValueCudaException
+from .errors._base import reworded
+from .grid import CudaGrid, Extents
 
 if TYPE_CHECKING:
     from .module import CudaModule
 
+_MOST_SHARED = FunctionAttributes.ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+_SETTABLE = {
+    getattr(FunctionAttributes, name): name
+    for name in vars(FunctionAttributes)
+    if re.search("DYNAMIC|PREFERRED|CLUSTER_(?!SIZE_MUST)|MEMORY_MODE", name)
+}
 
-class CudaFunction(Unique, FunctionAttributes):
+
+class CudaFunction(FunctionAttributes):
     """Comes from `CudaModule.get_function`. Wrap it in a `CudaKernel` to launch it."""
 
     def __init__(self, module: CudaModule, symbol: str) -> None:
@@ -27,6 +38,7 @@ class CudaFunction(Unique, FunctionAttributes):
         self._backend = backend = context.backend
         with self._resource as handle:
             self._handle = context.acquire(lambda: backend.function(handle, symbol))
+        self._most_shared = self.get_attribute(_MOST_SHARED)
 
     @property
     def symbol(self) -> str:
@@ -39,11 +51,72 @@ class CudaFunction(Unique, FunctionAttributes):
         with self._resource:
             return self._backend.function_attribute(self._handle, attribute)
 
+    def set_attribute(self, attribute: int, value: int) -> None:
+        """Set the shared-memory or cluster attribute that one of the ATTRIBUTE_ constants names."""
+        attribute = _attribute(attribute, FunctionAttributes)
+        if attribute not in _SETTABLE:
+            raise InvalidValueCudaException(
+                f"attribute {attribute} is read-only; these can be set: "
+                + ", ".join(_SETTABLE.values())
+            )
+        name = _SETTABLE[attribute]
+        carveout = attribute == self.ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
+        with self._resource:
+            low, high = (-1, 100) if carveout else (0, (1 << 31) - 1)
+            if attribute == _MOST_SHARED:
+                high = limits.most_dynamic_shared(self._backend, self._handle)
+            value = _checks.in_range(value, name, low, high)
+            self._backend.set_function_attribute(self._handle, attribute, value)
+        self._most_shared = self.get_attribute(_MOST_SHARED)
+        self._module._remember(self._symbol, "set_attribute", attribute, value)
+
+    def suggest_block_size(self, shared_mem_bytes: int = 0) -> int:
+        """Return the threads per block that reach the highest occupancy."""
+        required = self._required_block()
+        if not self.max_active_blocks(required or 1, shared_mem_bytes):
+            raise InvalidValueCudaException(
+                f"no block of {self._symbol} fits with {shared_mem_bytes} bytes of dynamic shared "
+                "memory; ask for less"
+            )
+        if required:
+            return math.prod(required)
+        with self._resource:
+            return self._backend.best_block_size(self._handle, int(shared_mem_bytes))
+
+    def max_active_blocks(self, block: Extents, shared_mem_bytes: int = 0) -> int:
+        """Return how many such blocks one multiprocessor runs at once: 0 if one does not fit."""
+        _, extents, shared = CudaGrid(1, block, shared_mem_bytes)._shape()[:3]
+        threads = _checks.in_range(math.prod(extents), "a block's threads", 1, (1 << 31) - 1)
+        if threads > self.get_attribute(self.ATTRIBUTE_MAX_THREADS_PER_BLOCK):
+            return 0
+        with self._resource:
+            fits = self._allow_shared(shared)
+            return self._backend.active_blocks(self._handle, threads, shared) if fits else 0
+
+    def occupancy(self, block: Extents, shared_mem_bytes: int = 0) -> float:
+        """Return the share of a multiprocessor's warps that such blocks fill, from 0 to 1."""
+        blocks, device = self.max_active_blocks(block, shared_mem_bytes), self._module.device
+        warp = device.get_attribute(device.ATTRIBUTE_WARP_SIZE)
+        threads = -(-math.prod(CudaGrid(1, block)._shape().block) // warp) * warp
+        most = device.get_attribute(device.ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)
+        return blocks * threads / most
+
+    def max_active_clusters(self, grid: CudaGrid) -> int:
+        """Return how many of `grid`'s clusters the whole device runs at once."""
+        shape = _checks.instance(grid, CudaGrid, "grid")._shape()
+        with self._resource:
+            self._allow_shared(shape.shared)
+            try:
+                return self._backend.active_clusters(self._handle, shape)
+            except CudaException as error:
+                raise self._explain(error, "count the clusters of", grid) from None
+
     def set_cache_config(self, config: CudaDevice.CacheConfig) -> None:
         """Set this kernel's preference between the L1 cache and shared memory."""
         config = _checks.instance(config, CudaDevice.CacheConfig, "config")
         with self._resource:
             self._backend.set_function_cache_config(self._handle, config.value)
+        self._module._remember(self._symbol, "set_cache_config", config)
 
     def set_shared_mem_config(self, config: CudaDevice.SharedMemConfig) -> None:
         """Ask for a bank size; current GPUs accept and ignore it."""
@@ -72,6 +145,25 @@ class CudaFunction(Unique, FunctionAttributes):
         outline, entry = self._module._image.outline, self._entry
         return bool(outline and entry and usage.uses_dynamic_shared(outline, entry))
 
+    def _allow_shared(self, wanted: int) -> bool:
+        """Opt in to that much dynamic shared memory, and return whether the device has it."""
+        if wanted > self._most_shared:
+            # Always the most, so that two threads cannot lower the limit under one another.
+            most = limits.most_dynamic_shared(self._backend, self._handle)
+            if wanted > most:
+                return False
+            self._backend.set_function_attribute(self._handle, _MOST_SHARED, most)
+            self._most_shared = most
+        return True
+
+    def _explain(self, error: CudaException, action: str, grid: CudaGrid) -> CudaException:
+        """Return the driver's refusal of `grid` with the limit that it breaks."""
+        if isinstance(error, FatalCudaException):
+            return error
+        required = self._required_block()
+        broken = limits.broken_limits(self._backend, self._handle, required, grid._shape())
+        return reworded(error, f"cannot {action} {self._signature.name}: {next(broken, error)}")
+
     def _required_block(self) -> Dims | None:
         cubin, entry = self._module._image.cubin, self._entry
         required = cubin.required_block(self._symbol) if cubin else None
@@ -81,6 +173,9 @@ class CudaFunction(Unique, FunctionAttributes):
             return None
         x, y, z = (*required, 1, 1)[:3]
         return x, y, z
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._module.get_function, (self._symbol,)
 
     def __repr__(self) -> str:
         return f"<CudaFunction {self._symbol} on {self._module.device}>"

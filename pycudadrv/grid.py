@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, SupportsIndex
 
 from . import _checks
-from ._backend.protocol import Dims
+from ._backend.protocol import Dims, Shape
 from ._launch.bases import Geometry
 from .errors import IllegalArgumentException
 from .stream import CudaStream
@@ -43,6 +43,8 @@ class CudaGrid(Geometry):
     """Blocks per grid, threads per block, bytes of dynamic shared memory, and a stream.
 
     It is immutable. As in Java, the stream may stand in the place of `shared_mem_bytes`.
+    `cooperative` runs all blocks at once, so that they can wait for each other. `cluster` is the
+    blocks per cluster, from compute capability 9.0.
     """
 
     __slots__ = ("_stream",)
@@ -53,6 +55,8 @@ class CudaGrid(Geometry):
         block: Extents,
         shared_mem_bytes: int | CudaStream | None = 0,
         stream: CudaStream | None = None,
+        cooperative: bool = False,
+        cluster: Extents | None = None,
     ) -> None:
         self._grid_x, self._grid_y, self._grid_z = _dims(grid, "grid")
         self._block_x, self._block_y, self._block_z = _dims(block, "block")
@@ -67,6 +71,12 @@ class CudaGrid(Geometry):
         else:
             queue = _checks.instance(stream, CudaStream, "stream")._resource
             self._queue, self._context = queue, queue.context
+        if cooperative is not False:
+            self._cooperative = _checks.flag(cooperative, "cooperative")
+        if cluster is not None:
+            self._cluster_x, self._cluster_y, self._cluster_z = extents = _dims(cluster, "cluster")
+            if 0 in extents:
+                raise IllegalArgumentException(f"the cluster {extents} is empty; use None for none")
 
     @property
     def grid_dim_x(self) -> int:
@@ -101,6 +111,15 @@ class CudaGrid(Geometry):
         """The stream, or None for the default one."""
         return self._stream
 
+    @property
+    def cooperative(self) -> bool:
+        return self._cooperative
+
+    @property
+    def cluster(self) -> Dims | None:
+        """The blocks per cluster, or None."""
+        return (self._cluster_x, self._cluster_y, self._cluster_z) if self._cluster_x else None
+
     gridDimX = grid_dim_x
     gridDimY = grid_dim_y
     gridDimZ = grid_dim_z
@@ -109,12 +128,17 @@ class CudaGrid(Geometry):
     blockDimZ = block_dim_z
     sharedMemBytes = shared_mem_bytes
 
-    def _shape(self) -> tuple[Dims, Dims, int]:
+    def _shape(self) -> Shape:
         grid = self._grid_x, self._grid_y, self._grid_z
-        return grid, (self._block_x, self._block_y, self._block_z), self._shared
+        block = self._block_x, self._block_y, self._block_z
+        return Shape(grid, block, self._shared, self._cooperative, self.cluster)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CudaGrid, (*self._shape(), self._stream)
+        shape = self._shape()
+        return CudaGrid, (*shape[:3], self._stream, *shape[3:])
 
     def __repr__(self) -> str:
-        return f"CudaGrid{(*self._shape(), self._stream)}"
+        shown = [*map(repr, self._shape()[:3]), repr(self._stream)]
+        shown += ["cooperative=True"] * self._cooperative
+        shown += [f"cluster={self.cluster}"] * bool(self.cluster)
+        return f"CudaGrid({', '.join(shown)})"

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import warnings
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from . import _checks
 from ._backend.attributes import FunctionAttributes
-from ._context import Unique
-from ._launch import limits, pack
-from ._launch.bases import Launcher, Pinnable
+from ._interop import foreign
+from ._launch import pack, refusals
+from ._launch.bases import Launcher
 from ._launch.signature import KernelSignature, declare
+from ._queue import Queue
+from ._resources import Resource
+from .buffer import CudaBuffer
 from .device import CudaDevice
-from .errors import CudaException, FatalCudaException, GpuWarning
-from .errors._base import reworded
+from .errors import CudaException, GpuWarning, IllegalArgumentException
 from .function import CudaFunction
-from .grid import CudaGrid
+from .grid import CudaGrid, Extents
 from .module import CudaModule
 from .parameters import Parameters as _Parameters
 
 
-class CudaKernel(Unique, Launcher, FunctionAttributes):
+class CudaKernel(Launcher, FunctionAttributes):
     """A launchable kernel, by symbol, C++ name or `CudaFunction`. It may be subclassed.
 
     `signature="int, float, const float*, float*"` declares the parameters' types. It overrides
@@ -28,7 +30,7 @@ class CudaKernel(Unique, Launcher, FunctionAttributes):
     """
 
     # Without a __dict__, finding `launch` is quicker.
-    __slots__ = ("__function", "__signature")
+    __slots__ = ("__declared", "__function", "__signature")
 
     Parameters: TypeAlias = _Parameters
 
@@ -39,11 +41,11 @@ class CudaKernel(Unique, Launcher, FunctionAttributes):
         function = name if isinstance(name, CudaFunction) else module.get_function(name)
         context.require(function._resource.context, "the function")
         # Mangled, so that a subclass is free to use any attribute names.
-        self.__function = function
+        self.__function, self.__declared = function, signature
         inferred = function._signature
         self.__signature = inferred if signature is None else declare(inferred, signature)
         self._least_shared = int(function._uses_dynamic_shared)
-        self._most_shared = function.get_attribute(self.ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
+        self._most_shared = function._most_shared
         if entry_points := context.backend.entry_points():
             rules: list[tuple[int, ...]] = [pack.fast_rule(p) for p in self.__signature]
             self._arm(
@@ -58,6 +60,26 @@ class CudaKernel(Unique, Launcher, FunctionAttributes):
     def get_attribute(self, attribute: int) -> int:
         """Return the value of one of the ATTRIBUTE_ constants."""
         return self.__function.get_attribute(attribute)
+
+    def set_attribute(self, attribute: int, value: int) -> None:
+        """Set the shared-memory or cluster attribute that one of the ATTRIBUTE_ constants names."""
+        self.__function.set_attribute(attribute, value)
+
+    def suggest_block_size(self, shared_mem_bytes: int = 0) -> int:
+        """Return the threads per block that reach the highest occupancy."""
+        return self.__function.suggest_block_size(shared_mem_bytes)
+
+    def max_active_blocks(self, block: Extents, shared_mem_bytes: int = 0) -> int:
+        """Return how many such blocks one multiprocessor runs at once: 0 if one does not fit."""
+        return self.__function.max_active_blocks(block, shared_mem_bytes)
+
+    def occupancy(self, block: Extents, shared_mem_bytes: int = 0) -> float:
+        """Return the share of a multiprocessor's warps that such blocks fill, from 0 to 1."""
+        return self.__function.occupancy(block, shared_mem_bytes)
+
+    def max_active_clusters(self, grid: CudaGrid) -> int:
+        """Return how many of `grid`'s clusters the whole device runs at once."""
+        return self.__function.max_active_clusters(grid)
 
     def set_cache_config(self, config: CudaDevice.CacheConfig) -> None:
         """Set this kernel's preference between the L1 cache and shared memory."""
@@ -82,53 +104,65 @@ class CudaKernel(Unique, Launcher, FunctionAttributes):
         if len(args) == 1 and isinstance(args[0], _Parameters):
             args = args[0]._complete(name)
         function._resource.check()
-        arguments, buffers = pack.pack(self.__signature, args, context)
-        pinned: list[Pinnable] = []
-        try:
-            for resource in (function._resource, queue, *buffers):
-                resource.__enter__()
-                pinned.append(resource)
-            if not self._least_shared <= grid._shared <= self._most_shared:
-                self.__prepare_shared(grid._shared)
-            self.__submit(grid, queue.handle, arguments)
-            queue.queued += 1
-            context.backend.recent_launches.append(name)
-        finally:
-            for resource in pinned:
-                resource.__exit__()
-
-    def __prepare_shared(self, wanted: int) -> None:
-        if wanted < self._least_shared:
+        borrowed = None
+        if any(map(foreign.is_array, args)) and len(args) == len(self.__signature):
+            args, borrowed = self.__borrow(args, queue)
+        arguments, resources = pack.pack(self.__signature, args, context)
+        if grid._shared < self._least_shared:
             warnings.warn(
-                f"{self.__signature.name} uses dynamic shared memory but was given none; set "
-                "CudaGrid's shared_mem_bytes",
+                f"{name} uses dynamic shared memory but was given none; set CudaGrid's "
+                "shared_mem_bytes",
                 GpuWarning,
                 # The compiled `launch` has no frame of its own.
-                stacklevel=4 if hasattr(CudaKernel.launch, "__code__") else 3,
+                stacklevel=3 if hasattr(CudaKernel.launch, "__code__") else 2,
             )
-            return
-        backend, handle = self.__function._backend, self.__function._handle
-        # Always the most, so that two threads cannot lower the limit under one another.
-        most = limits.most_dynamic_shared(backend, handle)
-        if wanted <= most:
-            attribute = self.ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            backend.set_function_attribute(handle, attribute, most)
-            self._most_shared = most
 
-    def __submit(self, grid: CudaGrid, stream: int, arguments: bytes) -> None:
-        function, shape = self.__function, grid._shape()
-        backend = function._backend
-        try:
-            backend.launch(function._handle, *shape, stream, arguments)
-        except FatalCudaException:
-            raise
-        except CudaException as error:
-            required = function._required_block()
-            cause = next(limits.broken_limits(backend, function._handle, required, *shape), error)
-            raise reworded(error, f"cannot launch {self.__signature.name}: {cause}") from None
+        def launch(stream: int) -> None:
+            function._allow_shared(grid._shared)
+            self._most_shared = function._most_shared
+            try:
+                context.backend.launch(function._handle, grid._shape(), stream, arguments)
+            except CudaException as error:
+                raise function._explain(error, "launch", grid) from None
+            context.backend.recent_launches.append(name)
+            for array in borrowed or ():
+                array.hand_back(context, stream)
+
+        queue.submit(launch, (function._resource, *resources), (function, args), borrowed)
+
+    def __borrow(
+        self, args: tuple[object, ...], queue: Queue
+    ) -> tuple[tuple[object, ...], list[foreign.Array]]:
+        """Return `args` with views in place of other libraries' arrays, and those arrays."""
+        views, arrays = list(args), []
+        device = self.__function._module.device
+        for index in filter(lambda index: foreign.is_array(args[index]), range(len(args))):
+            try:
+                arrays.append(array := foreign.borrow(args[index], device, queue))
+            except IllegalArgumentException as error:
+                where = refusals.position(self.__signature, index)
+                raise IllegalArgumentException(f"{where}: {error}") from error.__cause__
+            views[index] = CudaBuffer._of_foreign(
+                device, array, Resource(queue.context, 0, None, "")
+            )
+        return tuple(views), arrays
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Not through __init__, which a subclass may have changed.
+        arguments = type(self), self.__function, self.__declared
+        # The compiled launcher, which another process may have, keeps these two outside a dict.
+        ours = "_least_shared", "_most_shared"
+        state = {k: v for k, v in getattr(self, "__dict__", {}).items() if k not in ours}
+        return _rebuild, arguments, state or None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.__signature} on {self.__function._module.device}>"
+
+
+def _rebuild(kind: type[CudaKernel], function: CudaFunction, signature: str | None) -> CudaKernel:
+    kernel = kind.__new__(kind)
+    CudaKernel.__init__(kernel, function._module, function, signature)
+    return kernel
 
 
 CudaKernel._finish_class()

@@ -3,31 +3,71 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
-from . import _checks
+from . import _checks, jit
+from ._backend.protocol import Jit
 from ._compiler.build import build
-from ._context import Memory, Unique
 from ._image import diagnose
 from ._image.image import Image, ImageSource, read
 from ._image.names import find_symbol
+from ._resources import Memory, Pin
+from ._texels import Texelled
 from .buffer import CudaGlobal
 from .device import CudaDevice
-from .errors import CudaException, NotFoundCudaException
+from .errors import CudaException, IllegalArgumentException, NotFoundCudaException
 from .function import CudaFunction
+from .jit import CudaJitOptions
+from .permission import audit
+from .surface import CudaSurface
+from .texture import CudaTexture
+
+_Reference = TypeVar("_Reference", bound=Texelled)
 
 
-class CudaModule(Unique):
+class _Cache:
+    """Modules by device and key. It never evicts or unloads one."""
+
+    def __init__(self) -> None:
+        self._modules: dict[tuple[CudaDevice, Hashable], CudaModule | None] = {}
+
+    def get(self, device: CudaDevice, key: Hashable) -> CudaModule | None:
+        """Return the module that was put there, or None."""
+        device = _checks.instance(device, CudaDevice, "device")
+        try:
+            return self._modules.get((device, key))
+        except TypeError as error:
+            raise IllegalArgumentException(f"{error}; use a key such as a str or a tuple") from None
+
+    def put(
+        self, device: CudaDevice, key: Hashable, module: CudaModule | None
+    ) -> CudaModule | None:
+        """Store a module, and return the one that it replaces, or None."""
+        previous = self.get(device, key)
+        if module is not None and _checks.instance(module, CudaModule, "module").device != device:
+            raise IllegalArgumentException(f"the module is on {module.device}; put it under that")
+        self._modules[device, key] = module
+        return previous
+
+
+class CudaModule:
     """Loads `image`: bytes-like, a path, or a binary file, which is read but not closed.
 
-    A `str` with a newline is PTX text, and any other a path.
+    A `str` with a newline is PTX text, and any other a path. A module pickles as its image, so
+    the copy's variables start afresh.
     """
 
-    def __init__(self, device: CudaDevice, image: ImageSource) -> None:
-        self._load(_checks.instance(device, CudaDevice, "device"), read(image), {})
+    Cache: TypeAlias = _Cache
+
+    def __init__(
+        self, device: CudaDevice, image: ImageSource, options: CudaJitOptions | None = None
+    ) -> None:
+        device = _checks.instance(device, CudaDevice, "device")
+        self._load(device, read(image), {}, jit._use(options))
 
     @classmethod
     def compile(
@@ -51,23 +91,47 @@ class CudaModule(Unique):
             source, options, names, include_paths, headers, capability, backend.runs_cubins
         )
         module = cls.__new__(cls)
-        module._load(device, image, symbols)
+        module._load(device, image, symbols, Jit())
         return module
 
-    def _load(self, device: CudaDevice, image: Image, aliases: dict[str, str]) -> None:
-        self._device, self._image, self._aliases = device, image, aliases
+    def _load(
+        self, device: CudaDevice, image: Image, aliases: dict[str, str], settings: Jit
+    ) -> None:
+        audit("loadModule", device, image.data)
         context = device._context
+        capability = device.get_attribute(device.ATTRIBUTE_COMPUTE_CAPABILITY)
+        self._image = image = image.for_device(capability)
+        self._device, self._aliases, self._settings = device, aliases, settings.settings
         try:
-            handle = context.acquire(lambda: context.backend.load_module(image.data))
+            handle = context.acquire(lambda: context.backend.load_module(image.data, settings))
         except CudaException as error:
-            capability = device.get_attribute(device.ATTRIBUTE_COMPUTE_CAPABILITY)
-            raise diagnose.explain_load(error, image, capability) from None
+            blamed = jit._blame_target(error, settings, capability)
+            raise blamed or diagnose.explain_load(error, image, capability) from None
+        #: What each texture or surface reference stands for.
+        self._bound: dict[int, Pin] = {}
+        bound, unload = self._bound, context.backend.unload_module
+
+        def free(handle: int) -> None:
+            unload(handle)
+            bound.clear()
+
         gone = f"the module of {image.label} is unloaded; load it again"
-        self._resource = Memory(context, handle, context.backend.unload_module, gone)
+        self._resource = Memory(context, handle, free, gone)
         self._resource.owned_by(self)
         # Weak, because children hold the module, and a cycle would delay its release.
         self._functions: WeakValueDictionary[str, CudaFunction] = WeakValueDictionary()
         self._globals: WeakValueDictionary[str, CudaGlobal] = WeakValueDictionary()
+        self._references: WeakValueDictionary[tuple[type, str], Any] = WeakValueDictionary()
+        self._tuning: dict[tuple[Any, ...], object] = {}
+
+    def _remember(self, symbol: str, setter: str, *args: object) -> None:
+        """Note a call to a function's setter, for a pickled copy to repeat."""
+        self._tuning[symbol, setter, *args[:-1]] = args[-1]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self._resource.check()
+        image = replace(self._image)  # Without its parsed outline.
+        return _reload, (self._device, image, self._aliases, self._settings, self._tuning)
 
     @property
     def device(self) -> CudaDevice:
@@ -116,6 +180,27 @@ class CudaModule(Unique):
                 f"there is no variable {symbol!r} in {self._image.label}; {advice}"
             ) from None
 
+    def get_texture(self, name: str) -> CudaTexture:
+        """Return a PTX `.texref`, to `bind` a texture to."""
+        return self._reference(CudaTexture, name)
+
+    def get_surface(self, name: str) -> CudaSurface:
+        """Return a PTX `.surfref`, to `bind` a surface to."""
+        return self._reference(CudaSurface, name)
+
+    def _reference(self, kind: type[_Reference], name: str) -> _Reference:
+        name, what = _checks.symbol(name, "a reference's name"), kind._type_name
+        with self._resource as module:
+            try:
+                handle = self._resource.context.backend.reference(module, name, kind is CudaSurface)
+            except NotFoundCudaException:
+                raise NotFoundCudaException(
+                    f"there is no {what} reference {name!r} in {self._image.label}; check its "
+                    f"spelling. Today's kernels take a {kind.__name__} as an argument instead"
+                ) from None
+        found: _Reference = self._references.setdefault((kind, name), kind._of_module(self, handle))
+        return found
+
     def unload(self) -> None:
         """Unload the module once queued work has finished. Unloading twice is harmless."""
         self._resource.close()
@@ -133,3 +218,19 @@ class CudaModule(Unique):
 
     getFunction = get_function
     getGlobal = get_global
+    getTexture = get_texture
+    getSurface = get_surface
+
+
+def _reload(
+    device: CudaDevice,
+    image: Image,
+    aliases: dict[str, str],
+    settings: Mapping[int, int],
+    tuning: dict[tuple[Any, ...], object],
+) -> CudaModule:
+    module = CudaModule.__new__(CudaModule)
+    module._load(device, image, aliases, Jit(settings))
+    for (symbol, setter, *args), value in tuning.items():
+        getattr(module.get_function(symbol), setter)(*args, value)
+    return module

@@ -5,12 +5,17 @@ from __future__ import annotations
 from typing import Self
 
 from . import _checks
+from ._interop import foreign
+from ._launch import pack
 from ._launch.bases import Slots
-from ._launch.pack import snapshot
 from .errors import IllegalArgumentException
 
 _UNSET = object()
 _MOST = 32764  # CUDA's limit on the bytes of all parameters.
+
+
+def _snapshot(value: object) -> object:
+    return value if foreign.is_array(value) else pack.snapshot(value)
 
 
 class Parameters(Slots):
@@ -27,13 +32,13 @@ class Parameters(Slots):
         elif type(only) is int:
             self._values = [_UNSET] * _checks.in_range(only, "the number of slots", 0, _MOST)
         else:
-            self._values = [snapshot(value) for value in values]
+            self._values = [_snapshot(value) for value in values]
 
     @classmethod
     def of(cls, *values: object) -> Self:
         """Return `Parameters` that hold exactly these values."""
         parameters = cls()
-        parameters._values = [snapshot(value) for value in values]
+        parameters._values = [_snapshot(value) for value in values]
         return parameters
 
     def add(self, value: object) -> Self:
@@ -47,7 +52,7 @@ class Parameters(Slots):
         """Set or overwrite the slot at `index`, counted from 0."""
         if not 0 <= _checks.integer(index, "index") < len(self._values):
             raise IndexError(f"there is no slot {index} among {len(self._values)}, counted from 0")
-        self._values[index] = snapshot(value)
+        self._values[index] = _snapshot(value)
         return self
 
     def clone(self) -> Parameters:

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Final
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Final
 
 from . import _checks
-from ._context import Queue
+from ._backend.protocol import DEFAULT_STREAM, FOREVER
+from ._context import Context
 from ._handle import Status, Waitable
+from ._queue import Queue
+from ._resources import keeping
 from .device import CudaDevice
-from .errors import IllegalArgumentException
+from .errors import IllegalArgumentException, IllegalStateException
 
 if TYPE_CHECKING:
     from .event import CudaEvent
+
+_PER_THREAD_STREAM = 2
 
 
 class CudaStream(Waitable):
@@ -28,9 +34,33 @@ class CudaStream(Waitable):
         priority = _checks.in_range(priority, "priority", -(1 << 31), (1 << 31) - 1)
         context = device._context
         handle = context.backend.create_stream(self._flags, priority)
-        self._resource = Queue(context, handle, context.backend.destroy_stream)
-        self._resource.owned_by(self)
-        context.queues.add(self._resource)
+        self._adopt(Queue(context, handle, context.backend.destroy_stream))
+
+    def _adopt(self, queue: Queue) -> None:
+        self._resource = queue
+        queue.owned_by(self)
+        queue.context.queues.add(queue)
+
+    @staticmethod
+    def wrap(device: CudaDevice, stream: Any) -> CudaStream:
+        """Return a view of another library's stream, which it keeps alive and never destroys."""
+        context = _checks.instance(device, CudaDevice, "device")._context
+        handle = _handle_of(stream)
+        flags = context.backend.stream_flags(handle)
+        if flags is None:
+            raise IllegalArgumentException(f"the stream is not on {device}; give its own device")
+        queue = Queue(context, handle, keeping(stream))
+        queue.borrowed = True
+        view = CudaStream.__new__(CudaStream)
+        view._device, view._flags = device, flags
+        view._adopt(queue)
+        return view
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        """Return the protocol's version and the driver's handle, for other libraries."""
+        self._device._require_gpu("lend a stream to another library")
+        with self._resource as handle:
+            return 0, handle
 
     def get_flags(self) -> int:
         self._resource.check()
@@ -43,22 +73,79 @@ class CudaStream(Waitable):
     def query(self) -> int:
         """Return `CudaError.Success`, `NotReady` or an error's code; see also `is_done`."""
         with self._resource as stream:
+            if self._resource.capture:
+                raise IllegalStateException(
+                    "the stream cannot be queried while a graph is being captured; leave the "
+                    "`with` block first"
+                )
             return Status(self._resource.context.backend.query_stream(stream))
 
-    def synchronize(self) -> None:
-        """Block until the work queued so far has finished."""
-        self._resource.context.synchronize(self._resource)
+    def synchronize(self, timeout: float | None = None) -> None:
+        """Block until the work queued so far has finished.
+
+        Raises `TimeoutCudaException` after `timeout` seconds. The work goes on, as after Ctrl-C.
+        """
+        seconds = FOREVER if timeout is None else _checks.timeout(timeout, FOREVER)
+        self._resource.context.synchronize(self._resource, seconds)
 
     def wait_for(self, event: CudaEvent) -> None:
         """Make later work on this stream wait for `event`. The host does not wait."""
         if not isinstance(event, Waitable) or isinstance(event, CudaStream):
             raise IllegalArgumentException(f"event must be a CudaEvent, not {event!r}")
-        context = self._resource.context
+        queue, context = self._resource, self._resource.context
         if self._device.is_simulated or event.device.is_simulated:  # GPUs share their events.
             context.require(event._resource.context, "the event")
-        with self._resource as stream, event._resource as handle:
+        with queue as stream, event._resource as handle:
+            capture = event._capture and event._capture()
+            if capture and capture.origin.capture is capture:
+                context.require(event._resource.context, "an event in a graph")
+                capture.join(queue)
+            elif queue.capture:
+                raise IllegalStateException(
+                    "a graph can wait only for events that are recorded in it; wait for this one "
+                    "before the `with` block"
+                )
+            else:
+                event._require_real()
             context.backend.wait_for_event(stream, handle)
+
+    def add_callback(self, callback: Callable[[], object]) -> None:
+        """Call `callback()` on another thread after earlier work; later work waits for it.
+
+        It may not use a device. If it raises, the next wait raises a `CallbackException`.
+        """
+        self._resource.add_callback(_checks.function(callback, "callback"))
 
     getFlags = get_flags
     getPriority = get_priority
     waitFor = wait_for
+    addCallback = add_callback
+
+
+def _queue_of(stream: object, context: Context) -> Queue:
+    """Check a `stream=` argument."""
+    if not isinstance(stream, CudaStream):
+        advice = "; wrap another library's with CudaStream.wrap" * (stream is not None)
+        raise IllegalArgumentException(f"stream must be a CudaStream, not {stream!r}{advice}")
+    context.require(stream._resource.context, "the stream")
+    return stream._resource
+
+
+def _handle_of(stream: Any) -> int:
+    offered = getattr(stream, "__cuda_stream__", None)
+    if offered is not None:
+        handle = (offered() if callable(offered) else offered)[1]
+    elif "Stream" in type(stream).__name__:  # Older PyTorch and CuPy.
+        handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", None))
+    else:
+        handle = None
+    if handle is None:
+        raise IllegalArgumentException(
+            f"a {type(stream).__name__} is no stream; give one of PyTorch or CuPy, or an object "
+            "with __cuda_stream__"
+        )
+    if handle == _PER_THREAD_STREAM:
+        raise IllegalArgumentException(
+            "the per-thread default stream is another stream in each thread; create a stream"
+        )
+    return _checks.size(handle, "a stream's handle") or DEFAULT_STREAM

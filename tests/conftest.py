@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 if "--python-launcher" in sys.argv:  # Before the package is imported, as if it was never built.
-    sys.modules["pycudadrv._launch._fast"] = None
+    sys.modules["pycudadrv._launch._fast"] = sys.modules["pycudadrv._backend._native"] = None
 os.environ.pop("PYCUDADRV_BACKEND", None)  # The suite names its devices itself.
 
 settings.register_profile(
@@ -83,7 +83,7 @@ def live_handles(device, monkeypatch):
 
         def destroying(handle):
             real_destroy(handle)
-            live.remove((create, handle))
+            live.discard((create, handle))
 
         monkeypatch.setattr(backend, create, creating)
         monkeypatch.setattr(backend, destroy, destroying)
@@ -92,4 +92,6 @@ def live_handles(device, monkeypatch):
     watch("load_module", "unload_module")
     watch("create_stream", "destroy_stream")
     watch("create_event", "destroy_event")
+    watch("allocate_pinned", "free_pinned")
+    watch("end_capture", "destroy_graph")
     return lambda: len(live)

@@ -1,6 +1,7 @@
 """A scripted stand-in for `cuda.bindings.driver`, with recording C entry points."""
 
 import ctypes
+import functools
 import itertools
 import struct
 from collections import namedtuple
@@ -11,8 +12,24 @@ Launch = namedtuple("Launch", "path context dims shared stream arguments")
 _POINTERS = ctypes.POINTER(ctypes.c_void_p)
 _LAUNCH = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)
 _GET = ctypes.CFUNCTYPE(ctypes.c_int, _POINTERS)
+_WORD = ctypes.c_uint64
 _PUSH = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
 PRIMARY = 0xC0
+# The other functions that are called by address, and how many arguments they take.
+_BY_ADDRESS = {
+    "cuModuleLoadDataEx": 5,
+    "cuEventRecord": 2,
+    "cuCtxRecordEvent": 2,
+    "cuEventQuery": 1,
+    "cuEventSynchronize": 1,
+    "cuStreamSynchronize": 1,
+    "cuMemAllocFromPoolAsync": 4,
+    "cuMemFreeAsync": 2,
+    "cuMemcpyHtoDAsync": 4,
+    "cuMemcpyDtoHAsync": 4,
+    "cuLaunchHostFunc": 3,
+}
+_CREATING = ("cuModuleLoadDataEx", "cuMemAllocFromPoolAsync")
 
 
 class StandIn:
@@ -27,6 +44,7 @@ class StandIn:
         self.calls, self.launches, self.script = [], [], {}
         self.contexts = [0]
         self.symbol, self.layout = "k", []
+        self._pinned = []
         self.during_launch = lambda: None
         self._handles = itertools.count(0x10000, 0x10000)
         self._entry_points = {
@@ -35,6 +53,17 @@ class StandIn:
             b"cuCtxPushCurrent": _PUSH(lambda context: self.contexts.append(context) or 0),
             b"cuCtxPopCurrent": _GET(lambda out: out.__setitem__(0, self.contexts.pop()) or 0),
         }
+
+        for name, count in _BY_ADDRESS.items():
+            prototype = ctypes.CFUNCTYPE(ctypes.c_int, *[_WORD] * count)
+            self._entry_points[name.encode()] = prototype(functools.partial(self._from_c, name))
+
+    def _from_c(self, name, *args):
+        if name not in _CREATING:
+            return getattr(self, name)(*args)[0]
+        status, handle = getattr(self, name)(*args[1:])
+        _WORD.from_address(args[0]).value = handle or 0
+        return status
 
     def __getattr__(self, name):
         if not name.startswith("cu"):
@@ -53,6 +82,20 @@ class StandIn:
     def names(self, *wanted):
         """The calls so far, of those wanted."""
         return [call[0] for call in self.calls if call[0] in wanted]
+
+    def waits(self):
+        """The streams that were waited for, and "device" for the whole of one."""
+        marked, found = {}, []
+        for name, *args in self.calls:
+            if name == "cuEventRecord":
+                marked[args[0]] = args[1]
+            elif name == "cuCtxRecordEvent":
+                marked[args[1]] = "device"
+            elif name == "cuStreamSynchronize":
+                found.append(args[0])
+            elif name in ("cuEventQuery", "cuEventSynchronize") and args[0] in marked:
+                found.append(marked.pop(args[0]))
+        return found
 
     def _answer(self, name, args):
         match name, args:
@@ -90,6 +133,17 @@ class StandIn:
                 return 0, ctypes.cast(self._entry_points[symbol], ctypes.c_void_p).value, 0
             case "cuLaunchKernel", [_, *dims, shared, stream, 0, extra]:
                 self._record("python", dims, shared, stream, extra)
+            case "cuPointerGetAttribute", _:
+                return 1, None
+            case "cuStreamIsCapturing", _:
+                return 0, 0
+            case "cuMemHostAlloc", [size, _]:
+                self._pinned.append(ctypes.create_string_buffer(size))
+                return 0, ctypes.addressof(self._pinned[-1])
+            case "cuMemcpyHtoDAsync" | "cuMemcpyDtoHAsync" | "cuStreamSynchronize", _:
+                return (0,)
+            case "cuMemcpyDtoDAsync", _:
+                return (0,)
         return 0, next(self._handles)
 
     def _read_extra(self, extra):

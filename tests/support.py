@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pycudadrv import CudaBuffer, CudaGrid, CudaKernel
+from pycudadrv import Cuda, CudaBuffer, CudaGrid, CudaKernel
 from pycudadrv._compiler import nvrtc
 
 ROOT = Path(__file__).parent.parent
@@ -21,6 +21,16 @@ SLOW = 100_000_000  # Cycles: about a twentieth of a second.
 
 def zeros(device, shape, dtype=np.float32):
     return CudaBuffer.from_array(device, np.zeros(shape, dtype))
+
+
+def pinned(device, count, dtype):
+    memory = Cuda.allocate_pinned_host_buffer(count * np.dtype(dtype).itemsize, device)
+    return np.frombuffer(memory, dtype)
+
+
+def backend_of(device):
+    """The environment in which another process's device 0 is of the same kind."""
+    return {"PYCUDADRV_BACKEND": "sim" if device.is_simulated else "gpu"}
 
 
 def capability(device):

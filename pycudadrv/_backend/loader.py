@@ -10,6 +10,7 @@ from ..errors import CudaError, GpuNotSupportedException, IllegalStateException
 from ..errors._base import failure
 
 OLDEST_DRIVER = 12040
+WHOLE_CONTEXT_EVENTS = 12050
 _WITHOUT_GPU = "To run without a GPU, use CudaDevice.simulated() or set PYCUDADRV_BACKEND=sim"
 _started_in: int | None = None
 
@@ -49,6 +50,16 @@ def driver_version() -> int:
 
 def bindings_version() -> int:
     return int(bindings().CUDA_VERSION)
+
+
+def device_of(address: int) -> int | None:
+    """Return the ordinal of the GPU whose memory this is, or None for any other address."""
+    cu = bindings()
+    asked = cu.CUpointer_attribute
+    status, kind = cu.cuPointerGetAttribute(asked.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address)
+    if status or int(kind) == int(cu.CUmemorytype.CU_MEMORYTYPE_HOST):
+        return None
+    return int(cu.cuPointerGetAttribute(asked.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)[1])
 
 
 def forked() -> IllegalStateException:

@@ -134,8 +134,8 @@ def _headers() -> Check:
 
 
 def _launcher() -> Check:
-    if bases.Launcher is records.Launcher:
-        advice = "launches are slower; install a C compiler, then reinstall pycudadrv"
+    if bases.Launcher is records.Launcher or "pycudadrv._backend._native" not in sys.modules:
+        advice = "launches and copies are slower; install a C compiler, then reinstall pycudadrv"
         return Check("warning", "not compiled", advice=advice)
     return Check("ok", "compiled", sys.modules[bases.Launcher.__module__].__file__)
 

@@ -55,6 +55,7 @@ def _cached(cache: Cache, request: Request, tools: nvrtc.Toolchain | None) -> nv
 def _compile(cache: Cache, request: Request, tools: nvrtc.Toolchain) -> nvrtc.Output:
     key, inputs = _key(request, tools), Inputs(request, tools.include_folders)
     source, options, names, headers, capability, machine_code = request
+    headers = inputs.unmarked() | headers
     try:
         output = nvrtc.compile_source(source, options, names, capability, machine_code, headers)
     except CompilationException as error:

@@ -15,7 +15,7 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping
 
 from ..errors import CompilationException
-from .request import Request
+from .request import Request, as_code
 
 _STAMP = "stamp "
 # Patterns are left for `re` to compile, because a hit in the cache needs none of them.
@@ -51,7 +51,9 @@ class Inputs:
         self._folders += [(folder, True) for folder in system.values()]
         self._real_path = functools.cache(os.path.realpath)
         self._searches: set[tuple[str, str | None, bool]] = set()
-        self._seen: set[tuple[str, str]] = set()
+        self._seen: set[str] = set()
+        self._candidates: dict[str, list[str]] = {}
+        self._marked: dict[str, str] = {}
         self._pending: list[tuple[str, bool, Iterable[tuple[str, bool]]]] = []
 
         forced = _values(request.options, "-include", "--pre-include")
@@ -63,6 +65,17 @@ class Inputs:
         while self._pending:
             self._follow(*self._pending.pop())
 
+    def unmarked(self) -> dict[str, str]:
+        """Return in-memory headers to stand for files whose byte-order mark NVRTC refuses."""
+        headers = {}
+        for name, paths in self._candidates.items() if self._marked else ():
+            found = {self._place(path) for path in paths if self.files.get(path)}
+            # Such a header hides every file of that name, so there must be only one.
+            if len(found) == 1 and (place := found.pop()) in self._marked:
+                # Under its full path, it still finds its neighbours and counts once.
+                headers[name], headers[place] = f'#include "{place}"', self._marked[place]
+        return headers
+
     def _follow(self, home: str, from_system: bool, names: Iterable[tuple[str, bool]]) -> None:
         for name, quoted in names:
             if (search := (name, home if quoted else None, from_system)) in self._searches:
@@ -70,6 +83,7 @@ class Inputs:
             self._searches.add(search)
             for folder, is_system in [(home, from_system)] * quoted + self._folders:
                 path = os.path.join(folder, name)
+                self._candidates.setdefault(name, []).append(path)
                 if path in self.files:
                     continue
                 if not is_system or os.path.isabs(name):
@@ -81,10 +95,13 @@ class Inputs:
                 elif not from_system:
                     self.files[path] = None
 
-    def _is_new(self, path: str) -> bool:
+    def _place(self, path: str) -> str:
         # One file has endless spellings, as when it includes "../its/own.h".
         folder, name = os.path.split(path)
-        place = self._real_path(folder), name
+        return os.path.join(self._real_path(folder), name)
+
+    def _is_new(self, path: str) -> bool:
+        place = self._place(path)
         new = place not in self._seen
         self._seen.add(place)
         return new
@@ -99,6 +116,8 @@ class Inputs:
                 f"{path} starts with a byte-order mark, which NVRTC does not read; save it as "
                 "UTF-8 without one."
             )
+            if data.startswith(codecs.BOM_UTF8) and not re.search('["\r\n]', self._place(path)):
+                self._marked[self._place(path)] = as_code(data.decode(errors="replace"))
         elif stray := re.search(rb"\r[^\S\n]*+[^\s\0]", data):
             # Not left to NVRTC: a comment would silently swallow the lines that follow.
             line = data.count(b"\n", 0, stray.start()) + 1

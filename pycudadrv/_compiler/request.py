@@ -53,6 +53,10 @@ def _code(value: object, what: str) -> str:
         raise IllegalArgumentException(
             f"{what} holds a NUL character; remove it, or decode the file as UTF-16 if it is that"
         )
+    return as_code(text)
+
+
+def as_code(text: str) -> str:
     # NVRTC refuses a byte-order mark, and takes a lone CR for part of the line.
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 

@@ -9,6 +9,7 @@ from ..errors import (
     InvalidImageCudaException,
     InvalidPtxCudaException,
     NoBinaryForGpuCudaException,
+    UnknownCudaException,
     UnsupportedPtxVersionCudaException,
 )
 from ..errors._base import reworded
@@ -30,6 +31,28 @@ def explain_load(error: CudaException, image: Image, capability: int) -> CudaExc
     cause = _cause(error, image, capability) or str(error)
     log = f"\nThe compiler's log:\n{error.log}" if error.log else ""
     return reworded(error, f"cannot load {image.label}: {cause}{log}")
+
+
+def explain_add(error: CudaException, image: Image, capability: int) -> CudaException:
+    """As `explain_load`, for an input of a linker."""
+    if not isinstance(error, UnknownCudaException):
+        return explain_load(error, image, capability)
+    return reworded(
+        error,
+        f"cannot add {image.label}: {error.log or 'the linker gives no reason'}. That happens when "
+        "an earlier input defines the same symbol; add each definition once",
+    )
+
+
+def explain_link(error: CudaException) -> CudaException:
+    """Return a linker's `error` with its log."""
+    if not error.log:
+        return error
+    return reworded(
+        error,
+        "cannot link; add exactly one definition of each symbol, as PTX or relocatable code "
+        f"(nvcc -rdc=true). The linker's log:\n{error.log}",
+    )
 
 
 def _cause(error: CudaException, image: Image, capability: int) -> str | None:

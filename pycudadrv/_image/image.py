@@ -57,16 +57,23 @@ class Image:
             return None
 
 
+class Linked(bytes):
+    """A linker's cubin, with the PTX that went into it."""
+
+    text = ""
+
+
 def read(source: ImageSource) -> Image:
     """Return the checked image. A fatbin suits the simulator until `for_device` is called."""
-    label, data = _contents(source)
+    label, data = contents(source)
     if not data.strip(b"\0 \t\r\n"):
         raise InvalidImageCudaException(
             f"{label} is empty; give PTX, a cubin or a fatbin, and rewind a file that was read"
         )
     if binary.ELF_MAGIC.startswith(data[:4]):
         cubin = binary.read_cubin(memoryview(data), label)
-        return Image(label, data, cubin=cubin, architectures=(f"sm_{cubin.architecture}",))
+        text = source.text if isinstance(source, Linked) else None
+        return Image(label, data, text or None, cubin, (f"sm_{cubin.architecture}",))
     if binary.FATBIN_MAGIC.startswith(data[:4]):
         entries = fatbin.read_entries(data, label)
         image = Image(label, data, architectures=tuple(e.name for e in entries), entries=entries)
@@ -91,7 +98,8 @@ def _read_ptx(label: str, data: bytes) -> Image:
     return Image(label, code.encode("ascii"), text)
 
 
-def _contents(source: Any) -> tuple[str, bytes]:
+def contents(source: Any) -> tuple[str, bytes]:
+    """Return a label for messages, and the bytes."""
     label = "the given image"
     if isinstance(source, os.PathLike) or (isinstance(source, str) and _is_path(source)):
         return os.fsdecode(source), _file(source)

@@ -27,13 +27,18 @@ cdef extern from "Python.h":
         const char* ml_doc
 
     enum: METH_FASTCALL
+    Py_ssize_t Py_REFCNT(PyObject*)
     object PyDescr_NewMethod(PyTypeObject*, PyMethodDef*)
     PyObject** PySequence_Fast_ITEMS(object)
+
+cdef struct LaunchAttribute:  # CUlaunchAttribute
+    int id, padding
+    unsigned value[16]
 
 cdef struct LaunchConfig:  # CUlaunchConfig
     unsigned grid_x, grid_y, grid_z, block_x, block_y, block_z, shared
     void* stream
-    void* attributes
+    LaunchAttribute* attributes
     unsigned attribute_count
 
 # cuLaunchKernelEx with one packed block is the quickest of the driver's ways to launch.
@@ -46,6 +51,8 @@ cdef enum:
     MAX_ARGUMENTS = 128
     MAX_BYTES = 1024
     BOX_COUNT = 10
+    COOPERATIVE = 2
+    CLUSTER_DIMENSION = 4
 
 # What one parameter takes; `pack.fast_rule` makes these.
 cdef struct Rule:
@@ -80,19 +87,29 @@ cdef class Pinnable:
     cdef public bint closed
     cdef public Py_ssize_t users
     cdef public uint64_t queued
+    cdef public tuple queues
+    cdef public object context, shelf
+    cdef uint64_t length  # Of the memory that `take_pooled` gave.
+    cdef public list _free
+
+
+cdef class Caution:
+    cdef public Py_ssize_t count
 
 
 cdef class Span:
-    cdef public uint64_t _address
+    cdef public uint64_t _address, _length
     cdef public Pinnable _resource
     cdef public object _context
     cdef public bint _closed
-    cdef public object _dtype
+    cdef public object _device, _owner, _dtype, _shape
     cdef public uint64_t _element
 
 
 cdef class Geometry:
     cdef public unsigned _grid_x, _grid_y, _grid_z, _block_x, _block_y, _block_z, _shared
+    cdef public unsigned _cluster_x, _cluster_y, _cluster_z
+    cdef public bint _cooperative
     cdef public Pinnable _queue
     cdef public object _context
 
@@ -147,6 +164,10 @@ cdef inline bint put_box(Rule* rule, PyObject* given, Value* value) noexcept:
     return put_integer(rule, number, value)
 
 
+cdef inline bint is_ordered(Pinnable memory, Pinnable queue) except -1:
+    return memory.queues is None or queue in memory.queues
+
+
 cdef class Launcher:
     cdef public unsigned _least_shared, _most_shared
     cdef bint armed
@@ -159,6 +180,7 @@ cdef class Launcher:
     cdef GetContext get_current, pop_current
     cdef PushContext push_current
     cdef Pinnable module, default_queue
+    cdef Caution caution
     cdef object context, remember, name
 
     def __dealloc__(self):
@@ -177,7 +199,7 @@ cdef class Launcher:
         self.push_current = <PushContext><uint64_t>entry_points.push_current
         self.pop_current = <GetContext><uint64_t>entry_points.pop_current
         self.function, self.module, self.context, self.name = <void*>function, module, context, name
-        self.default_queue = context.default_queue
+        self.default_queue, self.caution = context.default_queue, context.caution
         self.remember = context.backend.recent_launches.append
         cdef Rule* table = <Rule*>PyMem_Calloc(len(rules) + 1, sizeof(Rule))
         if table == NULL:
@@ -211,7 +233,7 @@ cdef class Launcher:
             queue = self.default_queue
         elif grid._context is not self.context:
             return False
-        if queue.closed or self.module.closed:
+        if queue.closed or self.module.closed or self.caution.count:
             return False
         if not self._least_shared <= grid._shared <= self._most_shared:
             return False
@@ -236,6 +258,7 @@ cdef class Launcher:
                     or (<Pinnable>resource).closed
                     or not (<Span>argument)._element & rule.elements
                     or (<Span>argument)._address & rule.misalignment
+                    or not is_ordered(<Pinnable>resource, queue)
                 ):
                     return False
                 value.integer = <int64_t>(<Span>argument)._address
@@ -262,9 +285,18 @@ cdef class Launcher:
 
     @cython.final
     cdef inline int submit(self, Geometry grid, void* stream, char* block) noexcept nogil:
+        cdef LaunchAttribute[2] attributes
+        cdef LaunchAttribute* attribute = attributes
+        if grid._cooperative:
+            attribute.id, attribute.value[0] = COOPERATIVE, 1
+            attribute += 1
+        if grid._cluster_x:
+            attribute.id, attribute.value[0] = CLUSTER_DIMENSION, grid._cluster_x
+            attribute.value[1], attribute.value[2] = grid._cluster_y, grid._cluster_z
+            attribute += 1
         cdef LaunchConfig config = LaunchConfig(
             grid._grid_x, grid._grid_y, grid._grid_z, grid._block_x, grid._block_y, grid._block_z,
-            grid._shared, stream, NULL, 0)
+            grid._shared, stream, &attributes[0], attribute - attributes)
         cdef size_t size = self.block_size
         # CU_LAUNCH_PARAM_BUFFER_POINTER, _BUFFER_SIZE and _END.
         cdef (void*)[5] extra = [<void*>1, block, <void*>2, &size, NULL]
@@ -313,3 +345,6 @@ cdef inline int unpin(PyObject** pins, Py_ssize_t count) except -1:
         for orphan in orphans:
             orphan.release_later()
     return 0
+
+
+include "_pool.pxi"

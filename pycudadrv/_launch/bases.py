@@ -2,12 +2,21 @@
 
 from typing import TYPE_CHECKING
 
-__all__ = ["Geometry", "Launcher", "Pinnable", "Slots", "Span"]
-
 if TYPE_CHECKING:
-    from .records import Geometry, Launcher, Pinnable, Slots, Span
+    from . import records as _twins
 else:
     try:
-        from ._fast import Geometry, Launcher, Pinnable, Slots, Span
+        from . import _fast as _twins
     except ImportError:
-        from .records import Geometry, Launcher, Pinnable, Slots, Span
+        from . import records as _twins
+
+Caution = _twins.Caution
+Geometry = _twins.Geometry
+Launcher = _twins.Launcher
+Pinnable = _twins.Pinnable
+Shelf = _twins.Shelf
+Slots = _twins.Slots
+Span = _twins.Span
+take_pooled = _twins.take_pooled
+return_pooled = _twins.return_pooled
+close_pooled = _twins.close_pooled

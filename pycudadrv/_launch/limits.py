@@ -7,7 +7,10 @@ from collections.abc import Iterator
 
 from .._backend.attributes import DeviceAttributes as Device
 from .._backend.attributes import FunctionAttributes as Function
-from .._backend.protocol import Backend, Dims
+from .._backend.protocol import Backend, Dims, Shape
+from ..errors import CudaException
+
+_PORTABLE_CLUSTER = 8
 
 
 def most_dynamic_shared(backend: Backend, function: int) -> int:
@@ -17,14 +20,10 @@ def most_dynamic_shared(backend: Backend, function: int) -> int:
 
 
 def broken_limits(
-    backend: Backend,
-    function: int,
-    required_block: Dims | None,
-    grid: Dims,
-    block: Dims,
-    shared: int,
+    backend: Backend, function: int, required_block: Dims | None, shape: Shape
 ) -> Iterator[str]:
     """Yield the limits that a launch breaks, most telling first."""
+    grid, block, shared = shape[:3]
     for what, dims in (("grid", grid), ("block", block)):
         if 0 in dims:
             yield f"the {what} {dims} is empty; skip the launch when there is no work"
@@ -47,10 +46,59 @@ def broken_limits(
             f"it needs {shared} bytes of dynamic and {static} of static shared memory, and the "
             f"device allows {most + static} per block; ask for at most {most}"
         )
-    width = Function.ATTRIBUTE_REQUIRED_CLUSTER_WIDTH
-    cluster = tuple(backend.function_attribute(function, width + axis) or 1 for axis in range(3))
-    if any(extent % size for extent, size in zip(grid, cluster, strict=True)):
-        yield f"the grid {grid} is no multiple of the kernel's cluster {cluster}; round it up"
+    yield from _bad_clusters(backend, function, shape)
+    if shape.cooperative:
+        yield from _too_many_to_cooperate(backend, function, shape)
+
+
+def _bad_clusters(backend: Backend, function: int, shape: Shape) -> Iterator[str]:
+    def attribute(number: int) -> int:
+        return backend.function_attribute(function, number)
+
+    if shape.cluster and not backend.attribute(Device.ATTRIBUTE_CLUSTER_LAUNCH):
+        yield "the device has no clusters, which need compute capability 9.0; leave out cluster="
+    fixed = [attribute(Function.ATTRIBUTE_REQUIRED_CLUSTER_WIDTH + axis) for axis in range(3)]
+    required = tuple(extent or 1 for extent in fixed) if any(fixed) else None
+    cluster = shape.cluster or required
+    if not cluster:
+        if attribute(Function.ATTRIBUTE_CLUSTER_SIZE_MUST_BE_SET):
+            yield "the kernel runs only in clusters; give CudaGrid a cluster="
+        return
+    if required and cluster != required:
+        yield f"the cluster is {cluster}, but the kernel's is fixed at {required}; use that"
+    if any(extent % size for extent, size in zip(shape.grid, cluster, strict=True)):
+        yield f"the grid {shape.grid} is no multiple of the cluster {cluster}; round it up"
+    blocks = math.prod(cluster)
+    allowed = attribute(Function.ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED)
+    if blocks > _PORTABLE_CLUSTER and not allowed:
+        yield (
+            f"the cluster has {blocks} blocks, and the portable limit is {_PORTABLE_CLUSTER}; use "
+            "fewer, or set the kernel's ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED"
+        )
+    try:
+        fitting = backend.active_clusters(function, shape)
+    except CudaException:
+        fitting = 0
+    if not fitting:
+        yield f"a cluster of {blocks} such blocks does not fit the device; use a smaller one"
+    if shape.cooperative and math.prod(shape.grid) > fitting * blocks:
+        yield _all_at_once(shape, fitting * blocks, f"{fitting} clusters of {blocks}")
+
+
+def _too_many_to_cooperate(backend: Backend, function: int, shape: Shape) -> Iterator[str]:
+    if not backend.attribute(Device.ATTRIBUTE_COOPERATIVE_LAUNCH):
+        yield "the device has no cooperative launches; split the kernel where the grid waits"
+    each = backend.active_blocks(function, math.prod(shape.block), shape.shared)
+    count = backend.attribute(Device.ATTRIBUTE_MULTIPROCESSOR_COUNT)
+    if math.prod(shape.grid) > each * count:
+        yield _all_at_once(shape, each * count, f"{each} on each of {count} multiprocessors")
+
+
+def _all_at_once(shape: Shape, most: int, why: str) -> str:
+    return (
+        f"a cooperative launch runs all its {math.prod(shape.grid)} blocks at once, and the device "
+        f"holds {most} ({why}); launch at most that many, and loop over the work"
+    )
 
 
 def _too_many_threads(backend: Backend, function: int, threads: int) -> Iterator[str]:

@@ -14,7 +14,7 @@ from .bases import Pinnable, Span
 from .numbers import real_bytes
 from .refusals import Refusal
 from .signature import KernelParameter, KernelSignature
-from .types import CType, Kind
+from .types import CType, Kind, Opaque
 
 _INTEGERS = (Kind.INTEGER, Kind.WORD)
 _POINTERS = (Kind.POINTER, Kind.WORD, Kind.UNKNOWN)
@@ -78,6 +78,9 @@ def pack(
                     raise IllegalStateException(refusals.closed(signature, index))
                 data = _buffer(parameter, given, context)
                 resources.append(given._resource)
+            elif isinstance(given, Opaque):
+                resources.append(given._argument())
+                data = _opaque(parameter, given, context)
             else:
                 data = _value(parameter, given)
         except Refusal as refusal:
@@ -89,7 +92,7 @@ def pack(
 
 def snapshot(given: object) -> object:
     """Return an argument that later changes to `given` do not reach, if any kernel takes it."""
-    if given is None or isinstance(given, Span | int | float | complex | bytes):
+    if given is None or isinstance(given, Span | Opaque | int | float | complex | bytes):
         return given
     box = _box(given)
     if box is None:
@@ -109,10 +112,10 @@ def _takes_pointer(parameter: KernelParameter) -> bool:
     return parameter.size == 8 and parameter._ctype.kind in _POINTERS
 
 
-def _buffer(parameter: KernelParameter, buffer: Span, context: object) -> bytes:
+def _buffer(parameter: KernelParameter, buffer: Span, context: Any) -> bytes:
     if not _takes_pointer(parameter):
         raise Refusal
-    if buffer._context is not context:
+    if not context.reaches(buffer._resource):
         raise Refusal(
             f"it is on {buffer._context} and the kernel on {context}; copy it over with copy_from"
         )
@@ -125,8 +128,21 @@ def _buffer(parameter: KernelParameter, buffer: Span, context: object) -> bytes:
     return buffer._address.to_bytes(8, "little")
 
 
-def _holds_records(dtype: np.dtype[Any], pointee: CType) -> bool:
-    if dtype.names is None:
+def _opaque(parameter: KernelParameter, given: Opaque, context: object) -> bytes:
+    resource, name = given._argument(), parameter.type
+    # Mangling and PTX both reduce these handles to plain integers.
+    if parameter.size != 8 or (
+        name not in (given._type_name, "uint64", types.WORD.name)
+        and parameter._ctype.kind is not Kind.UNKNOWN
+    ):
+        raise Refusal
+    if resource.context is not context:
+        raise Refusal(f"it is on {resource.context} and the kernel on {context}; create one there")
+    return int(resource.handle).to_bytes(8, "little")
+
+
+def _holds_records(dtype: np.dtype[Any] | None, pointee: CType) -> bool:
+    if dtype is None or dtype.names is None:
         return False
     # Records of x, y, z and w are NumPy's way to spell a float4.
     lanes = {dtype[name].base.name for name in dtype.names}

@@ -12,9 +12,12 @@ class Pinnable:
     """A driver handle, which is not released while any call counts among its `users`."""
 
     handle: int
-    closed: bool
-    users: int
-    queued: int  # Streams only: how many launches they have been given.
+    closed: bool = False
+    users: int = 0
+    queued: int  # Streams only: how much work they have been given.
+    #: For memory that becomes ready in a stream's order: that stream, then those that follow it.
+    queues: tuple[Any, ...] | None = None
+    shelf: Shelf | None = None  # Streams only.
 
     def __enter__(self) -> int:
         raise NotImplementedError
@@ -25,6 +28,12 @@ class Pinnable:
     def release_later(self) -> None:
         """Called by the last user of a handle that was closed meanwhile."""
         raise NotImplementedError
+
+
+class Caution:
+    """Counts captures and running callbacks. While there are any, shortcuts are closed."""
+
+    count: int = 0
 
 
 class Span:
@@ -48,6 +57,10 @@ class Geometry:
     _block_y: int
     _block_z: int
     _shared: int
+    _cluster_x: int = 0  # 0 without clusters.
+    _cluster_y: int = 0
+    _cluster_z: int = 0
+    _cooperative: bool = False
     _queue: Pinnable | None
     _context: Any  # The stream's.
 
@@ -90,3 +103,26 @@ class Launcher:
         name: str,
     ) -> None:
         """Prepare the compiled path, of which this class has none."""
+
+
+class Shelf:
+    """What a stream needs to allocate quickly. Only the compiled twin keeps any `spares`."""
+
+    def __init__(self, context: Any, kind: type, element: int, nothing: Pinnable) -> None:
+        #: By length, the memory of closed buffers, which then hold `nothing` in its place.
+        self.spares: dict[int, Any] = {}
+
+
+def take_pooled(buffer: Span, device: object, length: object, queue: Pinnable) -> bool:
+    """Give `buffer` memory from the pool and return True, which only the compiled twin does."""
+    return False
+
+
+def return_pooled(memory: Pinnable) -> bool:
+    """Close and free pooled memory and return True, which only the compiled twin does."""
+    return False
+
+
+def close_pooled(buffer: Span) -> bool:
+    """As `return_pooled` for a buffer's memory, which may instead become a spare."""
+    return False

@@ -11,7 +11,7 @@ import numpy as np
 
 from .bases import Slots, Span
 from .signature import KernelParameter, KernelSignature
-from .types import Kind
+from .types import Kind, Opaque
 
 _CPP_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long", 16: "__int128"}
 _CPP_REALS = {2: "__half", 4: "float", 8: "double"}
@@ -32,10 +32,14 @@ def count(signature: KernelSignature, args: Sequence[object]) -> str:
     return message
 
 
+def position(signature: KernelSignature, index: int) -> str:
+    return f"{signature.name}: argument {index + 1}"
+
+
 def closed(signature: KernelSignature, index: int) -> str:
     return (
-        f"{signature.name}: argument {index + 1} is a buffer that was closed, or a view of "
-        "memory that is gone; pass a live one"
+        f"{position(signature, index)} is a buffer that was closed, or a view of memory that is "
+        "gone; pass a live one"
     )
 
 
@@ -45,12 +49,16 @@ def argument(
     parameter, given = signature[index], args[index]
     expected = str(parameter) if parameter.type else f"{parameter} of unknown type"
     fix = refusal.fix or _usual_fix(signature, args, index)
-    return f"{signature.name}: argument {index + 1} is {expected} but got {describe(given)}; {fix}"
+    return f"{position(signature, index)} is {expected} but got {describe(given)}; {fix}"
 
 
 def describe(given: Any) -> str:
     if isinstance(given, Span):
+        if origin := getattr(given, "_origin", None):
+            return str(origin)
         return "an untyped CudaBuffer" if given._dtype is None else f"a {given._dtype} CudaBuffer"
+    if isinstance(given, Opaque):
+        return f"a {type(given).__name__}"
     if isinstance(given, np.ndarray):
         return f"a host array ({given.dtype}, shape {given.shape})"
     if isinstance(given, np.number):
@@ -79,6 +87,8 @@ def fix_for_stranger(given: object) -> str | None:
 def _usual_fix(signature: KernelSignature, args: Sequence[object], index: int) -> str:
     parameter, given = signature[index], args[index]
     ctype, size = parameter._ctype, parameter.size
+    if ctype.name in ("texture", "surface"):
+        return f"pass a Cuda{ctype.name.title()}"
     if ctype.kind is Kind.POINTER:
         return "pass a CudaBuffer, None, or a raw address as np.uint64"
     if ctype.kind is Kind.WORD:

@@ -7,6 +7,7 @@ import enum
 import functools
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +37,17 @@ class CType:
 
     @functools.cached_property
     def element_bits(self) -> int:
-        return sum(map(_element_bit, self.elements))
+        return sum(map(element_bit, self.elements))
+
+
+class Opaque:
+    """A texture or a surface, which a kernel takes as a 64-bit handle."""
+
+    _type_name: str
+
+    def _argument(self) -> Any:
+        """Return the resource whose handle that is."""
+        raise NotImplementedError
 
 
 def integer(size: int, signed: bool | None) -> CType:
@@ -109,6 +120,11 @@ _BY_NAME: dict[str, CType] = {
     "unsigned long long": _LANES["ulonglong"],
     "__int128": integer(16, True),
     "unsigned __int128": integer(16, False),
+    **{
+        name: CType(Kind.INTEGER, kind, 8, 8, 0, (1 << 64) - 1, ("uint64",))
+        for kind, short in (("texture", "tex"), ("surface", "surf"))
+        for name in (kind, f"cuda{kind.title()}Object_t", f"CU{short}Object")
+    },
     "__half": FLOAT16,
     "_Float16": FLOAT16,
     "__nv_bfloat16": BFLOAT16,
@@ -128,14 +144,14 @@ _ELEMENTS = [
 ANY_ELEMENT = (1 << len(_ELEMENTS) + 1) - 1
 
 
-def _element_bit(name: str) -> int:
+def element_bit(name: str) -> int:
     """Return the bit that stands for a dtype's name; all unusual dtypes share one."""
     return 1 << (_ELEMENTS.index(name) if name in _ELEMENTS else len(_ELEMENTS))
 
 
 @functools.lru_cache(maxsize=256)  # NumPy is slow to name a dtype.
 def element_of(dtype: np.dtype[np.generic] | None) -> int:
-    return ANY_ELEMENT if dtype is None else _element_bit(dtype.name)
+    return ANY_ELEMENT if dtype is None else element_bit(dtype.name)
 
 
 def pointer_to(pointee: CType) -> CType:

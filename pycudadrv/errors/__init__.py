@@ -1,5 +1,6 @@
 """Every exception of pycudadrv. All of them are also exported by the package itself."""
 
+from ._base import CallbackException as CallbackException
 from ._base import CompilationException as CompilationException
 from ._base import CudaException as CudaException
 from ._base import FatalCudaException as FatalCudaException

@@ -47,6 +47,10 @@ class GpuNotSupportedException(GpuException):
     """There is no driver or no NVRTC, or the request is beyond the simulator."""
 
 
+class CallbackException(GpuException):
+    """A stream's callback raised the exception that is this one's `__cause__`."""
+
+
 class CudaException(GpuException):
     """An error of the driver. `CudaException(code)` gives the subclass for that code.
 

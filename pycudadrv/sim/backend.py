@@ -1,42 +1,53 @@
-"""The simulated device. A kernel runs to its end inside `launch`, so streams are always idle."""
+"""The simulated device."""
 
 from __future__ import annotations
 
-import itertools
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 
-from .._backend.protocol import Dims
+from .._backend.protocol import HostArray, Jit, Shape
 from .._image import binary
 from .._image.image import read
-from ..errors import GpuNotSupportedException, InvalidValueCudaException, NotFoundCudaException
+from ..errors import (
+    GpuNotSupportedException,
+    InvalidValueCudaException,
+    NotFoundCudaException,
+    OutOfMemoryCudaException,
+)
 from . import limits
+from .absent import Absent
 from .kernel import Kernel
 from .launch import Launch
 from .memory import CAPACITY, GlobalMemory
 from .module import Module
 from .program import Program
+from .streams import Streams
 
 _FOUR_BYTE_BANKS = 1
 
 
-class SimBackend:
+def _bytes(array: HostArray) -> HostArray:
+    return array.reshape(-1).view(np.uint8)
+
+
+class SimBackend(Streams, Absent):
     alive = True
     runs_cubins = False
+    spare_bytes = 0
 
     def __init__(self, strict: bool) -> None:
+        super().__init__()
         self.recent_launches: deque[str] = deque(maxlen=16)
         self._memory = GlobalMemory(strict)
+        self._pinned: dict[int, HostArray] = {}
         self._limits, self._cache_config = dict(limits.DEFAULT_LIMITS), 0
-        self._handles = itertools.count(0x100)
         self._modules: dict[int, tuple[Module, dict[str, int]]] = {}
         self._kernels: dict[int, Kernel] = {}
         self._programs: dict[int, Program] = {}
-        self._priorities: dict[int, int] = {}
-        self._event_times: dict[int, float] = {}
         # One kernel at a time keeps atomics atomic. Nothing that a finalizer calls takes it.
         self._running = threading.RLock()
 
@@ -74,34 +85,67 @@ class SimBackend:
     def stream_priority_range(self) -> tuple[int, int]:
         return limits.PRIORITIES
 
-    def synchronize(self) -> None:
-        with self._running:  # Another thread may be inside a launch.
-            pass
-
     def allocate(self, byte_count: int) -> int:
         return self._memory.allocate(byte_count).base
 
     def free(self, address: int) -> None:
         self._memory.free(address)
 
-    def upload(self, address: int, source: memoryview) -> None:
-        self._memory[address].overwrite(address, source.nbytes)[:] = np.frombuffer(source, np.uint8)
+    def pool(self) -> tuple[Callable[[int, int], int], Callable[[int, int], None]]:
+        return (
+            lambda byte_count, stream: self.allocate(byte_count),
+            lambda address, stream: self._submit(stream, lambda: self.free(address)),
+        )
 
-    def download(self, address: int, target: memoryview) -> None:
-        region = self._memory[address]
-        np.frombuffer(target, np.uint8)[:] = region.data[address - region.base :][: target.nbytes]
+    def trim_pool(self) -> None:
+        """The pool keeps nothing, so that a use after a free is always caught."""
 
-    def copy(self, target: int, source: int, byte_count: int) -> None:
-        to, origin = self._memory[target], self._memory[source]
-        for into, out_of in ((to.data, origin.data), (to.written, origin.written)):
-            if into is not None and out_of is not None:
-                into[target - to.base :][:byte_count] = out_of[source - origin.base :][:byte_count]
+    def allocate_pinned(self, byte_count: int) -> int:
+        if byte_count > CAPACITY:
+            raise OutOfMemoryCudaException(OutOfMemoryCudaException.code)
+        block = np.empty(byte_count, np.uint8)
+        self._pinned[block.ctypes.data] = block
+        return block.ctypes.data
 
-    def fill(self, address: int, pattern: bytes, count: int) -> None:
-        target = self._memory[address].overwrite(address, len(pattern) * count)
-        target.view(f"u{len(pattern)}").fill(int.from_bytes(pattern, "little"))
+    def free_pinned(self, address: int) -> None:
+        del self._pinned[address]
 
-    def load_module(self, image: bytes) -> int:
+    def is_pinned(self, array: HostArray) -> bool:
+        return any(np.may_share_memory(array, block) for block in tuple(self._pinned.values()))
+
+    def upload(self, address: int, source: HostArray, stream: int | None) -> None:
+        def run() -> None:
+            self._memory[address].overwrite(address, source.nbytes)[:] = _bytes(source)
+
+        self._submit(stream, run)
+
+    def download(self, address: int, target: HostArray, stream: int | None) -> None:
+        def run() -> None:
+            region = self._memory[address]
+            _bytes(target)[:] = region.data[address - region.base :][: target.nbytes]
+
+        self._submit(stream, run)
+
+    def copy(self, target: int, source: int, byte_count: int, stream: int | None) -> None:
+        def run() -> None:
+            to, origin = self._memory[target], self._memory[source]
+            for into, out_of in ((to.data, origin.data), (to.written, origin.written)):
+                if into is not None and out_of is not None:
+                    part = out_of[source - origin.base :][:byte_count]
+                    into[target - to.base :][:byte_count] = part
+
+        self._submit(stream, run)
+
+    def fill(self, address: int, pattern: bytes, count: int, stream: int | None) -> None:
+        def run() -> None:
+            target = self._memory[address].overwrite(address, len(pattern) * count)
+            target.view(f"u{len(pattern)}").fill(int.from_bytes(pattern, "little"))
+
+        self._submit(stream, run)
+
+    def load_module(self, image: bytes, jit: Jit) -> int:
+        """The settings have no effect, as there is no machine code to make."""
+        start = time.perf_counter()
         if image.startswith(binary.FATBIN_MAGIC) and (text := read(image).text):
             image = read(text).data
         if image.startswith((binary.ELF_MAGIC, binary.FATBIN_MAGIC)):
@@ -112,6 +156,7 @@ class SimBackend:
             )
         handle, module = next(self._handles), Module(image.decode("ascii"), self._memory)
         self._modules[handle] = module, {name: next(self._handles) for name in module.entries}
+        jit.wall_time = 1000 * (time.perf_counter() - start)
         return handle
 
     def unload_module(self, module: int) -> None:
@@ -154,54 +199,20 @@ class SimBackend:
     def parameter_layout(self, function: int) -> list[tuple[int, int]]:
         return self._kernels[function].layout
 
-    def launch(
-        self, function: int, grid: Dims, block: Dims, shared: int, stream: int, arguments: bytes
-    ) -> None:
+    def active_blocks(self, function: int, threads: int, shared: int) -> int:
+        return self._kernels[function].active_blocks(threads, shared)
+
+    def best_block_size(self, function: int, shared: int) -> int:
+        return self._kernels[function].best_block_size(shared)
+
+    def launch(self, function: int, shape: Shape, stream: int, arguments: bytes) -> None:
         kernel = self._kernels[function]
-        kernel.check_shape(grid, block, shared)
-        with self._running:
-            if function not in self._programs:
-                self._programs[function] = Program(kernel)
-            shape = grid, block, shared
-            Launch(self._programs[function], self._memory, self._limits, shape, arguments).run()
+        kernel.check_shape(shape)
 
-    def entry_points(self) -> None:
-        return None
+        def run() -> None:
+            with self._running:
+                if function not in self._programs:
+                    self._programs[function] = Program(kernel)
+                Launch(self._programs[function], self._memory, self._limits, shape, arguments).run()
 
-    def create_stream(self, flags: int, priority: int) -> int:
-        handle, (least, greatest) = next(self._handles), limits.PRIORITIES
-        self._priorities[handle] = max(greatest, min(priority, least))
-        return handle
-
-    def destroy_stream(self, stream: int) -> None:
-        del self._priorities[stream]
-
-    def stream_priority(self, stream: int) -> int:
-        return self._priorities[stream]
-
-    def query_stream(self, stream: int) -> int:
-        return 0
-
-    def synchronize_stream(self, stream: int) -> None:
-        """Nothing is ever pending."""
-
-    def wait_for_event(self, stream: int, event: int) -> None:
-        """An event is complete as soon as it is recorded."""
-
-    def create_event(self, flags: int) -> int:
-        return next(self._handles)
-
-    def destroy_event(self, event: int) -> None:
-        self._event_times.pop(event, None)
-
-    def record_event(self, event: int, stream: int) -> None:
-        self._event_times[event] = time.perf_counter()
-
-    def query_event(self, event: int) -> int:
-        return 0
-
-    def synchronize_event(self, event: int) -> None:
-        """An event is complete as soon as it is recorded."""
-
-    def elapsed_time(self, start: int, end: int) -> float:
-        return (self._event_times[end] - self._event_times[start]) * 1000
+        self._submit(stream, run)

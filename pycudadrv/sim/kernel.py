@@ -6,11 +6,16 @@ import math
 from collections.abc import Iterable
 
 from .._backend.attributes import FunctionAttributes as Attribute
-from .._backend.protocol import Dims
+from .._backend.protocol import Shape
 from .._image import ptx
 from .._image.names import demangle
-from ..errors import InvalidPtxCudaException, InvalidValueCudaException
+from ..errors import (
+    CooperativeLaunchTooLargeCudaException,
+    InvalidPtxCudaException,
+    InvalidValueCudaException,
+)
 from . import limits
+from .absent import unsupported
 from .module import Module, names_in
 
 _MAX_DYNAMIC = Attribute.ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
@@ -20,7 +25,7 @@ class Kernel:
     def __init__(self, module: Module, symbol: str) -> None:
         self.module, self.function = module, module.outline.functions[symbol]
         self.name = demangle(symbol).name
-        self.layout = _lay_out(self.function.parameters)
+        self.layout = ptx.lay_out(self.function.parameters)
         used = self._variables()
         self.static_shared: int = _extent(v for v in used if v.space == "shared")
         local = _extent(v for v in used if v.space == "local")
@@ -68,12 +73,29 @@ class Kernel:
             _MAX_DYNAMIC: limits.MAX_SHARED - self.static_shared,
             Attribute.ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT: 100,
         }
-        if attribute not in most or value > most[attribute]:
+        if attribute not in most:
+            raise unsupported("set a kernel's cluster attributes")
+        if value > most[attribute]:
             raise InvalidValueCudaException(f"attribute {attribute} cannot be set to {value}")
         self.attributes[attribute] = value
 
-    def check_shape(self, grid: Dims, block: Dims, shared: int) -> None:
+    def active_blocks(self, threads: int, shared: int) -> int:
+        """There are no registers to run out of."""
+        needed = self.static_shared + shared + limits.RESERVED_SHARED
+        by_shared = (limits.MAX_SHARED + limits.RESERVED_SHARED) // (needed + -needed % 128)
+        by_threads = limits.THREADS_PER_MULTIPROCESSOR // (threads + -threads % 32)
+        return min(by_shared, by_threads, limits.BLOCKS_PER_MULTIPROCESSOR)
+
+    def best_block_size(self, shared: int) -> int:
+        most = self.attributes[Attribute.ATTRIBUTE_MAX_THREADS_PER_BLOCK]
+        sizes = most, *range(most // 32 * 32, 0, -32)
+        return max(sizes, key=lambda size: size * self.active_blocks(size, shared))
+
+    def check_shape(self, shape: Shape) -> None:
         """Refuse what the driver would. The caller works out which limit is broken."""
+        grid, block, shared, cooperative, cluster = shape
+        if cluster:
+            raise unsupported("launch clusters")
         extents = zip((*grid, *block), (*limits.MAX_GRID, *limits.MAX_BLOCK), strict=True)
         if (
             not all(0 < extent <= most for extent, most in extents)
@@ -82,16 +104,10 @@ class Kernel:
             or shared > self.attributes[_MAX_DYNAMIC]
         ):
             raise InvalidValueCudaException(InvalidValueCudaException.code)
-
-
-def _lay_out(variables: Iterable[ptx.Variable]) -> list[tuple[int, int]]:
-    layout, end = [], 0
-    for variable in variables:
-        offset = end + -end % variable.alignment if variable.size else end
-        layout.append((offset, variable.size))
-        end = offset + variable.size
-    return layout
+        resident = limits.MULTIPROCESSORS * self.active_blocks(math.prod(block), shared)
+        if cooperative and math.prod(grid) > resident:
+            raise CooperativeLaunchTooLargeCudaException
 
 
 def _extent(variables: Iterable[ptx.Variable]) -> int:
-    return max(map(sum, _lay_out(variables)), default=0)
+    return max(map(sum, ptx.lay_out(variables)), default=0)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .._backend.protocol import Dims
+from .._backend.protocol import Shape
 from .limits import RESIDENT_THREADS
 from .memory import GLOBAL_WINDOW_BITS, SPACE_BASES, GlobalMemory, Region, slot_address
 from .program import Program
@@ -19,6 +19,7 @@ _LANES = 1 << 14
 _FEW_LANES = 1 << 11
 _WAVE_BYTES = 1 << 25
 _STRICT_OVERHEAD = 8
+_WORKSPACE_BYTES = 8
 
 
 class Launch:
@@ -27,13 +28,16 @@ class Launch:
         program: Program,
         memory: GlobalMemory,
         limits: Mapping[int, int],
-        shape: tuple[Dims, Dims, int],
+        shape: Shape,
         arguments: bytes,
     ) -> None:
         self.program: Program = program
         self.memory, self.limits = memory, limits
         self.grid, self.block = shape[:2]
-        self.dynamic_shared: int = shape[2]
+        self.dynamic_shared: int = shape.shared
+        self._cooperative = shape.cooperative
+        #: Where cooperative groups keep the grid's barrier; 0 unless the launch is cooperative.
+        self.workspace: int = 0
         self.threads = math.prod(self.block)
         self.block_stride = -(-self.threads // 32) * 32
         #: The label and size of each slot, by space.
@@ -66,6 +70,17 @@ class Launch:
         return max(1, min(lanes // self.block_stride, _WAVE_BYTES // max(each, 1)))
 
     def run(self) -> None:
+        if self._cooperative:
+            region = self.memory.allocate(_WORKSPACE_BYTES, "the grid's barrier")
+            region.overwrite(region.base, region.size).fill(0)
+            self.workspace = region.base
+        try:
+            self._run_waves()
+        finally:
+            if self.workspace:
+                self.memory.free(self.workspace)
+
+    def _run_waves(self) -> None:
         """Run waves one by one; side by side only while they wait, as far as a GPU would."""
         total, width = math.prod(self.grid), self._blocks_per_wave()
         most = -(-RESIDENT_THREADS // (width * self.block_stride))

@@ -100,6 +100,7 @@ SPECIAL: dict[str, Reader] = {
     "%globaltimer": _clock(np.uint64),
     "%globaltimer_lo": _clock(np.uint32),
     "%globaltimer_hi": _clock(np.uint32, 32),
-    # Only a cooperative launch sets these.
     **{f"%envreg{number}": _ZERO for number in range(32)},
+    "%envreg1": _register(lambda wave: wave.launch.workspace >> 32),
+    "%envreg2": _register(lambda wave: wave.launch.workspace & 0xFFFFFFFF),
 }

@@ -1,5 +1,8 @@
 """The driver adapter, against the stand-in. None of this is evidence about a GPU."""
 
+import ctypes
+import random
+
 import numpy as np
 import pytest
 
@@ -19,6 +22,7 @@ from pycudadrv import (
     LaunchOutOfResourcesCudaException,
     OutOfMemoryCudaException,
 )
+from pycudadrv._backend.protocol import JitOption
 from stand_in import PRIMARY
 from support import EXAMPLE_KERNELS, HEADER
 
@@ -61,7 +65,7 @@ def test_describing_a_device_creates_no_context(cu):
 def test_the_callers_context_is_handed_back(cu, make_kernel, ordinal, before, after):
     cu.contexts = [before]
     make_kernel(ordinal=ordinal).launch(ONE)
-    cu.script["cuCtxSynchronize"] = [(999,)]
+    cu.script["cuEventQuery"] = [(999,)]
     with pytest.raises(CudaException):
         CudaDevice(ordinal).synchronize()
     assert (cu.launches[0].context, cu.contexts) == (PRIMARY + ordinal, [after])
@@ -74,8 +78,7 @@ def test_copies_wait_for_busy_streams_only(cu, make_kernel):
     cu.calls.clear()
     buffer.copy_from(b"1234")
     buffer.copy_from(b"1234")
-    waits = [call[1] for call in cu.calls if call[0] == "cuStreamSynchronize"]
-    assert waits == [cu.launches[0].stream, 1, 1] and idle.is_done()
+    assert cu.waits() == [cu.launches[0].stream, 1, 1] and idle.is_done()
 
 
 def test_a_stream_closed_while_busy_is_still_waited_for(cu, make_kernel):
@@ -83,7 +86,7 @@ def test_a_stream_closed_while_busy_is_still_waited_for(cu, make_kernel):
     with CudaStream(CudaDevice(0)) as stream:
         make_kernel().launch(CudaGrid(1, 1, stream))
     buffer.close()
-    order = ["cuStreamDestroy", "cuCtxSynchronize", "cuMemFree"]
+    order = ["cuStreamDestroy", "cuCtxRecordEvent", "cuMemFree"]
     assert cu.names(*order) == order
 
 
@@ -93,7 +96,7 @@ def test_a_close_during_a_launch_frees_after_it(cu, make_kernel):
     kernel.launch(ONE, buffer)
     assert not cu.names("cuMemFree")
     CudaDevice(0).synchronize()
-    assert cu.names("cuCtxSynchronize", "cuMemFree") == ["cuCtxSynchronize", "cuMemFree"]
+    assert cu.names("cuCtxRecordEvent", "cuMemFree") == ["cuCtxRecordEvent", "cuMemFree"]
 
 
 def test_out_of_memory_collects_and_retries_once(cu):
@@ -122,7 +125,7 @@ def test_fatal_error_lists_the_last_16_launches(cu, make_kernel):
     CudaDevice(0).synchronize()
     for kernel in [kernels[1]] * 20 + [kernels[2]]:
         kernel.launch(ONE)
-    cu.script |= {"cuStreamSynchronize": [(700,)]}
+    cu.script |= {"cuEventQuery": [(700,)]}
     with pytest.raises(IllegalAddressCudaException, match="restarts.*first: (b, ){15}c$"):
         buffer.to_array()
     buffer.close()
@@ -131,7 +134,7 @@ def test_fatal_error_lists_the_last_16_launches(cu, make_kernel):
 
 def test_query_returns_errors_and_is_done_raises_them(cu):
     stream = CudaStream(CudaDevice(0))
-    cu.script |= {"cuStreamQuery": [(600,), (700,), (700,)], "cuStreamSynchronize": [(700,)]}
+    cu.script |= {"cuStreamQuery": [(600,), (700,), (700,)], "cuEventQuery": [(700,)]}
     assert not stream.is_done() and stream.query() == 700
     with pytest.raises(IllegalAddressCudaException):
         stream.is_done()
@@ -164,8 +167,12 @@ def test_refusal_for_registers(cu, make_kernel):
     ],
 )
 def test_load_failures_are_explained(cu, image, code, log, message):
-    def refuse(_image, _count, _options, values):
-        values[0][: len(log)] = log.encode()
+    def refuse(_image, count, keys, values):
+        count &= 0xFFFFFFFF
+        index = list((ctypes.c_int * count).from_address(keys)).index(JitOption.ERROR_LOG_BUFFER)
+        ctypes.memmove(
+            (ctypes.c_uint64 * count).from_address(values)[index], log.encode(), len(log)
+        )
         return code, None
 
     cu.script["cuModuleLoadDataEx"] = [refuse]
@@ -181,3 +188,56 @@ def test_a_copy_between_gpus_reads_in_one_context_and_writes_in_the_other(cu):
         cu.script[name] = [lambda *_: seen.append(cu.contexts[-1]) or (0,)]
     target.copy_from(source)
     assert seen == [PRIMARY + 1, PRIMARY]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_pooled_blocks_are_never_shared_and_are_freed_once_on_their_stream(cu, seed):
+    device, draw, live, seen = CudaDevice(0), random.Random(seed), [], set()
+    stream = CudaStream(device)
+    for _ in range(300):
+        if live and draw.random() < 0.8:
+            buffer = live.pop(draw.randrange(len(live)))
+            view = draw.choice([buffer[1:], buffer])
+            for _ in range(draw.randrange(3)):
+                buffer.close()
+                live.append(CudaBuffer(device, buffer.get_length(), stream))
+                seen.add((live[-1].address, buffer.get_length()))
+                assert "closed" in repr(view)
+            buffer = view = None
+        else:
+            size = draw.choice([*range(1, 12), 1 << 33])
+            live.append(CudaBuffer(device, size, stream=stream))
+            assert (live[-1].get_length(), live[-1].dtype, live[-1].device) == (size, None, device)
+            seen.add((live[-1].address, size))
+        freed = [call[1:] for call in cu.calls if call[0] == "cuMemFreeAsync"]
+        held = [each.address for each in live] + [address for address, _ in freed]
+        assert len(set(held)) == len(held) >= len(seen) - 8
+    handle = stream._resource.handle
+    live.clear()
+    stream.close()
+    freed = [call[1:] for call in cu.calls if call[0].startswith("cuMemFree")]
+    assert sorted(freed) == sorted((address, handle) for address, _ in seen)
+    assert not cu.waits()
+
+
+def test_a_pool_that_is_full_is_trimmed_and_asked_again(cu):
+    device = CudaDevice(0)
+    stream = CudaStream(device)
+    for _ in range(2):
+        CudaBuffer(device, 16, stream).close()
+    cu.script["cuMemAllocFromPoolAsync"] = [(2, None)] * 3
+    with pytest.raises(MemoryError, match="cannot allocate 8 bytes"):
+        CudaBuffer(device, 8, stream)
+    assert cu.names("cuMemFreeAsync", "cuMemPoolTrimTo")[:3] == [
+        *["cuMemFreeAsync"] * 2,
+        "cuMemPoolTrimTo",
+    ]
+    stream.close()
+    assert cu.names("cuStreamDestroy")
+
+
+def test_the_driver_is_given_the_address_of_a_0_d_array(cu):
+    host = np.array(5)
+    CudaBuffer.from_array(CudaDevice(0), host).copy_to(host)
+    up, down = (call for call in cu.calls if call[0].startswith("cuMemcpy"))
+    assert up[2] == down[1] == host.ctypes.data

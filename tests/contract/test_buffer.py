@@ -24,6 +24,7 @@ LAYOUTS = {
     "scalar": np.array(2.5),
     "empty": np.empty((0, 3), np.float16),
     "records": RECORDS,
+    "dates": np.array(["2026-01-02"], "datetime64[D]"),
     "complex": np.array([1 + 2j], np.complex64),
 }
 

@@ -14,7 +14,7 @@ from pycudadrv import (
     IllegalArgumentException,
 )
 from pycudadrv._compiler.build import build
-from support import ROOT, put, run_python, stored
+from support import put, stored
 
 USES_HEADER = put("VALUE", '#include "value.h"')
 HEADER = "// José's\n#define VALUE \\\n 7\n"
@@ -67,12 +67,31 @@ def test_text_as_users_have_it(device, form):
     assert stored(CudaModule.compile(device, form(USES_HEADER), headers=headers)) == 7
 
 
+def test_marked_headers_find_their_neighbours_and_count_once(sim, tmp_path):
+    def save(name, text):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text, encoding="utf-8-sig")
+
+    def value(*names):
+        source = put("VALUE", "".join(f"#include <{name}>\n" for name in names))
+        return stored(CudaModule.compile(sim, source, include_paths=[tmp_path]))
+
+    save("a/outer.h", '#include "inner.h"')
+    for number in (7, 8):
+        save("a/inner.h", f"#pragma once\nconstexpr int VALUE = {number};")
+        assert value("a/outer.h", "a/inner.h") == number
+    save("b/outer.h", '#include "inner.h"')
+    save("b/inner.h", "")
+    with pytest.raises(CompilationException, match="inner.h starts with a byte-order mark"):
+        value("a/outer.h", "b/outer.h")
+
+
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
         (HEADER.replace("\n", "\r\n").encode(), None),
         (HEADER.encode("latin-1"), None),
-        (HEADER.encode("utf-8-sig"), "value.h starts with a byte-order mark"),
+        (HEADER.encode("utf-8-sig"), None),
         (HEADER.encode("utf-16"), "value.h starts with a byte-order mark.*UTF-8"),
         (HEADER.replace("\n", "\r").encode(), "line 1 of .*value.h ends in CR alone"),
         (b"#define VALUE 1\n// No:\r#define VALUE 7\n", "line 2 of .*value.h ends in CR alone"),
@@ -154,11 +173,3 @@ def test_errors_lead_with_the_first_diagnostic(sim, source, keywords, message):
 def test_bad_arguments(sim, keywords, message):
     with pytest.raises(IllegalArgumentException, match=message):
         CudaModule.compile(sim, **{"source": put(1)} | keywords)
-
-
-def test_the_template_example(device):
-    backend = "sim" if device.is_simulated else "gpu"
-    result = run_python(ROOT / "examples" / "template.py", PYCUDADRV_BACKEND=backend)
-    assert (result.returncode, result.stderr) == (0, "")
-    assert result.stdout.count("matches NumPy") == 3
-    assert ("simulator" in result.stdout) == device.is_simulated

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import run_python
+from support import backend_of, run_python
 
 SCRIPT = """
 import sys
@@ -35,9 +35,7 @@ FORMATS = [
 def speak(device):
     def run(body):
         source = f'extern "C" __global__ void speak() {{ int zero = threadIdx.y;\n{body} }}'
-        done = run_python(
-            "-c", SCRIPT, source, PYCUDADRV_BACKEND="sim" if device.is_simulated else "gpu"
-        )
+        done = run_python("-c", SCRIPT, source, **backend_of(device))
         assert done.returncode == 0, done.stderr
         return done
 
@@ -54,6 +52,23 @@ def test_each_thread_prints_and_learns_how_many_arguments_were_taken(speak):
     body = 'int n = printf("thread %d of %d\\n", threadIdx.x, blockDim.x); printf("took %d\\n", n);'
     lines = sorted(speak(body).stdout.splitlines())
     assert lines == ["thread 0 of 2", "thread 1 of 2", "took 2", "took 2"]
+
+
+@pytest.mark.parametrize("waiter", ["device", "stream", "event"])
+def test_output_has_appeared_after_any_wait(device, waiter):
+    source = '__global__ void k() { printf("kernel\\n"); }'
+    script = f"""if True:
+        import ctypes, os
+        from pycudadrv import *
+        device = CudaDevice(0)
+        stream, event = CudaStream(device), CudaEvent(device)
+        CudaKernel(CudaModule.compile(device, {source!r}), "k").launch(CudaGrid(1, 1, stream))
+        event.record(stream)
+        {waiter}.synchronize()
+        ctypes.CDLL(None).fflush(None)
+        print("host", flush=True)
+        os._exit(0)"""
+    assert run_python("-c", script, **backend_of(device)).stdout == "kernel\nhost\n"
 
 
 def test_a_failed_assertion_is_printed_and_raised(speak):

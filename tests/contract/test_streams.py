@@ -17,12 +17,6 @@ from support import CONTRACT_PTX, SLOW, zeros
 
 
 @pytest.fixture
-def stream(device):
-    with CudaStream(device, CudaStream.FLAG_NON_BLOCKING, 0) as stream:
-        yield stream
-
-
-@pytest.fixture
 def pending(device, module, stream):
     """A buffer that a kernel on a non-blocking stream will set to 7, but not yet."""
     out = zeros(device, 1, np.int32)

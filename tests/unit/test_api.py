@@ -39,6 +39,7 @@ EXCEPTIONS = [
 @pytest.mark.parametrize("path", JAVA)
 def test_java_and_python_names(path):
     owner = functools.reduce(getattr, path.split("."), pycudadrv)
+    owner = Dim3(1) if owner is Dim3 else owner  # Its fields belong to instances.
     for name, value in JAVA[path].items():
         member = getattr(owner, name)
         assert value is None or member == value

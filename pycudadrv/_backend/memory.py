@@ -1,0 +1,135 @@
+"""The driver's calls on memory."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from .attributes import DeviceAttributes
+from .calls import Calls
+from .protocol import DEFAULT_STREAM, IPC_HANDLE_BYTES, HostArray, Pump
+
+# A pool keeps this share of the device's memory for reuse, and gives back the rest.
+_POOL_SHARE = 8
+
+
+class Memory(Calls):
+    def memory_info(self) -> tuple[int, int]:
+        free, total = self._call("measuring memory", self._cu.cuMemGetInfo)
+        return free, total
+
+    def allocate(self, byte_count: int) -> int:
+        return int(self._call("allocating memory", self._cu.cuMemAlloc, byte_count))
+
+    def free(self, address: int) -> None:
+        self._call("freeing memory", self._cu.cuMemFree, address)
+
+    @cached_property
+    def _pool(self) -> int:
+        """Our own, because the default pool gives back all its memory at each synchronize."""
+        cu, action = self._cu, "creating a memory pool"
+        supported = cu.CUdevice_attribute(DeviceAttributes.ATTRIBUTE_MEMORY_POOLS_SUPPORTED)
+        if not self._describe(action, cu.cuDeviceGetAttribute, supported):
+            return 0
+        properties = cu.CUmemPoolProps()
+        properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = self._ordinal
+        pool = self._call(action, cu.cuMemPoolCreate, properties)
+        threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+        kept = cu.cuuint64_t(self.memory_info()[1] // _POOL_SHARE)
+        self._call(action, cu.cuMemPoolSetAttribute, pool, threshold, kept)
+        self._flushes = True
+        return int(pool)
+
+    def pool(self) -> tuple[Callable[[int, int], int], Callable[[int, int], None]] | None:
+        if not self._pool:
+            return None
+        if native := self._native:
+            native.pool = self._pool
+            return native.allocate, native.free
+        return self._allocate_on, self._free_on
+
+    def _allocate_on(self, byte_count: int, stream: int) -> int:
+        allocate = self._cu.cuMemAllocFromPoolAsync
+        return int(self._call("allocating memory", allocate, byte_count, self._pool, stream))
+
+    def _free_on(self, address: int, stream: int) -> None:
+        self._call("freeing memory", self._cu.cuMemFreeAsync, address, stream)
+
+    def trim_pool(self) -> None:
+        if pool := vars(self).get("_pool"):
+            self._call("trimming the memory pool", self._cu.cuMemPoolTrimTo, pool, 0)
+
+    def allocate_pinned(self, byte_count: int) -> int:
+        cu = self._cu
+        portable = cu.CU_MEMHOSTALLOC_PORTABLE  # Pinned for every GPU.
+        return int(self._call("pinning host memory", cu.cuMemHostAlloc, byte_count, portable))
+
+    def free_pinned(self, address: int) -> None:
+        self._call("freeing pinned memory", self._cu.cuMemFreeHost, address)
+
+    def is_pinned(self, array: HostArray) -> bool:
+        cu, start = self._cu, array.ctypes.data
+        ask, asked = cu.cuPointerGetAttribute, cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_BUFFER_ID
+        first = self._unchecked(ask, asked, start)
+        return not first[0] and first == self._unchecked(ask, asked, start + array.nbytes - 1)
+
+    def _transfer(self, action: str, stream: int | None, function: Any, *args: object) -> None:
+        pushed = self._enter()
+        try:
+            (status,) = function(*args, stream or DEFAULT_STREAM)
+            # Even the driver's "synchronous" copies and fills may return before the bytes land.
+            if stream is None and not status:
+                (status,) = self._cu.cuStreamSynchronize(DEFAULT_STREAM)
+        finally:
+            if pushed:
+                self._cu.cuCtxPopCurrent()
+        if status:
+            raise self._failure(int(status), action)
+
+    def upload(self, address: int, source: HostArray, stream: int | None) -> None:
+        if native := self._native:
+            native.send(True, address, source, stream or 0)
+            return
+        # By address: the bindings would take the value in a 0-d array for one.
+        function, host = self._cu.cuMemcpyHtoDAsync, source.ctypes.data
+        self._transfer("copying to the device", stream, function, address, host, source.nbytes)
+
+    def download(self, address: int, target: HostArray, stream: int | None) -> None:
+        if native := self._native:
+            native.send(False, address, target, stream or 0)
+            return
+        function, host = self._cu.cuMemcpyDtoHAsync, target.ctypes.data
+        self._transfer("copying from the device", stream, function, host, address, target.nbytes)
+
+    def copy(self, target: int, source: int, byte_count: int, stream: int | None) -> None:
+        function = self._cu.cuMemcpyDtoDAsync
+        self._transfer("copying on the device", stream, function, target, source, byte_count)
+
+    def fill(self, address: int, pattern: bytes, count: int, stream: int | None) -> None:
+        function = getattr(self._cu, f"cuMemsetD{8 * len(pattern)}Async")
+        value = int.from_bytes(pattern, "little")
+        self._transfer("filling memory", stream, function, address, value, count)
+
+    def pump(self) -> Pump | None:
+        return self._native.pump if self._native else None
+
+    def export_memory(self, address: int) -> tuple[bytes, int]:
+        cu, action = self._cu, "sharing memory with other processes"
+        base = int(self._call(action, cu.cuMemGetAddressRange, address)[0])
+        handle = self._call(action, cu.cuIpcGetMemHandle, base)
+        return ctypes.string_at(handle.getPtr(), IPC_HANDLE_BYTES), address - base
+
+    def import_memory(self, handle: bytes) -> int:
+        cu = self._cu
+        theirs = cu.CUipcMemHandle()
+        ctypes.memmove(theirs.getPtr(), handle, IPC_HANDLE_BYTES)
+        flags = cu.CUipcMem_flags.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
+        action = "opening another process's memory"
+        return int(self._call(action, cu.cuIpcOpenMemHandle, theirs, int(flags)))
+
+    def close_imported_memory(self, address: int) -> None:
+        self._call("closing another process's memory", self._cu.cuIpcCloseMemHandle, address)

@@ -1,0 +1,94 @@
+"""The driver's calls on arrays, textures and surfaces."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .calls import Calls
+from .protocol import DEFAULT_STREAM, HostArray, Sampling, Texels
+
+_READ_AS_INTEGER, _NORMALIZED_COORDINATES = 1, 2
+
+
+class Textures(Calls):
+    def create_array(self, texels: Texels) -> int:
+        cu = self._cu
+        wanted = cu.CUDA_ARRAY3D_DESCRIPTOR()
+        wanted.Width, wanted.Height, wanted.Depth = (*texels.extents, 0, 0)[:3]
+        wanted.Format, wanted.NumChannels = cu.CUarray_format(texels.format), texels.channels
+        wanted.Flags = cu.CUDA_ARRAY3D_SURFACE_LDST
+        return int(self._call("allocating a surface", cu.cuArray3DCreate, wanted))
+
+    def destroy_array(self, array: int) -> None:
+        self._call("freeing a surface", self._cu.cuArrayDestroy, array)
+
+    def copy_array(self, array: int, texels: Texels, host: HostArray, upward: bool) -> None:
+        cu, action = self._cu, "copying a surface"
+        copy, kinds = cu.CUDA_MEMCPY3D(), cu.CUmemorytype
+        _, copy.Height, copy.Depth = (*texels.extents, 1, 1)[:3]
+        copy.WidthInBytes = pitch = host.nbytes // (copy.Height * copy.Depth)
+        if upward:
+            copy.srcMemoryType, copy.srcHost = kinds.CU_MEMORYTYPE_HOST, host.ctypes.data
+            copy.srcPitch, copy.srcHeight = pitch, copy.Height
+            copy.dstMemoryType, copy.dstArray = kinds.CU_MEMORYTYPE_ARRAY, array
+        else:
+            copy.dstMemoryType, copy.dstHost = kinds.CU_MEMORYTYPE_HOST, host.ctypes.data
+            copy.dstPitch, copy.dstHeight = pitch, copy.Height
+            copy.srcMemoryType, copy.srcArray = kinds.CU_MEMORYTYPE_ARRAY, array
+        self._call(action, cu.cuMemcpy3DAsync, copy, DEFAULT_STREAM)
+        self._call(action, cu.cuStreamSynchronize, DEFAULT_STREAM)
+
+    def _source(self, source: int, texels: Texels | None) -> Any:
+        cu = self._cu
+        described = cu.CUDA_RESOURCE_DESC()
+        if texels and texels.linear_bytes:
+            described.resType = cu.CUresourcetype.CU_RESOURCE_TYPE_LINEAR
+            linear = described.res.linear
+            linear.devPtr, linear.sizeInBytes = source, texels.linear_bytes
+            linear.format, linear.numChannels = cu.CUarray_format(texels.format), texels.channels
+        else:
+            described.resType = cu.CUresourcetype.CU_RESOURCE_TYPE_ARRAY
+            described.res.array.hArray = source
+        return described
+
+    def create_surface(self, array: int) -> int:
+        create = self._cu.cuSurfObjectCreate
+        return int(self._call("creating a surface", create, self._source(array, None)))
+
+    def destroy_surface(self, surface: int) -> None:
+        self._call("closing a surface", self._cu.cuSurfObjectDestroy, surface)
+
+    def create_texture(self, source: int, texels: Texels, sampling: Sampling) -> int:
+        cu = self._cu
+        reading = cu.CUDA_TEXTURE_DESC()
+        reading.addressMode = [cu.CUaddress_mode(sampling.address_mode)] * 3
+        reading.filterMode, reading.flags = cu.CUfilter_mode(sampling.interpolate), _flags(sampling)
+        described = self._source(source, texels)
+        return int(self._call("creating a texture", cu.cuTexObjectCreate, described, reading, None))
+
+    def destroy_texture(self, texture: int) -> None:
+        self._call("closing a texture", self._cu.cuTexObjectDestroy, texture)
+
+    def bind_surface(self, reference: int, array: int) -> None:
+        self._call("binding a surface", self._cu.cuSurfRefSetArray, reference, array, 0)
+
+    def bind_texture(self, reference: int, source: int, texels: Texels, sampling: Sampling) -> None:
+        cu = self._cu
+
+        def assign(function: Any, *args: object) -> None:
+            self._call("binding a texture", function, reference, *args)
+
+        assign(cu.cuTexRefSetFormat, cu.CUarray_format(texels.format), texels.channels)
+        if texels.linear_bytes:
+            assign(cu.cuTexRefSetAddress, source, texels.linear_bytes)
+        else:
+            assign(cu.cuTexRefSetArray, source, cu.CU_TRSA_OVERRIDE_FORMAT)
+        for axis in range(3):
+            assign(cu.cuTexRefSetAddressMode, axis, cu.CUaddress_mode(sampling.address_mode))
+        assign(cu.cuTexRefSetFilterMode, cu.CUfilter_mode(sampling.interpolate))
+        assign(cu.cuTexRefSetFlags, _flags(sampling))
+
+
+def _flags(sampling: Sampling) -> int:
+    coordinates = _NORMALIZED_COORDINATES * sampling.normalized_coordinates
+    return coordinates | _READ_AS_INTEGER * (not sampling.normalized_values)

@@ -1,0 +1,1 @@
+"""Sharing device memory with other libraries, without copying it."""

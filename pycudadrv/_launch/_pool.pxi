@@ -1,0 +1,95 @@
+# Shortcuts through `_allocation.allocate` and `Pooled.close`, for memory that stays on one stream
+# of ours. Like the launch's, they leave whatever is unusual to Python, untouched.
+
+cdef enum:
+    MOST_SPARES = 8
+
+
+@cython.final
+cdef class Shelf:
+    cdef readonly dict spares
+    cdef object backend, take, give_back, free, holds, element
+    cdef type kind
+    cdef Caution caution
+    cdef Pinnable nothing
+    cdef uint64_t spare_bytes
+
+    def __init__(self, context, type kind, element, nothing):
+        self.kind, self.element, self.nothing, self.spares = kind, element, nothing, {}
+        self.backend, self.holds, self.caution = context.backend, context.holds, context.caution
+        self.take, self.give_back = context.allocate_on, context.free_on
+        self.free, self.spare_bytes = self.backend.free, self.backend.spare_bytes
+
+
+cdef inline object call_on(Pinnable queue, function, argument):
+    cdef PyObject* pin = <PyObject*>queue
+    Py_INCREF(queue)
+    queue.users += 1
+    try:
+        return function(argument, queue.handle)
+    finally:
+        unpin(&pin, 1)
+
+
+def take_pooled(Span buffer not None, device, length, Pinnable queue not None):
+    cdef Shelf shelf = queue.shelf
+    cdef int overflow
+    if shelf is None or queue.closed or shelf.caution.count or shelf.holds:
+        return False
+    cdef int64_t size = PyLong_AsLongLongAndOverflow(length, &overflow) if type(length) is int else 0
+    if size <= 0 or device._context is not queue.context:
+        return False
+    cdef Pinnable memory = shelf.spares.pop(length, None)
+    if memory is None:
+        try:
+            address = call_on(queue, shelf.take, length)
+        except MemoryError:
+            return False
+        memory = Pinnable.__new__(shelf.kind)
+        memory.context, memory.handle, memory.queues = queue.context, address, (queue,)
+        memory._free, memory.length = [shelf.free], size
+    queue.queued += 1
+    buffer._device, buffer._resource, buffer._context = device, memory, queue.context
+    buffer._address, buffer._length, buffer._element = memory.handle, size, shelf.element
+    buffer._owner = buffer._dtype = buffer._shape = None
+    buffer._closed = False
+    return True
+
+
+cdef inline Pinnable only_stream(Pinnable memory):
+    """Return the stream, if no other has used the memory and it can take it back now."""
+    if not memory.length or memory.users or len(memory.queues) != 1 or memory.exported:
+        return None
+    cdef Pinnable queue = memory.queues[0]
+    return None if queue.closed or (<Shelf>queue.shelf).caution.count or not memory._free else queue
+
+
+cdef bint free_in_order(Pinnable memory) except -1:
+    cdef Pinnable queue = only_stream(memory)
+    if queue is None or not (<Shelf>queue.shelf).backend.alive:
+        return False
+    del memory._free[0]
+    memory.closed = True
+    call_on(queue, (<Shelf>queue.shelf).give_back, memory.handle)
+    return True
+
+
+def return_pooled(Pinnable memory not None):
+    return free_in_order(memory)
+
+
+def close_pooled(Span buffer not None):
+    # A view, a graph or a call in another thread would count, and must see the memory closed.
+    cdef bint unshared = Py_REFCNT(<PyObject*>buffer._resource) == 1
+    cdef Pinnable memory = buffer._resource
+    cdef Pinnable queue = only_stream(memory)
+    if queue is None:
+        return False
+    cdef Shelf shelf = queue.shelf
+    length = memory.length
+    if not unshared or memory.length > shelf.spare_bytes or length in shelf.spares:
+        return free_in_order(memory)
+    shelf.spares[length], buffer._resource = memory, shelf.nothing
+    if len(shelf.spares) > MOST_SPARES:
+        shelf.spares.pop(next(iter(shelf.spares))).close()
+    return True

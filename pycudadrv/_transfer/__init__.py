@@ -1,0 +1,1 @@
+"""Copies and fills, on ranges that are already checked."""

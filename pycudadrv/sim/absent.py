@@ -1,0 +1,41 @@
+"""What only a GPU has."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NoReturn
+
+from ..errors import GpuNotSupportedException
+
+
+def unsupported(action: str) -> GpuNotSupportedException:
+    return GpuNotSupportedException(f"the simulator cannot {action}; use a GPU")
+
+
+def _refusing(action: str) -> Callable[..., NoReturn]:
+    def refuse(*_: object) -> NoReturn:
+        raise unsupported(action)
+
+    return refuse
+
+
+class Absent:
+    def can_access_peer(self, peer: object) -> bool:
+        return False
+
+    def entry_points(self) -> None:
+        return None
+
+    def pump(self) -> None:
+        return None
+
+    set_peer_access = _refusing("reach another device")
+    active_clusters = _refusing("launch clusters")
+    stream_flags = _refusing("use another library's stream")
+    create_linker = add_to_linker = link = destroy_linker = _refusing("link")
+    export_memory = import_memory = close_imported_memory = export_event = import_event = _refusing(
+        "share memory or events between processes"
+    )
+    reference = create_array = destroy_array = copy_array = _refusing("hold textures or surfaces")
+    create_surface = destroy_surface = bind_surface = reference
+    create_texture = destroy_texture = bind_texture = reference

@@ -1,0 +1,114 @@
+"""`CudaSurface`: an image in the layout that textures read best, which kernels can also write."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from . import _checks, _host, _texels
+from ._resources import Memory
+from .device import CudaDevice
+from .errors import IllegalArgumentException
+
+_LIMITS = {
+    1: ["1D_WIDTH"],
+    2: ["2D_WIDTH", "2D_HEIGHT"],
+    3: ["3D_WIDTH", "3D_HEIGHT", "3D_DEPTH"],
+}
+
+
+class CudaSurface(_texels.Texelled):
+    """Texels in 1 to 3 dimensions. As a launch argument it is a `cudaSurfaceObject_t`.
+
+    The shape is NumPy's, so x comes last; with 2 or 4 `channels`, they are one more axis after it.
+    """
+
+    _type_name = "surface"
+
+    def __init__(
+        self, device: CudaDevice, shape: int | tuple[int, ...], dtype: DTypeLike, channels: int = 1
+    ) -> None:
+        self._device = _checks.instance(device, CudaDevice, "device")
+        device._require_gpu("hold textures or surfaces")
+        self._shape, self._dtype, _ = _host.layout(shape, dtype)
+        texels = _texels.describe(self._dtype, channels, ())
+        self._texels = texels = texels._replace(extents=self._extents(texels.channels))
+        context = device._context
+        backend = context.backend
+        self._array = array = context.acquire(lambda: backend.create_array(texels))
+
+        def free(surface: int) -> None:
+            backend.destroy_surface(surface)
+            backend.destroy_array(array)
+
+        try:
+            handle = backend.create_surface(array)
+        except BaseException:
+            backend.destroy_array(array)
+            raise
+        self._resource = Memory(context, handle, free, "the surface is closed; create another")
+        self._resource.owned_by(self)
+
+    def _extents(self, channels: int) -> tuple[int, ...]:
+        shape = self._shape
+        if channels > 1 and shape[-1:] != (channels,):
+            raise IllegalArgumentException(
+                f"the shape {shape} must end in its {channels} channels; add that axis"
+            )
+        extents = shape[::-1][channels > 1 :]
+        if len(extents) not in _LIMITS:
+            raise IllegalArgumentException(
+                f"the shape {shape} has {len(extents)} axes of texels; give 1 to 3, and channels= "
+                "if the last holds those"
+            )
+        for extent, name in zip(extents, _LIMITS[len(extents)], strict=True):
+            attribute = getattr(CudaDevice, f"ATTRIBUTE_MAXIMUM_SURFACE{name}")
+            what = "a {} surface's {}".format(*name.lower().split("_"))
+            _checks.in_range(extent, what, 1, self._device.get_attribute(attribute))
+        return extents
+
+    @staticmethod
+    def from_array(device: CudaDevice, array: Any, channels: int = 1) -> CudaSurface:
+        """Return a copy of a host array."""
+        host = _host.from_values(array)
+        surface = CudaSurface(device, host.shape, host.dtype, channels)
+        surface.copy_from(host)
+        return surface
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        self._argument()
+        return self._shape
+
+    @property
+    def dtype(self) -> _host.DType:
+        self._argument()
+        return self._dtype
+
+    def copy_from(self, array: Any) -> None:
+        """Copy in a host array of the same shape and dtype, after all queued work."""
+        host = _host.as_array(array)
+        if (host.shape, _host.element_type(host.dtype)) != (self.shape, self.dtype):
+            raise IllegalArgumentException(
+                f"the surface holds {self.dtype} {self.shape} and the array {host.dtype} "
+                f"{host.shape}; make them agree"
+            )
+        self._copy(np.ascontiguousarray(host, self.dtype), True)
+
+    def to_array(self) -> _host.Array:
+        """Return the contents as a new host array, after all queued work."""
+        array = np.empty(self.shape, self.dtype)
+        self._copy(array, False)
+        return array
+
+    def _copy(self, host: _host.Array, upward: bool) -> None:
+        context = self._resource.context
+        with self._resource:
+            context.wait()
+            context.report()
+            context.backend.copy_array(self._array, self._texels, host, upward)
+
+    def _attach(self, reference: int) -> None:
+        self._resource.context.backend.bind_surface(reference, self._array)

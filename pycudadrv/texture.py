@@ -1,0 +1,136 @@
+"""`CudaTexture`: cached, filtered reads of a surface or a buffer."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, TypeAlias
+
+from . import _checks, _host, _texels
+from ._backend.protocol import Sampling, Texels
+from ._resources import Memory, Pin, Resource, keeping
+from .buffer import CudaBuffer
+from .device import CudaDevice
+from .errors import IllegalArgumentException
+from .surface import CudaSurface
+
+
+class _AddressMode(enum.Enum):
+    """What a read outside the texture gives. BORDER gives zeros."""
+
+    WRAP = 0
+    CLAMP = 1
+    MIRROR = 2
+    BORDER = 3
+
+
+class CudaTexture(_texels.Texelled):
+    """A view of a surface, or of a typed buffer for `tex1Dfetch`: a `cudaTextureObject_t`.
+
+    `interpolate` blends neighbouring texels. With `normalized_coordinates` each axis runs from 0
+    to 1, and with `normalized_values` 8-bit and 16-bit integers read as floats up to 1.
+    `channels` groups a buffer's elements; a surface has its own.
+    """
+
+    AddressMode: TypeAlias = _AddressMode
+    _type_name = "texture"
+
+    def __init__(
+        self,
+        source: CudaSurface | CudaBuffer,
+        *,
+        address_mode: _AddressMode = _AddressMode.CLAMP,
+        interpolate: bool = False,
+        normalized_coordinates: bool = False,
+        normalized_values: bool = False,
+        channels: int | None = None,
+    ) -> None:
+        if not isinstance(source, CudaSurface | CudaBuffer):
+            raise IllegalArgumentException(
+                f"a texture views a CudaSurface or a CudaBuffer, not a {type(source).__name__}; "
+                "for a host array, use CudaTexture.from_array"
+            )
+        self._device, self._source = source.device, source
+        self._device._require_gpu("hold textures or surfaces")
+        self._sampling = sampling = Sampling(
+            _checks.instance(address_mode, _AddressMode, "address_mode").value,
+            _checks.flag(interpolate, "interpolate"),
+            _checks.flag(normalized_coordinates, "normalized_coordinates"),
+            _checks.flag(normalized_values, "normalized_values"),
+        )
+        memory = self._memory()
+        if isinstance(source, CudaSurface):
+            self._where, self._texels = source._array, source._texels
+            if channels not in (None, self._texels.channels):
+                raise IllegalArgumentException("a surface has its own channels; leave them out")
+        else:
+            self._where = source.address
+            self._texels = _linear(source, 1 if channels is None else channels, sampling)
+        assert source.dtype is not None
+        _check_sampling(source.dtype, sampling)
+        context, pin = memory.context, Pin(memory, source)
+        if memory.queues:  # Launches will not know to order themselves after that stream.
+            context.wait()
+        handle = context.backend.create_texture(self._where, self._texels, sampling)
+        free = keeping(pin, context.backend.destroy_texture)
+        self._resource = Memory(context, handle, free, "the texture is closed; create another")
+        self._resource.owned_by(self)
+
+    @staticmethod
+    def from_array(
+        device: CudaDevice, array: Any, channels: int = 1, **sampling: Any
+    ) -> CudaTexture:
+        """Return a texture over a new surface. The other keywords are the constructor's."""
+        return CudaTexture(CudaSurface.from_array(device, array, channels), **sampling)
+
+    def _memory(self) -> Resource:
+        source = self._source
+        return source._argument() if isinstance(source, CudaSurface) else source._open()
+
+    def _argument(self) -> Resource:
+        resource = super()._argument()
+        self._memory()
+        return resource
+
+    def _attach(self, reference: int) -> None:
+        backend = self._resource.context.backend
+        backend.bind_texture(reference, self._where, self._texels, self._sampling)
+
+    def close(self) -> None:
+        """Release it once queued work has finished, and let go of its source."""
+        super().close()
+        vars(self).pop("_source", None)
+
+
+def _linear(buffer: CudaBuffer, channels: int, sampling: Sampling) -> Texels:
+    texels, device = _texels.describe(buffer.dtype, channels, ()), buffer.device
+    assert buffer.dtype is not None
+    if sampling[:3] != (_AddressMode.CLAMP.value, False, False):
+        raise IllegalArgumentException(
+            "a texture over a buffer is read by index alone; to interpolate, normalize "
+            "coordinates or choose an address mode, use a CudaSurface"
+        )
+    alignment = device.get_attribute(device.ATTRIBUTE_TEXTURE_ALIGNMENT)
+    count, rest = divmod(buffer.get_length(), buffer.dtype.itemsize * texels.channels)
+    if buffer.address % alignment or rest:
+        raise IllegalArgumentException(
+            f"a texture's buffer must start at a multiple of {alignment} bytes, and hold whole "
+            f"texels of {texels.channels} elements; change the view"
+        )
+    most = device.get_attribute(device.ATTRIBUTE_MAXIMUM_TEXTURE1D_LINEAR_WIDTH)
+    _checks.in_range(count, "the texels in a texture's buffer", 1, most)
+    return texels._replace(linear_bytes=buffer.get_length())
+
+
+def _check_sampling(dtype: _host.DType, sampling: Sampling) -> None:
+    """Refuse what the driver would ignore, or refuse without saying why."""
+    mode = _AddressMode(sampling.address_mode)
+    if mode in (_AddressMode.WRAP, _AddressMode.MIRROR) and not sampling.normalized_coordinates:
+        raise IllegalArgumentException(f"{mode.name} needs normalized_coordinates=True; add that")
+    if sampling.normalized_values and (dtype.kind == "f" or dtype.itemsize > 2):
+        raise IllegalArgumentException(
+            f"normalized_values is for 8-bit and 16-bit integers, not {dtype}; leave it out"
+        )
+    if sampling.interpolate and dtype.kind != "f" and not sampling.normalized_values:
+        raise IllegalArgumentException(
+            f"{dtype} texels cannot be interpolated; use floats, or normalized_values=True"
+        )

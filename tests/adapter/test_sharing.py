@@ -1,0 +1,174 @@
+"""Two GPUs and both array protocols, on the stand-in. None of this is evidence about a GPU."""
+
+import ctypes
+import os
+import weakref
+
+import numpy as np
+import pytest
+
+from pycudadrv import (
+    CudaBuffer,
+    CudaDevice,
+    CudaGrid,
+    CudaStream,
+    GpuNotSupportedException,
+    IllegalArgumentException,
+    PeerAccessAlreadyEnabledCudaException,
+    PeerAccessNotEnabledCudaException,
+    PeerAccessUnsupportedCudaException,
+)
+from pycudadrv._backend import loader
+from stand_in import PRIMARY
+
+ONE = CudaGrid(1, 1)
+
+
+class Capsules:
+    def __init__(self, buffer):
+        self.buffer = buffer
+
+    def __dlpack__(self, stream):  # As before version 1.
+        return self.buffer.__dlpack__(stream=stream)
+
+    def __dlpack_device__(self):
+        return self.buffer.__dlpack_device__()
+
+
+class Interface:
+    def __init__(self, **changes):
+        plain = {"version": 3, "shape": (2, 3), "typestr": "<f4", "data": (0x1000, False)}
+        self.__cuda_array_interface__ = plain | changes
+
+
+@pytest.fixture
+def on_device_0(cu, monkeypatch):
+    monkeypatch.setattr(loader, "device_of", {0x1000: 0, 0x2000: 1}.get)
+
+
+def test_peer_access_opens_one_direction(cu, make_kernel):
+    near, far = CudaDevice(0), CudaDevice(1)
+    kernel, theirs, ours = make_kernel([8]), CudaBuffer(far, 4), CudaBuffer(near, 4)
+    with pytest.raises(IllegalArgumentException, match=r"it is on CudaDevice\(1\)"):
+        kernel.launch(ONE, theirs)
+    near.enablePeerAccess(far)
+    assert ("cuCtxEnablePeerAccess", PRIMARY + 1, 0) in cu.calls
+    with pytest.raises(PeerAccessAlreadyEnabledCudaException):
+        near.enable_peer_access(far)
+    ours.copy_from(theirs)
+    ours.copy_from(theirs, stream=CudaStream(near))
+    assert cu.names("cuMemcpyDtoDAsync", "cuMemcpyDtoHAsync") == ["cuMemcpyDtoDAsync"] * 2
+    with pytest.raises(IllegalArgumentException, match="cannot reach it"):
+        theirs.copy_from(ours, stream=CudaStream(far))
+    near.disablePeerAccess(far)
+    with pytest.raises(PeerAccessNotEnabledCudaException):
+        near.disable_peer_access(far)
+
+
+def test_memory_waits_for_a_peers_kernel(cu, make_kernel):
+    theirs, stream = CudaBuffer(CudaDevice(1), 4), CudaStream(CudaDevice(0))
+    CudaDevice(0).enable_peer_access(CudaDevice(1))
+    make_kernel([8]).launch(CudaGrid(1, 1, stream), theirs)
+    theirs.close()
+    assert cu.waits() == [cu.launches[0].stream] and cu.calls[-2][0] == "cuMemFree"
+
+
+def test_peers_that_cannot_reach_each_other(cu, sim):
+    cu.script["cuDeviceCanAccessPeer"] = [(0, 0)]
+    for peer in (CudaDevice(1), CudaDevice(0), sim):
+        with pytest.raises(PeerAccessUnsupportedCudaException, match="copy_from"):
+            CudaDevice(0).enable_peer_access(peer)
+
+
+@pytest.mark.parametrize("shape", [(), (0, 2), (4, 1, 3)])
+@pytest.mark.parametrize("dtype", ["?", "u2", "f2", "c16"])
+def test_a_capsule_carries_the_layout(cu, shape, dtype):
+    buffer = CudaBuffer.empty(CudaDevice(1), shape, dtype)
+    view = CudaBuffer.wrap(Capsules(buffer))
+    facts = [(b.device, b.address, b.shape, b.dtype, b.get_length()) for b in (buffer, view)]
+    assert facts[0] == facts[1]
+
+
+def test_a_capsule_delays_the_free(cu):
+    with CudaBuffer(CudaDevice(0), 4) as buffer:
+        capsule = buffer.__dlpack__(max_version=(1, 0))
+    CudaDevice(0).synchronize()
+    assert not cu.names("cuMemFree")
+    del capsule
+    CudaDevice(0).synchronize()
+    assert cu.names("cuMemFree")
+
+
+def test_what_dlpack_cannot_carry(cu, sim):
+    buffer = CudaBuffer.empty(CudaDevice(0), 2, "i4, f4")
+    with pytest.raises(BufferError, match="no type for"):
+        buffer.__dlpack__()
+    with pytest.raises(BufferError, match="to_array"):
+        buffer.view("u1").__dlpack__(dl_device=(1, 0))
+    with pytest.raises(GpuNotSupportedException, match="use a GPU"):
+        CudaBuffer(sim, 4).__dlpack__()
+    assert not hasattr(CudaBuffer(sim, 4), "__cuda_array_interface__")
+
+
+def test_the_interface_orders_both_ways_and_is_held(cu, make_kernel, on_device_0):
+    array, kernel = Interface(stream=77), make_kernel([8], "float*")
+    cu.script["cuEventQuery"] = [(600,)]
+    kernel.launch(ONE, array)
+    assert cu.launches[0].arguments == [(0x1000).to_bytes(8, "little")]
+    assert [call[1] for call in cu.calls if call[0] == "cuStreamWaitEvent"] == [1, 77]
+    alive = weakref.ref(array)
+    del array
+    assert alive()
+    CudaDevice(0).synchronize()
+    assert not alive()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"strides": (4, 8)}, "not C-contiguous"),
+        ({"data": (0x2000, False)}, r"is on CudaDevice\(1\), not on CudaDevice\(0\)"),
+        ({"data": (0x3000, False)}, "lies in host memory"),
+        ({"typestr": ">f4"}, "byte-swapped"),
+        ({"typestr": "<i4"}, "int32"),
+        ({"mask": object()}, "masked"),
+        ({"stream": 0}, "stream of the"),
+        ({"shape": None}, "cannot be shared"),
+    ],
+)
+def test_bad_interfaces(cu, make_kernel, on_device_0, changes, message):
+    with pytest.raises(IllegalArgumentException, match=f"k: argument 1.*{message}"):
+        make_kernel([8], "float*").launch(ONE, Interface(**changes))
+    assert not cu.launches
+
+
+def test_a_read_only_array_is_not_written(cu, on_device_0):
+    view = CudaBuffer.wrap(Interface(data=(0x1000, True)))[1:]
+    for write in (lambda: view.fill_byte(0, 1), lambda: view.copy_from(b"1")):
+        with pytest.raises(IllegalArgumentException, match="read-only"):
+            write()
+    assert view.__cuda_array_interface__["data"] == (0x100C, True)
+
+
+@pytest.mark.parametrize(("given", "message"), [(np.ones(2), "host memory"), ([], "no device")])
+def test_only_device_arrays_are_wrapped(given, message):
+    with pytest.raises(IllegalArgumentException, match=message):
+        CudaBuffer.wrap(given)
+
+
+@pytest.mark.parametrize(("cores", "size"), [(2, (260 << 20) + 3), (5, (25 << 20) + 65)])
+def test_the_threads_of_a_large_copy_cover_each_byte(cu, monkeypatch, cores, size):
+    """The stand-in's device memory is a host array here, so the compiled copy runs for real."""
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores))
+    memory, values = np.zeros(size, np.uint8), np.random.default_rng(1).bytes(size)
+
+    def move(to, source, count, _stream):
+        ctypes.memmove(to, source, count)
+        return (0,)
+
+    cu.script |= {name: [move] * 999 for name in ("cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync")}
+    cu.script["cuMemAlloc"] = [(0, memory.ctypes.data)]
+    buffer, back = CudaBuffer.from_array(CudaDevice(0), values), np.zeros(size + 2, np.uint8)
+    buffer.copy_to(back, 1, size + 1)
+    assert memory.tobytes() == values and back.tobytes() == b"\0" + values + b"\0"
+    assert 1 <= len(cu.names("cuMemHostAlloc")) <= cores
