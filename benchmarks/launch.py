@@ -6,8 +6,6 @@ take turns, in a shuffled order, so that drift in the machine's speed reaches al
 """
 
 import ctypes
-import random
-import statistics
 import subprocess
 import tempfile
 import timeit
@@ -17,6 +15,7 @@ import cupy
 import numpy as np
 from cuda import core
 from cuda.bindings import driver
+from timing import describe, medians
 
 import pycudadrv as drv
 from pycudadrv._launch import _fast, records
@@ -114,22 +113,19 @@ def callers(count, ptx, c_batch, stream):
 
 
 def measure(timers, stream):
-    samples, order = {label: [] for label in timers}, random.Random(0)
-    for _ in range(ROUNDS):
-        for label in order.sample(list(timers), len(timers)):
-            samples[label].append(timers[label]() / BATCH * 1e6)
-            stream.synchronize()
-    return {label: statistics.median(times) for label, times in samples.items()}
+    def batch(timer):
+        seconds = timer()
+        stream.synchronize()
+        return seconds / BATCH * 1e6
+
+    return medians({label: lambda t=t: batch(t) for label, t in timers.items()}, ROUNDS)
 
 
 def main():
     device = drv.CudaDevice(0)
     stream = drv.CudaStream(device, drv.CudaStream.FLAG_NON_BLOCKING)
     core.Device(0).set_current()
-    print(
-        f"{device.get_name()}, driver for CUDA {drv.Cuda.get_driver_version()}, "
-        f"cuda.core {core.__version__}, CuPy {cupy.__version__}"
-    )
+    describe(device, core, cupy)
     on_cupy = cupy.cuda.Stream.from_external(core.Stream.from_handle(stream._resource.handle))
     with tempfile.TemporaryDirectory() as folder, on_cupy:
         ptx, c_batch = build(folder)
