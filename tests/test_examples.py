@@ -1,14 +1,16 @@
-"""The example program, and the Python in the README and the docs, run as a user would run them."""
+"""The example programs, and the Python in the README and the docs, run as a user would run them."""
 
+import importlib.util
 import re
 
 import pytest
 
-from support import ROOT, run_python
+from support import ROOT, backend_of, run_python
 
 SAXPY = ROOT / "examples" / "saxpy.py"
-PAGES = ["README.md"]
-PAGES += [f"docs/{name}.md" for name in ("classes", "modules", "launching", "simulator")]
+EXAMPLES = sorted(SAXPY.parent.glob("*.py"))
+NEEDS = {"dask_pi": "distributed", "triton_ptx": "triton"}
+PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
 
 
 def run(*args, **environment):
@@ -41,16 +43,30 @@ def test_saxpy_runs_ptx_and_a_cubin_on_a_gpu(gpu):
         assert re.search(r"\.cubin: .* matches NumPy", output)
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
+def test_an_example_checks_its_own_result(example, device, tmp_path):
+    if example.stem in NEEDS and not importlib.util.find_spec(NEEDS[example.stem]):
+        pytest.skip(f"needs {NEEDS[example.stem]}")
+    if example.stem == "link" and device.is_simulated:
+        pytest.skip("needs a GPU")
+    result = run_python(example, TRITON_CACHE_DIR=str(tmp_path), **backend_of(device))
+    assert result.returncode == 0, result.stderr
+    assert re.search("match|pi is 3.14", result.stdout)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_a_page_runs_as_printed(page, device, monkeypatch):
     """A page's `python` blocks are one program, and its `text` blocks are what that prints."""
     monkeypatch.chdir(ROOT)
     program, printed = blocks(page, "python"), blocks(page, "text")
-    assert program and printed
-    assert run("-c", program, PYCUDADRV_BACKEND="sim" if device.is_simulated else "gpu") == printed
+    assert printed and run("-c", program, **backend_of(device)) == printed
 
 
 def test_the_documented_fixture_runs_a_users_tests(tmp_path):
     (tmp_path / "conftest.py").write_text(blocks("docs/simulator.md", "py"))
     (tmp_path / "test_mine.py").write_text("def test_it(device): assert device.is_simulated")
     assert "1 passed, 1 skipped" in run("-m", "pytest", tmp_path, CUDA_VISIBLE_DEVICES="")
+
+
+def test_the_api_reference_is_current():
+    assert run(ROOT / "docs" / "make_api.py") == (ROOT / "docs" / "api.md").read_text("utf-8")
