@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ._callbacks import CAUTION
 from ._context import Context
 from ._launch.bases import Shelf
 from ._launch.types import ANY_ELEMENT
@@ -26,7 +25,7 @@ def allocate(context: Context, length: int, queue: Queue | None, owner: object) 
         return adopt(context, 0, None, owner)
     try:
         # In a graph, pooled memory would exist only during each replay.
-        if queue and not (CAUTION.count and queue.capture) and (take := context.allocate_on):
+        if queue and not queue.capture and (take := context.allocate_on):
             with queue as stream:
                 if context.holds:
                     context.holds.reap(thorough=False)

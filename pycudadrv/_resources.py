@@ -129,9 +129,9 @@ class Pooled(Memory):
                 home.closed
                 or self.exported
                 or not context.backend.alive
-                or (CAUTION.count and context.is_restricted())
-                or (home.borrowed and home.others_capture())
-            ) and (len(self.queues) == 1 or all(map(home.follow, self.queues[1:])))
+                or context.is_restricted()
+                or home.others_capture()
+            ) and all(map(home.follow, self.queues[1:]))
             if in_order and self._free:
                 del self._free[0]
                 context.free_on(self.handle, home.handle)

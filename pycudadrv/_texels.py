@@ -20,13 +20,14 @@ if TYPE_CHECKING:
 _FORMATS = {"u1": 1, "u2": 2, "u4": 3, "i1": 8, "i2": 9, "i4": 10, "f2": 16, "f4": 32}
 
 
-def describe(dtype: _host.DType | None, channels: int, extents: tuple[int, ...]) -> Texels:
+def describe(dtype: _host.DType | None, channels: int) -> Texels:
+    """Return the format, as yet without extents."""
     if dtype is None or dtype.str[1:] not in _FORMATS:
         names = ", ".join(np.dtype(code).name for code in _FORMATS)
         what = "untyped" if dtype is None else dtype
         raise IllegalArgumentException(f"texels cannot be {what}; use one of {names}")
     channels = _checks.one_of(channels, (1, 2, 4), "channels", "1, 2 or 4")
-    return Texels(_FORMATS[dtype.str[1:]], channels, extents)
+    return Texels(_FORMATS[dtype.str[1:]], channels, ())
 
 
 class Texelled(Unique, Opaque):

@@ -62,8 +62,7 @@ class CudaBuffer(Unique, Span):
         """`owner` is what a view keeps alive, and None for the buffer that owns its memory."""
         self._device, self._resource, self._context = device, resource, resource.context
         self._owner, self._address, self._length, self._closed = owner, address, length, False
-        self._dtype, self._shape, self._element = None, None, types.ANY_ELEMENT
-        return self
+        return self._typed(None, None)
 
     def _typed(self, dtype: _host.DType | None, shape: tuple[int, ...] | None) -> Self:
         self._dtype, self._shape, self._element = dtype, shape, types.element_of(dtype)
@@ -75,8 +74,9 @@ class CudaBuffer(Unique, Span):
         return view._place(self._device, self._resource, owner, self.address + start, end - start)
 
     def _open(self) -> Resource:
-        if self._closed or self._resource.closed:
-            raise IllegalStateException(BUFFER_CLOSED if self._closed else self._resource.gone)
+        if self._closed:
+            raise IllegalStateException(BUFFER_CLOSED)
+        self._resource.check()
         return self._resource
 
     def _writable(self) -> Resource:

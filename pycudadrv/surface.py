@@ -33,7 +33,7 @@ class CudaSurface(_texels.Texelled):
         self._device = _checks.instance(device, CudaDevice, "device")
         device._require_gpu("hold textures or surfaces")
         self._shape, self._dtype, _ = _host.layout(shape, dtype)
-        texels = _texels.describe(self._dtype, channels, ())
+        texels = _texels.describe(self._dtype, channels)
         self._texels = texels = texels._replace(extents=self._extents(texels.channels))
         context = device._context
         backend = context.backend

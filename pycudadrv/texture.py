@@ -102,7 +102,7 @@ class CudaTexture(_texels.Texelled):
 
 
 def _linear(buffer: CudaBuffer, channels: int, sampling: Sampling) -> Texels:
-    texels, device = _texels.describe(buffer.dtype, channels, ()), buffer.device
+    texels, device = _texels.describe(buffer.dtype, channels), buffer.device
     assert buffer.dtype is not None
     if sampling[:3] != (_AddressMode.CLAMP.value, False, False):
         raise IllegalArgumentException(

@@ -177,7 +177,7 @@ cdef class Native:
         self.leave(pushed, 0 if status == NOT_READY else status, action)
         return status == 0
 
-    def pump(self, bint upward, Word device, host, size_t chunk, uint64_t[::1] cursor,
+    def pump(self, bint upward, Word device, host, uint64_t[::1] cursor,
              unsigned char[:, ::1] blocks, Word stream, Word first_event, Word second_event):
         """Copy chunks of `host` through two pinned blocks, and return whether more remain.
 
@@ -188,8 +188,8 @@ cdef class Native:
         cdef Py_buffer view
         cdef Job job
         PyObject_GetBuffer(host, &view, PyBUF_SIMPLE)
-        job.device, job.host, job.size, job.chunk = device, <char*>view.buf, view.len, chunk
-        job.cursor, job.stream = &cursor[0], stream
+        job.device, job.host, job.size = device, <char*>view.buf, view.len
+        job.chunk, job.cursor, job.stream = blocks.shape[1], &cursor[0], stream
         job.blocks[0], job.blocks[1] = <char*>&blocks[0, 0], <char*>&blocks[1, 0]
         job.events[0], job.events[1] = first_event, second_event
         with nogil:

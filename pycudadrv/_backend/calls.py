@@ -15,6 +15,7 @@ from ..errors import (
 )
 from ..errors._base import failure
 from . import loader
+from .protocol import DEFAULT_STREAM
 
 try:
     from . import _native  # type: ignore[attr-defined]
@@ -59,11 +60,10 @@ class Calls:
         """Make our context current, and return whether it must be popped afterwards."""
         if self._forked:
             raise loader.forked()
-        cu, ours = self._cu, self._primary or self._context()
-        result = cu.cuCtxGetCurrent()
-        if not result[0] and int(result[1]) == ours:
+        cu, ours = self._cu, self._context()
+        current = int(self._check("finding the current context", cu.cuCtxGetCurrent()))
+        if current == ours:
             return False
-        current = int(self._check("finding the current context", result))
         # A thread without a context already means device 0 to the CUDA runtime, so that one
         # can stay current. Any other would change the device under PyTorch or CuPy.
         if not current and self._ordinal == 0:
@@ -82,6 +82,13 @@ class Calls:
 
     def _call(self, action: str, function: Any, *args: object) -> Any:
         return self._check(action, self._unchecked(function, *args))
+
+    def _transfer(self, action: str, stream: int | None, function: Any, *args: object) -> None:
+        """Queue a copy or a fill or, without a stream, finish it on the default one."""
+        self._call(action, function, *args, stream or DEFAULT_STREAM)
+        # Even the driver's "synchronous" copies and fills may return before the bytes land.
+        if stream is None:
+            self._call(action, self._cu.cuStreamSynchronize, DEFAULT_STREAM)
 
     def _check(self, action: str, result: tuple[Any, ...]) -> Any:
         """Return what follows the status in a result of the bindings, or raise the status."""

@@ -5,11 +5,10 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 from .attributes import DeviceAttributes
 from .calls import Calls
-from .protocol import DEFAULT_STREAM, IPC_HANDLE_BYTES, HostArray, Pump
+from .protocol import IPC_HANDLE_BYTES, HostArray, Pump
 
 # A pool keeps this share of the device's memory for reuse, and gives back the rest.
 _POOL_SHARE = 8
@@ -76,19 +75,6 @@ class Memory(Calls):
         ask, asked = cu.cuPointerGetAttribute, cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_BUFFER_ID
         first = self._unchecked(ask, asked, start)
         return not first[0] and first == self._unchecked(ask, asked, start + array.nbytes - 1)
-
-    def _transfer(self, action: str, stream: int | None, function: Any, *args: object) -> None:
-        pushed = self._enter()
-        try:
-            (status,) = function(*args, stream or DEFAULT_STREAM)
-            # Even the driver's "synchronous" copies and fills may return before the bytes land.
-            if stream is None and not status:
-                (status,) = self._cu.cuStreamSynchronize(DEFAULT_STREAM)
-        finally:
-            if pushed:
-                self._cu.cuCtxPopCurrent()
-        if status:
-            raise self._failure(int(status), action)
 
     def upload(self, address: int, source: HostArray, stream: int | None) -> None:
         if native := self._native:

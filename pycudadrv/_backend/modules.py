@@ -42,12 +42,15 @@ class _Options:
         return int(dict(zip(self._keys, self._values, strict=True)).get(option, 0))
 
     def report(self) -> Jit:
-        jit, whole = self._jit, self._linker or self
+        jit = self._jit
         if self._linker:
-            self._linker.report()
-        jit.info_log, jit.error_log = (c_string(log.value).strip() for log in whole._logs)
-        time = whole._result(JitOption.WALL_TIME)
-        (jit.wall_time,) = struct.unpack("f4x", struct.pack("Q", time))
+            whole = self._linker.report()
+            jit.info_log, jit.error_log = whole.info_log, whole.error_log
+            jit.wall_time = whole.wall_time
+        else:
+            jit.info_log, jit.error_log = (c_string(log.value).strip() for log in self._logs)
+            time = self._result(JitOption.WALL_TIME)
+            (jit.wall_time,) = struct.unpack("f4x", struct.pack("Q", time))
         jit.threads_per_block = self._result(JitOption.THREADS_PER_BLOCK) & 0xFFFFFFFF
         return jit
 

@@ -22,7 +22,7 @@ FOREVER = threading.TIMEOUT_MAX / 2
 Dims = tuple[int, int, int]
 HostArray = NDArray[Any]  # C-contiguous, and not empty.
 #: See `Native.pump`.
-Pump = Callable[[bool, int, HostArray, int, HostArray, HostArray, int, int, int], bool]
+Pump = Callable[[bool, int, HostArray, HostArray, HostArray, int, int, int], bool]
 
 
 class Shape(NamedTuple):

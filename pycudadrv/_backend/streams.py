@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
+from functools import cached_property
 
 from .protocol import IPC_HANDLE_BYTES, HostArray
 from .waiting import Waiting
@@ -47,9 +48,13 @@ class Streams(Waiting):
         self.wait_for_event(stream, marker)
         self.unmark(marker)
 
-    def call_host(self, stream: int, function: Callable[[], None]) -> None:
+    @cached_property
+    def _launch_host(self) -> Callable[..., int]:
         # The bindings' wrapper frees itself after one call, which crashes a graph's second replay.
-        queue = _LAUNCH_HOST(self._address("cuLaunchHostFunc"))
+        return _LAUNCH_HOST(self._address("cuLaunchHostFunc"))
+
+    def call_host(self, stream: int, function: Callable[[], None]) -> None:
+        queue = self._launch_host
         self._call("queueing a callback", lambda: (queue(stream, _CALL_PYTHON, id(function)),))
 
     def copy_on_host(self, stream: int, target: HostArray, source: HostArray) -> object | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .calls import Calls
-from .protocol import DEFAULT_STREAM, HostArray, Sampling, Texels
+from .protocol import HostArray, Sampling, Texels
 
 _READ_AS_INTEGER, _NORMALIZED_COORDINATES = 1, 2
 
@@ -23,7 +23,7 @@ class Textures(Calls):
         self._call("freeing a surface", self._cu.cuArrayDestroy, array)
 
     def copy_array(self, array: int, texels: Texels, host: HostArray, upward: bool) -> None:
-        cu, action = self._cu, "copying a surface"
+        cu = self._cu
         copy, kinds = cu.CUDA_MEMCPY3D(), cu.CUmemorytype
         _, copy.Height, copy.Depth = (*texels.extents, 1, 1)[:3]
         copy.WidthInBytes = pitch = host.nbytes // (copy.Height * copy.Depth)
@@ -35,8 +35,7 @@ class Textures(Calls):
             copy.dstMemoryType, copy.dstHost = kinds.CU_MEMORYTYPE_HOST, host.ctypes.data
             copy.dstPitch, copy.dstHeight = pitch, copy.Height
             copy.srcMemoryType, copy.srcArray = kinds.CU_MEMORYTYPE_ARRAY, array
-        self._call(action, cu.cuMemcpy3DAsync, copy, DEFAULT_STREAM)
-        self._call(action, cu.cuStreamSynchronize, DEFAULT_STREAM)
+        self._transfer("copying a surface", None, cu.cuMemcpy3DAsync, copy)
 
     def _source(self, source: int, texels: Texels | None) -> Any:
         cu = self._cu

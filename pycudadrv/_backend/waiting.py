@@ -6,7 +6,6 @@ Each polls an event: at first without pause, as the driver does, and then betwee
 from __future__ import annotations
 
 import time
-from concurrent.futures import Future, wait
 from threading import Thread
 
 from ..errors import CudaError
@@ -83,6 +82,8 @@ class Waiting(Calls):
 
     def _synchronize_elsewhere(self, timeout: float) -> bool:
         """Driver 12.4 has nothing to poll for a whole device, so another thread blocks."""
+        from concurrent.futures import Future, wait  # It brings logging, which slows start-up.
+
         outcome: Future[None] = Future()
 
         def block() -> None:

@@ -10,22 +10,14 @@ import numpy as np
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 VERSION = (1, 0)
 _READ_ONLY = 1
-_BFLOAT = 4
-_CODES = {"int": 0, "uint": 1, "float": 2, "bfloat": _BFLOAT, "complex": 5}
 #: Each type's code and bits, by NumPy's name for it.
 TYPES = {
+    **{f"int{bits}": (0, bits) for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": (1, bits) for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": (2, bits) for bits in (16, 32, 64)},
+    "bfloat16": (4, 16),
+    **{f"complex{bits}": (5, bits) for bits in (64, 128)},
     "bool": (6, 8),
-    **{
-        f"{kind}{bits}": (_CODES[kind], bits)
-        for kinds, sizes in (
-            (("int", "uint"), (8, 16, 32, 64)),
-            (("float",), (16, 32, 64)),
-            (("bfloat",), (16,)),
-            (("complex",), (64, 128)),
-        )
-        for kind in kinds
-        for bits in sizes
-    },
 }
 
 

@@ -64,7 +64,7 @@ cdef inline Pinnable only_stream(Pinnable memory):
     return None if queue.closed or (<Shelf>queue.shelf).caution.count or not memory._free else queue
 
 
-cdef bint free_in_order(Pinnable memory) except -1:
+cpdef bint return_pooled(Pinnable memory) except -1:
     cdef Pinnable queue = only_stream(memory)
     if queue is None or not (<Shelf>queue.shelf).backend.alive:
         return False
@@ -72,10 +72,6 @@ cdef bint free_in_order(Pinnable memory) except -1:
     memory.closed = True
     call_on(queue, (<Shelf>queue.shelf).give_back, memory.handle)
     return True
-
-
-def return_pooled(Pinnable memory not None):
-    return free_in_order(memory)
 
 
 def close_pooled(Span buffer not None):
@@ -88,7 +84,7 @@ def close_pooled(Span buffer not None):
     cdef Shelf shelf = queue.shelf
     length = memory.length
     if not unshared or memory.length > shelf.spare_bytes or length in shelf.spares:
-        return free_in_order(memory)
+        return return_pooled(memory)
     shelf.spares[length], buffer._resource = memory, shelf.nothing
     if len(shelf.spares) > MOST_SPARES:
         shelf.spares.pop(next(iter(shelf.spares))).close()

@@ -11,7 +11,7 @@ import math
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -22,6 +22,9 @@ from .._context import Context
 from .._resources import Resource
 from ..errors import OutOfMemoryCudaException
 from . import steps
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
 
 MOST_THREADS = 12
 # Larger blocks fall out of the CPU's cache, and the driver downloads smaller ones at half speed.
@@ -52,6 +55,8 @@ _roads: WeakKeyDictionary[Context, _Road] = WeakKeyDictionary()
 @functools.cache
 def _threads(process: int) -> ThreadPoolExecutor:
     """By process, because a forked child has none of its parent's threads."""
+    from concurrent.futures import ThreadPoolExecutor  # It brings logging, which slows start-up.
+
     return ThreadPoolExecutor(MOST_THREADS - 1, "pycudadrv-copy")
 
 
@@ -128,7 +133,7 @@ def _stepper(
     """Return a function that copies some of what is left, and tells whether to call it again."""
     plain, pump = host.plain(), backend.pump()
     if pump and plain is not None:
-        shared = upward, address, plain, BLOCK_BYTES, np.zeros(1, np.uint64)
+        shared = upward, address, plain, np.zeros(1, np.uint64)
         return lambda lane: pump(*shared, lane.blocks, stream, *lane.events)
     pieces, lock = host.pieces(BLOCK_BYTES), threading.Lock()
 

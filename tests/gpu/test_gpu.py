@@ -14,7 +14,7 @@ from pycudadrv.gpu import (
     GpuFloatArray,
     Kernel,
 )
-from support import EXAMPLE_KERNELS, KERNELS, capability, run_python
+from support import EXAMPLE_KERNELS, KERNELS, backend_of, capability, run_python
 
 SAXPY = EXAMPLE_KERNELS / "saxpy.ptx"
 
@@ -61,8 +61,7 @@ def test_each_allowed_device_is_taken_once(device):
         assert [Gpu.gpu().device.get_device_id() for _ in range(1, count)] == [*range(1, count)]
         pytest.raises(pycudadrv.IllegalStateException, Gpu.gpu).match("no device is left")
     """
-    backend = "sim" if device.is_simulated else "gpu"
-    assert in_a_new_process(script, PYCUDADRV_BACKEND=backend) == (0, "")
+    assert in_a_new_process(script, **backend_of(device)) == (0, "")
 
 
 def test_without_a_gpu_nothing_is_simulated_unasked():
