@@ -83,7 +83,7 @@ def live_handles(device, monkeypatch):
 
         def destroying(handle):
             real_destroy(handle)
-            live.discard((create, handle))
+            live.remove((create, handle))
 
         monkeypatch.setattr(backend, create, creating)
         monkeypatch.setattr(backend, destroy, destroying)

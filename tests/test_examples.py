@@ -54,6 +54,12 @@ def test_an_example_checks_its_own_result(example, device, tmp_path):
     assert re.search("match|pi is 3.14", result.stdout)
 
 
+def test_the_template_example_runs_each_instance(device):
+    output = run(SAXPY.parent / "template.py", **backend_of(device))
+    assert output.count("matches NumPy") == 3
+    assert ("simulator" in output) == device.is_simulated
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 def test_a_page_runs_as_printed(page, device, monkeypatch):
     """A page's `python` blocks are one program, and its `text` blocks are what that prints."""

@@ -10,6 +10,7 @@ import pytest
 from pycudadrv import (
     CudaBuffer,
     CudaDevice,
+    CudaEvent,
     CudaGrid,
     CudaStream,
     GpuNotSupportedException,
@@ -71,6 +72,13 @@ def test_memory_waits_for_a_peers_kernel(cu, make_kernel):
     make_kernel([8]).launch(CudaGrid(1, 1, stream), theirs)
     theirs.close()
     assert cu.waits() == [cu.launches[0].stream] and cu.calls[-2][0] == "cuMemFree"
+
+
+def test_a_stream_waits_for_another_gpus_event(cu):
+    stream, event = CudaStream(CudaDevice(0)), CudaEvent(CudaDevice(1))
+    event.record()
+    stream.wait_for(event)
+    assert ("cuStreamWaitEvent", stream._resource.handle, event._resource.handle, 0) in cu.calls
 
 
 def test_peers_that_cannot_reach_each_other(cu, sim):
