@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import IllegalArgumentException, KernelParameter
-from ._arguments import instance, refusal
+from .._common.arguments import instance, refusal
 from .variables import GpuVbl
 
 _WORD = "int64 or pointer"

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from .. import CudaBuffer, IllegalArgumentException
+from .._common.arguments import instance, integer, refusal, shown
 from . import _mirror
-from ._arguments import instance, integer, refusal, shown
 from ._mirror import Array, DType
 from .structs import ByteBuffer, Struct
 

@@ -20,7 +20,7 @@ from .. import (
     IllegalArgumentException,
     IllegalStateException,
 )
-from ._arguments import instance, integer, refusal
+from .._common.arguments import instance, integer, refusal
 from .cache_config import CacheConfig, for_binding
 from .module import Module
 from .structs import S, StructType

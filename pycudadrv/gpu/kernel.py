@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from .. import CudaGrid, CudaKernel, CudaModule, IllegalArgumentException
+from .._common.arguments import integer, refusal
 from ._annotations import interpret
-from ._arguments import integer, refusal
 from .cache_config import CacheConfig, for_binding
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import CudaBuffer, CudaModule, IllegalArgumentException
-from ._arguments import instance
+from .._common.arguments import instance
 from .kernel import K, implement
 from .structs import S, StructType
 from .typed import (

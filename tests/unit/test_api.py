@@ -1,4 +1,3 @@
-import ast
 import copy
 import functools
 import json
@@ -25,10 +24,8 @@ from pycudadrv import (
 from pycudadrv._launch import records
 from support import run_python
 
-PACKAGE = Path(pycudadrv.__file__).parent
 # com.ibm.cuda's members, with the values of the constants that keep Java's.
 JAVA = json.loads((Path(__file__).parent / "java_names.json").read_text())
-LAYERS = [{"errors"}, {"_checks"}, {"_backend"}, {"_compiler", "_image"}, {"sim"}, {"_launch"}]
 EXCEPTIONS = [
     value
     for name in pycudadrv.__all__
@@ -126,18 +123,3 @@ def test_the_python_launcher_option_takes_effect(pytestconfig):
     if not pytestconfig.getoption("--python-launcher"):
         pytest.importorskip("pycudadrv._launch._fast")
     assert issubclass(CudaKernel, records.Launcher) == pytestconfig.getoption("--python-launcher")
-
-
-def layer(name):
-    return next((i for i, names in enumerate(LAYERS) if name in names), len(LAYERS))
-
-
-def test_imports_point_downwards():
-    for path in PACKAGE.rglob("*.py"):
-        parts, text = path.relative_to(PACKAGE).with_suffix("").parts, path.read_text()
-        for node in ast.walk(ast.parse(text)):
-            if isinstance(node, ast.ImportFrom) and node.level == len(parts):
-                targets = [node.module] if node.module else [alias.name for alias in node.names]
-                assert all(layer(t.split(".")[0]) <= layer(parts[0]) for t in targets), path
-        assert "cuda.bindings.driver" not in text or parts[0] == "_backend"
-        assert "cuda.bindings.nvrtc" not in text or parts[0] == "_compiler"

@@ -1,4 +1,4 @@
-"""Checks of the arguments that this package's classes share."""
+"""Checks of arguments."""
 
 from __future__ import annotations
 
