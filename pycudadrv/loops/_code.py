@@ -1,0 +1,101 @@
+"""Checks of the users' C++, and which names it uses. Parsing it is left to the compiler."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from .. import IllegalArgumentException
+from .._common.arguments import instance, refusal, shown
+
+_TOKEN = re.compile(
+    r"""(?P<comment> //(?:\\\n|[^\n])* | /\*.*?\*/ )
+      | (?:u8|[uUL])? (?: R"(?P<fence>[^\s()\\]*)\(.*?\)(?P=fence)"
+                        | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*' )
+      | \.?\d(?:[eEpP][+-]|'\w|[\w.])*
+      | (?P<name> \w+ )
+      | /\* | -- | -> | :: | \S""",
+    re.VERBOSE | re.DOTALL,
+)
+_MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(\([^)]*\))?((?:\\\n|.)*)", re.MULTILINE)
+_CLOSERS = {"(": ")", "[": "]", "{": "}"}
+_RESERVED = re.compile(
+    r"""align(as|of) | and(_eq)? | asm | auto | bit(and|or) | bool | break | case | catch
+      | char(8_t|16_t|32_t)? | class | compl | concept | const(eval|expr|init)? | continue
+      | (const|dynamic|reinterpret|static)_cast | co_(await|return|yield) | decltype | default
+      | delete | do | double | else | enum | explicit | export | extern | false | float | for
+      | friend | goto | if | inline | int | long | mutable | namespace | new | noexcept | not(_eq)?
+      | nullptr | operator | x?or(_eq)? | private | protected | public | register | requires
+      | return | short | (un)?signed | sizeof | static(_assert)? | struct | switch | template | this
+      | thread_local | throw | true | try | type(def|id|name) | union | using | virtual | void
+      | volatile | wchar_t | while | (thread|block)Idx | (block|grid)Dim | warpSize | __\w*""",
+    re.VERBOSE,
+)
+
+
+def identifier(value: object, what: str) -> str:
+    if not (isinstance(value, str) and value.isascii() and value.isidentifier()):
+        raise refusal(what, "a C++ identifier", value)
+    if _RESERVED.fullmatch(value):
+        raise IllegalArgumentException(f"{what} is {value!r}, which CUDA C++ reserves; rename it")
+    return value
+
+
+def lines(value: object, what: str) -> str:
+    """Return C++ that cannot run on into what the generator writes after it."""
+    text = re.sub(r"\r\n?", "\n", instance(value, str, what))
+    if text.rstrip().endswith("\\"):
+        raise IllegalArgumentException(f"{what} ends in a backslash; remove it")
+    expected: list[str] = []
+    # The branches of an #if may each open the same bracket.
+    conditional = re.search(r"^\s*#\s*el", text, re.MULTILINE)
+    for token in (match[0] for match in _TOKEN.finditer(text)):
+        if token == "/*":
+            raise IllegalArgumentException(f"{what} leaves a /* comment open; close it")
+        if token in _CLOSERS and not conditional:
+            expected.append(_CLOSERS[token])
+        elif token in _CLOSERS.values() and not conditional and expected[-1:] != [token]:
+            raise IllegalArgumentException(f"{what} has a {token!r} that closes nothing; remove it")
+        elif expected[-1:] == [token]:
+            expected.pop()
+    if expected:
+        raise IllegalArgumentException(f"{what} lacks a closing {expected[-1]!r}; add it")
+    return text
+
+
+def phrase(value: object, what: str, may_be_empty: bool = False) -> str:
+    """Return an expression, a type or a parameter list, fit to stand inside a line."""
+    text = _TOKEN.sub(lambda match: " " if match["comment"] else match[0], lines(value, what))
+    if 'R"' not in text:
+        text = re.sub(r"\s*\n\s*", " ", text.replace("\\\n", ""))
+    if not (text.strip() or may_be_empty):
+        raise IllegalArgumentException(f"{what} is empty; give it as C++ text")
+    if text.rstrip().endswith(";"):
+        raise IllegalArgumentException(f"{what}, {shown(value)}, is no statement; remove the ';'")
+    return text.strip()
+
+
+def names(text: str) -> set[str]:
+    """Return the identifiers that may be variables: not members, comments or strings."""
+    found, before = set(), ""
+    for match in _TOKEN.finditer(text):
+        if match["name"] and before not in (".", "->", "::"):
+            found.add(match[0])
+        before = before if match["comment"] else match[0]
+    return found
+
+
+class Macros:
+    """The `#define`s of some texts, through which code uses names that it does not spell."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self._uses: dict[str, set[str]] = {}
+        for name, parameters, replacement in _MACRO.findall("\n".join(texts)):
+            self._uses.setdefault(name, set()).update(names(replacement) - names(parameters))
+
+    def names(self, text: str) -> frozenset[str]:
+        found, new = set[str](), names(text)
+        while new:
+            found |= new
+            new = {used for name in new for used in self._uses.get(name, ())} - found
+        return frozenset(found)

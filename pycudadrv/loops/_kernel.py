@@ -1,0 +1,247 @@
+"""`Kernel`: a tree of statements, compiled and launched."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import (
+    CompilationException,
+    CudaDevice,
+    CudaGrid,
+    CudaKernel,
+    CudaModule,
+    CudaStream,
+    IllegalArgumentException,
+)
+from .._common.arguments import instance, integer, refusal
+from . import _code
+from ._generate import Generator
+from ._segments import Segment, segment
+from ._shape import Shapes, longest
+from ._statements import LocalArray, Param, Statement
+from ._statements import statements as checked_statements
+from ._tree import Program, Tree
+
+#: Offsets are `int` while lengths and strides stay within this, so that their sums fit too.
+_NARROW = 1 << 30
+_MOST_PLANS = 64
+
+
+class _Plan(NamedTuple):
+    kernel: CudaKernel
+    grid: CudaGrid
+
+
+class Kernel:
+    """Compiles `statements` and `bodies` into one kernel for `device`. Threads may share it.
+
+    The bodies are CUDA C++. They see `arguments`, a C++ parameter list; each of `indices` that a
+    statement around them binds, as a `long long`; `params`; and whatever `preamble` declares.
+    `options` go to NVRTC, and `name` is for messages and profilers.
+
+    A block has at most `max_threads` threads, and a launch at most `max_blocks` blocks. With
+    `occupancy`, loop mappings get only as many of either as the device runs at once.
+
+    Raises `IllegalArgumentException`, naming the statement, for a tree that cannot run correctly,
+    and `CompilationException`, naming the body.
+    """
+
+    def __init__(
+        self,
+        device: CudaDevice,
+        *statements: Statement,
+        bodies: Sequence[str],
+        indices: Sequence[str] = (),
+        arguments: str = "",
+        params: Mapping[str, Param | LocalArray] | None = None,
+        preamble: str = "",
+        options: Iterable[str] = (),
+        name: str = "kernel",
+        max_threads: int | None = None,
+        max_blocks: int | None = None,
+        occupancy: bool = False,
+    ) -> None:
+        self._device = instance(device, CudaDevice, "device")
+        self._occupancy = instance(occupancy, bool, "occupancy")
+        if max_threads is not None:
+            most = device.get_attribute(device.ATTRIBUTE_MAX_THREADS_PER_BLOCK)
+            max_threads = integer(max_threads, "max_threads", 1, most)
+        if max_blocks is not None:
+            max_blocks = integer(max_blocks, "max_blocks", 1)
+        program = self._program = _program(name, indices, arguments, params, bodies, preamble)
+        if not statements:
+            raise IllegalArgumentException("a Kernel needs statements; give them after the device")
+        tree = Tree(program, checked_statements(statements, "each argument after the device"))
+        shapes = self._shapes = Shapes(tree, device, max_threads, max_blocks)
+        self._fixed_block = len(shapes.fixed) == 3
+        bound = max_threads if occupancy else shapes.ceiling
+        generator = Generator(
+            tree, shapes.fixed, math.prod(shapes.fixed.values()) if self._fixed_block else bound
+        )
+        self._source = str(generator.source)
+        instances = [f"{name}<int>", f"{name}<long long>"]
+        try:
+            self._module = CudaModule.compile(device, self._source, options, instances)
+        except CompilationException as error:
+            raise generator.source.blame(error) from None
+        self._narrow, self._wide = (CudaKernel(self._module, each) for each in instances)
+        self._counted = [node for node in tree.nodes if node.counter]
+        self._types = self._check_types(generator)
+        self._plans: dict[object, _Plan] = {}
+
+    @property
+    def source(self) -> str:
+        """The generated CUDA C++."""
+        return self._source
+
+    @property
+    def module(self) -> CudaModule:
+        """The compiled module: for `get_global` of the preamble's variables, and `unload`."""
+        return self._module
+
+    def grid(self, segments: Sequence[Any]) -> CudaGrid:
+        """Return the blocks and threads that a launch over `segments` would have."""
+        return self._plan(self._segments(segments, None), None).grid
+
+    def launch(
+        self, segments: Sequence[Any], /, *args: Any, stream: CudaStream | None = None
+    ) -> None:
+        """Queue the kernel, with one range or device array of integers for each index.
+
+        `args` follow the rules of `CudaKernel.launch`. No segments cause a compilation.
+        """
+        if stream is not None:
+            instance(stream, CudaStream, "stream")
+        described = self._segments(segments, stream)
+        kernel, grid = self._plan(described, stream)
+        name, signature = self._program.name, kernel.signature
+        if len(args) != (count := len(signature) - 4 * len(described)):
+            raise IllegalArgumentException(
+                f"{name}({', '.join(map(str, signature[:count]))}) takes {count} "
+                f"argument{'s' * (count != 1)} after the segments, got {len(args)}"
+            )
+        try:
+            kernel.launch(grid, *args, *[part for each in described for part in each])
+        except IllegalArgumentException as error:
+            error.args = (str(error).replace(signature.name, name, 1),)
+            raise
+
+    def _segments(self, given: Sequence[Any], stream: CudaStream | None) -> list[Segment]:
+        indices = self._program.indices
+        if not isinstance(given, list | tuple) or len(given) != len(indices):
+            raise refusal("segments", f"a list with one segment for each of {indices}", given)
+        return [segment(*each, self._device, stream) for each in zip(given, indices, strict=True)]
+
+    def _plan(self, segments: list[Segment], stream: CudaStream | None) -> _Plan:
+        plain = all(each.is_plain for each in segments)
+        key = stream, plain, *[each.length for each in segments]
+        if plan := self._plans.get(key):
+            return plan
+        lengths = {i: each.length for i, each in zip(self._program.indices, segments, strict=True)}
+        self._check_counters(lengths)
+        narrow = plain and sum(lengths.values()) <= _NARROW
+        grid, block = self._dimensions(self._narrow if narrow else self._wide, lengths)
+        if narrow and self._shapes.reach(grid, block) > _NARROW:
+            narrow, (grid, block) = False, self._dimensions(self._wide, lengths)
+        plan = _Plan(self._narrow if narrow else self._wide, CudaGrid(grid, block, 0, stream))
+        if len(self._plans) >= _MOST_PLANS:
+            self._plans.clear()
+        self._plans[key] = plan
+        return plan
+
+    def _dimensions(
+        self, kernel: CudaKernel, lengths: Mapping[str, int]
+    ) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        shapes, device = self._shapes, self._device
+        if self._occupancy and not self._fixed_block:
+            most = min(shapes.ceiling, kernel.get_attribute(kernel.ATTRIBUTE_MAX_THREADS_PER_BLOCK))
+            block = shapes.block(lengths, kernel.suggest_block_size(), most)
+        else:
+            block = shapes.block(lengths)
+        resident = None
+        if self._occupancy:
+            multiprocessors = device.get_attribute(device.ATTRIBUTE_MULTIPROCESSOR_COUNT)
+            resident = kernel.max_active_blocks(block) * multiprocessors
+        return shapes.grid(lengths, block, resident), block
+
+    def _check_types(self, generator: Generator) -> dict[str, str]:
+        """Return the compiler's word on the params' types. It would let numbers wrap silently."""
+        if not generator.probed:
+            return {}
+        signature = CudaKernel(self._module, generator.probe).signature
+        types = {name: str(each) for name, each in zip(generator.probed, signature, strict=True)}
+        for name, kind in types.items():
+            param = self._program.params[name]
+            initial = param.initial if isinstance(param, Param) else None
+            if isinstance(initial, int | float) and not _holds(kind, initial):
+                raise IllegalArgumentException(
+                    f"the {param.type} {name!r} cannot hold its initial value, {initial}; change "
+                    "one of the two"
+                )
+        for node in self._counted:
+            if not re.fullmatch(r"u?int\d+", types[str(node.counter)]):
+                node.refuse(f"{node.counter!r} is a counter; give it an integer type")
+        return types
+
+    def _check_counters(self, lengths: Mapping[str, int]) -> None:
+        for node in self._counted:
+            kind, last = self._types[str(node.counter)], longest(node, lengths) - 1
+            if not _holds(kind, last):
+                node.refuse(f"the {kind} {node.counter!r} cannot count to {last}; use long long")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_plans": {}}  # They hold streams.
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self._program.name} over {self._program.indices} on {self._device}>"
+
+
+def _holds(kind: str, value: int | float) -> bool:
+    if kind == "bool":
+        return value in (0, 1)
+    if re.fullmatch(r"u?int(8|16|32|64)", kind):
+        return np.iinfo(kind).min <= value <= np.iinfo(kind).max and value == int(value)
+    if re.fullmatch(r"float\d+", kind) and math.isfinite(value):
+        with np.errstate(over="ignore"):
+            return bool(np.isfinite(np.array(float(value), kind)))
+    return True
+
+
+def _program(
+    name: str,
+    indices: Sequence[str],
+    arguments: str,
+    params: Mapping[str, Param | LocalArray] | None,
+    bodies: Sequence[str],
+    preamble: str,
+) -> Program:
+    for what, given in (("indices", indices), ("bodies", bodies)):
+        if not isinstance(given, list | tuple):
+            raise refusal(what, "a list or tuple of strings", given)
+    if not isinstance(params, Mapping | None):
+        raise refusal("params", "a dict from names to Param or LocalArray", params)
+    params = dict(params or {})
+    for key, param in params.items():
+        if not isinstance(param, Param | LocalArray):
+            raise refusal(f"params[{key!r}]", "a Param or a LocalArray", param)
+    arguments = _code.phrase(arguments, "arguments", may_be_empty=True)
+    variables = [_code.identifier(each, "the name of an index") for each in indices]
+    variables += [_code.identifier(each, "the name of a param") for each in params]
+    for variable in variables:
+        if variables.count(variable) > 1 or variable in _code.names(arguments):
+            raise IllegalArgumentException(
+                f"{variable!r} stands twice among indices, arguments and params; rename one"
+            )
+    return Program(
+        _code.identifier(name, "the kernel's name"),
+        tuple(indices),
+        "" if arguments == "void" else arguments,
+        params,
+        tuple(_code.lines(body, f"bodies[{i}]") for i, body in enumerate(bodies)),
+        _code.lines(preamble, "preamble"),
+    )

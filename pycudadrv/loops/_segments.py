@@ -1,0 +1,68 @@
+"""Segments, as the generated kernel takes them."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import CudaBuffer, CudaDevice, CudaStream, IllegalArgumentException, IllegalStateException
+from .._common.arguments import refusal
+
+#: Leaves room in a 64-bit offset for a stride and for a wavefront's sum of lengths.
+_LONGEST = 1 << 59
+
+
+class Segment(NamedTuple):
+    """The four arguments that describe one index; see segment.cuh."""
+
+    first: int
+    step: int
+    list: Any
+    length: int
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it counts up by one, within an `int`."""
+        within = -(1 << 31) <= self.first < (1 << 31) - self.length
+        return self.list is None and self.step == 1 and within
+
+
+def segment(given: Any, index: str, device: CudaDevice, stream: CudaStream | None) -> Segment:
+    what = f"the segment of {index!r}"
+    if isinstance(given, range):
+        return _of_range(given, what)
+    foreign = hasattr(type(given), "__dlpack__") and not isinstance(given, np.ndarray)
+    if not (foreign or hasattr(given, "__cuda_array_interface__")):
+        wanted = "a range, or integers on the device from CudaBuffer.from_array(device, array)"
+        raise refusal(what, wanted, given)
+    try:
+        buffer = given if isinstance(given, CudaBuffer) else CudaBuffer.wrap(given, stream)
+        address = buffer.address
+    except (IllegalArgumentException, IllegalStateException) as error:
+        raise type(error)(f"{what}: {error}") from None
+    dtype, shape = buffer.dtype, buffer.shape
+    if dtype is None or shape is None or dtype.kind not in "iu" or len(shape) != 1:
+        held = "is untyped" if dtype is None else f"holds {dtype} in the shape {shape}"
+        raise IllegalArgumentException(
+            f"{what} {held}; pass integers in one dimension, or reinterpret it with view()"
+        )
+    if buffer.device != device:
+        raise IllegalArgumentException(
+            f"{what} is on {buffer.device} and the kernel on {device}; copy it over"
+        )
+    if address % dtype.itemsize:
+        raise IllegalArgumentException(f"{what} is not aligned for {dtype}; move its start")
+    return Segment(0, dtype.itemsize * (-1 if dtype.kind == "i" else 1), given, shape[0])
+
+
+def _of_range(values: range, what: str) -> Segment:
+    if not values:
+        return Segment(0, 1, None, 0)
+    first, last = values[0], values[-1]
+    length = (last - first) // values.step + 1  # len() stops at sys.maxsize.
+    if length > _LONGEST or not all(-(1 << 63) <= end < 1 << 63 for end in (first, last)):
+        raise refusal(what, "at most 2**59 values that each fit a long long", values)
+    # The kernel multiplies modulo 2**64 too.
+    step = (values.step + (1 << 63)) % (1 << 64) - (1 << 63)
+    return Segment(first, step if length > 1 else 1, None, length)

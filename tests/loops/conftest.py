@@ -1,0 +1,15 @@
+"""Policies run on a GPU and on the strict simulator, which finds races and unset reads."""
+
+import pytest
+
+from pycudadrv import CudaDevice
+
+
+@pytest.fixture(scope="session")
+def sim():
+    return CudaDevice.simulated(strict=True)
+
+
+@pytest.fixture(scope="session", params=["gpu", "sim"])
+def device(request):
+    return request.getfixturevalue(request.param)
