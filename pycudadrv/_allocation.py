@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from ._backend.protocol import DEFAULT_STREAM
 from ._context import Context
+from ._host import NUMBERS
 from ._launch.bases import Shelf
-from ._launch.types import ANY_ELEMENT
+from ._launch.types import ANY_ELEMENT, element_of
 from ._queue import Queue
 from ._resources import BUFFER_CLOSED, Memory, Pooled, Resource
 from .errors import IllegalArgumentException, IllegalStateException, OutOfMemoryCudaException
@@ -17,6 +19,8 @@ def allocate(context: Context, length: int, queue: Queue | None, owner: object) 
     backend = context.backend
     if queue:
         queue.check()
+        if queue.handle == DEFAULT_STREAM:
+            context.refuse_in_capture("allocating on the default stream")
         if queue.others_capture():
             raise IllegalStateException(
                 "another library is capturing the stream; allocate before its capture begins"
@@ -47,7 +51,8 @@ def allocate(context: Context, length: int, queue: Queue | None, owner: object) 
 def _shelf(context: Context) -> Shelf:
     nothing = Memory(context, 0, None, BUFFER_CLOSED)
     nothing.closed = True
-    return Shelf(context, Pooled, ANY_ELEMENT, nothing)
+    numbers = {dtype: (dtype, dtype.itemsize, element_of(dtype)) for dtype in NUMBERS}
+    return Shelf(context, Pooled, ANY_ELEMENT, numbers, nothing)
 
 
 def adopt(

@@ -13,7 +13,7 @@ from . import _allocation, _checks, _host, ipc
 from ._backend.protocol import FOREVER
 from ._interop import dlpack, foreign, lending
 from ._launch import types
-from ._launch.bases import Span, close_pooled, take_pooled
+from ._launch.bases import Span, close_pooled, take_pooled, take_typed
 from ._launch.numbers import real_bytes
 from ._queue import Queue
 from ._resources import BUFFER_CLOSED, Borrowed, Resource, Unique, keeping
@@ -94,6 +94,12 @@ class CudaBuffer(Unique, Span):
         device: CudaDevice, shape: _Shape, dtype: DTypeLike, stream: _Stream = None
     ) -> CudaBuffer:
         """Allocate an uninitialised, typed buffer."""
+        if (
+            isinstance(stream, CudaStream)
+            and isinstance(device, CudaDevice)
+            and (buffer := take_typed(CudaBuffer, device, shape, dtype, stream._resource))
+        ):
+            return buffer
         shape, element, length = _host.layout(shape, dtype)
         return CudaBuffer(device, length, stream)._typed(element, shape)
 
@@ -180,7 +186,8 @@ class CudaBuffer(Unique, Span):
     @property
     def address(self) -> int:
         """The device address of byte 0."""
-        self._open()
+        if self._closed or self._resource.closed:
+            self._open()
         return self._address
 
     @property
@@ -192,6 +199,11 @@ class CudaBuffer(Unique, Span):
     def shape(self) -> tuple[int, ...] | None:
         """The extents, or None if the buffer is untyped."""
         return self._shape
+
+    @property
+    def is_read_only(self) -> bool:
+        """Whether this is a view of another library's array that must not be written."""
+        return self._resource.read_only
 
     def get_length(self) -> int:
         """Return the size in bytes, even after `close`."""

@@ -42,6 +42,14 @@ class CudaStream(Waitable):
         queue.context.queues.add(queue)
 
     @staticmethod
+    def default(device: CudaDevice) -> CudaStream:
+        """Return the default stream, for pooled buffers and queued copies. It cannot be closed."""
+        view = CudaStream.__new__(CudaStream)
+        view._device, view._flags = _checks.instance(device, CudaDevice, "device"), 0
+        view._resource = device._context.default_queue
+        return view
+
+    @staticmethod
     def wrap(device: CudaDevice, stream: Any) -> CudaStream:
         """Return a view of another library's stream, which it keeps alive and never destroys."""
         context = _checks.instance(device, CudaDevice, "device")._context
@@ -61,6 +69,11 @@ class CudaStream(Waitable):
         self._device._require_gpu("lend a stream to another library")
         with self._resource as handle:
             return 0, handle
+
+    def close(self) -> None:
+        """Release the handle without waiting; queued work still runs. Closing twice is harmless."""
+        if self._resource is not self._resource.context.default_queue:
+            super().close()
 
     def get_flags(self) -> int:
         self._resource.check()

@@ -105,6 +105,10 @@ cdef class Span:
     cdef public object _device, _owner, _dtype, _shape
     cdef public uint64_t _element
 
+    def __dealloc__(self):
+        if self._resource is not None and Py_REFCNT(<PyObject*>self._resource) == 1:
+            shelve_dropped(self._resource)
+
 
 cdef class Geometry:
     cdef public unsigned _grid_x, _grid_y, _grid_z, _block_x, _block_y, _block_z, _shared

@@ -4,17 +4,21 @@
 cdef enum:
     MOST_SPARES = 8
 
+cdef object DTYPE = numpy.dtype
+
 
 @cython.final
 cdef class Shelf:
     cdef readonly dict spares
     cdef object backend, take, give_back, free, holds, element
+    cdef dict numbers
     cdef type kind
     cdef Caution caution
     cdef Pinnable nothing
     cdef uint64_t spare_bytes
 
-    def __init__(self, context, type kind, element, nothing):
+    def __init__(self, context, type kind, element, numbers, nothing):
+        self.numbers = numbers
         self.kind, self.element, self.nothing, self.spares = kind, element, nothing, {}
         self.backend, self.holds, self.caution = context.backend, context.holds, context.caution
         self.take, self.give_back = context.allocate_on, context.free_on
@@ -32,6 +36,27 @@ cdef inline object call_on(Pinnable queue, function, argument):
 
 
 def take_pooled(Span buffer not None, device, length, Pinnable queue not None):
+    return take(buffer, device, length, queue)
+
+
+def take_typed(type kind not None, device, shape, dtype, Pinnable queue not None):
+    cdef Shelf shelf = queue.shelf
+    if shelf is None or not isinstance(dtype, DTYPE) or (known := shelf.numbers.get(dtype)) is None:
+        return None
+    cdef tuple extents = shape if type(shape) is tuple else (shape,)
+    dtype, length, element = <tuple>known
+    for extent in extents:
+        if type(extent) is not int or extent <= 0:
+            return None
+        length *= extent
+    cdef Span buffer = Span.__new__(kind)
+    if not take(buffer, device, length, queue):
+        return None
+    buffer._dtype, buffer._shape, buffer._element = dtype, extents, element
+    return buffer
+
+
+cdef bint take(Span buffer, device, length, Pinnable queue) except -1:
     cdef Shelf shelf = queue.shelf
     cdef int overflow
     if shelf is None or queue.closed or shelf.caution.count or shelf.holds:
@@ -74,6 +99,16 @@ cpdef bint return_pooled(Pinnable memory) except -1:
     return True
 
 
+cdef inline bint shelve(Pinnable memory, Shelf shelf) except -1:
+    length = memory.length
+    if memory.length > shelf.spare_bytes or length in shelf.spares:
+        return False
+    shelf.spares[length] = memory
+    if len(shelf.spares) > MOST_SPARES:
+        del shelf.spares[next(iter(shelf.spares))]  # Its finalizer frees it.
+    return True
+
+
 def close_pooled(Span buffer not None):
     # A view, a graph or a call in another thread would count, and must see the memory closed.
     cdef bint unshared = Py_REFCNT(<PyObject*>buffer._resource) == 1
@@ -82,10 +117,19 @@ def close_pooled(Span buffer not None):
     if queue is None:
         return False
     cdef Shelf shelf = queue.shelf
-    length = memory.length
-    if not unshared or memory.length > shelf.spare_bytes or length in shelf.spares:
+    if not unshared:
         return return_pooled(memory)
-    shelf.spares[length], buffer._resource = memory, shelf.nothing
-    if len(shelf.spares) > MOST_SPARES:
-        shelf.spares.pop(next(iter(shelf.spares))).close()
+    buffer._resource = shelf.nothing  # First, as shelving may let other threads run.
+    if not shelve(memory, shelf):
+        buffer._resource = memory
+        return return_pooled(memory)
     return True
+
+
+cdef inline int shelve_dropped(Pinnable memory) except -1:
+    """Keep the memory of a buffer that is being collected. This calls no driver itself."""
+    # The cycle collector may have emptied any of these.
+    if memory.closed or not memory.queues or (<Pinnable>memory.queues[0]).shelf is None:
+        return 0
+    cdef Shelf shelf = (<Pinnable>memory.queues[0]).shelf
+    return shelf.caution is not None and only_stream(memory) is not None and shelve(memory, shelf)

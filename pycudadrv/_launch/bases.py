@@ -20,3 +20,4 @@ Span = _twins.Span
 take_pooled = _twins.take_pooled
 return_pooled = _twins.return_pooled
 close_pooled = _twins.close_pooled
+take_typed = _twins.take_typed

@@ -5,7 +5,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, TypeVar
+
+S = TypeVar("S", bound="Span")
 
 
 class Pinnable:
@@ -108,7 +110,10 @@ class Launcher:
 class Shelf:
     """What a stream needs to allocate quickly. Only the compiled twin keeps any `spares`."""
 
-    def __init__(self, context: Any, kind: type, element: int, nothing: Pinnable) -> None:
+    def __init__(
+        self, context: Any, kind: type, element: int, numbers: dict[Any, Any], nothing: Pinnable
+    ) -> None:
+        """`numbers` gives for each common dtype itself, its size and its `Span._element`."""
         #: By length, the memory of closed buffers, which then hold `nothing` in its place.
         self.spares: dict[int, Any] = {}
 
@@ -116,6 +121,11 @@ class Shelf:
 def take_pooled(buffer: Span, device: object, length: object, queue: Pinnable) -> bool:
     """Give `buffer` memory from the pool and return True, which only the compiled twin does."""
     return False
+
+
+def take_typed(kind: type[S], device: object, shape: Any, dtype: Any, queue: Pinnable) -> S | None:
+    """As `take_pooled`, for a new buffer with a dtype and shape that need no further checks."""
+    return None
 
 
 def return_pooled(memory: Pinnable) -> bool:

@@ -220,6 +220,22 @@ def test_pooled_blocks_are_never_shared_and_are_freed_once_on_their_stream(cu, s
     assert not cu.waits()
 
 
+def test_a_dropped_buffer_is_reused_only_once_its_views_have_gone(cu):
+    pytest.importorskip("pycudadrv._launch._fast")
+    device, dtype = CudaDevice(0), np.dtype(np.int16)
+    stream = CudaStream(device)
+    CudaBuffer(device, 1, stream)  # The first sets the stream up.
+    view = CudaBuffer.empty(device, (2, 3), dtype, stream)[:1]
+    address, second = view.address, CudaBuffer.empty(device, 6, dtype, stream)
+    assert (second.shape, second.dtype, second.get_length()) == ((6,), dtype, 12)
+    assert second.address != address
+    del view
+    assert CudaBuffer(device, 12, stream).address == address
+    for shape in [(-2, -3), (6.0,), 1 << 62]:
+        with pytest.raises(IllegalArgumentException, match="dimension|size in bytes"):
+            CudaBuffer.empty(device, shape, dtype, stream)
+
+
 def test_a_pool_that_is_full_is_trimmed_and_asked_again(cu):
     device = CudaDevice(0)
     stream = CudaStream(device)

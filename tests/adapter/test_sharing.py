@@ -156,6 +156,7 @@ def test_a_read_only_array_is_not_written(cu, on_device_0):
         with pytest.raises(IllegalArgumentException, match="read-only"):
             write()
     assert view.__cuda_array_interface__["data"] == (0x100C, True)
+    assert view.is_read_only and not CudaBuffer.wrap(Interface()).is_read_only
 
 
 @pytest.mark.parametrize(("given", "message"), [(np.ones(2), "host memory"), ([], "no device")])

@@ -16,6 +16,7 @@ from pycudadrv import (
     Cuda,
     CudaBuffer,
     CudaDevice,
+    CudaGraph,
     CudaGrid,
     CudaKernel,
     CudaStream,
@@ -233,6 +234,21 @@ def test_pooled_memory_is_not_reused_under_another_stream(device, module, stream
     second = CudaBuffer.empty(device, 1, np.int32, stream)
     second.fill_int(1, 1, stream=stream)
     assert second.item() == 1
+
+
+def test_the_default_stream_takes_queued_work_and_cannot_be_closed(device, stream, add, block):
+    with CudaStream.default(device) as default:
+        CudaBuffer(device, 4, default).close()
+        assert (default.get_flags(), default.get_priority(), default.device) == (0, 0, device)
+    release = block(default)
+    buffer = CudaBuffer.empty(device, 4, np.int32, default)
+    buffer.fill_int(1, 4, stream=default)
+    add.launch(CudaGrid(1, 4), buffer, 4, 2)
+    assert not default.is_done()
+    release()
+    assert buffer.to_array(stream=default).tolist() == [3] * 4
+    with CudaGraph.capture(stream), pytest.raises(IllegalStateException, match="default stream"):
+        CudaBuffer(device, 4, default)
 
 
 def test_the_pool_gives_its_memory_back(device, stream):
