@@ -1,0 +1,82 @@
+"""The device arrays of a call, and the rules between them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .. import CudaBuffer, IllegalArgumentException, IllegalStateException
+from ._policy import ExecutionPolicy
+from ._types import DType
+
+#: What a kernel is compiled for: a dtype, and the alignment of the first element.
+Kind = tuple[DType, int]
+ALIGNED = 16
+
+
+class Array:
+    """`what` names the argument."""
+
+    __slots__ = ("buffer", "count", "dtype", "end", "kind", "start", "what")
+
+    def __init__(self, given: Any, what: str, policy: ExecutionPolicy) -> None:
+        try:
+            ours = isinstance(given, CudaBuffer)
+            buffer = given if ours else CudaBuffer.wrap(given, policy._queue)
+            self.start = start = buffer.address
+        except (IllegalArgumentException, IllegalStateException) as error:
+            raise type(error)(f"{what}: {error}") from error.__cause__
+        dtype = buffer.dtype
+        if dtype is None:
+            raise IllegalArgumentException(
+                f"{what} has no dtype that NumPy knows; give a buffer one with view(dtype)"
+            )
+        if buffer.device is not policy._device and buffer.device != policy._device:
+            raise IllegalArgumentException(
+                f"{what} is on {buffer.device} and the policy on {policy._device}; copy it over "
+                "with CudaBuffer.from_array"
+            )
+        length = buffer.get_length()
+        self.buffer, self.what, self.dtype = buffer, what, dtype
+        self.end, self.count = start + length, length // dtype.itemsize
+        # Views that start at different elements share one kernel.
+        bits = start | dtype.itemsize if start % ALIGNED else ALIGNED
+        self.kind: Kind = dtype, bits & -bits
+
+    def require_count(self, count: int, why: str) -> None:
+        if self.count != count:
+            raise IllegalArgumentException(
+                f"{self.what} has {self.count} elements but needs {count}, {why}"
+            )
+
+    def require_dtype(self, dtype: DType, why: str) -> None:
+        if self.dtype != dtype:
+            raise IllegalArgumentException(f"{self.what} holds {self.dtype}, not {dtype}; {why}")
+
+    def require_apart(self, other: Array, may_be_same: bool = False) -> None:
+        if max(self.start, other.start) >= min(self.end, other.end):
+            return
+        if not (may_be_same and (self.start, self.end) == (other.start, other.end)):
+            but = " without being the same elements" * may_be_same
+            raise IllegalArgumentException(
+                f"{self.what} overlaps {other.what}{but}; give it memory of its own"
+            )
+
+
+def dtype_of(given: Any) -> DType:
+    """Check a `dtype=` argument."""
+    try:
+        dtype: DType | None = np.dtype(given)
+    except (TypeError, ValueError):
+        dtype = None
+    if dtype is None or dtype.shape or dtype.hasobject or not dtype.itemsize:
+        raise IllegalArgumentException(
+            f"dtype must be that of a number or a record, such as np.float32, not {given!r}"
+        )
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def common(*kinds: Kind) -> Kind:
+    """Return the kind that serves all of these, which have one dtype."""
+    return kinds[0][0], min(alignment for _, alignment in kinds)

@@ -1,0 +1,108 @@
+"""One call of an algorithm: checks its arguments before anything is queued, then launches."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from .. import CudaBuffer, IllegalArgumentException
+from .._common.arguments import refusal
+from ._arrays import Array, dtype_of
+from ._policy import ExecutionPolicy
+from ._program import Program
+from ._scalars import PYTHON, argument
+from ._source import Access, Value
+from ._types import PLAIN, DType
+
+Values = Mapping[str, Any] | None
+#: For the small kernels that give a thread to each tile or word.
+HELPER_THREADS = 128
+
+
+class Call:
+    __slots__ = ("_arguments", "_arrays", "_policy", "target", "values")
+
+    def __init__(self, policy: ExecutionPolicy, values: Values) -> None:
+        if not isinstance(policy, ExecutionPolicy):
+            raise refusal("the first argument", "an ExecutionPolicy", policy)
+        self._policy, self.target = policy, policy._target
+        self._arrays: list[Array] = []
+        self._arguments: tuple[object, ...] = ()
+        #: All that a kernel is compiled for, of `values`.
+        self.values: tuple[Value, ...] = ()
+        if values is not None:
+            if not isinstance(values, dict | Mapping):
+                raise refusal("values", 'a mapping, such as {"limit": 99}', values)
+            self.values = tuple(map(self._value, values, values.values()))
+
+    def _value(self, name: str, given: Any) -> Value:
+        dtype = given.dtype if isinstance(given, np.generic) else PYTHON.get(type(given))
+        what = f"values[{name!r}]"
+        if dtype is None and isinstance(given, int | float):  # Such as an IntEnum.
+            dtype = PYTHON[int if isinstance(given, int) else float]
+        if dtype is None:
+            if not isinstance(given, CudaBuffer) and not _is_array(given):
+                raise refusal(what, "a number, a NumPy scalar or a device array", given)
+            array = self.read(given, what)
+            self._arguments += (array.buffer,)
+            access: Access = "read" if array.buffer.is_read_only else "write"
+            return Value(name, array.dtype, access, array.kind[1])
+        dtype = dtype_of(dtype)
+        self._arguments += (argument(given, dtype, what),)
+        return Value(name, dtype, "copy", 0)
+
+    def read(self, given: Any, what: str) -> Array:
+        array = Array(given, what, self._policy)
+        self._arrays.append(array)
+        return array
+
+    def write(self, given: Any, what: str, *may_be: Array | None) -> Array:
+        """Check an output against the arrays so far. It may be exactly any of `may_be`."""
+        array = Array(given, what, self._policy)
+        if array.buffer.is_read_only:
+            raise IllegalArgumentException(
+                f"{what} is read-only; copy it with CudaBuffer.from_array"
+            )
+        for other in self._arrays:
+            array.require_apart(other, other in may_be)
+        self._arrays.append(array)
+        return array
+
+    def initial(self, init: Any, dtype: DType) -> tuple[object, Array | None]:
+        """Return `init` as a scalar argument, and as an array if it is on the device."""
+        if init is not None and not (isinstance(init, CudaBuffer) or _is_array(init)):
+            return argument(init, dtype, "init"), None
+        unused = 0 if dtype in PLAIN else bytes(dtype.itemsize + -dtype.itemsize % 4)
+        if init is None:
+            return unused, None
+        array = self.read(init, "init")
+        array.require_count(1, "as an initial value")
+        array.require_dtype(dtype, "it must have the result's type")
+        return unused, array
+
+    def empty(self, shape: Any, dtype: DType) -> CudaBuffer:
+        return CudaBuffer.empty(self._policy._device, shape, dtype, self._policy._queue)
+
+    def scratch(self, byte_count: int) -> CudaBuffer:
+        """Return memory to drop, not to close: a graph that captures the call must keep it."""
+        return CudaBuffer(self._policy._device, byte_count, self._policy._queue)
+
+    def launch(self, program: Program, kernel: str, blocks: int, *arguments: object) -> None:
+        grid = self._policy._grids[blocks, program.threads, program.shared]
+        program.kernels[kernel].launch(grid, *arguments + self._arguments)
+
+    def assist(self, program: Program, kernel: str, threads: int, *arguments: object) -> None:
+        grid = self._policy._grids[-(-threads // HELPER_THREADS), min(threads, HELPER_THREADS), 0]
+        program.kernels[kernel].launch(grid, *arguments + self._arguments)
+
+
+def text(given: object, what: str) -> str:
+    if not isinstance(given, str):
+        raise refusal(what, "CUDA C++ in a string", given)
+    return given
+
+
+def _is_array(given: object) -> bool:
+    return hasattr(type(given), "__dlpack__") or hasattr(given, "__cuda_array_interface__")

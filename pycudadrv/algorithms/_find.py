@@ -1,0 +1,104 @@
+"""Searches. Each returns a buffer of one int64 index."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from .. import CudaBuffer
+from ._arrays import ALIGNED, Kind
+from ._call import Call, Values, text
+from ._order import LESS, comparison
+from ._policy import ExecutionPolicy
+from ._program import Program, remembered
+from ._reduce import run_reduction
+from ._source import Operator, Value
+from ._tiling import Target, in_registers
+
+_INDEX = np.dtype(np.int64)
+# About as many as a GPU holds at once: more would only delay the end of a search that succeeded.
+_SEARCHING_BLOCKS = 1024
+
+
+def find_if(
+    policy: ExecutionPolicy, data: Any, predicate: str, *, out: Any = None, values: Values = None
+) -> Any:
+    """Return the index of the first `x` that satisfies `predicate`, or the length if none does."""
+    call, predicate = Call(policy, values), text(predicate, "predicate")
+    array = call.read(data, "data")
+    result, kind = _index(call, out)
+    program = _find_program(call.target, array.kind, kind, predicate, call.values)
+    tiles = -(-array.count // program.tile)
+    if tiles <= 4:
+        call.launch(program, "find_if", 1, array.buffer, array.count, None, result)
+    else:
+        # Atomics need an aligned word.
+        best = result if kind[1] >= _INDEX.itemsize else call.scratch(_INDEX.itemsize)
+        call.assist(program, "start_search", 1, best, array.count)
+        blocks = min(tiles, _SEARCHING_BLOCKS)
+        call.launch(program, "find_if", blocks, array.buffer, array.count, best, None)
+        if best is not result:
+            call.assist(program, "end_search", 1, best, result)
+    return result if out is None else out
+
+
+@remembered
+def _find_program(
+    target: Target, data: Kind, out: Kind, predicate: str, values: tuple[Value, ...]
+) -> Program:
+    operator = Operator("predicate", predicate, {"x": data[0]}, bool)
+    tiling = in_registers(target, "find", data[0].itemsize)
+    return Program(target, "find.cu", tiling, [operator], values, {"Data": data, "Out": out})
+
+
+def min_element(
+    policy: ExecutionPolicy,
+    data: Any,
+    compare: str = LESS,
+    *,
+    out: Any = None,
+    values: Values = None,
+) -> Any:
+    """Return the index of the first least element, or of the first NaN; 0 for empty data."""
+    return _extreme(Call(policy, values), data, text(compare, "compare"), False, out)
+
+
+def max_element(
+    policy: ExecutionPolicy,
+    data: Any,
+    compare: str = LESS,
+    *,
+    out: Any = None,
+    values: Values = None,
+) -> Any:
+    """As `min_element`, for the first greatest element. `compare` is still a less-than."""
+    return _extreme(Call(policy, values), data, text(compare, "compare"), True, out)
+
+
+def _extreme(call: Call, data: Any, compare: str, greatest: bool, out: Any) -> Any:
+    array = call.read(data, "data")
+    result, kind = _index(call, out)
+    program = _extreme_program(call.target, array.kind, kind, compare, greatest, call.values)
+    size = array.dtype.itemsize + -array.dtype.itemsize % 4 + _INDEX.itemsize
+    run_reduction(call, program, "extreme", array.buffer, array.count, size, result)
+    return result if out is None else out
+
+
+@remembered
+def _extreme_program(
+    target: Target, data: Kind, out: Kind, compare: str, greatest: bool, values: tuple[Value, ...]
+) -> Program:
+    tiling, arrays = in_registers(target, "reduce", data[0].itemsize), {"Data": data, "Out": out}
+    operators = comparison(compare, data[0])
+    constants = {"GREATEST": greatest, "HAS_NANS": data[0].kind == "f"}
+    return Program(target, "extreme.cu", tiling, operators, values, arrays, constants)
+
+
+def _index(call: Call, out: Any) -> tuple[CudaBuffer, Kind]:
+    if out is None:
+        return call.empty((1,), _INDEX), (_INDEX, ALIGNED)
+    array = call.write(out, "out")
+    array.require_count(1, "the index")
+    array.require_dtype(_INDEX, "an index has 64 bits")
+    return array.buffer, array.kind

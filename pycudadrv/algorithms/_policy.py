@@ -1,0 +1,79 @@
+"""`ExecutionPolicy`: where the algorithms run, and in tiles of which shape."""
+
+from __future__ import annotations
+
+import functools
+
+from .. import CudaDevice, CudaGrid, CudaStream, IllegalArgumentException
+from .._common.arguments import instance, integer, refusal
+from ._tiling import Target
+
+_MOST_GRIDS = 256
+# Equal targets are one object, so that finding a compiled kernel hashes only an address.
+_target = functools.cache(Target)
+
+
+class _Grids(dict[tuple[int, int, int], CudaGrid]):
+    """By blocks, threads and shared bytes. Building a grid costs a third of a launch."""
+
+    def __init__(self, stream: CudaStream | None) -> None:
+        self._stream = stream
+
+    def __missing__(self, shape: tuple[int, int, int]) -> CudaGrid:
+        if len(self) >= _MOST_GRIDS:
+            self.clear()
+        grid = self[shape] = CudaGrid(*shape, self._stream)
+        return grid
+
+
+class ExecutionPolicy:
+    """A device, a stream (None for the default one) and a tile shape. It is immutable.
+
+    Where `threads_per_block` or `items_per_thread` is None, each algorithm chooses by the size of
+    its elements.
+    """
+
+    __slots__ = ("_device", "_grids", "_queue", "_stream", "_target")
+
+    def __init__(
+        self,
+        device: CudaDevice,
+        stream: CudaStream | None = None,
+        threads_per_block: int | None = None,
+        items_per_thread: int | None = None,
+    ) -> None:
+        instance(device, CudaDevice, "device")
+        if stream is not None and instance(stream, CudaStream, "stream").device != device:
+            raise IllegalArgumentException(
+                f"the stream is on {stream.device}; create one on {device}"
+            )
+        if threads_per_block is not None:
+            threads_per_block = integer(threads_per_block, "threads_per_block", 32, 1024)
+            if threads_per_block % 32:
+                raise refusal("threads_per_block", "a multiple of 32", threads_per_block)
+        if items_per_thread is not None:
+            items_per_thread = integer(items_per_thread, "items_per_thread", 1, 64)
+        self._device, self._stream = device, stream
+        self._queue = stream or CudaStream.default(device)
+        self._target = _target(device, threads_per_block, items_per_thread)
+        self._grids = _Grids(stream)
+
+    @property
+    def device(self) -> CudaDevice:
+        return self._device
+
+    @property
+    def stream(self) -> CudaStream | None:
+        return self._stream
+
+    @property
+    def threads_per_block(self) -> int | None:
+        return self._target.threads
+
+    @property
+    def items_per_thread(self) -> int | None:
+        return self._target.items
+
+    def __repr__(self) -> str:
+        shape = f"{self.threads_per_block}, {self.items_per_thread}"
+        return f"ExecutionPolicy({self.device}, {self._stream}, {shape})"

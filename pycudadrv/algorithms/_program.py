@@ -1,0 +1,103 @@
+"""Compiles one of the files in `kernels/` for a call's types and operators."""
+
+from __future__ import annotations
+
+import functools
+import re
+import textwrap
+from collections.abc import Mapping
+from importlib import resources
+
+from .. import CompilationException, CudaKernel, CudaModule
+from ._arrays import Kind
+from ._source import Operator, Value, operators_source
+from ._tiling import Target, Tiling
+from ._types import Types, require_small
+
+#: For the functions that return programs. What falls out is still in the disk cache.
+remembered = functools.lru_cache(maxsize=256)
+
+# NVRTC 13.0 takes a generic lambda for host code.
+_OPTIONS = ["-default-device"]
+_ASSERTIONS = {
+    "would be truncated": (
+        "gives a floating-point value for a result of an integer type; ask for the type that you "
+        "mean with dtype="
+    ),
+    "is no bool": "must give a bool, which is true if a goes before b",
+}
+
+
+class Program:
+    """`arrays` and `constants` become the aliases and constants that the file's kernels use."""
+
+    def __init__(
+        self,
+        target: Target,
+        file: str,
+        tiling: Tiling,
+        operators: list[Operator],
+        values: tuple[Value, ...],
+        arrays: Mapping[str, Kind],
+        constants: Mapping[str, bool] | None = None,
+        init_type: str = "int",
+    ) -> None:
+        self.threads, self.items, vector, self.shared = tiling
+        self.tile = self.threads * self.items
+        for dtype, _ in arrays.values():
+            require_small(dtype)
+        types = Types()
+        functions, wrappers = operators_source(operators, values, types)
+        lines = [
+            *(f"#include <{header}>" for header in types.headers),
+            '#include "operators.cuh"',
+            *types.definitions,
+            functions,
+            "namespace algorithms {",
+            f"constexpr int THREADS = {self.threads}, ITEMS = {self.items}, VECTOR = {vector};",
+            *(f"constexpr bool {name} = {int(on)};" for name, on in (constants or {}).items()),
+            *(
+                f"using {name} = Array<{t.itemsize}, {align}>;"
+                for name, (t, align) in arrays.items()
+            ),
+            f"using Init = {init_type};",
+            wrappers,
+            "}",
+            f'#include "{file}"',
+        ]
+        try:
+            module = CudaModule.compile(target.device, "\n".join(lines), _OPTIONS, headers=_files())
+        except CompilationException as error:
+            raise _blame(error, [each for each in operators if each.is_users]) from None
+        self.kernels = _Kernels(module)
+
+
+class _Kernels(dict[str, CudaKernel]):
+    def __init__(self, module: CudaModule) -> None:
+        self._module = module
+
+    def __missing__(self, name: str) -> CudaKernel:
+        kernel = self[name] = CudaKernel(self._module, f"algorithms::{name}")
+        return kernel
+
+
+@functools.cache
+def _files() -> dict[str, str]:
+    folder = resources.files(__package__) / "kernels"
+    return {f.name: f.read_text("utf-8") for f in folder.iterdir() if ".cu" in f.name}
+
+
+def _blame(error: CompilationException, operators: list[Operator]) -> CompilationException:
+    """Put the operator that the first error points to, in full, ahead of it."""
+    message = str(error)
+    named = re.findall(r"(?m)^(\w+)\(\d+\): |at line \d+ of (\w+)$", message)
+    files = [name for pair in named for name in pair]
+    # A stray brace shows only later, in our own code.
+    suspects = [each for each in operators if each.name in files or "generated" in files]
+    problem = next((v for k, v in _ASSERTIONS.items() if f'failed with "{k}"' in message), None)
+    lines = []
+    for name, text, operands, *_ in suspects:
+        listed = ", ".join(f"{operand}: {dtype}" for operand, dtype in operands.items() if operand)
+        lines.append(f"{name}({listed}) {problem or 'does not compile'}:")
+        lines.append(textwrap.indent(textwrap.dedent(text).strip("\n"), "    "))
+    return CompilationException("\n".join(lines + [message] * (not problem)), log=error.log)

@@ -1,0 +1,82 @@
+"""Reductions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from .. import CudaBuffer, IllegalArgumentException
+from ._call import Call, Values, text
+from ._fold import Fold
+from ._policy import ExecutionPolicy
+from ._program import Program
+
+# Not taken from the device, so that every device adds in the same order.
+MOST_BLOCKS = 4096
+
+
+def reduce(
+    policy: ExecutionPolicy,
+    data: Any,
+    op: str = "a + b",
+    *,
+    init: Any = None,
+    out: Any = None,
+    dtype: DTypeLike | None = None,
+    values: Values = None,
+) -> Any:
+    """Return a buffer of one element: `init` and all of `data`, combined in order by `op`.
+
+    `op` must be associative. `init` is a number, a tuple or a device array of one element, which
+    may be `out`; empty data needs one.
+    """
+    return _reduce(Call(policy, values), data, text(op, "op"), None, init, out, dtype)
+
+
+def transform_reduce(
+    policy: ExecutionPolicy,
+    data: Any,
+    op: str,
+    transform: str,
+    *,
+    init: Any = None,
+    out: Any = None,
+    dtype: DTypeLike | None = None,
+    values: Values = None,
+) -> Any:
+    """As `reduce`, over `transform` of each element `x`. `init` is not transformed."""
+    call, op, transform = Call(policy, values), text(op, "op"), text(transform, "transform")
+    return _reduce(call, data, op, transform, init, out, dtype)
+
+
+def _reduce(
+    call: Call, data: Any, op: str, transform: str | None, init: Any, out: Any, dtype: Any
+) -> Any:
+    fold = Fold(call, "reduce", data, op, transform, init, out, dtype)
+    if init is None and not fold.data.count:
+        raise IllegalArgumentException("data is empty, so there is no total; give init=")
+    result = fold.out or call.empty((1,), fold.dtype)
+    data, size = fold.data, fold.dtype.itemsize
+    run_reduction(call, fold.program, "reduce", data.buffer, data.count, size, result, *fold.init)
+    return result if out is None else out
+
+
+def run_reduction(
+    call: Call,
+    program: Program,
+    kernel: str,
+    data: CudaBuffer,
+    count: int,
+    size: int,
+    *rest: object,
+) -> None:
+    """Launch the kernels of reduce.cuh, for totals of `size` bytes."""
+    # One block that takes a few tiles is quicker than a second launch.
+    tiles = -(-count // program.tile) or 1
+    each = tiles if tiles <= 4 else -(-tiles // MOST_BLOCKS)
+    blocks, run = -(-tiles // each), each * 32 * program.items
+    partials = call.scratch(blocks * size) if blocks > 1 else None
+    call.launch(program, kernel, blocks, data, count, run, partials, *rest)
+    if partials:
+        call.launch(program, f"{kernel}_partials", 1, partials, blocks, *rest)

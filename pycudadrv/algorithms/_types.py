@@ -1,0 +1,152 @@
+"""NumPy's dtypes as C++ types."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import IllegalArgumentException
+
+DType = np.dtype[Any]
+MOST_BYTES = 512
+
+_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
+#: The types that the compiled launcher passes by itself.
+PLAIN: dict[DType, str] = {
+    **{np.dtype(f"i{size}"): name for size, name in (_INTEGERS | {1: "signed char"}).items()},
+    **{np.dtype(f"u{size}"): f"unsigned {name}" for size, name in _INTEGERS.items()},
+    np.dtype(np.float32): "float",
+    np.dtype(np.float64): "double",
+}
+_KEYWORDS = """alignas alignof and and_eq asm auto bitand bitor bool break case catch char char16_t
+char32_t class compl const const_cast constexpr continue decltype default delete do double
+dynamic_cast else enum explicit export extern false float for friend goto if inline int long mutable
+namespace new noexcept not not_eq nullptr operator or or_eq private protected public register
+reinterpret_cast return short signed sizeof static static_assert static_cast struct switch template
+this thread_local throw true try typedef typeid typename typeof union unsigned using virtual void
+volatile wchar_t while xor xor_eq NULL INLINE UNROLL"""
+_RESERVED = frozenset(_KEYWORDS.split())
+
+
+class CType(NamedTuple):
+    name: str
+    alignment: int
+    header: str | None = None
+    is_packed: bool = False
+
+    @property
+    def seen(self) -> str:
+        """The type of an operand. C++ finds most arithmetic on `__half` ambiguous."""
+        return "float" if self.name == "::__half" else self.name
+
+
+_NUMBERS = {
+    **{dtype: CType(name, dtype.itemsize) for dtype, name in PLAIN.items()},
+    np.dtype(np.bool_): CType("bool", 1),
+    np.dtype(np.float16): CType("::__half", 2, "cuda_fp16.h"),
+    np.dtype(np.complex64): CType("::cuda::std::complex<float>", 8, "cuda/std/complex"),
+    np.dtype(np.complex128): CType("::cuda::std::complex<double>", 16, "cuda/std/complex"),
+}
+
+
+def is_name(text: object) -> bool:
+    """Return whether `text` can name a variable, and cannot be one of the compiler's or ours."""
+    return (
+        isinstance(text, str)
+        and bool(re.fullmatch(r"[A-Za-z]\w*", text, re.ASCII))
+        and text not in _RESERVED
+    )
+
+
+def require_small(dtype: DType) -> None:
+    if dtype.itemsize > MOST_BYTES:
+        raise IllegalArgumentException(
+            f"an element takes {dtype.itemsize} bytes, and the limit is {MOST_BYTES}; work on an "
+            "array of indices, and name this one in values="
+        )
+
+
+class Types:
+    """Collects what one program must include and define."""
+
+    def __init__(self) -> None:
+        self.headers: dict[str, None] = {}
+        self.definitions: list[str] = []
+        self._known = dict(_NUMBERS)
+
+    def __getitem__(self, dtype: DType) -> CType:
+        if dtype not in self._known:
+            if not dtype.names:
+                raise IllegalArgumentException(
+                    f"operators cannot work on {dtype}; view() it as numbers or as a structured "
+                    "dtype"
+                )
+            self._known[dtype] = self._record(dtype)
+        ctype = self._known[dtype]
+        if ctype.header:
+            self.headers[ctype.header] = None
+        return ctype
+
+    def _record(self, dtype: DType) -> CType:
+        members, gaps, end, alignment, is_packed = [], [], 0, 1, False
+        for index, (name, field, offset) in enumerate(_fields(dtype)):
+            if offset < end:
+                raise IllegalArgumentException(
+                    f"the field {name!r} of {dtype} overlaps another; view() the array as a dtype "
+                    "with only one of them"
+                )
+            ctype, shape = self._member(field)
+            # A field that C++ cannot name still travels with its record.
+            label = name if is_name(name) else f"_{index}"
+            members.append(f"{ctype.name} {label}{''.join(f'[{n}]' for n in shape)};")
+            gaps.append(offset - end)
+            is_packed |= ctype.is_packed or offset != end + -end % ctype.alignment
+            end, alignment = offset + field.itemsize, max(alignment, ctype.alignment)
+        gaps.append(dtype.itemsize - end)
+        is_packed |= dtype.itemsize != end + -end % alignment
+        # Unnamed bit-fields take room, but no place in a list of initial values.
+        pads = ["char : 8; " * gap * is_packed for gap in gaps]
+        body = " ".join(map(str.__add__, pads, [*members, ""]))
+        name = f"_Record{len(self.definitions)}"
+        struct = f"struct {name} {{ {body}}};"
+        clearing = "".join(f"memset(bytes + {at}, 0, {n}); " for at, n in _padding(dtype, 0))
+        self.definitions.append(
+            (f"#pragma pack(push, 1)\n{struct}\n#pragma pack(pop)" if is_packed else struct)
+            + f"\nstatic_assert(sizeof({name}) == {dtype.itemsize});"
+            + f"\n__device__ inline void clear_padding(const {name}*, char* bytes) {{ {clearing}}}"
+        )
+        return CType(f"::{name}", 1 if is_packed else alignment, None, is_packed)
+
+    def _member(self, field: DType) -> tuple[CType, tuple[int, ...]]:
+        base = field.base
+        if base.names or base in _NUMBERS:
+            return self[base], field.shape
+        if base.kind in "mM":
+            return self[np.dtype(np.int64)], field.shape
+        if base.kind == "U":
+            return self[np.dtype(np.uint32)], (*field.shape, base.itemsize // 4)
+        return self[np.dtype(np.uint8)], (*field.shape, base.itemsize)
+
+
+def _fields(dtype: DType) -> list[tuple[str, DType, int]]:
+    """Return the name, type and offset of each field that has any bytes, in memory order."""
+    known: Any = dtype.fields
+    fields = [(name, *known[name][:2]) for name in dtype.names or ()]
+    return sorted((each for each in fields if each[1].itemsize), key=lambda each: each[2])
+
+
+def _padding(dtype: DType, start: int) -> Iterator[tuple[int, int]]:
+    """Yield the offset and size of each gap between fields."""
+    if not dtype.names or dtype.itemsize > MOST_BYTES:
+        return
+    end = 0
+    for _, field, offset in [*_fields(dtype), ("", np.dtype("V0"), dtype.itemsize)]:
+        if offset > end:
+            yield start + end, offset - end
+        for index in range(math.prod(field.shape)):
+            yield from _padding(field.base, start + offset + index * field.base.itemsize)
+        end = offset + field.itemsize

@@ -1,0 +1,54 @@
+// Operands are combined in order, so the operator need not commute.
+#include "init.cuh"
+#include "reduce.cuh"
+
+namespace algorithms {
+
+using Total = Out::Element;
+
+template <class Extent> INLINE Total share_total(Data data, Extent extent, Operators operators) {
+    auto combine = [&](Total a, Total b) { return operators.op(a, b); };
+    Rows<Data::Element> items;
+    load_rows(data, extent, items);
+    Total total = {};
+    UNROLL for (int row = 0; row < ROWS; row++) {
+        if (!extent.has(row * ROW)) break;
+        Total mine = {};
+        UNROLL for (int k = 0; k < VECTOR; k++)
+            if (extent.has(place(row, k))) {
+                Total next = operators.transform(items[row][k]);
+                mine = k ? combine(mine, next) : next;
+            }
+        mine = warp_total(mine, extent.lanes(row), combine);
+        total = row ? combine(total, mine) : mine;
+    }
+    return total;
+}
+
+#define COMBINE [&](Total a, Total b) { return OPERATORS.op(a, b); }
+#define FINISH [&](Total total) { \
+    Out(out).put(0, HAS_INIT ? OPERATORS.op(initial(init, init_address), total) : total); }
+
+__global__ void __launch_bounds__(THREADS)
+reduce(const void* data, Size n, Size run, void* partials, void* out, Init init,
+       const void* init_address VALUES) {
+    if (n == 0) {
+        if (threadIdx.x == 0) Out(out).put(0, initial(init, init_address));
+        return;
+    }
+    Size first = run_start(run);
+    Total total = {};
+    for (Size start = first; start < min(first + run, n); start += SHARE)
+        with_extent(n - start, [&](auto extent) {
+            Total share = share_total(Data(data).tile(start), extent, OPERATORS);
+            total = start > first ? OPERATORS.op(total, share) : share;
+        });
+    finish_block(total, n, run, partials, COMBINE, FINISH);
+}
+
+__global__ void __launch_bounds__(THREADS)
+reduce_partials(const void* partials, int n, void* out, Init init, const void* init_address VALUES) {
+    finish_partials<Total>(partials, n, COMBINE, FINISH);
+}
+
+}  // namespace algorithms

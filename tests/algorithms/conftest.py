@@ -1,0 +1,37 @@
+import pytest
+
+from pycudadrv import CudaBuffer, CudaDevice
+from pycudadrv.algorithms import ExecutionPolicy
+
+
+@pytest.fixture(scope="session", params=["gpu", "sim"])
+def device(request):
+    return (
+        request.getfixturevalue("gpu")
+        if request.param == "gpu"
+        else CudaDevice.simulated(strict=True)
+    )
+
+
+@pytest.fixture(scope="session")
+def policy(device):
+    return ExecutionPolicy(device)
+
+
+@pytest.fixture(scope="session")
+def small(device):
+    """Tiles of 192 elements, so that short arrays reach every level of an algorithm."""
+    return ExecutionPolicy(device, threads_per_block=64, items_per_thread=3)
+
+
+@pytest.fixture(scope="session")
+def up(device):
+    """Uploads an array, to start `offset` bytes past an aligned address."""
+
+    def upload(array, offset=0):
+        buffer = CudaBuffer(device, offset + array.nbytes).at_offset(offset)
+        buffer = buffer.view(array.dtype, array.shape)
+        buffer.copy_from(array)
+        return buffer
+
+    return upload

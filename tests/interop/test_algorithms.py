@@ -1,0 +1,63 @@
+"""The standard algorithms on other libraries' arrays."""
+
+import os
+
+import numpy as np
+import pytest
+
+from pycudadrv import (
+    CompilationException,
+    CudaBuffer,
+    CudaStream,
+    IllegalArgumentException,
+)
+from pycudadrv import algorithms as alg
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+class ReadOnly:
+    def __init__(self, buffer):
+        self.buffer, interface = buffer, buffer.__cuda_array_interface__
+        self.__cuda_array_interface__ = interface | {"data": (buffer.address, True)}
+
+
+@pytest.mark.parametrize("own_stream", [False, True])
+def test_pytorch(gpu, own_stream):
+    torch = pytest.importorskip("torch")
+    with torch.cuda.stream(torch.cuda.Stream() if own_stream else None):
+        stream = CudaStream.wrap(gpu, torch.cuda.current_stream()) if own_stream else None
+        policy, x = alg.ExecutionPolicy(gpu, stream), torch.randn(1_000_003, device="cuda")
+        wanted, order = x.sort(stable=True), torch.arange(len(x), device="cuda")
+        alg.sort_by_key(policy, x, order)
+        assert torch.equal(x, wanted.values) and torch.equal(order, wanted.indices)
+        out = torch.empty_like(x)
+        assert alg.transform(policy, order, "x[table]", out=out, values={"table": x}) is out
+        assert torch.equal(out, x[order])
+        assert torch.equal(
+            torch.from_dlpack(alg.inclusive_scan(policy, order[1:])), order[1:].cumsum(0)
+        )
+        with pytest.raises(IllegalArgumentException, match="data: .* not C-contiguous"):
+            alg.reduce(policy, x[::2])
+        with pytest.raises(IllegalArgumentException, match="data has no dtype that NumPy knows"):
+            alg.reduce(policy, x.bfloat16())
+
+
+def test_cupy_and_jax(gpu):
+    cupy, jnp = pytest.importorskip("cupy"), pytest.importorskip("jax.numpy")
+    policy = alg.ExecutionPolicy(gpu, CudaStream(gpu, CudaStream.FLAG_NON_BLOCKING))
+    merged = alg.merge(policy, cupy.arange(0, 99999, 2, "i4"), jnp.arange(1, 99999, 2, "i4"))
+    assert (cupy.from_dlpack(merged) == cupy.arange(99999)).all()
+
+
+def test_a_read_only_array_is_not_written(gpu):
+    policy, total = alg.ExecutionPolicy(gpu), CudaBuffer.from_array(gpu, np.int32([0]))
+    frozen = ReadOnly(CudaBuffer.from_array(gpu, np.int32([2, 1])))
+    alg.for_each(policy, frozen, "atomicAdd(total, x)", values={"total": total})
+    assert total.item() == 3
+    with pytest.raises(IllegalArgumentException, match="keys is read-only"):
+        alg.sort(policy, frozen)
+    with pytest.raises(CompilationException, match="modifiable"):
+        alg.for_each(policy, frozen, "x = 0")
+    with pytest.raises(CompilationException, match="modifiable"):
+        alg.single_task(policy, "*frozen = 0", values={"frozen": frozen})
