@@ -119,10 +119,12 @@ def compare(stream, title, kernel, by_hand, segments, args, out, check, **others
     blocks, threads = (shape.grid_dim_x, shape.grid_dim_y), (shape.block_dim_x, shape.block_dim_y)
     grid = CudaGrid(blocks, threads, stream)
     backwards = [segments[0][::-1], *segments[1:]]
+    listed = [CudaBuffer.from_array(stream.device, np.int32(segments[0])), *segments[1:]]
     callers = {
         "by hand": lambda: by_hand.launch(grid, *args),
         "loops": lambda: kernel.launch(segments, *args, stream=stream),
         "loops, rows in reverse": lambda: kernel.launch(backwards, *args, stream=stream),
+        "loops, rows in a buffer": lambda: kernel.launch(listed, *args, stream=stream),
     }
     for call in callers.values():
         out.fill_float(0, out.get_length() // 4)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from .. import IllegalArgumentException
 from .._common.arguments import instance, refusal, shown
@@ -14,10 +14,13 @@ _TOKEN = re.compile(
                         | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*' )
       | \.?\d(?:[eEpP][+-]|'\w|[\w.])*
       | (?P<name> \w+ )
-      | /\* | -- | -> | :: | \S""",
+      | /\* | \+\+ | -- | -> | :: | && | \|\| | (?:<<|>>|[-+*/%&|^<>=!])=? | \S""",
     re.VERBOSE | re.DOTALL,
 )
 _MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(\([^)]*\))?((?:\\\n|.)*)", re.MULTILINE)
+_ARITHMETIC = re.compile(r"[-+*/%|^<>]|[<>=!]=|<<|>>|&&|\|\|")
+_ASSIGNMENT = re.compile(r"(?:<<|>>|[-+*/%&|^])?=")
+_REFERENCE = re.compile(r"&\s*(?:\[|\w+\s*(?:=(?!=)|[{(:]))")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _RESERVED = re.compile(
     r"""align(as|of) | and(_eq)? | asm | auto | bit(and|or) | bool | break | case | catch
@@ -77,12 +80,26 @@ def phrase(value: object, what: str, may_be_empty: bool = False) -> str:
 
 def names(text: str) -> set[str]:
     """Return the identifiers that may be variables: not members, comments or strings."""
-    found, before = set(), ""
-    for match in _TOKEN.finditer(text):
+    return {name for _, name, _ in _mentions(text)}
+
+
+def _mentions(text: str) -> Iterator[tuple[str, str, str]]:
+    """Yield each use of such a name, between the tokens before and after it."""
+    matches = [match for match in _TOKEN.finditer(text) if not match["comment"]]
+    tokens = ["", *(match[0] for match in matches), ""]
+    for before, match, after in zip(tokens, matches, tokens[2:], strict=False):
         if match["name"] and before not in (".", "->", "::"):
-            found.add(match[0])
-        before = before if match["comment"] else match[0]
-    return found
+            yield before, match[0], after
+
+
+def _is_read(before: str, after: str) -> bool:
+    """Return whether a variable between these tokens is plainly an operand, and no target."""
+    if before in ("&", "++", "--"):
+        return False
+    if _ARITHMETIC.fullmatch(after) or after in ("]", "?"):
+        return True
+    operand = _ARITHMETIC.fullmatch(before) or _ASSIGNMENT.fullmatch(before) or before == "!"
+    return bool(operand) and after in (";", ")", ",", "}", ":")
 
 
 class Macros:
@@ -99,3 +116,10 @@ class Macros:
             found |= new
             new = {used for name in new for used in self._uses.get(name, ())} - found
         return frozenset(found)
+
+    def changed(self, text: str) -> frozenset[str]:
+        """Return the names that code may assign to. In doubt, a name is among them."""
+        if _REFERENCE.search(text):
+            return self.names(text)
+        spelled = {name for before, name, after in _mentions(text) if not _is_read(before, after)}
+        return self.names(" ".join(names(text) & set(self._uses))) | spelled

@@ -19,7 +19,7 @@ _MOST_SHARED = 48 << 10  # What a kernel may declare, on every device.
 
 
 class Generator:
-    """`source` has the kernel, a template over the type of the offsets into the segments.
+    """`source` has the kernel, a template with an instance for each kind of segments.
 
     It also has the empty kernel `probe`, whose signature tells the types of the params `probed`.
     """
@@ -54,12 +54,16 @@ class Generator:
         }
         if self.probed:
             source.add("\n// Never launched: its signature tells what these types can hold.")
-            source.add(f"__global__ void {self.probe}({', '.join(self.probed.values())}) {{}}")
+            source.add(
+                f"__global__ void {self.probe}({', '.join(self.probed.values())}) {{}}", "params"
+            )
 
     def _kernel(self, tree: Tree, offset: str, most_threads: int | None) -> None:
         source, program = self.source, self._program
         bounds = f"__launch_bounds__({most_threads}) " if most_threads else ""
-        source.add(f"template <class {offset}>\n__global__ void {bounds}{program.name}(")
+        unit = source.fresh("unit_steps")
+        source.add(f"template <class {offset}, bool {unit}>")
+        source.add(f"__global__ void {bounds}{program.name}(")
         if program.arguments:
             source.add(f"    {program.arguments}{',' * bool(program.indices)}", "arguments")
         windows, segments = {}, []
@@ -71,7 +75,7 @@ class Generator:
                 + "," * (index != program.indices[-1])
             )
             windows[index] = Window(values, length)
-            segments.append(f"Segment<{offset}> {values}{{{first}, {step}, {listed}}};")
+            segments.append(f"Segment<{offset}, {unit}> {values}{{{first}, {step}, {listed}}};")
         with source.scope(")"):
             for segment in segments:
                 source.add(f"const {self._library}::{segment}")
@@ -158,11 +162,10 @@ class Generator:
             self._children(node.children, place)
 
     def _body(self, node: Node, place: Place) -> None:
-        origin = f"bodies[{node.head[len('Lambda(') : -1]}]"
         with self._loops.only(self._takes_part(node, place), place, masked=False):
             # In a function, `return` ends the body alone, and `break` cannot leave our loops.
-            with self.source.scope("[&]() -> void", "();", origin):
-                self.source.quote(node.code, origin)
+            with self.source.scope("[&]() -> void", "();", node.label):
+                self.source.quote(node.code, node.label)
             for name in self._roles.feeds(node):
                 self.source.add(f"{self._flags[name]} = true;")
 
@@ -171,9 +174,7 @@ class Generator:
         return [*filter(None, [place.active]), *(f"{axis} == 0" for axis in axes)]
 
     def _if(self, node: Node, place: Place) -> None:
-        test = f"({node.code})" if place.active else node.code
-        if node.waits:
-            test = f"bool({node.code})"
+        test = f"({node.code})" if node.waits else node.code
         with self._loops.only([test], place, node.waits, node.head) as inside:
             # If one thread needs the barriers inside, all go along.
             vote = "__any_sync(~0u, {})" if _of_warp(node.waits) else "__syncthreads_or({})"

@@ -21,7 +21,7 @@ from .. import (
 from .._common.arguments import instance, integer, refusal
 from . import _code
 from ._generate import Generator
-from ._segments import Segment, segment
+from ._segments import GENERAL, INSTANCES, Segment, segment
 from ._shape import Shapes, longest
 from ._statements import LocalArray, Param, Statement
 from ._statements import statements as checked_statements
@@ -84,12 +84,12 @@ class Kernel:
             tree, shapes.fixed, math.prod(shapes.fixed.values()) if self._fixed_block else bound
         )
         self._source = str(generator.source)
-        instances = [f"{name}<int>", f"{name}<long long>"]
+        instances = [f"{name}<{each}>" for each in INSTANCES]
         try:
             self._module = CudaModule.compile(device, self._source, options, instances)
         except CompilationException as error:
             raise generator.source.blame(error) from None
-        self._narrow, self._wide = (CudaKernel(self._module, each) for each in instances)
+        self._instances = [CudaKernel(self._module, each) for each in instances]
         self._counted = [node for node in tree.nodes if node.counter]
         self._types = self._check_types(generator)
         self._plans: dict[object, _Plan] = {}
@@ -138,17 +138,17 @@ class Kernel:
         return [segment(*each, self._device, stream) for each in zip(given, indices, strict=True)]
 
     def _plan(self, segments: list[Segment], stream: CudaStream | None) -> _Plan:
-        plain = all(each.is_plain for each in segments)
-        key = stream, plain, *[each.length for each in segments]
+        kind = max([each.kind for each in segments], default=0)
+        key = stream, kind, *[each.length for each in segments]
         if plan := self._plans.get(key):
             return plan
         lengths = {i: each.length for i, each in zip(self._program.indices, segments, strict=True)}
         self._check_counters(lengths)
-        narrow = plain and sum(lengths.values()) <= _NARROW
-        grid, block = self._dimensions(self._narrow if narrow else self._wide, lengths)
-        if narrow and self._shapes.reach(grid, block) > _NARROW:
-            narrow, (grid, block) = False, self._dimensions(self._wide, lengths)
-        plan = _Plan(self._narrow if narrow else self._wide, CudaGrid(grid, block, 0, stream))
+        for kernel in self._instances[kind], self._instances[GENERAL]:
+            grid, block = self._dimensions(kernel, lengths)
+            if max(sum(lengths.values()), self._shapes.reach(grid, block)) <= _NARROW:
+                break
+        plan = _Plan(kernel, CudaGrid(grid, block, 0, stream))
         if len(self._plans) >= _MOST_PLANS:
             self._plans.clear()
         self._plans[key] = plan

@@ -11,6 +11,9 @@ from .._common.arguments import refusal
 
 #: Leaves room in a 64-bit offset for a stride and for a wavefront's sum of lengths.
 _LONGEST = 1 << 59
+#: The kernel's template arguments, from the fastest to the one that takes any segments.
+INSTANCES = "int, true", "int, false", "long long, false"
+GENERAL = len(INSTANCES) - 1
 
 
 class Segment(NamedTuple):
@@ -22,10 +25,12 @@ class Segment(NamedTuple):
     length: int
 
     @property
-    def is_plain(self) -> bool:
-        """Whether it counts up by one, within an `int`."""
-        within = -(1 << 31) <= self.first < (1 << 31) - self.length
-        return self.list is None and self.step == 1 and within
+    def kind(self) -> int:
+        """The first of `INSTANCES` that can compute its values."""
+        span = self.step * (self.length - 1)
+        if self.list is not None or max(abs(self.first), abs(self.first + span), abs(span)) >> 31:
+            return GENERAL
+        return int(self.step != 1)
 
 
 def segment(given: Any, index: str, device: CudaDevice, stream: CudaStream | None) -> Segment:

@@ -107,7 +107,7 @@ class Shapes:
         if self._warp_barrier and axis == THREAD_AXES[0]:
             # Whole warps, none of which spans two rows.
             least, most = (_parts(n, WARP) * WARP for n in demand[:2])
-            return _Demand(least, most, demand.node or self._warp_barrier)
+            return _Demand(least, most, self._warp_barrier if demand.least < WARP else demand.node)
         return demand
 
 

@@ -58,6 +58,8 @@ class Node:
     #: A body, a condition or an operator, and the names that it uses.
     code: str = ""
     names: frozenset[str] = frozenset()
+    #: How a compile error names a body.
+    label: str = ""
     #: The axes along which it waits, if it is a barrier or a Reduce.
     scope: Axes = frozenset()
 
@@ -102,13 +104,18 @@ class Tree:
             self._check_axes(node)
             self._check_barrier(node)
             self._check_names(node)
-        for name, param in program.params.items():
-            if isinstance(param, Param) and isinstance(param.initial, str):
-                for used in sorted(self.macros.names(param.initial) & self._variables()):
-                    raise IllegalArgumentException(
-                        f"the initial value of {name!r} uses {used!r}, which has no value yet; "
-                        "use only arguments there, or assign it in a body"
-                    )
+        #: The names that the params' initial values use.
+        self.initials = {
+            name: self.macros.names(param.initial)
+            for name, param in program.params.items()
+            if isinstance(param, Param) and isinstance(param.initial, str)
+        }
+        for name, used in self.initials.items():
+            if unset := used & self._variables():
+                raise IllegalArgumentException(
+                    f"the initial value of {name!r} uses {min(unset)!r}, which has no value yet; "
+                    "use only arguments there, or assign it in a body"
+                )
 
     def _variables(self) -> set[str]:
         return {*self.program.indices, *self.program.params}
@@ -145,6 +152,7 @@ class Tree:
             if statement._body >= len(self.program.bodies):
                 node.refuse(f"bodies= has only {len(self.program.bodies)}, counted from 0")
             node.code = self.program.bodies[statement._body]
+            node.label = f"bodies[{statement._body}]"
         node.names = self.macros.names(node.code)
         node.children = [self._place(child, (*ancestors, node)) for child in children]
         if node.isa(Hyperplane):

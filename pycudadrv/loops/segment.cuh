@@ -1,13 +1,13 @@
 // The values of one index: a range, or a list of integers in device memory.
-template <class Offset>
+template <class Offset, bool unit_steps>
 struct Segment {
     Offset first;
     Offset step;  // For a list, the bytes of an element: negative if it is signed.
     const void* list;
 
     __device__ __forceinline__ long long operator[](Offset at) const {
-        // 32-bit offsets are chosen only when every segment is a range of step 1.
-        if (sizeof(Offset) == 4) return first + at;
+        // 32-bit offsets are chosen only when every segment is a range within an int.
+        if (sizeof(Offset) == 4) return first + (unit_steps ? at : at * step);
         // Unsigned, because the product may wrap on the way to a value that fits.
         if (!list) return first + static_cast<unsigned long long>(at) * step;
         switch (step) {

@@ -63,6 +63,8 @@ def listed(lister, segment, count):
         range(2**31 - 3, 2**31 + 3),
         range(-(2**31) - 3, -(2**31) + 3),
         range(0, 2**62, 2**59),
+        range(-(2**31) + 1, 2**31, 2**31 - 1),
+        range(2**31 - 1, 0, -(2**29)),
         range(-(2**63), 2**63, 2**64 - 1),
         range(2**63 - 1, -(2**63), -(2**62)),
     ],
@@ -159,6 +161,34 @@ def test_a_body_that_uses_a_param_or_its_thread_runs_in_each(device):
         bodies=["sum += i;", "FLUSH(out);", "atomicAdd(out + 1, threadIdx.x);"],
     )
     assert result(device, kernel, 100, count=2) == [4950, 28]
+
+
+def test_a_param_that_siblings_only_read_repeats_neither(device):
+    kernel = over_i(
+        device,
+        Lambda(0),
+        For(0, lp.thread_x_loop, Lambda(1)),
+        For(0, lp.global_y_loop, Lambda(2)),
+        params={"step": Param("int")},
+        bodies=["step = 3;", "atomicAdd(out + i, 1 * step);", "atomicAdd(out + i, step * 10);"],
+    )
+    assert result(device, kernel, 40) == [33] * 40
+
+
+@pytest.mark.parametrize(
+    "write",
+    ["v += 1;", "++v;", "v++;", "bump(v);", "*&v = 1;", "int& r = v; r = 1;", "SET(v, 1);"],
+)
+def test_each_way_to_set_a_param_is_seen(sim, write):
+    kernel = over_i(
+        sim,
+        Lambda(0),
+        For(0, lp.thread_x_loop, Lambda(1)),
+        params={"v": Param("int")},
+        preamble="__device__ void bump(int& n) { ++n; }\n#define SET(x, y) x = y",
+        bodies=[write, "out[i] = v;"],
+    )
+    assert result(sim, kernel, 5) == [1] * 5
 
 
 def nest(*mappings):
@@ -311,7 +341,9 @@ def test_the_source_stands_alone_and_reads_as_loops(sim):
 }
 """
     )
-    assert len(CudaModule.compile(sim, kernel.source, names=["count<int>"]).function_names) == 1
+    assert (
+        len(CudaModule.compile(sim, kernel.source, names=["count<int, true>"]).function_names) == 1
+    )
 
 
 def test_a_statement_prints_as_it_is_written():

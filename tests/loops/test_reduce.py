@@ -101,6 +101,17 @@ def test_the_results_of_warps_count_once_in_the_block(device, nested):
     assert run(x) == [30]
 
 
+def test_an_initial_value_that_differs_between_threads(device):
+    run = reducer(
+        device,
+        For(0, lp.thread_x_direct),
+        Reduce("warp", "a + b", "v", Reduce("block", "a + b", "v", Lambda(0))),
+        v=Param("int", "threadIdx.x"),
+        bodies=["*out += v;"],
+    )
+    assert run(np.zeros(96)) == [sum(range(96))]
+
+
 def test_a_value_that_passes_through_another_param(device):
     run = reducer(
         device,
@@ -122,6 +133,33 @@ def test_threads_that_a_sibling_launches_add_nothing(device):
         bodies=["*out += v;", "atomicAdd(out + 1, 1);"],
     )
     assert run(np.zeros(7), count=2) == [14, 7]
+
+
+def test_copies_of_a_value_count_once(device):
+    everywhere = For("j", lp.thread_y_direct, For("i", lp.thread_x_loop, Lambda(1)))
+    run = reducer(
+        device,
+        For("i", lp.thread_x_loop, Lambda(0)),
+        Reduce("block", "a + b", "v"),
+        everywhere,
+        indices=["i", "j"],
+        bodies=["v += x[i];", "out[j * 2 + i] = v;"],
+    )
+    assert run([3, 4], 2, 3, count=6) == [7] * 6
+
+
+def test_reading_one_result_gives_no_value_for_the_next(device):
+    def each(index, body):
+        return For(index, lp.thread_x_direct, Lambda(body))
+
+    first, second = Reduce("block", "min(a, b)", "v"), Reduce("block", "min(a, b)", "v", Lambda(3))
+    run = reducer(
+        device,
+        *(each("i", 0), first, each("i", 1), each("j", 2), second),
+        indices=["i", "j"],
+        bodies=["v = x[i];", "out[i] = x[i] - v;", "v = x[j];", "out[4] = v;"],
+    )
+    assert run([9, 8, 2, 5], 4, 2, count=5) == [7, 6, 0, 3, 8]
 
 
 def test_every_thread_receives_the_result(device):

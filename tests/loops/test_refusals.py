@@ -97,6 +97,11 @@ def refused(message, kind=IllegalArgumentException):
         ),
         (For(0, lp.thread_z_loop.sized(65)), "", "65 threads along z, and the device allows 64"),
         (For(0, lp.thread_y_loop.sized(64), SyncWarp()), "", "32 x 64 threads...rows of 32"),
+        (
+            If("1", For(0, lp.thread_x_loop, BODY), For(1, lp.global_x_loop, BODY)),
+            "v += 1;",
+            "For(0, thread_x_loop) > Lambda(0): it would be repeated along blockIdx.x...shares 'v'",
+        ),
         ([BODY], "", "unpack a list with *"),
         (SyncThreads, "", "must be a statement"),
     ],
