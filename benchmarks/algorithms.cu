@@ -8,7 +8,8 @@ struct SquareLessOne {
 };
 
 #define ALGORITHM(name) \
-    extern "C" int name(void* scratch, size_t& bytes, float* in, float* out, int n, cudaStream_t stream)
+    extern "C" int name(void* scratch, size_t& bytes, float* in, float* out, int n, \
+                        cudaStream_t stream)
 
 using Less = cuda::std::less<float>;
 
@@ -25,10 +26,14 @@ ALGORITHM(min_element) {
 }
 
 ALGORITHM(merge) {
-    return cub::DeviceMerge::MergeKeys(scratch, bytes, in, n / 2, in + n / 2, n / 2, out, Less{}, stream);
+    int half = n / 2;
+    return cub::DeviceMerge::MergeKeys(scratch, bytes, in, half, in + half, half, out,
+                                       Less{}, stream);
 }
 
-ALGORITHM(sort) { return cub::DeviceMergeSort::StableSortKeys(scratch, bytes, in, n, Less{}, stream); }
+ALGORITHM(sort) {
+    return cub::DeviceMergeSort::StableSortKeys(scratch, bytes, in, n, Less{}, stream);
+}
 
 ALGORITHM(radix_sort) {
     return cub::DeviceRadixSort::SortKeys(scratch, bytes, in, out, n, 0, 32, stream);

@@ -4,7 +4,7 @@ Every call only queues work on its policy's stream, and leaves its result on the
 any shape count as flat, in C order. `values` names run-time scalars and arrays for the operators.
 """
 
-from ._each import for_each, for_each_index, single_task, transform
+from ._each import for_each, for_each_index, single_task
 from ._find import find_if, max_element, min_element
 from ._merge import merge, merge_by_key
 from ._policy import ExecutionPolicy
@@ -16,6 +16,7 @@ from ._scan import (
     transform_inclusive_scan,
 )
 from ._sort import sort, sort_by_key
+from ._transform import transform
 
 __all__ = [
     "ExecutionPolicy",

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import CudaBuffer, IllegalArgumentException
+from .. import CudaBuffer, CudaGrid, IllegalArgumentException
 from .._common.arguments import refusal
 from ._arrays import Array, dtype_of
 from ._policy import ExecutionPolicy
@@ -89,9 +89,11 @@ class Call:
         """Return memory to drop, not to close: a graph that captures the call must keep it."""
         return CudaBuffer(self._policy._device, byte_count, self._policy._queue)
 
+    def grid(self, program: Program, blocks: int) -> CudaGrid:
+        return self._policy._grids[blocks, program.threads, program.shared]
+
     def launch(self, program: Program, kernel: str, blocks: int, *arguments: object) -> None:
-        grid = self._policy._grids[blocks, program.threads, program.shared]
-        program.kernels[kernel].launch(grid, *arguments + self._arguments)
+        program.kernels[kernel].launch(self.grid(program, blocks), *arguments + self._arguments)
 
     def assist(self, program: Program, kernel: str, threads: int, *arguments: object) -> None:
         grid = self._policy._grids[-(-threads // HELPER_THREADS), min(threads, HELPER_THREADS), 0]

@@ -3,25 +3,33 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 from .. import CudaDevice, CudaGrid, CudaStream, IllegalArgumentException
 from .._common.arguments import instance, integer, refusal
 from ._tiling import Target
 
-_MOST_GRIDS = 256
+_MOST_REMEMBERED = 256
 # Equal targets are one object, so that finding a compiled kernel hashes only an address.
 _target = functools.cache(Target)
 
 
-class _Grids(dict[tuple[int, int, int], CudaGrid]):
+class _Memo(dict[Any, Any]):
+    """Forgets everything when it is full, which keeps a hit as quick as a dict's."""
+
+    def __setitem__(self, key: object, value: object) -> None:
+        if len(self) >= _MOST_REMEMBERED:
+            self.clear()
+        super().__setitem__(key, value)
+
+
+class _Grids(_Memo):
     """By blocks, threads and shared bytes. Building a grid costs a third of a launch."""
 
     def __init__(self, stream: CudaStream | None) -> None:
         self._stream = stream
 
     def __missing__(self, shape: tuple[int, int, int]) -> CudaGrid:
-        if len(self) >= _MOST_GRIDS:
-            self.clear()
         grid = self[shape] = CudaGrid(*shape, self._stream)
         return grid
 
@@ -33,7 +41,7 @@ class ExecutionPolicy:
     its elements.
     """
 
-    __slots__ = ("_device", "_grids", "_queue", "_stream", "_target")
+    __slots__ = ("_device", "_grids", "_queue", "_stream", "_target", "_transforms")
 
     def __init__(
         self,
@@ -56,7 +64,8 @@ class ExecutionPolicy:
         self._device, self._stream = device, stream
         self._queue = stream or CudaStream.default(device)
         self._target = _target(device, threads_per_block, items_per_thread)
-        self._grids = _Grids(stream)
+        self._grids: dict[tuple[int, int, int], CudaGrid] = _Grids(stream)
+        self._transforms = _Memo()
 
     @property
     def device(self) -> CudaDevice:
@@ -73,6 +82,10 @@ class ExecutionPolicy:
     @property
     def items_per_thread(self) -> int | None:
         return self._target.items
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        shape = self.threads_per_block, self.items_per_thread
+        return ExecutionPolicy, (self._device, self._stream, *shape)
 
     def __repr__(self) -> str:
         shape = f"{self.threads_per_block}, {self.items_per_thread}"

@@ -42,7 +42,7 @@ class Program:
         constants: Mapping[str, bool] | None = None,
         init_type: str = "int",
     ) -> None:
-        self.threads, self.items, vector, self.shared = tiling
+        self.threads, self.items, vector, resident, self.shared = tiling
         self.tile = self.threads * self.items
         for dtype, _ in arrays.values():
             require_small(dtype)
@@ -55,6 +55,7 @@ class Program:
             functions,
             "namespace algorithms {",
             f"constexpr int THREADS = {self.threads}, ITEMS = {self.items}, VECTOR = {vector};",
+            f"constexpr int RESIDENT = {resident};",
             *(f"constexpr bool {name} = {int(on)};" for name, on in (constants or {}).items()),
             *(
                 f"using {name} = Array<{t.itemsize}, {align}>;"

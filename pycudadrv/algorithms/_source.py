@@ -8,13 +8,13 @@ from typing import Literal, NamedTuple
 
 from .. import IllegalArgumentException
 from .._common.arguments import refusal
+from .._common.cpp import TOKEN
 from ._scalars import parameter_type
 from ._types import DType, Types, is_name, require_small
 
 # For a result whose type the caller did not choose, and for a comparison.
 Conversion = Literal["converted", "not_truncated", "only_bool"]
 Access = Literal["copy", "read", "write"]
-_NOT_CODE = r"""//[^\r\n]*|/\*.*?\*/|("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')"""
 
 
 class Value(NamedTuple):
@@ -105,18 +105,17 @@ def _function(operator: Operator, values: str, types: Types) -> str:
     returned = "void" if result is None else "bool" if result is bool else types[result].seen
     form = {"copy": "{} {}", "read": "const {}& {}", "write": "{}& {}"}[operator.access]
     operands = ", ".join(form.format(types[t].seen, n) for n, t in operator.operands.items())
-    text = operator.text.removeprefix("\ufeff")
-    # Comments and literals give way to blanks of their length, so that the code's end is found.
-    code = re.sub(_NOT_CODE, lambda m: ("_" if m[1] else " ") * len(m[0]), text, flags=re.DOTALL)
-    if not code.strip("; \t\r\n"):
+    text = re.sub(r"\r\n?", "\n", operator.text.removeprefix("\ufeff"))
+    tokens = [each for each in TOKEN.finditer(text) if not each["comment"] and each[0] != ";"]
+    if not tokens:
         raise IllegalArgumentException(f"{operator.name} is empty; give it some CUDA C++")
-    if result is None or re.search(r"\breturn\b", code):
+    if result is None or any(each[0] == "return" for each in tokens):
         before, after = "", ";"
-    elif code.lstrip().startswith("{"):
+    elif tokens[0][0] == "{":
         before, after = "return", ";"
     else:
         before, after = f"return ::algorithms::{operator.conversion}<{returned}>(", ");"
-        text = text[: len(code.rstrip("; \t\r\n"))]
+        text = text[: tokens[-1].end()]
     head = f"__device__ __forceinline__ {returned} _{operator.name}({operands}{values}) {{ {before}"
     restart = f'#line 1 "{operator.name}"'
     return "\n".join([restart, head, restart, text, f"{after} }}", '#line 1 "generated"'])

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from .. import CudaDevice, IllegalArgumentException
 
-# Threads per block, and bytes per thread. These were the quickest for float32 on an H100.
+# Threads per block, and bytes per thread. They come from sweeps on an H100.
 SHAPES = {
     "each": (256, 32),
     "transform": (256, 16),
     "reduce": (512, 128),
     "find": (512, 64),
-    "scan": (512, 128),
+    "scan": (512, 160),
     "merge": (512, 68),
     "sort": (512, 68),
 }
@@ -36,17 +36,22 @@ class Tiling(NamedTuple):
     threads: int
     items: int
     vector: int = 1  # How many neighbours one instruction loads.
+    resident: int = 1  # The blocks for which a multiprocessor must have registers.
     shared: int = 0  # Dynamic, in bytes.
 
 
 def in_registers(target: Target, family: str, *sizes: int) -> Tiling:
     """For the kernels of rows.cuh, over elements of these sizes."""
     threads, budget = SHAPES[family]
+    widest = max(sizes)
+    vector = 1 << max((16 // widest).bit_length() - 1, 0)
     # A narrow element still takes a whole register.
-    items = target.items or _power_of_two(max(budget // max(*sizes, 4), 16 // max(sizes)))
-    return Tiling(
-        target.threads or threads, items, math.gcd(items, _power_of_two(16 // max(sizes)))
-    )
+    most = budget // max(widest, 4)
+    step = max(vector, 8) if most >= 8 else vector
+    items = target.items or max(most // step, 1) * step
+    # A scan's blocks wait for one another, so its speed is the data that a multiprocessor holds.
+    resident = 2 if family == "scan" and not (target.threads or target.items) else 1
+    return Tiling(target.threads or threads, items, math.gcd(items, vector), resident)
 
 
 def in_shared_memory(target: Target, family: str, key_size: int, item_size: int) -> Tiling:
@@ -67,7 +72,3 @@ def in_shared_memory(target: Target, family: str, key_size: int, item_size: int)
             "threads_per_block or items_per_thread"
         )
     return Tiling(threads, items, shared=shared)
-
-
-def _power_of_two(most: int) -> int:
-    return 1 << max(most.bit_length() - 1, 0)

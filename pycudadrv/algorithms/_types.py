@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import IllegalArgumentException
+from .._common.cpp import RESERVED
 
 DType = np.dtype[Any]
 MOST_BYTES = 512
@@ -22,14 +23,7 @@ PLAIN: dict[DType, str] = {
     np.dtype(np.float32): "float",
     np.dtype(np.float64): "double",
 }
-_KEYWORDS = """alignas alignof and and_eq asm auto bitand bitor bool break case catch char char16_t
-char32_t class compl const const_cast constexpr continue decltype default delete do double
-dynamic_cast else enum explicit export extern false float for friend goto if inline int long mutable
-namespace new noexcept not not_eq nullptr operator or or_eq private protected public register
-reinterpret_cast return short signed sizeof static static_assert static_cast struct switch template
-this thread_local throw true try typedef typeid typename typeof union unsigned using virtual void
-volatile wchar_t while xor xor_eq NULL INLINE UNROLL"""
-_RESERVED = frozenset(_KEYWORDS.split())
+_MACROS = ("NULL", "INLINE", "UNROLL")
 
 
 class CType(NamedTuple):
@@ -58,7 +52,7 @@ def is_name(text: object) -> bool:
     return (
         isinstance(text, str)
         and bool(re.fullmatch(r"[A-Za-z]\w*", text, re.ASCII))
-        and text not in _RESERVED
+        and not (RESERVED.fullmatch(text) or text in _MACROS)
     )
 
 
@@ -135,7 +129,7 @@ class Types:
 def _fields(dtype: DType) -> list[tuple[str, DType, int]]:
     """Return the name, type and offset of each field that has any bytes, in memory order."""
     known: Any = dtype.fields
-    fields = [(name, *known[name][:2]) for name in dtype.names or ()]
+    fields = [(name, known[name][0], known[name][1]) for name in dtype.names or ()]
     return sorted((each for each in fields if each[1].itemsize), key=lambda each: each[2])
 
 

@@ -7,39 +7,19 @@ from collections.abc import Iterable, Iterator
 
 from .. import IllegalArgumentException
 from .._common.arguments import instance, refusal, shown
+from .._common.cpp import RESERVED, TOKEN
 
-_TOKEN = re.compile(
-    r"""(?P<comment> //(?:\\\n|[^\n])* | /\*.*?\*/ )
-      | (?:u8|[uUL])? (?: R"(?P<fence>[^\s()\\]*)\(.*?\)(?P=fence)"
-                        | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*' )
-      | \.?\d(?:[eEpP][+-]|'\w|[\w.])*
-      | (?P<name> \w+ )
-      | /\* | \+\+ | -- | -> | :: | && | \|\| | (?:<<|>>|[-+*/%&|^<>=!])=? | \S""",
-    re.VERBOSE | re.DOTALL,
-)
 _MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(\([^)]*\))?((?:\\\n|.)*)", re.MULTILINE)
 _ARITHMETIC = re.compile(r"[-+*/%|^<>]|[<>=!]=|<<|>>|&&|\|\|")
 _ASSIGNMENT = re.compile(r"(?:<<|>>|[-+*/%&|^])?=")
 _REFERENCE = re.compile(r"&\s*(?:\[|\w+\s*(?:=(?!=)|[{(:]))")
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
-_RESERVED = re.compile(
-    r"""align(as|of) | and(_eq)? | asm | auto | bit(and|or) | bool | break | case | catch
-      | char(8_t|16_t|32_t)? | class | compl | concept | const(eval|expr|init)? | continue
-      | (const|dynamic|reinterpret|static)_cast | co_(await|return|yield) | decltype | default
-      | delete | do | double | else | enum | explicit | export | extern | false | float | for
-      | friend | goto | if | inline | int | long | mutable | namespace | new | noexcept | not(_eq)?
-      | nullptr | operator | x?or(_eq)? | private | protected | public | register | requires
-      | return | short | (un)?signed | sizeof | static(_assert)? | struct | switch | template | this
-      | thread_local | throw | true | try | type(def|id|name) | union | using | virtual | void
-      | volatile | wchar_t | while | (thread|block)Idx | (block|grid)Dim | warpSize | __\w*""",
-    re.VERBOSE,
-)
 
 
 def identifier(value: object, what: str) -> str:
     if not (isinstance(value, str) and value.isascii() and value.isidentifier()):
         raise refusal(what, "a C++ identifier", value)
-    if _RESERVED.fullmatch(value):
+    if RESERVED.fullmatch(value):
         raise IllegalArgumentException(f"{what} is {value!r}, which CUDA C++ reserves; rename it")
     return value
 
@@ -52,7 +32,7 @@ def lines(value: object, what: str) -> str:
     expected: list[str] = []
     # The branches of an #if may each open the same bracket.
     conditional = re.search(r"^\s*#\s*el", text, re.MULTILINE)
-    for token in (match[0] for match in _TOKEN.finditer(text)):
+    for token in (match[0] for match in TOKEN.finditer(text)):
         if token == "/*":
             raise IllegalArgumentException(f"{what} leaves a /* comment open; close it")
         if token in _CLOSERS and not conditional:
@@ -68,7 +48,7 @@ def lines(value: object, what: str) -> str:
 
 def phrase(value: object, what: str, may_be_empty: bool = False) -> str:
     """Return an expression, a type or a parameter list, fit to stand inside a line."""
-    text = _TOKEN.sub(lambda match: " " if match["comment"] else match[0], lines(value, what))
+    text = TOKEN.sub(lambda match: " " if match["comment"] else match[0], lines(value, what))
     if 'R"' not in text:
         text = re.sub(r"\s*\n\s*", " ", text.replace("\\\n", ""))
     if not (text.strip() or may_be_empty):
@@ -85,7 +65,7 @@ def names(text: str) -> set[str]:
 
 def _mentions(text: str) -> Iterator[tuple[str, str, str]]:
     """Yield each use of such a name, between the tokens before and after it."""
-    matches = [match for match in _TOKEN.finditer(text) if not match["comment"]]
+    matches = [match for match in TOKEN.finditer(text) if not match["comment"]]
     tokens = ["", *(match[0] for match in matches), ""]
     for before, match, after in zip(tokens, matches, tokens[2:], strict=False):
         if match["name"] and before not in (".", "->", "::"):

@@ -18,6 +18,7 @@ from pycudadrv import (
     GpuNotSupportedException,
     GpuWarning,
     IllegalAddressCudaException,
+    IllegalArgumentException,
     InvalidDeviceCudaException,
     LaunchOutOfResourcesCudaException,
     OutOfMemoryCudaException,

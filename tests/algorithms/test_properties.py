@@ -116,7 +116,7 @@ def tiling(policy, check):
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 def test_around_the_edges_of_threads_warps_and_tiles(check, shape, device, up):
     policy, draw = alg.ExecutionPolicy(device, None, *shape), np.random.default_rng(1)
-    threads, items, vector, _ = tiling(policy, check)
+    threads, items, vector, *_ = tiling(policy, check)
     tile = threads * items
     edges = {1, items, 32 * vector, 32 * items, tile, 2 * tile, 4 * tile}
     for n in sorted({edge + step for edge in edges for step in (-1, 0, 1)}):

@@ -1,5 +1,6 @@
 """What each algorithm promises, beyond agreeing with NumPy."""
 
+import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,7 +8,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from pycudadrv import CudaBuffer, CudaDevice, CudaGraph, CudaModule, CudaStream
+from pycudadrv import (
+    CudaBuffer,
+    CudaDevice,
+    CudaGraph,
+    CudaModule,
+    CudaStream,
+    IllegalArgumentException,
+)
 from pycudadrv import algorithms as alg
 
 
@@ -47,6 +55,20 @@ def test_the_result_type_is_the_one_that_accumulates(small, up):
     )
     assert listed(alg.transform(small, data[:1], "x / 8.0", dtype=np.int8)) == [12]
     assert listed(alg.transform(small, data[:1], out[:1], "a + b", dtype=float)) == [112.5]
+
+
+def test_a_repeated_transform_still_sees_what_changed(small, up):
+    host = np.arange(600, dtype=np.int32)
+    for _ in range(2):
+        for array, offset in [(host, 0), (host, 1), (host[:7], 0), (host.astype("f4"), 0)]:
+            data = up(array, offset)
+            assert_array_equal(alg.transform(small, data, "-x").to_array(), -array)
+            twice = alg.transform(small, up(array), data, "a + b")
+            assert_array_equal(twice.to_array(), 2 * array, strict=True)
+    with pytest.raises(IllegalArgumentException, match="other has 7 elements"):
+        alg.transform(small, up(host), up(host[:7]), "a + b")
+    with pytest.raises(IllegalArgumentException, match="data is on"):
+        alg.transform(small, CudaBuffer.from_array(CudaDevice.simulated(), host), "-x")
 
 
 def test_arrays_count_as_flat_and_keep_their_shape(small, up):
@@ -214,3 +236,10 @@ def test_threads_share_a_policy(small, up):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, range(4))) == [expected(random_data(seed)) for seed in range(4)]
+
+
+def test_a_policy_pickles(small, up):
+    alg.transform(small, data := up(ints(1, 2)), "-x")
+    twin = pickle.loads(pickle.dumps(small))
+    assert (twin.device, twin.stream, repr(twin)) == (small.device, None, repr(small))
+    assert listed(alg.transform(twin, data, "-x")) == [-1, -2]

@@ -11,10 +11,16 @@ from support import run_python
 
 PACKAGE = Path(pycudadrv.__file__).parent
 LAYERS = [{"errors"}, {"_checks"}, {"_backend"}, {"_compiler", "_image"}, {"sim"}, {"_launch"}]
-ABOVE = ["_common", "gpu"]
+ABOVE = ["_common", "algorithms", "gpu", "loops"]
 # The private attributes that a package reads from other objects than `self`. All are its own.
 REACHED = {
+    "algorithms": {"_device", "_grids", "_queue", "_target", "_transforms"},
     "gpu": {"_create", "_depth", "_elements", "_launch", "_pointee", "_pointer", "_set_up"},
+    "loops": {
+        *("_arrays", "_block", "_blocks", "_body", "_children", "_condition", "_counter", "_head"),
+        *("_index", "_mapping", "_name", "_operator", "_others", "_param", "_scope", "_size"),
+        *("_thread", "_threads"),
+    },
 }
 
 

@@ -1,1 +1,1 @@
-"""CUDA C++. Each `.cu` file is compiled after what `_source.py` generates for one call."""
+"""CUDA C++. Each `.cu` file is compiled after what `_program.py` generates for one call."""

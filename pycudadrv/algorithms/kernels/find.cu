@@ -5,7 +5,9 @@ namespace algorithms {
 // `best` is an aligned word for the lowest match so far.
 __global__ void start_search(void* best, Size n VALUES) { *(Size*)best = n; }
 
-__global__ void end_search(const void* best, void* out VALUES) { Out(out).put(0, Array<8>(best)[0]); }
+__global__ void end_search(const void* best, void* out VALUES) {
+    Out(out).put(0, Array<8>(best)[0]);
+}
 
 // A grid of one block needs neither of the kernels above, and writes `out` itself.
 __global__ void __launch_bounds__(THREADS)

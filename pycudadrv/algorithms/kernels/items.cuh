@@ -32,7 +32,7 @@ template <> struct WordOf<16> { using Type = uint4; };
 // ALIGNMENT is that of the first element: a power of two, up to 16.
 template <int BYTES, int ALIGNMENT = 16> struct Array {
     using Element = Item<BYTES>;
-    static constexpr int SIZE = BYTES;
+    static constexpr int SIZE = BYTES, ALIGNED_TO = ALIGNMENT;
     // For the array that starts at any one of the elements.
     using Tail = Array<BYTES, lowest_bit(BYTES | ALIGNMENT)>;
 

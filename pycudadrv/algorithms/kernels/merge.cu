@@ -13,7 +13,8 @@ __global__ void split_merge(const void* left, Size left_count, const void* right
 __global__ void __launch_bounds__(THREADS)
 merge(const void* left, Size left_count, const void* right, Size right_count, const void* splits,
       const void* left_items, const void* right_items, void* keys, void* items VALUES) {
-    Runs runs{left, right, left_items, right_items, left_count, right_count, Size(blockIdx.x) * TILE};
+    Size diagonal = Size(blockIdx.x) * TILE;
+    Runs runs{left, right, left_items, right_items, left_count, right_count, diagonal};
     merge_tile(runs, (const Size*)splits, keys, items, OPERATORS);
 }
 

@@ -85,8 +85,8 @@ template <class Source> struct Joined {
 
 template <class Source>
 INLINE auto join(Source left, Size left_begin, int left_count, Source right, Size right_begin) {
-    return Joined<typename Source::Tail>{left.from(left_begin), right.from(right_begin - left_count),
-                                         left_count};
+    using Result = Joined<typename Source::Tail>;
+    return Result{left.from(left_begin), right.from(right_begin - left_count), left_count};
 }
 
 template <class Source> INLINE void load_shared(Source source, int count) {
@@ -136,7 +136,7 @@ struct Runs {
     }
 };
 
-// `splits` holds each tile's `runs.split(runs.diagonal)`, or is null for the block to search itself.
+// `splits` holds each tile's `runs.split(runs.diagonal)`, or is null: the block searches.
 INLINE void merge_tile(Runs runs, const Size* splits, Keys keys, Items items, Operators operators) {
     __shared__ Size found[2];
     Size remaining = runs.left_count + runs.right_count - runs.diagonal, begin, end;

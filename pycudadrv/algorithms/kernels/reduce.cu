@@ -47,7 +47,8 @@ reduce(const void* data, Size n, Size run, void* partials, void* out, Init init,
 }
 
 __global__ void __launch_bounds__(THREADS)
-reduce_partials(const void* partials, int n, void* out, Init init, const void* init_address VALUES) {
+reduce_partials(const void* partials, int n, void* out, Init init,
+                const void* init_address VALUES) {
     finish_partials<Total>(partials, n, COMBINE, FINISH);
 }
 

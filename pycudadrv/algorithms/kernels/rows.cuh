@@ -36,7 +36,8 @@ template <class Element> using Rows = Element[ROWS][VECTOR];
 
 template <class Source>
 INLINE void load_rows(Source source, Whole, Rows<typename Source::Element>& items) {
-    UNROLL for (int row = 0; row < ROWS; row++) source.template load<VECTOR>(place(row), items[row]);
+    UNROLL for (int row = 0; row < ROWS; row++)
+        source.template load<VECTOR>(place(row), items[row]);
 }
 
 template <class Source>
@@ -50,7 +51,21 @@ INLINE void load_rows(Source source, Part part, Rows<typename Source::Element>& 
 
 template <class Target>
 INLINE void store_rows(Target target, Whole, const Rows<typename Target::Element>& items) {
-    UNROLL for (int row = 0; row < ROWS; row++) target.template store<VECTOR>(place(row), items[row]);
+    if constexpr (VECTOR == 1 || Target::ALIGNED_TO >= VECTOR * Target::SIZE) {
+        UNROLL for (int row = 0; row < ROWS; row++)
+            target.template store<VECTOR>(place(row), items[row]);
+    } else {
+        // Narrow stores with gaps between them would halve the bandwidth, so lanes trade places.
+        __shared__ uint4 rows[WARPS][32];
+        Array<Target::SIZE> staged(rows[warp()]);
+        UNROLL for (int row = 0; row < ROWS; row++) {
+            __syncwarp();
+            staged.template store<VECTOR>(place(0), items[row]);
+            __syncwarp();
+            UNROLL for (int k = 0; k < VECTOR; k++)
+                target.put(row * ROW + 32 * k + lane(), staged[32 * k + lane()]);
+        }
+    }
 }
 
 template <class Target>

@@ -57,7 +57,7 @@ __global__ void clear_mail(void* mail, Size words VALUES) {
 }
 
 // A grid of one block needs no `mail`.
-__global__ void __launch_bounds__(THREADS)
+__global__ void __launch_bounds__(THREADS, RESIDENT)
 scan(const void* data, void* out, Size n, void* mail, Init init, const void* init_address VALUES) {
     __shared__ Total totals[WARPS], prefixes[WARPS];
     auto combine = [&](Total a, Total b) { return OPERATORS.op(a, b); };
@@ -89,7 +89,8 @@ scan(const void* data, void* out, Size n, void* mail, Init init, const void* ini
     __syncthreads();
 
     with_extent(n - start, [&](auto extent) {
-        store_share(Out(out).tile(start), extent, sums, seeded || warp(), prefixes[warp()], OPERATORS);
+        bool has_prefix = seeded || warp();
+        store_share(Out(out).tile(start), extent, sums, has_prefix, prefixes[warp()], OPERATORS);
     });
 }
 

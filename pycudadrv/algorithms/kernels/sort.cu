@@ -11,7 +11,8 @@ INLINE void sort_in_thread(Key (&keys)[ITEMS], int (&origins)[ITEMS], int count,
             Key key = keys[k];
             keys[k] = choose(swap, keys[k + 1], key), keys[k + 1] = choose(swap, key, keys[k + 1]);
             int origin = origins[k];
-            origins[k] = swap ? origins[k + 1] : origin, origins[k + 1] = swap ? origin : origins[k + 1];
+            origins[k] = swap ? origins[k + 1] : origin;
+            origins[k + 1] = swap ? origin : origins[k + 1];
         }
 }
 
@@ -36,7 +37,8 @@ sort_tiles(const void* keys, const void* items, Size n, void* out_keys, void* ou
     for (int threads = 1; threads * ITEMS < count; threads *= 2) {
         auto synchronize = [&] { threads < 32 ? __syncwarp() : __syncthreads(); };
         int begin = (threadIdx.x & -(2 * threads)) * ITEMS;
-        int middle = min(begin + threads * ITEMS, count), end = min(middle + threads * ITEMS, count);
+        int middle = min(begin + threads * ITEMS, count);
+        int end = min(middle + threads * ITEMS, count);
         synchronize();
         if (first < count) {
             merge_in_thread(begin, middle, end, first, mine, origins, OPERATORS);
@@ -68,8 +70,8 @@ __global__ void split_pass(const void* keys, Size n, int pass, void* splits VALU
 }
 
 __global__ void __launch_bounds__(THREADS)
-merge_pass(const void* keys, const void* items, Size n, int pass, const void* splits, void* out_keys,
-           void* out_items VALUES) {
+merge_pass(const void* keys, const void* items, Size n, int pass, const void* splits,
+           void* out_keys, void* out_items VALUES) {
     merge_tile(runs_of(blockIdx.x, keys, items, n, pass), (const Size*)splits, out_keys, out_items,
                OPERATORS);
 }

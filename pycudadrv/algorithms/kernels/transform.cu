@@ -15,8 +15,9 @@ INLINE void transform_tile(Data data, Other other, Out out, Size n, Operators op
         UNROLL for (int row = 0; row < ROWS; row++)
             UNROLL for (int k = 0; k < VECTOR; k++)
                 if (extent.has(place(row, k))) {
-                    if constexpr (BINARY) results[row][k] = operators.op(items[row][k], others[row][k]);
-                    else results[row][k] = operators.op(items[row][k]);
+                    auto& result = results[row][k];
+                    if constexpr (BINARY) result = operators.op(items[row][k], others[row][k]);
+                    else result = operators.op(items[row][k]);
                 }
         store_rows(out.tile(start), extent, results);
     });

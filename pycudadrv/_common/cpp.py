@@ -1,0 +1,25 @@
+"""The words of CUDA C++, for the packages that build kernels around users' text."""
+
+import re
+
+TOKEN = re.compile(
+    r"""(?P<comment> //(?:\\\n|[^\n])* | /\*.*?\*/ )
+      | (?:u8|[uUL])? (?: R"(?P<fence>[^\s()\\]*)\(.*?\)(?P=fence)"
+                        | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*' )
+      | \.?\d(?:[eEpP][+-]|'\w|[\w.])*
+      | (?P<name> \w+ )
+      | /\* | \+\+ | -- | -> | :: | && | \|\| | (?:<<|>>|[-+*/%&|^<>=!])=? | \S""",
+    re.VERBOSE | re.DOTALL,
+)
+RESERVED = re.compile(
+    r"""align(as|of) | and(_eq)? | asm | auto | bit(and|or) | bool | break | case | catch
+      | char(8_t|16_t|32_t)? | class | compl | concept | const(eval|expr|init)? | continue
+      | (const|dynamic|reinterpret|static)_cast | co_(await|return|yield) | decltype | default
+      | delete | do | double | else | enum | explicit | export | extern | false | float | for
+      | friend | goto | if | inline | int | long | mutable | namespace | new | noexcept | not(_eq)?
+      | nullptr | operator | x?or(_eq)? | private | protected | public | register | requires
+      | return | short | (un)?signed | sizeof | static(_assert)? | struct | switch | template | this
+      | thread_local | throw | true | try | type(def|id|name) | union | using | virtual | void
+      | volatile | wchar_t | while | (thread|block)Idx | (block|grid)Dim | warpSize | __\w*""",
+    re.VERBOSE,
+)
