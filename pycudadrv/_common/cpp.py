@@ -23,3 +23,8 @@ RESERVED = re.compile(
       | volatile | wchar_t | while | (thread|block)Idx | (block|grid)Dim | warpSize | __\w*""",
     re.VERBOSE,
 )
+
+
+def plain(text: str) -> str:
+    """Return `text` without the marks that the editor of its file may have left."""
+    return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from .. import IllegalArgumentException
 from .._common.arguments import refusal
-from .._common.cpp import TOKEN
+from .._common.cpp import TOKEN, plain
 from ._scalars import parameter_type
 from ._types import DType, Types, is_name, require_small
 
@@ -105,7 +104,7 @@ def _function(operator: Operator, values: str, types: Types) -> str:
     returned = "void" if result is None else "bool" if result is bool else types[result].seen
     form = {"copy": "{} {}", "read": "const {}& {}", "write": "{}& {}"}[operator.access]
     operands = ", ".join(form.format(types[t].seen, n) for n, t in operator.operands.items())
-    text = re.sub(r"\r\n?", "\n", operator.text.removeprefix("\ufeff"))
+    text = plain(operator.text)
     tokens = [each for each in TOKEN.finditer(text) if not each["comment"] and each[0] != ";"]
     if not tokens:
         raise IllegalArgumentException(f"{operator.name} is empty; give it some CUDA C++")

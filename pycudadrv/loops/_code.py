@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from .. import IllegalArgumentException
 from .._common.arguments import instance, refusal, shown
-from .._common.cpp import RESERVED, TOKEN
+from .._common.cpp import RESERVED, TOKEN, plain
 
 _MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(\([^)]*\))?((?:\\\n|.)*)", re.MULTILINE)
 _ARITHMETIC = re.compile(r"[-+*/%|^<>]|[<>=!]=|<<|>>|&&|\|\|")
@@ -26,7 +26,7 @@ def identifier(value: object, what: str) -> str:
 
 def lines(value: object, what: str) -> str:
     """Return C++ that cannot run on into what the generator writes after it."""
-    text = re.sub(r"\r\n?", "\n", instance(value, str, what))
+    text = plain(instance(value, str, what))
     if text.rstrip().endswith("\\"):
         raise IllegalArgumentException(f"{what} ends in a backslash; remove it")
     expected: list[str] = []

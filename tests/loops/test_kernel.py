@@ -353,3 +353,12 @@ def test_a_statement_prints_as_it_is_written():
         "Reduce('warp', 'a + b', 'v')))"
     )
     assert repr(eval(text, vars(lp))) == text
+
+
+def test_text_from_a_file_may_have_a_byte_order_mark_and_any_line_ends(device):
+    out = CudaBuffer.from_array(device, np.zeros(1, np.int32))
+    preamble, body = "\ufeff#define TWO 2\r\n", "\ufeff*out = TWO;  // An old line end.\r*out += 1;"
+    Kernel(device, Lambda(0), bodies=[body], arguments="int* out", preamble=preamble).launch(
+        [], out
+    )
+    assert out.item() == 3
