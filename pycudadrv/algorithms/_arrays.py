@@ -74,7 +74,8 @@ def dtype_of(given: Any) -> DType:
         raise IllegalArgumentException(
             f"dtype must be that of a number or a record, such as np.float32, not {given!r}"
         )
-    return dtype if dtype.isnative else dtype.newbyteorder("=")
+    # `isnative` overlooks the fields that are arrays.
+    return dtype if dtype.isnative and not dtype.names else dtype.newbyteorder("=")
 
 
 def common(*kinds: Kind) -> Kind:

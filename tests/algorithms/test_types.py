@@ -138,6 +138,14 @@ def test_a_record_is_built_from_braces_and_given_as_a_tuple(align, small, up):
     assert total.item() == ((N + 2) % 256, -1)
 
 
+def test_byte_swapped_array_fields_become_native(small, up):
+    swapped = np.dtype([("pair", ">f4", 2)])
+    values = {"given": np.array([([3, 4],)], swapped)[0]}
+    op = "{{x, given.pair[1]}}"
+    result = alg.transform(small, up(np.float32([1])), op, dtype=swapped, values=values)
+    assert result.to_array()["pair"].tolist() == [[1, 4]]
+
+
 def test_padding_is_zero_in_results_and_moves_whole_in_a_sort(small, up):
     host = records(PADDED)
     host.view(np.uint8).reshape(N, -1)[:, 1:8] = np.arange(N)[:, None] % 251 + 1
