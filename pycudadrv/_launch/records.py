@@ -114,7 +114,7 @@ class Shelf:
         self, context: Any, kind: type, element: int, numbers: dict[Any, Any], nothing: Pinnable
     ) -> None:
         """`numbers` gives for each common dtype itself, its size and its `Span._element`."""
-        #: By length, the memory of closed buffers, which then hold `nothing` in its place.
+        #: By length, the memory of dropped buffers, and of closed ones, which then hold `nothing`.
         self.spares: dict[int, Any] = {}
 
 

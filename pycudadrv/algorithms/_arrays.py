@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import CudaBuffer, IllegalArgumentException, IllegalStateException
+from .. import IllegalArgumentException
+from .._common.arrays import opened
 from ._policy import ExecutionPolicy
 from ._types import DType
 
@@ -21,12 +22,7 @@ class Array:
     __slots__ = ("buffer", "count", "dtype", "end", "kind", "start", "what")
 
     def __init__(self, given: Any, what: str, policy: ExecutionPolicy) -> None:
-        try:
-            ours = isinstance(given, CudaBuffer)
-            buffer = given if ours else CudaBuffer.wrap(given, policy._queue)
-            self.start = start = buffer.address
-        except (IllegalArgumentException, IllegalStateException) as error:
-            raise type(error)(f"{what}: {error}") from error.__cause__
+        buffer, start = opened(given, what, policy._queue)
         dtype = buffer.dtype
         if dtype is None:
             raise IllegalArgumentException(
@@ -39,7 +35,7 @@ class Array:
             )
         length = buffer.get_length()
         self.buffer, self.what, self.dtype = buffer, what, dtype
-        self.end, self.count = start + length, length // dtype.itemsize
+        self.start, self.end, self.count = start, start + length, length // dtype.itemsize
         # Views that start at different elements share one kernel.
         bits = start | dtype.itemsize if start % ALIGNED else ALIGNED
         self.kind: Kind = dtype, bits & -bits

@@ -9,16 +9,19 @@ import numpy as np
 
 from .. import CudaBuffer, CudaGrid, IllegalArgumentException
 from .._common.arguments import refusal
+from .._common.arrays import is_array
 from ._arrays import Array, dtype_of
 from ._policy import ExecutionPolicy
 from ._program import Program
 from ._scalars import PYTHON, argument
 from ._source import Access, Value
-from ._types import PLAIN, DType
+from ._types import PLAIN, DType, words
 
 Values = Mapping[str, Any] | None
 #: For the small kernels that give a thread to each tile or word.
 HELPER_THREADS = 128
+#: One block takes this many tiles more quickly than a second launch would.
+FEW_TILES = 4
 
 
 class Call:
@@ -43,7 +46,7 @@ class Call:
         if dtype is None and isinstance(given, int | float):  # Such as an IntEnum.
             dtype = PYTHON[int if isinstance(given, int) else float]
         if dtype is None:
-            if not isinstance(given, CudaBuffer) and not _is_array(given):
+            if not is_array(given):
                 raise refusal(what, "a number, a NumPy scalar or a device array", given)
             array = self.read(given, what)
             self._arguments += (array.buffer,)
@@ -72,9 +75,9 @@ class Call:
 
     def initial(self, init: Any, dtype: DType) -> tuple[object, Array | None]:
         """Return `init` as a scalar argument, and as an array if it is on the device."""
-        if init is not None and not (isinstance(init, CudaBuffer) or _is_array(init)):
+        if init is not None and not is_array(init):
             return argument(init, dtype, "init"), None
-        unused = 0 if dtype in PLAIN else bytes(dtype.itemsize + -dtype.itemsize % 4)
+        unused = 0 if dtype in PLAIN else bytes(4 * words(dtype))
         if init is None:
             return unused, None
         array = self.read(init, "init")
@@ -104,7 +107,3 @@ def text(given: object, what: str) -> str:
     if not isinstance(given, str):
         raise refusal(what, "CUDA C++ in a string", given)
     return given
-
-
-def _is_array(given: object) -> bool:
-    return hasattr(type(given), "__dlpack__") or hasattr(given, "__cuda_array_interface__")

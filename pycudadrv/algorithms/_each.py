@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from .. import IllegalArgumentException
 from .._common.arguments import integer
 from ._arrays import Kind
@@ -14,9 +12,8 @@ from ._policy import ExecutionPolicy
 from ._program import Program, remembered
 from ._source import Operator, Value
 from ._tiling import Target, Tiling, in_registers
-from ._types import Types
+from ._types import INDEX, Types
 
-_INDEX = np.dtype(np.int64)
 _LONG = -(1 << 63), (1 << 63) - 1
 _MOST_BLOCKS = 1 << 30
 
@@ -45,7 +42,7 @@ def for_each_index(
 @remembered
 def _index_program(target: Target, body: str, index: str, values: tuple[Value, ...]) -> Program:
     tiling = in_registers(target, "each", 4) if index else Tiling(1, 1)
-    operator = Operator("body", body, {index: _INDEX}, None)
+    operator = Operator("body", body, {index: INDEX}, None)
     return Program(target, "index.cu", tiling, [operator], values, {})
 
 

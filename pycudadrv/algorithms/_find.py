@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from .. import CudaBuffer
 from ._arrays import ALIGNED, Kind
-from ._call import Call, Values, text
+from ._call import FEW_TILES, Call, Values, text
 from ._order import LESS, comparison
 from ._policy import ExecutionPolicy
 from ._program import Program, remembered
 from ._reduce import run_reduction
 from ._source import Operator, Value
 from ._tiling import Target, in_registers
+from ._types import INDEX, words
 
-_INDEX = np.dtype(np.int64)
 # About as many as a GPU holds at once: more would only delay the end of a search that succeeded.
 _SEARCHING_BLOCKS = 1024
 
@@ -30,11 +28,11 @@ def find_if(
     result, kind = _index(call, out)
     program = _find_program(call.target, array.kind, kind, predicate, call.values)
     tiles = -(-array.count // program.tile)
-    if tiles <= 4:
+    if tiles <= FEW_TILES:
         call.launch(program, "find_if", 1, array.buffer, array.count, None, result)
     else:
         # Atomics need an aligned word.
-        best = result if kind[1] >= _INDEX.itemsize else call.scratch(_INDEX.itemsize)
+        best = result if kind[1] >= INDEX.itemsize else call.scratch(INDEX.itemsize)
         call.assist(program, "start_search", 1, best, array.count)
         blocks = min(tiles, _SEARCHING_BLOCKS)
         call.launch(program, "find_if", blocks, array.buffer, array.count, best, None)
@@ -80,7 +78,7 @@ def _extreme(call: Call, data: Any, compare: str, greatest: bool, out: Any) -> A
     array = call.read(data, "data")
     result, kind = _index(call, out)
     program = _extreme_program(call.target, array.kind, kind, compare, greatest, call.values)
-    size = array.dtype.itemsize + -array.dtype.itemsize % 4 + _INDEX.itemsize
+    size = 4 * words(array.dtype) + INDEX.itemsize
     run_reduction(call, program, "extreme", array.buffer, array.count, size, result)
     return result if out is None else out
 
@@ -97,8 +95,8 @@ def _extreme_program(
 
 def _index(call: Call, out: Any) -> tuple[CudaBuffer, Kind]:
     if out is None:
-        return call.empty((1,), _INDEX), (_INDEX, ALIGNED)
+        return call.empty((1,), INDEX), (INDEX, ALIGNED)
     array = call.write(out, "out")
     array.require_count(1, "the index")
-    array.require_dtype(_INDEX, "an index has 64 bits")
+    array.require_dtype(INDEX, "an index has 64 bits")
     return array.buffer, array.kind

@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from .. import CudaBuffer, IllegalArgumentException
-from ._call import Call, Values, text
+from ._call import FEW_TILES, Call, Values, text
 from ._fold import Fold
 from ._policy import ExecutionPolicy
 from ._program import Program
@@ -72,9 +72,8 @@ def run_reduction(
     *rest: object,
 ) -> None:
     """Launch the kernels of reduce.cuh, for totals of `size` bytes."""
-    # One block that takes a few tiles is quicker than a second launch.
     tiles = -(-count // program.tile) or 1
-    each = tiles if tiles <= 4 else -(-tiles // MOST_BLOCKS)
+    each = tiles if tiles <= FEW_TILES else -(-tiles // MOST_BLOCKS)
     blocks, run = -(-tiles // each), each * 32 * program.items
     partials = call.scratch(blocks * size) if blocks > 1 else None
     call.launch(program, kernel, blocks, data, count, run, partials, *rest)

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import IllegalArgumentException
 from .._common.arguments import refusal, shown
-from ._types import PLAIN, DType
+from ._types import PLAIN, DType, words
 
 #: The C++ type of each of Python's numbers.
 PYTHON: dict[type, DType] = {
@@ -36,7 +36,7 @@ def argument(value: object, dtype: DType, what: str) -> object:
         return _exactly(value, dtype, what)
     holder = np.zeros((), dtype)
     holder[()] = _exactly(value, dtype, what)
-    return holder.tobytes() + bytes(-dtype.itemsize % 4)
+    return holder.tobytes().ljust(4 * words(dtype), b"\0")
 
 
 def _exactly(value: Any, dtype: DType, what: str) -> Any:

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike
 from ._call import Call, Values, text
 from ._fold import Fold
 from ._policy import ExecutionPolicy
+from ._types import words
 
 
 def inclusive_scan(
@@ -90,9 +91,9 @@ def _scan(
     tiles, mail = -(-count // program.tile), None
     if tiles > 1:
         # As in lookback.cuh: a slot for each tile, and two for each group of 32.
-        words = (tiles + 2 * -(-tiles // 32)) * -(-fold.dtype.itemsize // 4)
-        mail = call.scratch(8 * words)
-        call.assist(program, "clear_mail", words, mail, words)
+        size = (tiles + 2 * -(-tiles // 32)) * words(fold.dtype)
+        mail = call.scratch(8 * size)
+        call.assist(program, "clear_mail", size, mail, size)
     if tiles:
         call.launch(program, "scan", tiles, source, result, count, mail, *fold.init)
     return result if out is None else out

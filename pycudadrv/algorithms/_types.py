@@ -14,6 +14,7 @@ from .._common.cpp import RESERVED
 
 DType = np.dtype[Any]
 MOST_BYTES = 512
+INDEX = np.dtype(np.int64)
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
 #: The types that the compiled launcher passes by itself.
@@ -54,6 +55,11 @@ def is_name(text: object) -> bool:
         and bool(re.fullmatch(r"[A-Za-z]\w*", text, re.ASCII))
         and not (RESERVED.fullmatch(text) or text in _MACROS)
     )
+
+
+def words(dtype: DType) -> int:
+    """Return how many 32-bit words an element takes in a kernel: `Item::WORDS` of items.cuh."""
+    return (dtype.itemsize + 3) // 4
 
 
 def require_small(dtype: DType) -> None:
@@ -135,6 +141,7 @@ def _fields(dtype: DType) -> list[tuple[str, DType, int]]:
 
 def _padding(dtype: DType, start: int) -> Iterator[tuple[int, int]]:
     """Yield the offset and size of each gap between fields."""
+    # A larger record is only ever pointed to, and may have very many gaps.
     if not dtype.names or dtype.itemsize > MOST_BYTES:
         return
     end = 0

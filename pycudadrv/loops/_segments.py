@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import CudaBuffer, CudaDevice, CudaStream, IllegalArgumentException, IllegalStateException
+from .. import CudaDevice, CudaStream, IllegalArgumentException
 from .._common.arguments import refusal
+from .._common.arrays import is_array, opened
 
 #: Leaves room in a 64-bit offset for a stride and for a wavefront's sum of lengths.
 _LONGEST = 1 << 59
@@ -37,15 +38,10 @@ def segment(given: Any, index: str, device: CudaDevice, stream: CudaStream | Non
     what = f"the segment of {index!r}"
     if isinstance(given, range):
         return _of_range(given, what)
-    foreign = hasattr(type(given), "__dlpack__") and not isinstance(given, np.ndarray)
-    if not (foreign or hasattr(given, "__cuda_array_interface__")):
+    if isinstance(given, np.ndarray) or not is_array(given):
         wanted = "a range, or integers on the device from CudaBuffer.from_array(device, array)"
         raise refusal(what, wanted, given)
-    try:
-        buffer = given if isinstance(given, CudaBuffer) else CudaBuffer.wrap(given, stream)
-        address = buffer.address
-    except (IllegalArgumentException, IllegalStateException) as error:
-        raise type(error)(f"{what}: {error}") from None
+    buffer, address = opened(given, what, stream)
     dtype, shape = buffer.dtype, buffer.shape
     if dtype is None or shape is None or dtype.kind not in "iu" or len(shape) != 1:
         held = "is untyped" if dtype is None else f"holds {dtype} in the shape {shape}"
