@@ -32,6 +32,7 @@ def pytest_configure(config):
     cache = tempfile.TemporaryDirectory(prefix="pycudadrv-")
     config.add_cleanup(cache.cleanup)
     os.environ["PYCUDADRV_CACHE_DIR"] = cache.name
+    os.environ["PYCUDADRV_TUNING_FILE"] = os.path.join(cache.name, "tuning.json")
     os.environ.pop("PYCUDADRV_CACHE_SIZE", None)
 
 

@@ -6,7 +6,9 @@ import operator
 import reprlib
 from typing import Any, TypeVar
 
-from .. import IllegalArgumentException
+import numpy as np
+
+from .. import CudaDevice, GpuNotSupportedException, IllegalArgumentException
 
 T = TypeVar("T")
 
@@ -19,6 +21,12 @@ def integer(value: Any, what: str, low: int | None = None, high: int | None = No
     if low is not None and (number < low or (high is not None and number > high)):
         raise refusal(what, f"at least {low}" if high is None else f"from {low} to {high}", number)
     return number
+
+
+def flag(value: object, what: str) -> bool:
+    if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
+        raise refusal(what, "True or False", value)
+    return bool(value)
 
 
 def instance(value: object, kind: type[T], what: str) -> T:
@@ -38,3 +46,10 @@ def shown(value: object) -> str:
         return brief.repr(value)
     except ValueError:  # Python limits the digits that it prints.
         return "a huge number"
+
+
+def require_real_times(device: object) -> None:
+    if instance(device, CudaDevice, "device").is_simulated:
+        raise GpuNotSupportedException(
+            "the simulator's times say nothing of a GPU's, so it cannot tune; use a GPU"
+        )

@@ -1,6 +1,8 @@
-"""The words of CUDA C++, for the packages that build kernels around users' text."""
+"""The words and files of CUDA C++, for the packages that generate kernels."""
 
+import functools
 import re
+from importlib import resources
 
 TOKEN = re.compile(
     r"""(?P<comment> //(?:\\\n|[^\n])* | /\*.*?\*/ )
@@ -28,3 +30,10 @@ RESERVED = re.compile(
 def plain(text: str) -> str:
     """Return `text` without the marks that the editor of its file may have left."""
     return re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+
+
+@functools.cache
+def kernel_files(package: str) -> dict[str, str]:
+    """Return the text of each file in a package's `kernels/`, as `headers=` takes them."""
+    folder = resources.files(package) / "kernels"
+    return {f.name: f.read_text("utf-8") for f in folder.iterdir() if ".cu" in f.name}

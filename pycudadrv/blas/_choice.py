@@ -1,0 +1,74 @@
+"""Which parameters a product uses: its key in the database, and the entry found."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .. import CudaDevice, tuning
+from .._common.arguments import flag, integer, refusal, shown
+from ._layout import DType, Form, Layout
+from ._parameters import GemmParameters, broken
+
+DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
+SIZES = (256, 512, 1024, 2048, 4096)
+_NAMES = {field.name for field in dataclasses.fields(GemmParameters)}
+
+
+def gemm_parameters(
+    device: CudaDevice,
+    dtype: DTypeLike,
+    m: int,
+    n: int,
+    *,
+    trans_a: bool = False,
+    trans_b: bool = False,
+) -> tuning.Match:
+    """Return the parameters that `gemm` uses for an `m` by `n` result, and where they are from."""
+    size = size_class(integer(m, "m", 0), integer(n, "n", 0))
+    return look_up(device, form_of(dtype, trans_a, trans_b), size, tuning.Database())
+
+
+def form_of(dtype: DTypeLike, trans_a: bool, trans_b: bool) -> Form:
+    return Form(_dtype(dtype), flag(trans_a, "trans_a"), flag(trans_b, "trans_b"))
+
+
+def _dtype(given: Any) -> DType:
+    try:
+        if given is not None:
+            return DTYPES[DTYPES.index(np.dtype(given))]
+    except (TypeError, ValueError):
+        pass
+    raise refusal("dtype", "float32 or float64", given)
+
+
+def size_class(m: int, n: int) -> int:
+    """Return the nearest of SIZES to the side of a square result with as many elements.
+
+    A thin result counts as smaller, since large tiles would be mostly empty.
+    """
+    area = min(m * n, (8 * min(m, n)) ** 2)
+    return next((size for size in SIZES if area < 2 * size * size), SIZES[-1])
+
+
+def key_of(device: CudaDevice, form: Form, size: int) -> tuning.Key:
+    letters = "NT"[form.trans_a] + "NT"[form.trans_b]
+    return tuning.Key.of(device, "gemm", form.dtype, letters, str(size))
+
+
+def look_up(device: CudaDevice, form: Form, size: int, database: tuning.Database) -> tuning.Match:
+    return database.lookup(
+        key_of(device, form, size),
+        vars(GemmParameters()),
+        lambda parameters: layout_of(parameters, form).check(device),
+    )
+
+
+def layout_of(parameters: Mapping[str, Any], form: Form) -> Layout:
+    if unknown := parameters.keys() - _NAMES:
+        raise broken(f"there is no parameter {shown(min(unknown))}")
+    return Layout(GemmParameters(**parameters), form)

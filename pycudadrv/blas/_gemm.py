@@ -1,0 +1,135 @@
+"""`gemm`: checks a product's arguments, and launches it."""
+
+from __future__ import annotations
+
+import functools
+import math
+import numbers
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import CudaBuffer, CudaDevice, CudaStream, IllegalArgumentException, tuning
+from .._common.arguments import flag, instance, refusal
+from .._common.arrays import opened
+from . import _choice
+from ._layout import WIDEST, DType, Form
+from ._parameters import GemmParameters
+from ._program import program
+
+_MOST_FLOAT32 = float(np.finfo(np.float32).max)
+
+
+class _Matrix(NamedTuple):
+    buffer: CudaBuffer
+    dtype: DType
+    shape: tuple[int, ...]
+    start: int
+    end: int
+    #: Whether every row starts where the widest access may.
+    aligned: bool
+
+
+def gemm(
+    a: Any,
+    b: Any,
+    c: Any = None,
+    *,
+    alpha: float = 1,
+    beta: float = 0,
+    trans_a: bool = False,
+    trans_b: bool = False,
+    stream: CudaStream | None = None,
+    parameters: GemmParameters | None = None,
+) -> Any:
+    """Queue `c = alpha * op(a) @ op(b) + beta * c`, and return `c`, or a new buffer for None.
+
+    The matrices are row-major, and all float32 or all float64. With `beta=0`, `c` is not read, and
+    with `alpha=0`, neither are `a` and `b`. `parameters` takes the place of the tuned ones.
+    """
+    if stream is not None:
+        instance(stream, CudaStream, "stream")
+    trans_a, trans_b = flag(trans_a, "trans_a"), flag(trans_b, "trans_b")
+    left = _matrix(a, "a", stream, None)
+    right, dtype, device = _matrix(b, "b", stream, left), left.dtype, left.buffer.device
+    alpha, beta = _factor(alpha, "alpha", dtype), _factor(beta, "beta", dtype)
+    m, k = left.shape[:: -1 if trans_a else 1]
+    depth, n = right.shape[:: -1 if trans_b else 1]
+    if k != depth:
+        raise IllegalArgumentException(
+            f"a{'.T' * trans_a} is {m} by {k} and b{'.T' * trans_b} is {depth} by {n}; the first "
+            "needs as many columns as the second has rows, so check trans_a and trans_b"
+        )
+    if stream is not None and stream.device != device:
+        raise IllegalArgumentException(
+            f"the stream is on {stream.device} and a on {device}; give a stream of that device"
+        )
+    if c is None:
+        if beta:
+            raise IllegalArgumentException("beta is not 0, so there must be a c to add; give one")
+        c = CudaBuffer.empty(device, (m, n), dtype, stream or CudaStream.default(device))
+    out = _matrix(c, "c", stream, left)
+    _check_output(out, (m, n), left, right)
+
+    form = Form(dtype, trans_a, trans_b, (left.aligned, right.aligned, out.aligned))
+    if parameters is None:
+        parameters = _tuned(device, form, _choice.size_class(m, n), tuning.Database.revision())
+    product = program(device, form, instance(parameters, GemmParameters, "parameters"))
+    if not (alpha and k):
+        alpha = k = 0
+    if m and n:
+        product.launch(m, n, k, alpha, left.buffer, right.buffer, beta, out.buffer, stream)
+    return c
+
+
+def _matrix(given: Any, what: str, stream: CudaStream | None, a: _Matrix | None) -> _Matrix:
+    buffer, start = opened(given, what, stream)
+    dtype, shape = buffer.dtype, buffer.shape
+    if dtype is None or shape is None or len(shape) != 2:
+        raise IllegalArgumentException(
+            f"{what} must be a matrix, and is {buffer}; give a buffer a dtype and two dimensions "
+            "with view(dtype, shape)"
+        )
+    if dtype not in _choice.DTYPES:
+        raise IllegalArgumentException(f"{what} holds {dtype}; convert it to float32 or float64")
+    if a and dtype != a.dtype:
+        raise IllegalArgumentException(f"{what} holds {dtype} and a {a.dtype}; convert one of them")
+    if a and buffer.device != a.buffer.device:
+        raise IllegalArgumentException(
+            f"{what} is on {buffer.device} and a on {a.buffer.device}; copy it over with "
+            "CudaBuffer.from_array"
+        )
+    if start % dtype.itemsize:
+        raise IllegalArgumentException(
+            f"{what} is not aligned for {dtype}; copy it with CudaBuffer.from_array"
+        )
+    aligned = (start | shape[1] * dtype.itemsize) % WIDEST == 0
+    return _Matrix(buffer, dtype, shape, start, start + buffer.get_length(), aligned)
+
+
+def _factor(given: object, what: str, dtype: DType) -> float:
+    try:
+        if isinstance(given, float | int | numbers.Real):
+            value = float(given)
+            if dtype.itemsize == 8 or not _MOST_FLOAT32 < abs(value) < math.inf:
+                return value
+    except OverflowError:
+        pass
+    raise refusal(what, f"a real number that {dtype} holds", given)
+
+
+def _check_output(c: _Matrix, shape: tuple[int, int], a: _Matrix, b: _Matrix) -> None:
+    if c.shape != shape:
+        raise IllegalArgumentException(f"c has the shape {c.shape}; the product needs {shape}")
+    if c.buffer.is_read_only:
+        raise IllegalArgumentException("c is read-only; copy it with CudaBuffer.from_array")
+    for name, other in ("a", a), ("b", b):
+        if max(c.start, other.start) < min(c.end, other.end):
+            raise IllegalArgumentException(f"c overlaps {name}; give it memory of its own")
+
+
+@functools.lru_cache(maxsize=1024)
+def _tuned(device: CudaDevice, form: Form, size: int, revision: Hashable) -> GemmParameters:
+    found: dict[str, Any] = _choice.look_up(device, form, size, tuning.Database()).parameters
+    return GemmParameters(**found)

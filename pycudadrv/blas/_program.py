@@ -1,0 +1,58 @@
+"""A compiled instance of the template, and its launches."""
+
+from __future__ import annotations
+
+import functools
+
+from .. import CudaBuffer, CudaDevice, CudaGrid, CudaKernel, CudaModule, CudaStream
+from .._common.cpp import kernel_files
+from ._layout import Form, Layout
+from ._parameters import GemmParameters
+
+# NVRTC 13.0 takes a lambda for host code.
+OPTIONS = ("-default-device",)
+#: A small result with a long k is cut into slices of k, until the blocks are this many for each
+#: multiprocessor. Square products never are, so they run as they were tuned.
+_BLOCKS_WANTED, _SHORTEST_SLICE, _LONG = 4, 256, 4
+_THREADS = 128
+
+
+class _Program:
+    def __init__(self, device: CudaDevice, form: Form, parameters: GemmParameters) -> None:
+        self._device, self._dtype, self._layout = device, form.dtype, Layout(parameters, form)
+        self._layout.check(device)
+        source, headers = self._layout.source(), kernel_files(__package__)
+        module = CudaModule.compile(device, source, OPTIONS, headers=headers)
+        self._gemm, self._add_slices = CudaKernel(module, "gemm"), CudaKernel(module, "add_slices")
+        self._wanted = _BLOCKS_WANTED * device.get_attribute(device.ATTRIBUTE_MULTIPROCESSOR_COUNT)
+
+    def launch(
+        self,
+        m: int,
+        n: int,
+        k: int,
+        alpha: float,
+        a: CudaBuffer,
+        b: CudaBuffer,
+        beta: float,
+        c: CudaBuffer,
+        stream: CudaStream | None,
+    ) -> None:
+        layout = self._layout
+        most = k >= _LONG * max(m, n) and min(
+            self._wanted // layout.blocks(m, n), k // _SHORTEST_SLICE
+        )
+        if most < 2:
+            grid = layout.grid(m, n, 1, stream)
+            self._gemm.launch(grid, m, n, k, layout.span(k), alpha, a, b, beta, c)
+            return
+        span = layout.span(k, most)
+        slices, pool = -(-k // span), stream or CudaStream.default(self._device)
+        # Dropped, not closed: a graph that captures the call must keep it.
+        parts = CudaBuffer.empty(self._device, slices * m * n, self._dtype, pool)
+        self._gemm.launch(layout.grid(m, n, slices, stream), m, n, k, span, 1, a, b, 0, parts)
+        grid = CudaGrid(-(-m * n // _THREADS), _THREADS, stream)
+        self._add_slices.launch(grid, m * n, slices, alpha, parts, beta, c)
+
+
+program = functools.lru_cache(maxsize=256)(_Program)

@@ -1,0 +1,116 @@
+"""`tune_gemm`: the product's parameter space, handed to the tuner."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .. import CudaBuffer, CudaDevice, IllegalArgumentException, tuning
+from .._common.arguments import instance, integer, require_real_times
+from .._common.cpp import kernel_files
+from . import _choice
+from ._layout import WIDEST, DType, Form
+from ._parameters import GemmParameters
+from ._program import OPTIONS
+
+_SPACE: dict[str, list[Any]] = {
+    "threads_m": [8, 16, 32],
+    "depth": [8, 16, 32, 64],
+    "threads_n": [8, 16, 32],
+    "items_m": [2, 4, 8, 16],
+    "items_n": [2, 4, 8, 16],
+    "fetch_a": ["shared", "async"],
+    "fetch_b": ["shared", "async"],
+    "loaders_along": [0],
+    "loaders_across": [0],
+    "warp_m": [4, 8],
+    "stages": [2, 3, 4],
+    "group": [1, 4, 8, 16],
+    "resident": [1, 2, 3, 4],
+}
+_BY_ITEMSIZE = {
+    4: {"vector": [2, 4], "step": [1], "mma": [0]},
+    8: {"vector": [2], "step": [4, 8], "mma": [0, 8, 16]},
+}
+_REGISTERS = 1 << 16
+
+
+def tune_gemm(
+    device: CudaDevice,
+    dtype: DTypeLike = np.float32,
+    size: int = 4096,
+    *,
+    trans_a: bool = False,
+    trans_b: bool = False,
+    budget: float = 60,
+    database: tuning.Database | None = None,
+    quiet: bool = False,
+) -> tuning.Results:
+    """Tune on square matrices of `size`, and store the best set for that size class.
+
+    The set in use is tried first, so that even an interrupted search stores nothing slower.
+    """
+    form, size = _choice.form_of(dtype, trans_a, trans_b), integer(size, "size", 1, 1 << 16)
+    form = form._replace(aligned=(size * form.dtype.itemsize % WIDEST == 0,) * 3)
+    database = instance(database or tuning.Database(), tuning.Database, "database")
+    require_real_times(device)
+    database.require_writable()
+    size_class = _choice.size_class(size, size)
+    in_use: dict[str, Any] = _choice.look_up(device, form, size_class, database).parameters
+    # What is best for another transposition or size is often close.
+    others = [Form(form.dtype, x, y) for x in (False, True) for y in (False, True)]
+    near = [
+        _choice.look_up(device, other, each, database).parameters
+        for each in _choice.SIZES
+        for other in others
+    ]
+    first = [vars(GemmParameters(**each)) for each in [in_use, *near]]
+
+    def worth_trying(parameters: Mapping[str, Any]) -> bool:
+        try:
+            _choice.layout_of(parameters, form).check(device)
+        except IllegalArgumentException:
+            return False
+        return parameters == first[0] or _fits_registers(GemmParameters(**parameters), form.dtype)
+
+    a, b, product = _problem(size, form.dtype)
+    hosts = a.T if form.trans_a else a, b.T if form.trans_b else b, np.full_like(a, np.nan)
+    left, right, out = (CudaBuffer.from_array(device, host) for host in hosts)
+    results = tuning.tune(
+        device,
+        lambda parameters: _choice.layout_of(parameters, form).source(),
+        "gemm",
+        space={name: (_SPACE | _BY_ITEMSIZE[form.dtype.itemsize])[name] for name in first[0]},
+        constraints=[worth_trying],
+        first=first,
+        grid=lambda parameters: _choice.layout_of(parameters, form).grid(size, size),
+        # One slice takes all of k, whatever the depth.
+        arguments=[size, size, size, 1 << 32, 1, left, right, 0, out],
+        expected={8: product},
+        rtol=0,
+        # Several times the rounding of a sum of that length, and far less than one missing term.
+        atol=4 * size * float(np.finfo(form.dtype).eps),
+        budget=budget,
+        options=OPTIONS,
+        headers=kernel_files(__package__),
+        quiet=quiet,
+    )
+    if any(trial.status == "ok" for trial in results.trials):
+        key = _choice.key_of(device, form, size_class)
+        database.store(key, results.best.parameters, round(results.best.milliseconds or 0, 5))
+    return results
+
+
+def _fits_registers(p: GemmParameters, dtype: DType) -> bool:
+    """Return whether the sums, two steps' operands and some addresses leave no need to spill."""
+    operands = (p.items_m + p.items_n // 2) * p.step // 4 if p.mma else p.items_m + p.items_n
+    needed = (p.items_m * p.items_n + 2 * operands) * dtype.itemsize // 4 + 16
+    return needed <= min(255, _REGISTERS // (p.threads * p.resident))
+
+
+def _problem(size: int, dtype: DType) -> tuple[Any, Any, Any]:
+    a, b = np.random.default_rng(0).uniform(-1, 1, (2, size, size)).astype(dtype)
+    return a, b, np.matmul(a, b, dtype=np.float64)

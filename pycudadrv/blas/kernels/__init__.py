@@ -1,0 +1,1 @@
+"""CUDA C++. `gemm.cu` is compiled after the constants that `_layout.py` writes."""

@@ -1,0 +1,171 @@
+"""`tune`: the search, in rounds of compiling and timing."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from .. import (
+    CompilationException,
+    CudaDevice,
+    CudaException,
+    CudaGrid,
+    CudaKernel,
+    CudaModule,
+    FatalCudaException,
+    IllegalArgumentException,
+)
+from .._common.arguments import instance, integer, refusal, require_real_times
+from ._bench import Bench
+from ._entries import Value
+from ._reference import amount
+from ._results import Ending, Results, Trial, spelled
+from ._space import Constraint, Point, Search, defines, sequence
+
+
+def tune(
+    device: CudaDevice,
+    source: str | Callable[[Point], str],
+    name: str,
+    *,
+    space: Mapping[str, Iterable[Value]],
+    grid: Callable[[Point], CudaGrid],
+    arguments: Iterable[Any],
+    expected: Mapping[int, Any],
+    constraints: Iterable[Constraint] = (),
+    first: Iterable[Mapping[str, Value]] = (),
+    rtol: float | None = None,
+    atol: float | None = None,
+    budget: float = 60,
+    workers: int | None = None,
+    options: Iterable[str] = (),
+    include_paths: Iterable[str | os.PathLike[str]] = (),
+    headers: Mapping[str, str] | None = None,
+    quiet: bool = False,
+) -> Results:
+    """Search `space` for up to `budget` seconds for the fastest right form of the kernel `name`.
+
+    Each parameter is a macro in `source`, unless that is a function that writes the source.
+    `expected` maps each output's position in `arguments` to its right value. The arguments are
+    left as they were. Ctrl-C returns what was found. Raises `TuningException` if nothing is right.
+    """
+    require_real_times(device)
+    if not (isinstance(source, str) or callable(source)):
+        raise refusal("source", "CUDA C++, or a function that returns it", source)
+    if not callable(grid):
+        raise refusal("grid", "a function from the parameters to a CudaGrid", grid)
+    flags = sequence(options, "options", "a list of strings")
+    paths = sequence(include_paths, "include_paths", "a list of directories")
+    # An instance of a template exists only if it is asked for, and a mangled name cannot be.
+    names = [] if instance(name, str, "name").startswith("_Z") else [name]
+
+    def build(point: Point) -> CudaKernel:
+        text, macros = (source(dict(point)), []) if callable(source) else (source, defines(point))
+        module = CudaModule.compile(
+            device, text, flags + macros, names, include_paths=paths, headers=headers
+        )
+        return CudaKernel(module, name)
+
+    count = min(os.cpu_count() or 1, 16) if workers is None else integer(workers, "workers", 1, 256)
+    run = _Run(Search(space, constraints, first), amount(budget, "budget"), count, build, grid)
+    rtol = None if rtol is None else amount(rtol, "rtol")
+    atol = None if atol is None else amount(atol, "atol")
+    results = run.through(Bench(device, arguments, expected, rtol, atol), name, quiet)
+    if results.ending != "interrupted":
+        if not results.trials:
+            raise IllegalArgumentException("the constraints allow no candidate; loosen them")
+        results.best  # noqa: B018  It raises if there is none.
+    if not quiet:
+        print(results, flush=True)
+    return results
+
+
+class _Run:
+    def __init__(
+        self,
+        search: Search,
+        budget: float,
+        workers: int,
+        build: Callable[[Point], CudaKernel],
+        grid: Callable[[Point], CudaGrid],
+    ) -> None:
+        self._search, self._budget, self._workers = search, budget, workers
+        self._build, self._grid = build, grid
+        self._trials: list[Trial] = []
+        self._start = time.monotonic()
+
+    def through(self, bench: Bench, name: str, quiet: bool) -> Results:
+        from tqdm import tqdm  # Slow to import, and a lookup has no use for it.
+
+        pool = ThreadPoolExecutor(self._workers)
+        shown = "{desc}: {n} tried in {elapsed}{postfix}"
+        try:
+            with tqdm(desc=name, bar_format=shown, leave=False, disable=quiet) as progress:
+                while self._goes_on() and (points := self._draw()):
+                    # Nothing is timed while anything compiles or loads, which would disturb it.
+                    built = list(pool.map(self._compiled, points))
+                    for point, kernel in zip(points, built, strict=True):
+                        if not self._goes_on():
+                            return self._results("budget")
+                        self._record(self._trial(bench, point, kernel), progress)
+            return self._results("complete" if self._search.exhausted else "budget")
+        except KeyboardInterrupt:
+            return self._results("interrupted")
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            with contextlib.suppress(FatalCudaException):  # It is already on its way out.
+                bench.finish()
+
+    def _goes_on(self) -> bool:
+        """However small the budget, one candidate is tried."""
+        return not self._trials or time.monotonic() - self._start < self._budget
+
+    def _draw(self) -> list[Point]:
+        ranked = [trial.parameters for trial in self._trials if trial.status == "ok"]
+        # Constraints that allow nothing in a huge space must not hold the search for ever.
+        deadline = max(self._start + self._budget, time.monotonic() + 1)
+        points: list[Point] = []
+        while len(points) < self._workers:
+            point = self._search.draw(ranked, lambda: time.monotonic() < deadline)
+            if point is None:
+                break
+            points.append(point)
+        return points
+
+    def _compiled(self, point: Point) -> CudaKernel | Exception:
+        try:
+            return self._build(point)
+        except (CompilationException, CudaException) as error:
+            return error
+
+    def _trial(self, bench: Bench, point: Point, kernel: CudaKernel | Exception) -> Trial:
+        try:
+            if isinstance(kernel, Exception):
+                raise kernel
+            grid = self._grid(dict(point))
+            if reason := bench.mismatch(kernel, grid):
+                return Trial(point, "wrong", None, reason)
+            return Trial(point, "ok", bench.milliseconds(kernel, grid, self._best()))
+        except FatalCudaException as error:
+            found = self._results("interrupted")
+            error.add_note(f"The candidate was {spelled(point)}. Before it:\n{found}")
+            raise
+        except (CompilationException, CudaException) as error:
+            return Trial(point, "failed", None, str(error).partition("\n")[0])
+
+    def _record(self, trial: Trial, progress: Any) -> None:
+        self._trials = sorted([*self._trials, trial], key=lambda t: t.milliseconds or math.inf)
+        if self._best() < math.inf:
+            progress.set_postfix_str(f"best {self._best():.4f} ms", refresh=False)
+        progress.update()
+
+    def _best(self) -> float:
+        return (self._trials and self._trials[0].milliseconds) or math.inf
+
+    def _results(self, ending: Ending) -> Results:
+        return Results(tuple(self._trials), ending, time.monotonic() - self._start)
