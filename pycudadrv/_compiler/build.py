@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Mapping
 
 from .._image.image import Image, read
-from ..errors import CompilationException
+from ..errors import CompilationException, CudaException
 from . import nvrtc, toolchain
 from .cache import Cache
 from .inputs import Inputs, unchanged
@@ -15,6 +15,8 @@ from .request import Request, checked
 
 # With these the output names its files by their absolute paths.
 _DEBUGGING = ("-G", "--device-debug", "-lineinfo", "--generate-line-info")
+# The fingerprint of each file that was read, the PTX, and the symbol of each name.
+_ENTRY = tuple[dict[str, str | None], str, dict[str, str]]
 
 
 def build(
@@ -29,14 +31,18 @@ def build(
     """Return the image, and the symbol of each of `names`."""
     request = checked(source, options, names, include_paths, headers, capability, machine_code)
     cache = Cache.from_environment()
-    output = (
+    return (
         _cached(cache, request, toolchain.recall(cache))
         or _cached(cache, request, found := toolchain.find(cache))
-        or _compile(cache, request, found)
+        or _loadable(_compile(cache, request, found))
     )
+
+
+def _loadable(output: nvrtc.Output) -> tuple[Image, dict[str, str]]:
     # A cubin spares the driver PTX that may be newer than itself; the PTX still gives types.
-    image = read(output.cubin or output.ptx)
-    return dataclasses.replace(image, label="the compiled source", text=output.ptx), output.symbols
+    image = read(output.cubin or output.ptx.encode(errors="replace"))
+    image = dataclasses.replace(image, label="the compiled source", own_text=output.ptx)
+    return image, output.symbols
 
 
 def _key(request: Request, tools: nvrtc.Toolchain) -> object:
@@ -45,11 +51,18 @@ def _key(request: Request, tools: nvrtc.Toolchain) -> object:
     return "output", request, compiler, os.getcwd() if debugging else None
 
 
-def _cached(cache: Cache, request: Request, tools: nvrtc.Toolchain | None) -> nvrtc.Output | None:
-    if not tools or not (entry := cache.get(_key(request, tools))):
+def _cached(
+    cache: Cache, request: Request, tools: nvrtc.Toolchain | None
+) -> tuple[Image, dict[str, str]] | None:
+    if not tools or not (entry := cache.get(_key(request, tools), _ENTRY)):
         return None
     (files, ptx, symbols), cubin = entry
-    return nvrtc.Output(ptx, cubin, symbols) if unchanged(files) else None
+    if list(symbols) != request.names or not unchanged(files):
+        return None
+    try:
+        return _loadable(nvrtc.Output(ptx, cubin, symbols))
+    except CudaException:
+        return None
 
 
 def _compile(cache: Cache, request: Request, tools: nvrtc.Toolchain) -> nvrtc.Output:

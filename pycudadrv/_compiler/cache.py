@@ -8,7 +8,7 @@ import json
 import os
 import re
 import time
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args, get_origin
 
 from ..errors import IllegalArgumentException
 
@@ -40,20 +40,24 @@ class Cache(NamedTuple):
         folder = os.environ.get("PYCUDADRV_CACHE_DIR") or os.path.join(base, "pycudadrv")
         return cls(os.path.expanduser(folder), limit)
 
-    def get(self, key: object) -> tuple[Any, bytes] | None:
+    def get(self, key: object, kind: object) -> tuple[Any, bytes] | None:
+        """Return the value and its bytes, if the value is of the type `kind`."""
         if not self.limit:
             return None
         name = _name(key)
         try:
+            if not 0 < os.path.getsize(self._path(name)) <= self.limit:  # A pipe has no size.
+                return None
             with open(self._path(name), "rb") as file:
                 head, body = file.read(len(FORMAT) + _CHECKSUM_SIZE), file.read()
-        except OSError:
-            return None
-        if head != _head(name, body):
+            if head != _head(name, body):
+                return None
+            text, _, attached = body.partition(b"\n")
+            value = json.loads(text)
+        except (OSError, ValueError, RecursionError):
             return None
         _mark_used(self._path(name))
-        value, _, attached = body.partition(b"\n")
-        return json.loads(value), attached
+        return (value, attached) if _is_a(value, kind) else None
 
     def put(self, key: object, value: object, attached: bytes = b"") -> None:
         name, body = _name(key), json.dumps(value).encode() + b"\n" + attached
@@ -94,6 +98,20 @@ class Cache(NamedTuple):
 
     def _path(self, name: str) -> str:
         return os.path.join(self.folder, f"{name}.entry")
+
+
+def _is_a(value: object, kind: Any) -> bool:
+    """As `isinstance`, but looks into a `list[...]`, `dict[str, ...]` or `tuple[...]` of JSON."""
+    container, parts = get_origin(kind), get_args(kind)
+    if container is dict:
+        return isinstance(value, dict) and all(_is_a(item, parts[1]) for item in value.values())
+    if container is list:
+        return isinstance(value, list) and all(_is_a(item, parts[0]) for item in value)
+    if container is tuple:
+        return (
+            isinstance(value, list) and len(value) == len(parts) and all(map(_is_a, value, parts))
+        )
+    return isinstance(value, kind)
 
 
 def _name(key: object) -> str:

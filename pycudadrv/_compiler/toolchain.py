@@ -17,11 +17,12 @@ from .nvrtc import Toolchain
 
 _VARIABLES = ("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
 _SYSTEM_PLACES = ("/etc/ld.so.cache", "/usr/local", "/usr/local/cuda")
+_ENTRY = tuple[tuple[int, int], str, str | None, bool, list[str]]  # A `Toolchain`.
 
 
 def recall(cache: Cache) -> Toolchain | None:
     """Return what an earlier search found, if it would find the same now."""
-    if not (entry := cache.get(_surroundings())):
+    if not (entry := cache.get(_surroundings(), _ENTRY)):
         return None
     known = Toolchain(*entry[0])
     # A copy that is already loaded, by PyTorch for one, takes precedence over any search.

@@ -14,12 +14,15 @@ FATBIN_MAGIC = b"\x50\xed\x55\xba"
 _ELF_HEADER = struct.Struct("<4xB2xBB7x2xH4x8xQQI2xHHHHH")
 _SECTION = struct.Struct("<II8x8xQQI4x8x8x")
 _SEGMENT = struct.Struct("<8xQ16xQ16x")
+_SECTION_INDEX = struct.Struct("<I")
 _SYMBOL = struct.Struct("<IBBH8xQ")
 _ATTRIBUTE = struct.Struct("<BBH")
 _PARAMETER = struct.Struct("<4xHHI")
 _EM_CUDA = 190
-_SYMBOL_TABLE = 2
-_RESERVED_SECTIONS = 0xFF00
+_SYMBOL_TABLE, _SECTION_INDICES = 2, 18
+_RESERVED_SECTIONS, _ELSEWHERE = 0xFF00, 0xFFFF
+# Names and tables may overlap, and a small file could make us read each byte endlessly often.
+_MOST_READINGS = 16
 # NULL and NOBITS, then CUDA's global, local, shared and reserved shared memory.
 _WITHOUT_BYTES = {0, 8, 0x70000007, 0x70000009, 0x7000000A, 0x70000015}
 _FUNCTION, _IS_KERNEL = 2, 0x10
@@ -66,6 +69,7 @@ class Reader:
 
     def __init__(self, data: memoryview, what: str) -> None:
         self.data, self.what = data, what
+        self._allowance = _MOST_READINGS * len(data)
 
     def span(self, offset: int, size: int, part: str) -> memoryview:
         if offset + size > len(self.data):
@@ -84,10 +88,15 @@ class Reader:
             f"{self.what} is damaged: its {part} makes no sense; copy or build it again"
         )
 
+    def copy(self, data: memoryview | bytes, part: str) -> bytes:
+        self._allowance -= len(data)
+        self.require(self._allowance >= 0, part)
+        return bytes(data)
+
     def name(self, strings: bytes, start: int, part: str) -> str:
         end = strings.find(b"\0", start)
         self.require(end >= 0, part)
-        return strings[start:end].decode(errors="replace")
+        return self.copy(strings[start:end], part).decode(errors="replace")
 
 
 def read_cubin(data: memoryview, label: str) -> Cubin:
@@ -100,7 +109,12 @@ def read_cubin(data: memoryview, label: str) -> Cubin:
             f"{label} is an ELF file but no cubin (a host program, object or library?); "
             "build one with nvcc -cubin"
         )
-    reader.require(section_size == _SECTION.size and names_index < section_count, "header")
+    reader.require(section_size == _SECTION.size, "header")
+    # From some 22,000 kernels on, these two outgrow their fields and move to the first section.
+    *_, size, link = _SECTION.unpack(reader.span(sections_at, section_size, "section table"))
+    section_count = section_count or size
+    names_index = link if names_index == _ELSEWHERE else names_index
+    reader.require(names_index < section_count, "header")
     reader.require(segment_size == _SEGMENT.size or not segment_count, "header")
     table = reader.span(sections_at, section_count * section_size, "section table")
     segments = reader.span(segments_at, segment_count * segment_size, "segment table")
@@ -116,18 +130,37 @@ def read_cubin(data: memoryview, label: str) -> Cubin:
     sections = dict(zip(names, contents, strict=True))
     # The architecture moved up a byte with version 8 of CUDA's ELF ABI.
     cubin = Cubin((flags >> 8 if abi >= 8 else flags) & 0xFF, {}, {})
-    for (_, kind, _, size, link), content in zip(headers, contents, strict=True):
+    indices = {
+        link: content
+        for (_, kind, _, _, link), content in zip(headers, contents, strict=True)
+        if kind == _SECTION_INDICES
+    }
+    for index, (_, kind, _, _, link) in enumerate(headers):
         reader.require(link < section_count, "section table")
         if kind != _SYMBOL_TABLE:
             continue
-        reader.require(size % _SYMBOL.size == 0, "symbol table")
-        strings = bytes(contents[link])
-        for name_at, info, other, home, extent in _SYMBOL.iter_unpack(content):
-            reader.require(home < section_count or home >= _RESERVED_SECTIONS, "symbol table")
-            symbol = reader.name(strings, name_at, "symbol table")
-            section = names[home] if home < section_count else ""
+        tables = contents[index], contents[link], indices.get(index, data[:0])
+        for symbol, info, other, section, extent in _symbols(reader, names, *tables):
             if section and info & 15 == _FUNCTION and other & _IS_KERNEL:
-                cubin.kernels[symbol] = bytes(sections.get(f".nv.info.{symbol}", b""))
+                attributes = sections.get(f".nv.info.{symbol}", b"")
+                cubin.kernels[symbol] = reader.copy(attributes, "symbol table")
             elif section in _SPACES and info & 15 in _OBJECTS:
                 cubin.variables[symbol] = _SPACES[section], extent
     return cubin
+
+
+def _symbols(
+    reader: Reader, sections: list[str], table: memoryview, names: memoryview, indices: memoryview
+) -> Iterator[tuple[str, int, int, str, int]]:
+    """Yield each symbol's name, its two bytes of flags, the name of its section, and its size."""
+    part = "symbol table"
+    reader.require(len(table) % _SYMBOL.size == 0, part)
+    strings, rows = reader.copy(names, part), _SYMBOL.iter_unpack(reader.copy(table, part))
+    for row, (name_at, info, other, home, extent) in enumerate(rows):
+        if home == _ELSEWHERE:
+            reader.require((row + 1) * _SECTION_INDEX.size <= len(indices), part)
+            (home,) = _SECTION_INDEX.unpack_from(indices, row * _SECTION_INDEX.size)
+        elif home >= max(_RESERVED_SECTIONS, len(sections)):
+            home = 0  # Which has no name.
+        reader.require(home < len(sections), part)
+        yield reader.name(strings, name_at, part), info, other, sections[home], extent

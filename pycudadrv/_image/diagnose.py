@@ -76,14 +76,14 @@ def _cause(error: CudaException, image: Image, capability: int) -> str | None:
     if image.text is None:
         return None
     code = ptx.without_comments(image.text)
-    target = re.search(r"\.target\s+(sm_(\d+)([af]?))", code)
+    target = re.search(r"\.target\s+(sm_(\d{1,4})([af]?))", code)
     if target and int(target[2]) != capability and _target_is_to_blame(error, target, capability):
         return (
             f"its PTX targets {target[1]}, but the device is {device}; "
             f"rebuild it with -arch=compute_{capability}"
         )
     lines = image.text.split("\n")
-    place = re.search(r"line (\d+)", error.log)
+    place = re.search(r"line (\d{1,10})", error.log)
     if place and 0 < int(place[1]) <= len(lines):
         line = lines[int(place[1]) - 1].strip()[:200]
         unclosed = code.count("{") > code.count("}")

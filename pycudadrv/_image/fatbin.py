@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from ..errors import InvalidImageCudaException
 from .binary import ELF_MAGIC, Reader, read_cubin
+from .limits import MAX_IMAGE_BYTES
 
 PTX, CUBIN = 1, 2
 
@@ -16,7 +18,6 @@ _HEADER = struct.Struct("<4x2xHQ")
 _ENTRY = struct.Struct("<H2xIQI8xI8xQQQ")
 _PREFIXES = {PTX: "compute", CUBIN: "sm", 8: "lto"}
 _LZ4, _ZSTD, _ONE_ARCHITECTURE, _ONE_FAMILY = 0x2000, 0x8000, 0x100000, 0x200000
-_LARGEST_ENTRY = (1 << 31) - 1
 
 
 class Entry(NamedTuple):
@@ -25,7 +26,7 @@ class Entry(NamedTuple):
     flags: int
     start: int
     size: int
-    full_size: int  # Once decompressed.
+    full_size: int  # Once decompressed; 0 if it is not compressed.
     readable: bool  # What is obfuscated, or packed in an unknown way, is left to the driver.
 
     @property
@@ -41,14 +42,14 @@ class Entry(NamedTuple):
         same_family = self.architecture // 10 == capability // 10
         return self.architecture <= capability and (portable or same_family)
 
-    def contents(self, fatbin: bytes, label: str) -> bytes:
-        stored = fatbin[self.start : self.start + self.size]
+    def contents(self, fatbin: bytes, label: str) -> memoryview:
+        stored = memoryview(fatbin)[self.start : self.start + self.size]
         if not self.flags & (_LZ4 | _ZSTD):
             return stored
         import cramjam
 
         reader, part = _reader(fatbin, label), f"compressed {self.name} entry"
-        reader.require(0 < self.full_size <= _LARGEST_ENTRY, part)
+        reader.require(self.full_size > 0, part)
         try:
             # Unlike a bytearray, this touches no memory for a size that turns out to be a lie.
             output = np.empty(self.full_size, np.uint8).data
@@ -59,16 +60,32 @@ class Entry(NamedTuple):
         except (cramjam.DecompressionError, MemoryError) as error:
             raise reader.damaged(part) from error
         reader.require(size == self.full_size, part)
-        return bytes(output)
+        return output
 
 
 def read_entries(data: bytes, label: str) -> tuple[Entry, ...]:
     """Check a fatbin and all that it holds, since the driver may pick any of it."""
+    entries = tuple(_entries(data, label))
+    readable = [entry for entry in entries if entry.readable]
+    if (total := sum(entry.full_size for entry in readable)) >= MAX_IMAGE_BYTES:
+        raise InvalidImageCudaException(
+            f"the fatbin in {label} would unpack to {total} bytes, and the limit is "
+            f"{MAX_IMAGE_BYTES >> 30} GiB; unless it is damaged, build it for fewer architectures"
+        )
+    for entry in readable:
+        contents = entry.contents(data, label)
+        is_elf = contents[: len(ELF_MAGIC)] == ELF_MAGIC
+        _reader(data, label).require(is_elf == (entry.kind == CUBIN), f"{entry.name} entry")
+        if is_elf:
+            read_cubin(contents, label)
+    return entries
+
+
+def _entries(data: bytes, label: str) -> Iterator[Entry]:
     reader = _reader(data, label)
     at, size = _HEADER.unpack(reader.span(0, _HEADER.size, "header"))
     reader.require(at >= _HEADER.size and size > 0, "header")
     end = at + len(reader.span(at, size, "contents"))
-    entries = []
     while at < end:
         fields = _ENTRY.unpack(reader.span(at, _ENTRY.size, "entry"))
         kind, header_size, padded_size, packed_size, architecture, flags, key, full_size = fields
@@ -76,16 +93,10 @@ def read_entries(data: bytes, label: str) -> tuple[Entry, ...]:
         at = start + len(reader.span(start, padded_size, "entry"))
         fits = header_size >= _ENTRY.size and packed_size <= padded_size and at <= end
         reader.require(fits, "entry")
-        known_packing = not packed_size or bool(flags & (_LZ4 | _ZSTD))
-        readable = kind in (PTX, CUBIN) and known_packing and not key
+        packed = bool(flags & (_LZ4 | _ZSTD))
+        readable = kind in (PTX, CUBIN) and (packed or not packed_size) and not key
         size = packed_size or padded_size
-        entries.append(entry := Entry(kind, architecture, flags, start, size, full_size, readable))
-        if readable:
-            contents = entry.contents(data, label)
-            reader.require(contents.startswith(ELF_MAGIC) == (kind == CUBIN), f"{entry.name} entry")
-            if kind == CUBIN:
-                read_cubin(memoryview(contents), label)
-    return tuple(entries)
+        yield Entry(kind, architecture, flags, start, size, full_size * packed, readable)
 
 
 def choose(entries: Iterable[Entry], kind: int, capability: int) -> Entry | None:

@@ -15,11 +15,12 @@ from ..errors import (
     InvalidPtxCudaException,
 )
 from . import binary, fatbin, ptx
+from .limits import MAX_IMAGE_BYTES, MAX_PTX_BYTES
 
 ImageSource = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
 
-_CUDA_SOURCE = re.compile(r"\b__(?:global|device)__\b|^\s*#\s*include\b", re.MULTILINE)
-_PTX_START = re.compile(r"(?:\s|#[^\n]*+)*+\.(?:version|target)\b")
+_CUDA_SOURCE = re.compile(r"\b__(?:global|device)__\b|^[^\S\n]*+#\s*+include\b", re.MULTILINE)
+_PTX_START = re.compile(r"(?:\s++|#[^\n]*+)*+\.(?:version|target)\b")
 _FOREIGN = re.compile(r"[^\x01-\x7f]")
 _STRING = re.compile(ptx.STRING)
 _SIMULATED_CAPABILITY = 80
@@ -27,26 +28,41 @@ _SIMULATED_CAPABILITY = 80
 
 @dataclass(frozen=True)
 class Image:
-    """A checked image. `text` is its PTX, if known, with the lines that the user sees."""
+    """A checked image. A fatbin shows the entries that best suit `capability`."""
 
     label: str
     data: bytes
-    text: str | None = None
-    cubin: binary.Cubin | None = None
-    architectures: tuple[str, ...] = ()
+    own_text: str | None = None
+    own_cubin: binary.Cubin | None = None
     entries: tuple[fatbin.Entry, ...] = ()
+    capability: int = _SIMULATED_CAPABILITY
 
     def for_device(self, capability: int) -> Image:
-        """Return a fatbin with the `text` and `cubin` that best suit that compute capability."""
-        if not self.entries:
-            return self
-        text = cubin = None
-        if entry := fatbin.choose(self.entries, fatbin.PTX, capability):
+        """Return the image as a device of that compute capability sees it."""
+        image = replace(self, capability=capability) if self.entries else self
+        image.text  # noqa: B018 - A fatbin's PTX is checked now, rather than when a kernel is found.
+        return image
+
+    @property
+    def architectures(self) -> tuple[str, ...]:
+        if self.own_cubin:
+            return (f"sm_{self.own_cubin.architecture}",)
+        return tuple(entry.name for entry in self.entries)
+
+    @cached_property
+    def text(self) -> str | None:
+        """The PTX, if known, with the lines that the user sees."""
+        if entry := fatbin.choose(self.entries, fatbin.PTX, self.capability):
             label = f"the {entry.name} PTX of {self.label}"
-            text = _read_ptx(label, entry.contents(self.data, self.label)).text
-        if entry := fatbin.choose(self.entries, fatbin.CUBIN, capability):
-            cubin = binary.read_cubin(memoryview(entry.contents(self.data, self.label)), self.label)
-        return replace(self, text=text, cubin=cubin)
+            _check_size(label, entry.full_size, MAX_PTX_BYTES)
+            return _read_ptx(label, bytes(entry.contents(self.data, self.label))).own_text
+        return self.own_text
+
+    @cached_property
+    def cubin(self) -> binary.Cubin | None:
+        if entry := fatbin.choose(self.entries, fatbin.CUBIN, self.capability):
+            return binary.read_cubin(entry.contents(self.data, self.label), self.label)
+        return self.own_cubin
 
     @cached_property
     def outline(self) -> ptx.Module | None:
@@ -73,15 +89,21 @@ def read(source: ImageSource) -> Image:
     if binary.ELF_MAGIC.startswith(data[:4]):
         cubin = binary.read_cubin(memoryview(data), label)
         text = source.text if isinstance(source, Linked) else None
-        return Image(label, data, text or None, cubin, (f"sm_{cubin.architecture}",))
+        return Image(label, data, text or None, cubin)
     if binary.FATBIN_MAGIC.startswith(data[:4]):
-        entries = fatbin.read_entries(data, label)
-        image = Image(label, data, architectures=tuple(e.name for e in entries), entries=entries)
-        return image.for_device(_SIMULATED_CAPABILITY)
+        return Image(label, data, entries=fatbin.read_entries(data, label))
     return _read_ptx(label, data)
 
 
+def _check_size(label: str, size: int, most: int) -> None:
+    if size > most:
+        raise InvalidImageCudaException(
+            f"{label} is larger than the limit of {most >> 20} MiB; split it into several modules"
+        )
+
+
 def _read_ptx(label: str, data: bytes) -> Image:
+    _check_size(label, len(data), MAX_PTX_BYTES)
     text = data.decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", "\n")
     text = text.rstrip("\0 \t\n") + "\n"
     code = ptx.without_comments(text)
@@ -115,11 +137,13 @@ def contents(source: Any) -> tuple[str, bytes]:
     if isinstance(source, str):
         return label, source.encode(errors="replace")
     try:
-        return label, bytes(memoryview(source))
-    except TypeError:
+        view = memoryview(source)
+    except (TypeError, ValueError):
         raise IllegalArgumentException(
             f"an image is a path, PTX text, bytes or a binary file, not {type(source).__name__}"
         ) from None
+    _check_size(label, view.nbytes, MAX_IMAGE_BYTES)
+    return label, bytes(view)
 
 
 def _is_path(text: str) -> bool:
@@ -129,13 +153,18 @@ def _is_path(text: str) -> bool:
 def _file(path: str | os.PathLike[str]) -> bytes:
     try:
         with open(path, "rb") as file:
-            return file.read()
+            status = os.fstat(file.fileno())
+            _check_size(os.fsdecode(path), status.st_size, MAX_IMAGE_BYTES)
+            # A device, such as /dev/zero, has no size and perhaps no end.
+            data = file.read(status.st_size or MAX_IMAGE_BYTES + 1)
     except (OSError, ValueError) as error:
         hint = " (a str without a newline is a path, not PTX text)" * isinstance(path, str)
         raise FileNotFoundCudaException(
             f"cannot read the module {os.fsdecode(path)[:200]!r}: "
             f"{getattr(error, 'strerror', error)}; check the path{hint}"
         ) from error
+    _check_size(os.fsdecode(path), len(data), MAX_IMAGE_BYTES)
+    return data
 
 
 def _not_an_image(label: str, data: bytes, code: str) -> InvalidImageCudaException:

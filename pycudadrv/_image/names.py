@@ -5,15 +5,15 @@ from __future__ import annotations
 import difflib
 import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-import pycxxfilt
-
 from ..errors import IllegalArgumentException, NotFoundCudaException
+from .demangler import demangled
+from .limits import MAX_NAME_LENGTH
 
 _TOKEN = re.compile(r"\w+|::|\S")
-_ANONYMOUS = re.compile(r"\(anonymous namespace\)::|_GLOBAL__N_\w+::")
+_ANONYMOUS = re.compile(r"\(anonymous namespace\)::|\b_GLOBAL__N_\w++::")
 _QUALIFIERS = {"const", "volatile", "restrict", "__restrict", "__restrict__", "__grid_constant__"}
 _ELABORATIONS = {"struct", "class", "enum", "union", "typename"}
 _INTEGER_WORDS = {"signed", "unsigned", "char", "short", "int", "long", "__int128"}
@@ -40,6 +40,7 @@ _TYPEDEFS = {
     "cuDoubleComplex": "double2",
 }
 _LISTED = 8
+_COMPARED = 100  # Characters of a name, in the search for near ones, which is quadratic.
 
 
 class CppName(NamedTuple):
@@ -54,11 +55,7 @@ class CppName(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def demangle(symbol: str) -> CppName:
-    try:
-        # Without the prefix, a kernel named "f" would demangle to the type "float".
-        text = pycxxfilt.itanium_demangle(symbol) if symbol.startswith("_Z") else None
-    except ValueError:
-        text = None
+    text = demangled(symbol)
     return _split_call(_ANONYMOUS.sub("", text)) if text else CppName(symbol, None)
 
 
@@ -110,10 +107,16 @@ def find_symbol(wanted: str, symbols: Sequence[str], label: str) -> str:
     """Return the kernel symbol that `wanted` means, or raise with the near names."""
     if wanted in symbols:
         return wanted
+    if len(wanted) > MAX_NAME_LENGTH:
+        raise IllegalArgumentException(
+            f"a kernel's C++ name may have {MAX_NAME_LENGTH} characters, and this has "
+            f"{len(wanted)}; give its symbol, from function_names"
+        )
     asked = _split_call(_ANONYMOUS.sub("", wanted.strip().removeprefix("::")))
     known = {symbol: demangle(symbol) for symbol in symbols}
     for exactness in range(3):
-        found = [symbol for symbol, name in known.items() if _matches(asked, name, exactness)]
+        matches = _matcher(asked, exactness)
+        found = [symbol for symbol, name in known.items() if matches(name)]
         if len(found) == 1:
             return found[0]
         if found:
@@ -134,19 +137,19 @@ def find_symbol(wanted: str, symbols: Sequence[str], label: str) -> str:
     raise NotFoundCudaException(f"there is no kernel {wanted!r} in {label}; {advice}")
 
 
-def _matches(asked: CppName, name: CppName, exactness: int) -> bool:
+def _matcher(asked: CppName, exactness: int) -> Callable[[CppName], bool]:
     """Compare as spelled (0), ignoring const (1), or also without template arguments (2)."""
+    spell = functools.partial(canonical, keep_qualifiers=exactness == 0)
+    name, parameters = spell(asked.name), spell(",".join(asked.parameters or ()))
 
-    def same(a: str, b: str) -> bool:
-        return canonical(a, exactness == 0) == canonical(b, exactness == 0)
+    def matches(other: CppName) -> bool:
+        if name != spell(other.name.partition("<")[0] if exactness == 2 else other.name):
+            return False
+        if asked.parameters is None:
+            return True
+        return other.parameters is not None and parameters == spell(",".join(other.parameters))
 
-    if not same(asked.name, name.name.partition("<")[0] if exactness == 2 else name.name):
-        return False
-    if asked.parameters is None:
-        return True
-    return name.parameters is not None and same(
-        ",".join(asked.parameters), ",".join(name.parameters)
-    )
+    return matches
 
 
 def _split_call(text: str) -> CppName:
@@ -159,7 +162,7 @@ def _split_call(text: str) -> CppName:
     result_ends = [
         index + 1
         for index, character in outer
-        if character == " " and index < len(head) and re.match(r"\w", head[index + 1 :])
+        if character == " " and re.match(r"\w", head[index + 1 : index + 2])
     ]
     return CppName(head[max(result_ends, default=0) :], split_list(text[opening + 1 : -1]))
 
@@ -172,7 +175,7 @@ def _integer_type(words: list[str]) -> str:
 
 
 def _stem(name: str) -> str:
-    return name.partition("<")[0].rpartition("::")[2].lower()
+    return name.partition("<")[0].rpartition("::")[2][:_COMPARED].lower()
 
 
 def _listing(names: list[str]) -> str:

@@ -12,15 +12,24 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from ..errors import InvalidPtxCudaException
+from .limits import MAX_BRACE_NESTING, MAX_DIMENSIONS, MAX_NUMBER_LENGTH
 
-IDENTIFIER = r"[A-Za-z_$%][\w$]*"
-STRING = r'"(?:[^"\\\n]|\\.)*+"'
+IDENTIFIER = r"[A-Za-z_$%][\w$]*+"
+# One that is never closed ends with its line, or a search would read it again from every quote.
+STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
 SPACES = {"reg", "param", "local", "shared", "global", "const", "tex"}
 
 _COMMENT = re.compile(rf"({STRING})|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
-_TOKEN = re.compile(rf"\s*+({STRING}|\.\w+(?:::\w+)*|{IDENTIFIER}|\d[\w.]*|\S)")
+_TOKEN = re.compile(rf"\s*+({STRING}|\.\w+(?:::\w+)*+|{IDENTIFIER}|\d[\w.]*|\S)")
 _BRACE = re.compile(STRING + "|[{}]")
-_TYPE = re.compile(r"(?:[bsuf]|bf)(8|16|32|64|128)(x2)?|pred")
+_TYPE_BITS = {
+    **{f"{kind}{bits}": bits for kind in "bsu" for bits in (8, 16, 32, 64)},
+    **dict.fromkeys(("f16", "bf16"), 16),
+    **dict.fromkeys(("f32", "f16x2", "bf16x2", "s16x2", "u16x2"), 32),
+    **dict.fromkeys(("f64", "f32x2"), 64),
+    "b128": 128,
+    "pred": 1,
+}
 _OPAQUE = {"texref", "surfref", "samplerref"}
 _LINKAGE = {".visible", ".extern", ".weak", ".common"}
 
@@ -77,8 +86,7 @@ class Module:
 
 def type_bits(name: str) -> int:
     """Return the width of a type such as `u32` or `f16x2`: 1 for a predicate, 0 for no type."""
-    match = _TYPE.fullmatch(name)
-    return (int(match[1]) * (2 if match[2] else 1) if match[1] else 1) if match else 0
+    return _TYPE_BITS.get(name, 0)
 
 
 def lay_out(variables: Iterable[Variable]) -> list[tuple[int, int]]:
@@ -102,8 +110,14 @@ def syntax_error(line: int, problem: str) -> InvalidPtxCudaException:
     return error
 
 
+def nested_too_deep(line: int) -> InvalidPtxCudaException:
+    return syntax_error(line, f"braces are nested more than {MAX_BRACE_NESTING} deep")
+
+
 def integer(token: str) -> int:
     """Read a PTX integer literal; raises ValueError for anything else."""
+    if len(token) > MAX_NUMBER_LENGTH:
+        raise ValueError(token)
     digits = token.removesuffix("U")
     return int(digits, 8 if digits.isdigit() and digits[0] == "0" else 0)
 
@@ -150,6 +164,8 @@ class Scanner:
             value = integer(self.token)
         except ValueError:
             raise self.error("a number") from None
+        if value >> 64:
+            raise self.error("a number of at most 64 bits")
         self.take()
         return value
 
@@ -176,6 +192,8 @@ class Scanner:
             if not depth:
                 self.seek(brace.end())
                 return self.text[start : brace.start()]
+            if depth > MAX_BRACE_NESTING:
+                raise nested_too_deep(self.line + self.text.count("\n", start, brace.start()))
         raise syntax_error(self.line, "this '{' is never closed")
 
     def variables(self, extern: bool = False, single: bool = False) -> Iterator[Variable]:
@@ -195,14 +213,16 @@ class Scanner:
                 pointer = True
             elif type_bits(word) or word in _OPAQUE:
                 kind = word
-        if not kind:
+        if not kind or (space == "reg" and kind in _OPAQUE):
             raise self.error("a type")
         while True:
             variable = Variable(self.name(), space, kind, line, vector, (), align, pointer, extern)
             if self.accept("<"):
                 variable.family = self.number()
                 self.expect(">")
-            while self.accept("["):
+            while space != "reg" and self.accept("["):
+                if len(variable.dims) == MAX_DIMENSIONS:
+                    raise syntax_error(line, f"an array has more than {MAX_DIMENSIONS} dimensions")
                 variable.dims += (0 if self.token == "]" else self.number(),)
                 self.expect("]")
             if self.accept("="):
@@ -259,7 +279,10 @@ def _directive(scanner: Scanner, module: Module) -> None:
     elif scanner.accept(".alias"):
         alias = scanner.name()
         scanner.expect(",")
-        if target := module.functions.get(scanner.name()):
+        known, target = module.functions.get(alias), module.functions.get(scanner.name())
+        if known and known.body is not None:
+            raise syntax_error(scanner.line, f"the alias {alias[:80]} is already defined")
+        if target:
             module.functions[alias] = target
     elif scanner.accept(".pragma"):
         scanner.until(";")
@@ -288,6 +311,8 @@ def _function(scanner: Scanner) -> Function:
     results = _parameters(scanner)
     name = scanner.name()
     parameters = _parameters(scanner)
+    if is_entry and (results or any(each.space != "param" for each in parameters)):
+        raise syntax_error(scanner.line, "a kernel has no result, and its parameters are .param")
     directives: dict[str, tuple[int, ...]] = {}
     while scanner.token.startswith(".") and not _starts_declaration(scanner.token):
         word, values = scanner.take()[1:], []
@@ -297,6 +322,8 @@ def _function(scanner: Scanner) -> Function:
         while scanner.token[:1].isdigit():
             values.append(scanner.number())
             scanner.accept(",")
+        if word in ("maxntid", "reqntid") and not (0 < len(values) <= 3 and all(values)):
+            raise syntax_error(scanner.line, f".{word} takes one to three positive numbers")
         directives[word] = tuple(values)
     line = scanner.line
     body = scanner.block() if scanner.token == "{" else None

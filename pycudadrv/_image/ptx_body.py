@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from .ptx import IDENTIFIER, SPACES, Function, Scanner, Variable, syntax_error
+from .limits import MAX_BRACE_NESTING, MAX_INSTRUCTION_LENGTH
+from .ptx import IDENTIFIER, SPACES, Function, Scanner, Variable, nested_too_deep, syntax_error
 from .ptx_operands import Name, Operand, parse_operands
 
 _STATEMENT = re.compile(
@@ -15,14 +17,15 @@ _STATEMENT = re.compile(
       | \.pragma\s*"used_bytes_mask\s+(?P<used>0x[0-9a-fA-F]{{1,8}}|0|[1-9]\d{{0,9}})"\s*;
       | (?P<label>{IDENTIFIER})\s*:(?!:)
       | (?P<directive>\.\w+)
-      | (?:@\s*(?P<negated>!)?\s*(?P<guard>{IDENTIFIER})\s+)?
-        (?P<opcode>[a-z]\w*+(?:\s*\.\w+(?:::\w+)*)*+)(?P<operands>[^;]*+);
+      | (?:@\s*+(?P<negated>!)?\s*+(?P<guard>{IDENTIFIER})\s+)?
+        (?P<opcode>[a-z]\w*+(?:\s*\.\w+(?:::\w+)*+)*+)(?P<operands>[^;]*+);
       | ;
       | (?P<end>\Z)
     )""",
     re.VERBOSE,
 )
 _PLACE = re.compile(r"(?:^|inlined_at)\s*(\d{1,9})\s+(\d{1,9})\s+(\d{1,9})")
+_CALLS_KEPT = 64  # Of those that an instruction was inlined at.
 
 #: A file's index and a line in it, followed by those of the calls that it was inlined at.
 Source = tuple[tuple[int, int], ...]
@@ -76,13 +79,13 @@ class Instruction:
         return ".".join((self.opcode, *self.modifiers))
 
 
-def parse_body(function: Function) -> list[Instruction]:
-    """Return a function's instructions; raises `InvalidPtxCudaException`."""
-    text, instructions = function.body or "", list[Instruction]()
+def parse_body(function: Function) -> Iterator[Instruction]:
+    """Yield a function's instructions; raises `InvalidPtxCudaException`."""
+    text, count = function.body or "", 0
     outermost = Scope(None)
     for variable in function.parameters + function.results:
         outermost.declare(variable)
-    scope, label, used = Scope(outermost), "", -1
+    scope, depth, label, used = Scope(outermost), 0, "", -1
     source: Source = ()
     sources: dict[tuple[str, ...], Source] = {}
     at, line, counted = 0, function.line, 0
@@ -94,30 +97,38 @@ def parse_body(function: Function) -> list[Instruction]:
         start = at - len(match[0].lstrip())
         line, counted = line + text.count("\n", counted, start), start
         if match["opcode"]:
+            if at - start > MAX_INSTRUCTION_LENGTH:
+                raise syntax_error(
+                    line, f"an instruction has over {MAX_INSTRUCTION_LENGTH} characters"
+                )
             opcode, *modifiers = "".join(match["opcode"].split()).split(".")
             guard = Name(match["guard"], bool(match["negated"])) if match["guard"] else None
-            operands = parse_operands(match["operands"], line)
-            instructions.append(
-                Instruction(opcode, tuple(modifiers), operands, guard, line, source, scope, used)
-            )
-            used = -1
+            operands = parse_operands(match["operands"], line, lists=opcode == "call")
+            yield Instruction(opcode, tuple(modifiers), operands, guard, line, source, scope, used)
+            count, used = count + 1, -1
         elif match["used"]:
             used = int(match["used"], 0)
         elif match["location"] is not None:
             source = ()
             for place in reversed(_PLACE.findall(match["location"])):
                 own = ((int(place[0]), int(place[1])),)
-                source = own + source if source else sources.get(place, own)
+                source = own + source[:_CALLS_KEPT] if source else sources.get(place, own)
                 sources[place] = source
         elif match["label"]:
             label = match["label"]
-            scope.labels[label] = len(instructions)
+            scope.labels[label] = count
+        elif match["brace"] == "{":
+            scope, depth = Scope(scope), depth + 1
+            if depth > MAX_BRACE_NESTING:  # The outline also counts those in a .loc line.
+                raise nested_too_deep(line)
         elif match["brace"]:
-            scope = Scope(scope) if match["brace"] == "{" else scope.parent or outermost
+            if not depth or scope.parent is None:
+                raise syntax_error(line, "this '}' closes nothing")
+            scope, depth = scope.parent, depth - 1
         elif match["directive"]:
             at = _directive(Scanner(text, line, start), scope, label)
         elif match["end"] is not None:
-            return instructions
+            return
 
 
 def _directive(scanner: Scanner, scope: Scope, label: str) -> int:
@@ -132,7 +143,7 @@ def _directive(scanner: Scanner, scope: Scope, label: str) -> int:
     elif scanner.token in (".pragma", ".callprototype"):
         scanner.until(";")
     else:
-        raise syntax_error(scanner.line, f"unknown directive {scanner.token}")
+        raise syntax_error(scanner.line, f"unknown directive {scanner.token[:40]}")
     if scanner.token != ";":
         raise scanner.error("';'")
     return scanner.end

@@ -8,12 +8,12 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from .limits import MAX_OPERAND_NESTING
 from .ptx import IDENTIFIER, integer, syntax_error
 
 _TOKEN = re.compile(
     rf"{IDENTIFIER}(?:\.\w+)?|0[fFdDxXbB]\w+|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?U?|<<|>>|\S"
 )
-_MAX_NESTING = 32
 _UNARY: dict[str, Callable[[int], int]] = {
     "-": operator.neg,
     "+": operator.pos,
@@ -24,11 +24,11 @@ _BINARY: dict[str, tuple[int, Callable[[int, int], int]]] = {
     "|": (1, operator.or_),
     "^": (2, operator.xor),
     "&": (3, operator.and_),
-    "<<": (4, lambda value, count: value << (count & 63)),
+    "<<": (4, lambda value, count: _shifted(value, count)),
     ">>": (4, operator.rshift),
     "+": (5, operator.add),
     "-": (5, operator.sub),
-    "*": (6, lambda a, b: (a * b + 2**63) % 2**64 - 2**63),
+    "*": (6, lambda a, b: _signed(a * b)),
     "/": (6, lambda a, b: abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)),
 }
 
@@ -62,16 +62,25 @@ class Group:
 Operand = Name | Number | Group
 
 
-def parse_operands(text: str, line: int) -> tuple[Operand, ...]:
+class _TooDeep(Exception):
+    pass
+
+
+def parse_operands(text: str, line: int, lists: bool = False) -> tuple[Operand, ...]:
+    """With `lists`, as in a call, outermost parentheses hold a list and never an expression."""
     try:
-        return _Parser(text).items("", 0)
+        return _Parser(text, lists).items("", 0)
+    except _TooDeep:
+        problem = f"an operand is nested more than {MAX_OPERAND_NESTING} deep"
     except (ValueError, ArithmeticError, struct.error):
-        raise syntax_error(line, f"cannot read the operands {text.strip()[:80]!r}") from None
+        problem = f"cannot read the operands {text.strip()[:80]!r}"
+    raise syntax_error(line, problem)
 
 
 class _Parser:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, lists: bool) -> None:
         self.tokens: list[str] = ["", "", *reversed(_TOKEN.findall(text))]
+        self.lists = lists
 
     def accept(self, token: str) -> bool:
         if self.tokens[-1] != token:
@@ -96,10 +105,10 @@ class _Parser:
         return tuple(items)
 
     def operand(self, depth: int) -> Operand:
-        if depth > _MAX_NESTING:
-            raise ValueError(depth)
+        if depth > MAX_OPERAND_NESTING:
+            raise _TooDeep
         token, following = self.tokens[-1], self.tokens[-2]
-        if token in ("{", "[") or (token == "(" and (following == ")" or _is_name(following))):
+        if token in ("{", "[") or (token == "(" and self.opens_list(following, depth)):
             self.tokens.pop()
             return Group(token, self.items({"{": "}", "[": "]", "(": ")"}[token], depth))
         if _is_name(token) or (token == "!" and _is_name(following)):
@@ -113,6 +122,9 @@ class _Parser:
                 return Name(inner.name, offset=inner.offset, mask=mask)
             raise ValueError(token)
         return self.real() or Number(self.expression(0, depth))
+
+    def opens_list(self, following: str, depth: int) -> bool:
+        return (self.lists and depth == 1) or following == ")" or _is_name(following)
 
     def name(self, depth: int) -> Name:
         negated, name = self.accept("!"), self.tokens.pop()
@@ -144,8 +156,8 @@ class _Parser:
         return value
 
     def primary(self, depth: int) -> int:
-        if depth > _MAX_NESTING or not self.tokens[-1]:
-            raise ValueError(depth)
+        if depth > MAX_OPERAND_NESTING:
+            raise _TooDeep
         token = self.tokens.pop()
         if token in _UNARY:
             return _UNARY[token](self.primary(depth + 1))
@@ -154,6 +166,15 @@ class _Parser:
         value = self.expression(0, depth)
         self.expect(")")
         return value
+
+
+def _signed(value: int) -> int:
+    return (value + 2**63) % 2**64 - 2**63
+
+
+def _shifted(value: int, count: int) -> int:
+    value <<= count & 63
+    return _signed(value) if value < 0 else value % 2**64
 
 
 def _is_name(token: str) -> bool:

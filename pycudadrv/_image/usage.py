@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
+from collections.abc import Iterable, Iterator
 
 from ..errors import InvalidPtxCudaException
 from . import ptx
-from .ptx_body import parse_body
+from .ptx_body import Instruction, parse_body
 from .ptx_operands import Group, Name, Operand
 
 # Not a modifier or the tail of a number, nor an opcode, which a modifier follows.
@@ -16,10 +18,17 @@ _NAME = re.compile(rf"(?<![\w$%.:])(?>{ptx.IDENTIFIER})(?!\.)")
 def pointer_parameters(kernel: ptx.Function) -> set[str]:
     """Name the parameters that are declared as pointers, or used unchanged as global addresses."""
     pointers = {parameter.name for parameter in kernel.parameters if parameter.pointer}
-    try:
-        instructions = parse_body(kernel)
-    except InvalidPtxCudaException:  # The driver has accepted it, so we only lose the hint.
-        return pointers
+    open_questions = {each.name for each in kernel.parameters if each.size == 8} - pointers
+    addresses = _used_as_addresses(parse_body(kernel))
+    # The driver has accepted the PTX, so what we cannot read only costs a hint.
+    with contextlib.suppress(InvalidPtxCudaException):
+        while open_questions and (name := next(addresses, None)):
+            pointers.add(name)
+            open_questions.discard(name)
+    return pointers
+
+
+def _used_as_addresses(instructions: Iterable[Instruction]) -> Iterator[str]:
     holds: dict[str, str] = {}
     for instruction in instructions:
         opcode, modifiers = instruction.opcode, instruction.modifiers
@@ -30,13 +39,12 @@ def pointer_parameters(kernel: ptx.Function) -> set[str]:
         if opcode == "cvta" and modifiers[:2] == ("to", "global"):
             addresses = [operand for operand in rest if isinstance(operand, Name)]
         if "global" in modifiers:
-            pointers.update(holds[a.name] for a in addresses if a and a.name in holds)
+            yield from (holds[a.name] for a in addresses if a and a.name in holds)
         for written in _written(first):
             holds.pop(written, None)
         loaded = _base(rest[0]) if opcode == "ld" and rest else None
         if loaded and not loaded.offset and isinstance(first, Name) and "param" in str(instruction):
             holds[first.name] = loaded.name
-    return pointers
 
 
 def uses_dynamic_shared(module: ptx.Module, kernel: ptx.Function) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import overload
 
 from .._image import names, ptx, usage
+from .._image.limits import MAX_NAME_LENGTH
 from ..errors import IllegalArgumentException
 from . import types
 from .types import CType, Kind
@@ -94,6 +95,11 @@ def declare(signature: KernelSignature, text: str) -> KernelSignature:
     if not isinstance(text, str):
         raise IllegalArgumentException(
             f'{signature.name}: signature= is text such as "int, float*", not {type(text).__name__}'
+        )
+    if len(text) > MAX_NAME_LENGTH:
+        raise IllegalArgumentException(
+            f"{signature.name}: signature= may have {MAX_NAME_LENGTH} characters, and this has "
+            f"{len(text)}; give only the parameters' types"
         )
     inner = ptx.without_comments(text).strip()
     if inner.startswith("(") and inner.endswith(")"):

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .._image import names
+from .._image.limits import MAX_POINTER_NESTING
 
 
 class Kind(enum.Enum):
@@ -180,6 +181,8 @@ def from_cpp(text: str) -> CType:
             return CType(Kind.AGGREGATE, text)
         return pointer_to(result) if re.match(r"\(\*\w*\)\[", inside) else POINTER
     stars = [mark for _, mark in marks if mark != "["]
+    if len(stars) > MAX_POINTER_NESTING:
+        return POINTER
     for _ in range(len(stars) + (len(stars) < len(marks))):
         result = pointer_to(result)
     return result

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _LEAST_DEPTH = 1024
 _LEAST_FRAME_BYTES = 8  # A return address.
+_MOST_CANDIDATES = 1 << 22
 
 
 @dataclass(slots=True)
@@ -103,7 +104,11 @@ def _callees(op: Op, target: Name, shape: tuple[list[int], list[int]]) -> dict[i
     if not pointer and target.name not in module.bodies:
         raise Unsupported(f"the external function {target.name}")
     found = {}
-    for name in sorted(module.pointed_to & module.bodies.keys()) if pointer else [target.name]:
+    candidates = sorted(module.pointed_to & module.bodies.keys()) if pointer else [target.name]
+    program.candidates += len(candidates)
+    if program.candidates > _MOST_CANDIDATES:
+        raise Unsupported("this many calls through pointers, with this many functions to call")
+    for name in candidates:
         function = module.outline.functions[name]
         own = tuple(
             [len(op.symbols.words(variable)) for variable in side]

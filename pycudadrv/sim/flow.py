@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import TypeVar
 
 from .._image.ptx_body import Instruction
+from .faults import Unsupported
 from .frame import Action, Frame, Register
+
+# Time grows with the code's length times its depth, and memory with its length times its registers.
+MAX_LOOP_NESTING = 256
+MAX_LIVE_REGISTERS = 1 << 25  # Summed over a function's blocks.
+
+_Node = TypeVar("_Node", bound=Hashable)
+_SUCCESSORS = attrgetter("successors")
 
 
 @dataclass(slots=True, eq=False)
@@ -52,47 +62,53 @@ def arrange(entry: Block, latch: Transfer) -> list[Block]:
     last block, with the transfer `latch`, through which all its back edges pass.
     """
     ordered: list[Block] = []
-    pending = _components([entry], None)
+    pending = [(each, 1) for each in components([entry], _SUCCESSORS)]
     while pending:
-        component = pending.pop()
+        component, depth = pending.pop()
         head = component[0]
         ordered.append(head)
         if head.transfer is latch or (len(component) == 1 and head not in head.successors):
             continue
+        if depth > MAX_LOOP_NESTING:
+            raise Unsupported(f"loops nested more than {MAX_LOOP_NESTING} deep")
         back = Block(transfer=latch, successors=[head], polls=any(b.polls for b in component))
         for block in component:
             block.successors = [back if to is head else to for to in block.successors]
-        pending.append([back])
-        pending.extend(_components(head.successors, set(component[1:])))
+        inner = components(head.successors, _SUCCESSORS, set(component[1:]))
+        pending += [(each, depth + 1) for each in ([back], *inner)]
     return ordered
 
 
-def _components(roots: list[Block], within: set[Block] | None) -> list[list[Block]]:
+def components(
+    roots: list[_Node],
+    successors: Callable[[_Node], Iterable[_Node]],
+    within: set[_Node] | None = None,
+) -> list[list[_Node]]:
     """Tarjan's strongly connected components, last first, each led by its way in."""
-    components: list[list[Block]] = []
-    stack: list[Block] = []
-    low: dict[Block, float] = {}
-    path: list[tuple[Block | None, int, Iterator[Block]]] = [(None, 0, iter(roots))]
+    found: list[list[_Node]] = []
+    stack: list[_Node] = []
+    low: dict[_Node, float] = {}
+    path: list[tuple[_Node | None, int, Iterator[_Node]]] = [(None, 0, iter(roots))]
     while path:
-        block, position, successors = path[-1]
-        for successor in successors:
+        node, position, remaining = path[-1]
+        for successor in remaining:
             if within is not None and successor not in within:
                 continue
             if successor not in low:
                 low[successor] = len(stack)
-                path.append((successor, len(stack), iter(successor.successors)))
+                path.append((successor, len(stack), iter(successors(successor))))
                 stack.append(successor)
                 break
         else:
             path.pop()
-            if block is None:
+            if node is None:
                 continue
-            low[block] = min([position, *(low.get(to, position) for to in block.successors)])
-            if low[block] == position:
-                components.append(stack[position:])
+            low[node] = min([position, *(low.get(to, position) for to in successors(node))])
+            if low[node] == position:
+                found.append(stack[position:])
                 low.update(dict.fromkeys(stack[position:], float("inf")))
                 del stack[position:]
-    return components
+    return found
 
 
 def trace_registers(blocks: list[Block]) -> None:
@@ -104,14 +120,16 @@ def trace_registers(blocks: list[Block]) -> None:
             block.live -= step.writes
             block.live |= step.reads
             defined[block] |= step.writes
-    changed = True
-    while changed:
-        changed = False
+    total, settled = 0, -1
+    while total != settled:
+        settled = total
         for block in reversed(blocks):
-            before = len(block.live)
+            total -= len(block.live)
             for successor in block.successors:
                 block.live |= successor.live - defined[block]
-            changed |= len(block.live) != before
+            total += len(block.live)
+            if total > MAX_LIVE_REGISTERS:
+                raise Unsupported("this many registers across this many branches")
     for block in blocks:
         live = set[Register]().union(*(successor.live for successor in block.successors))
         block.results = defined[block] & (live | block.reads if block.reads_late else live)

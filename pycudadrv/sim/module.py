@@ -32,7 +32,7 @@ class Module:
         self._lines, self._memory = text.split("\n"), memory
         self.outline = outline = ptx.parse(text)
         defined = {f.name: f for f in outline.functions.values() if f.body is not None}
-        self.bodies = {name: parse_body(function) for name, function in defined.items()}
+        self.bodies = {name: list(parse_body(function)) for name, function in defined.items()}
         self.entries = [name for name, function in defined.items() if function.is_entry]
         if defined and outline.address_size != 64:
             raise GpuNotSupportedException(
@@ -87,7 +87,7 @@ class Module:
                     variable.dims = (len(values[0].items), *variable.dims[1:])
                 label = f"the variable {demangle(variable.name)}"
                 region = self._memory.allocate(variable.size, label, variable.space)
-                region.data.fill(0)
+                region.data = np.zeros(len(region.data), np.uint8)  # Untouched until it is used.
                 region.written, self.regions[id(variable)] = None, region
                 initial.append((variable, values))
         self.constant_bytes = sum(r.size for r in self.regions.values() if r.space == "const")
@@ -98,28 +98,34 @@ class Module:
             )
         for variable, values in initial:  # Only now, because they may point to one another.
             dims = variable.dims + (variable.vector,) * (variable.vector > 1)
+            data = self.regions[id(variable)].data[: variable.size].data
             try:
-                data = b"".join(self._encode(variable, value, dims) for value in values)
-                self.regions[id(variable)].data[: len(data)] = np.frombuffer(data, np.uint8)
+                self._initialise(data, values, variable.type, (1, *dims))
             except ValueError as error:
                 problem = f"cannot initialise {variable.name}: {error}"
                 raise ptx.syntax_error(variable.line, problem) from None
 
-    def _encode(self, variable: ptx.Variable, value: Operand, dims: tuple[int, ...]) -> bytes:
-        size = variable.element_size * math.prod(dims)
-        if isinstance(value, Group):
-            data = b"".join(
-                self._encode(variable, item, dims[1:] if isinstance(item, Group) else ())
-                for item in value.items
-            )
-            if len(data) > size:
+    def _initialise(
+        self, data: memoryview, values: Sequence[Operand], kind: str, dims: tuple[int, ...]
+    ) -> None:
+        """Write values into an array of those dimensions. One in braces fills a whole row."""
+        element, at = ptx.type_bits(kind) // 8 or 1, 0
+        row = element * math.prod(dims[1:])
+        for value in values:
+            end = at + (row if isinstance(value, Group) else element)
+            if end > len(data):
                 raise ValueError("there are too many values")
-            return data.ljust(size, b"\0")
-        if isinstance(value, Name):
-            address = self._address(value.name) + value.offset
-            mask = value.mask or -1
-            value = Number((address & mask) // (mask & -mask))
-        return literal(value, variable.type)
+            if isinstance(value, Group):
+                self._initialise(data[at:end], value.items, kind, dims[1:])
+            else:
+                data[at:end] = literal(self._number(value), kind)
+            at = end
+
+    def _number(self, value: Name | Number) -> Number:
+        if isinstance(value, Number):
+            return value
+        address, mask = self._address(value.name) + value.offset, value.mask or -1
+        return Number((address & mask) // (mask & -mask))
 
     def _address(self, name: str) -> int:
         if name in self.function_addresses:

@@ -93,6 +93,11 @@ class Op:
             raise Invalid(f"{self.instruction} needs {count} elements, not {len(items)}")
         return items
 
+    def _only(self, group: Group) -> Operand:
+        if group.bracket != "{":
+            raise Invalid(f"{self.instruction} takes no {group.bracket!r} there")
+        return self._counted(group.items, 1)[0]
+
     def source(self, operand: Operand, kind: str) -> Reader:
         dtype = dtype_of(kind)
         if isinstance(operand, Number):
@@ -101,7 +106,7 @@ class Op:
             except ValueError as error:
                 raise Invalid(str(error)) from None
         if isinstance(operand, Group):
-            return self.source(self.vector(operand, 1)[0], kind)
+            return self.source(self._only(operand), kind)
         read = self._named(operand, kind)
         if operand.negated:
             if kind != "pred":
@@ -148,7 +153,7 @@ class Op:
     def target(self, operand: Operand, kind: str) -> Writer:
         """Return what writes a result: integers of any dtype, or floats of the exact one."""
         if isinstance(operand, Group):
-            return self.target(self.vector(operand, 1)[0], kind)
+            return self.target(self._only(operand), kind)
         if isinstance(operand, Name) and operand.name == "_":
             return lambda frame, value: None
         dtype, raw = dtype_of(kind), raw_dtype(kind)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 
 from .._image.ptx import Function
@@ -37,6 +40,7 @@ class Routine:
         self.link = Register(np.dtype(np.uint32))
         self.carry = Register(np.dtype(bool))
         self._labelled: dict[int, Block] = {}
+        self._return = Instruction("ret", (), (), None, function.line, (), Scope(None))
 
     def block_at(self, scope: Scope, label: str) -> Block:
         for outer in scope.chain():
@@ -47,9 +51,9 @@ class Routine:
     def decode(self) -> None:
         scopes = {outer for scope in {i.scope for i in self.body} for outer in scope.chain()}
         self._labelled = {index: Block() for scope in scopes for index in scope.labels.values()}
-        self.start.steps += calls.prologue(self)
-        end = Instruction("ret", (), (), None, self.function.line, (), Scope(None))
-        for index, instruction in enumerate([*self.body, end]):
+        with self._as_a_whole():
+            self.start.steps += calls.prologue(self)
+        for index, instruction in enumerate([*self.body, self._return]):
             if index in self._labelled:
                 self._current.successors.append(self._labelled[index])
                 self._begin(self._labelled[index])
@@ -57,6 +61,20 @@ class Routine:
                 self._instruction(instruction)
             except (Unsupported, Invalid) as problem:
                 raise self.program.refusal(instruction, problem) from None
+
+    def arrange(self) -> None:
+        """Order the blocks, once it is known which calls may poll."""
+        with self._as_a_whole():
+            self.blocks = flow.arrange(self.start, _repeat)
+            flow.trace_registers(self.blocks)
+
+    @contextmanager
+    def _as_a_whole(self) -> Iterator[None]:
+        """Report at the function's first line what is no one instruction's fault."""
+        try:
+            yield
+        except (Unsupported, Invalid) as problem:
+            raise self.program.refusal(self._return, problem) from None
 
     def _begin(self, block: Block) -> None:
         self._current = block
@@ -107,14 +125,6 @@ class Routine:
         block.transfer, block.successors, block.instruction = transfer, successors, op.instruction
         block.reads, block.writes = op.reads, op.writes
 
-    def reaches(self) -> set[Routine]:
-        found, pending = set[Routine](), [self]
-        while pending:
-            fresh = pending.pop().callees.keys() - found
-            found |= fresh
-            pending += fresh
-        return found
-
 
 class Program:
     def __init__(self, kernel: Kernel) -> None:
@@ -122,6 +132,8 @@ class Program:
         self.module, self.name = kernel.module, kernel.name
         self.symbols = Symbols(kernel)
         self.calls: list[calls.Call] = []
+        #: The functions that each call might reach, summed.
+        self.candidates = 0
         #: Whether threads may take locks.
         self.locks = False
         self.meeting_kinds: dict[tuple[str, ...], int] = {}
@@ -129,26 +141,32 @@ class Program:
         self._routines, self._pending = {kernel.function.name: self.entry}, [self.entry]
         while self._pending:
             self._pending.pop().decode()
-        reach = {routine: routine.reaches() for routine in self._routines.values()}
-        for routine, reached in reach.items():
-            routine.recursive[0] = routine in reached
-        self.recursive = any(routine.recursive[0] for routine in reach)
-        self._spread_polling(reach)
+        # Functions that call one another form a group, and callees' groups come first.
+        groups = flow.components([self.entry], lambda routine: routine.callees)
+        group_of = {routine: group for group in groups for routine in group}
+        for call in self.calls:
+            call.recursive = {to for to in call.callees if group_of[to] is group_of[call.caller]}
+            call.caller.recursive[0] |= bool(call.recursive)
+        self.recursive = any(call.recursive for call in self.calls)
+        self._spread_polling(groups)
+        for routine in group_of:
+            routine.arrange()
         #: By rank. Callees come before their callers, so that threads return together.
-        self.blocks: list[Block] = []
-        for routine in sorted(reach, key=lambda routine: len(reach[routine] | {routine})):
-            routine.blocks = flow.arrange(routine.start, _repeat)
-            flow.trace_registers(routine.blocks)
-            self.blocks += routine.blocks
+        self.blocks = [block for routine in group_of for block in routine.blocks]
         for rank, block in enumerate(self.blocks):
             block.rank = rank
-        for call in self.calls:
-            call.recursive = {callee for callee in call.callees if call.caller in reach[callee]}
 
-    def _spread_polling(self, reach: dict[Routine, set[Routine]]) -> None:
-        polling = {routine for routine in reach if any(block.polls for block in routine.blocks)}
+    def _spread_polling(self, groups: list[list[Routine]]) -> None:
+        polling = set[Routine]()
+        for group in groups:
+            if any(
+                any(block.polls for block in routine.blocks)
+                or not polling.isdisjoint(routine.callees)
+                for routine in group
+            ):
+                polling.update(group)
         for call in self.calls:
-            call.after.polls |= any(polling & (reach[to] | {to}) for to in call.callees)
+            call.after.polls |= not polling.isdisjoint(call.callees)
 
     def routine(self, name: str) -> Routine:
         if name not in self._routines:

@@ -14,6 +14,7 @@ from .kernel import Kernel
 from .memory import WINDOW_BITS, slot_address
 
 _MOST_SLOTS = 2000  # Shared addresses must stay positive in 32 bits.
+_MOST_PARAMETER_BYTES = 16 << 20  # Of all calls together.
 RESERVED = "%reserved_smem_offset_1"
 _COMPONENTS = {"x": 0, "y": 1, "z": 2, "w": 3, "r": 0, "g": 1, "b": 2, "a": 3}
 
@@ -32,6 +33,7 @@ class Symbols:
         self._built_in = {RESERVED: Variable(RESERVED, "shared", "b8", 0, dims=(1024,))}
         self._registers: dict[tuple[int, str, int], Register] = {}
         self._words: dict[int, list[Register]] = {}
+        self._parameter_bytes = 0
         parameters = kernel.function.parameters
         self._declared = {"param": list(parameters), "shared": [], "local": []}
         #: Each variable's space and slot. A function's parameter is here if its address is taken.
@@ -65,6 +67,9 @@ class Symbols:
         if variable.space == "reg":
             return [self.scalar(variable, variable.name)]
         if id(variable) not in self._words:
+            self._parameter_bytes += variable.size
+            if self._parameter_bytes > _MOST_PARAMETER_BYTES:
+                raise Unsupported("this many bytes of function parameters")
             count = -(-variable.size // 8)
             self._words[id(variable)] = [Register(np.dtype(np.uint64)) for _ in range(count)]
         return self._words[id(variable)]

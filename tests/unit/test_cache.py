@@ -86,7 +86,7 @@ def test_a_reader_never_sees_half_an_entry(folder):
 
     def work(value):
         store.put("key", None, value)
-        return store.get("key")[1] in values
+        return store.get("key", object)[1] in values
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(work, values * 25))

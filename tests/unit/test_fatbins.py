@@ -1,11 +1,10 @@
 import pickle
-import random
 import struct
 
 import pytest
 
-from pycudadrv import GpuException, InvalidImageCudaException
-from pycudadrv._image import ptx
+from pycudadrv import InvalidImageCudaException
+from pycudadrv._image import fatbin, ptx
 from pycudadrv._image.image import read
 from support import KERNELS, contract_build
 
@@ -60,6 +59,14 @@ def test_a_cubin_agrees_with_its_ptx(options):
     assert cubin.variables["weights"] == ("const", 16)
 
 
+def test_only_the_devices_own_entries_are_chosen(monkeypatch):
+    asked, choose = [], fatbin.choose
+    monkeypatch.setattr(fatbin, "choose", lambda *a: asked.append(a[1:]) or choose(*a))
+    image = read(FATBINS["zstd"]).for_device(90)
+    assert image.outline.target == 90 and image.cubin and image.text
+    assert asked == [(fatbin.PTX, 90), (fatbin.CUBIN, 90)]
+
+
 def test_an_image_pickles():
     image = read(FATBINS["lz4"])
     assert pickle.loads(pickle.dumps(image)) == image
@@ -68,7 +75,7 @@ def test_an_image_pickles():
 @pytest.mark.parametrize(
     ("name", "at", "form", "value", "message"),
     [
-        ("lz4", FULL_SIZE, "<Q", 1 << 60, "compressed sm_80 entry"),
+        ("lz4", FULL_SIZE, "<Q", 1 << 60, r"unpack to \d+ bytes, and the limit is 2 GiB"),
         ("lz4", FULL_SIZE, "<Q", 1 << 30, "compressed sm_80 entry"),
         ("lz4", FULL_SIZE, "<Q", 100, "compressed sm_80 entry"),
         ("machine", FULL_SIZE, "<Q", 100, "compressed sm_80 entry"),
@@ -84,25 +91,9 @@ def test_an_image_pickles():
 )
 def test_damage_is_named(name, at, form, value, message):
     with pytest.raises(InvalidImageCudaException, match=message):
-        read(patched(name, at, form, value))
+        read(patched(name, at, form, value)).for_device(80)
 
 
 def test_an_unknown_packing_is_left_to_the_driver():
     image = read(patched("machine", FLAGS, "<Q", 0x4011))
     assert (image.architectures, image.cubin, image.text) == (("sm_80",), None, None)
-
-
-@pytest.mark.parametrize("path", FATBINS.values(), ids=FATBINS)
-def test_random_damage_raises_only_our_exceptions(path):
-    data, rng, refused = path.read_bytes(), random.Random(0), 0
-    for _ in range(300):
-        damaged = bytearray(data)
-        for reach in (100, len(data), len(data)):
-            damaged[rng.randrange(reach)] = rng.randrange(256)
-        try:
-            if cubin := read(damaged).for_device(90).cubin:
-                for symbol in cubin.kernels:
-                    cubin.parameter_layout(symbol)
-        except GpuException:
-            refused += 1
-    assert refused > 30

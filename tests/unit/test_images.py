@@ -1,21 +1,19 @@
 import io
-import random
 import sys
 
 import pytest
 
 from pycudadrv import (
     FileNotFoundCudaException,
-    GpuException,
     IllegalArgumentException,
     InvalidImageCudaException,
     InvalidPtxCudaException,
 )
 from pycudadrv._compiler import nvrtc
-from pycudadrv._image import ptx, ptx_body, usage
+from pycudadrv._image import ptx, usage
 from pycudadrv._image.image import read
 from pycudadrv._image.ptx_operands import Group, Name, Number, parse_operands
-from support import CONTRACT_PTX, EXAMPLE_KERNELS, HEADER, KERNELS, contract_build
+from support import EXAMPLE_KERNELS, HEADER, KERNELS, contract_build
 
 BINARIES = [*sorted(EXAMPLE_KERNELS.glob("*.cubin")), KERNELS / "saxpy.fatbin"]
 CUBIN = (EXAMPLE_KERNELS / "saxpy.sm_90.cubin").read_bytes()
@@ -99,19 +97,3 @@ def test_dynamic_shared_memory_may_be_named_like_part_of_an_instruction(name):
     body = "mul.wide.s32 d, %tid.x, 4; st.shared::cta.f32 [d], 0f3F800000;"
     module = ptx.parse(HEADER + f".extern .shared .b8 {name}[];\n.entry k {{ {body} }}")
     assert not usage.uses_dynamic_shared(module, module.functions["k"])
-
-
-@pytest.mark.parametrize("path", [CONTRACT_PTX, *BINARIES[-2:]], ids=lambda path: path.name)
-def test_damage_raises_only_our_exceptions(path):
-    data, rng, refused = path.read_bytes(), random.Random(0), 0
-    for _ in range(150):
-        damaged = bytearray(data)
-        for _ in range(10):
-            damaged[rng.randrange(len(data))] = rng.choice(b'\0\xff{}[](),;."0-<%')
-        try:
-            text = read(damaged.replace(b"\0", b" ") if path.suffix == ".ptx" else damaged).text
-            for function in ptx.parse(text or "").functions.values():
-                ptx_body.parse_body(function)
-        except GpuException:
-            refused += 1
-    assert refused > 10

@@ -59,9 +59,9 @@ def _truth_table(op: Op) -> Action:
     kind, combine = op.required(("b32",)), LOGIC.get(op.choice(("and", "or")))
     target, *given = op.operands(6 if combine else 5)
     table, (write, write_any) = given[3], op.target_pair(target, kind)
-    if not isinstance(table, Number):
+    if not (isinstance(table, Number) and isinstance(table.value, int)):
         raise op.unsupported()
-    rows = [row for row in range(8) if int(table.value) >> row & 1]
+    rows = [row for row in range(8) if table.value >> row & 1]
     readers = [op.source(operand, kind) for operand in given[:3]]
     other = op.source(given[4], "pred") if combine else None
 
@@ -82,8 +82,8 @@ def _shift(op: Op) -> Action:
     kind = op.required(BITS if op.opcode == "shl" else (*BITS, *INTEGERS))
     shift, dtype = np.left_shift if op.opcode == "shl" else np.right_shift, dtype_of(kind)
     amount = op.operands(3)[2]
-    if isinstance(amount, Number):
-        count = np.array([min(int(amount.value) % (1 << 32), 64)], dtype)
+    if isinstance(amount, Number) and isinstance(amount.value, int):
+        count = np.array([min(amount.value % (1 << 32), 64)], dtype)
         return op.compute(lambda a, _: shift(a, count), kind, kind, "u32")
     return op.compute(lambda a, b: shift(a, np.minimum(b, 64).astype(dtype)), kind, kind, "u32")
 

@@ -1,0 +1,12 @@
+"""How much the parsers read. Each limit is far above what compilers write; see docs/modules.md."""
+
+MAX_IMAGE_BYTES = 2 << 30  # Also for all that a fatbin unpacks to.
+MAX_PTX_BYTES = 512 << 20
+MAX_BRACE_NESTING = 128
+MAX_INSTRUCTION_LENGTH = 1 << 20
+MAX_OPERAND_NESTING = 64
+MAX_DIMENSIONS = 32
+MAX_NUMBER_LENGTH = 80
+MAX_SYMBOL_LENGTH = 16 << 10
+MAX_NAME_LENGTH = 256 << 10  # Demangled, or as a user spells it.
+MAX_POINTER_NESTING = 32

@@ -1,0 +1,257 @@
+"""Each function makes one damaged input from `rng`, and returns it with what reads it.
+
+A reader may return, or raise a `GpuException`. Anything else is a fault.
+"""
+
+import contextlib
+import functools
+import io
+import itertools
+import json
+import os
+import pickle
+import re
+import struct
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import cramjam
+
+from differential.families import INSTRUCTIONS
+from fuzz import mutations
+from pycudadrv import (
+    CudaBuffer,
+    CudaDevice,
+    CudaGrid,
+    CudaKernel,
+    CudaModule,
+    GpuException,
+    InvalidPtxCudaException,
+)
+from pycudadrv._compiler import build, cache, nvrtc, toolchain
+from pycudadrv._image import diagnose, names, objects, ptx, usage
+from pycudadrv._image.image import read
+from pycudadrv._launch import signature
+from pycudadrv.sim.wave import Wave
+from support import CONTRACT_PTX, EXAMPLE_KERNELS, KERNELS
+
+SEED = (Path(__file__).parent / "seed.ptx").read_text()
+SYMBOLS = [name for name in ptx.parse(CONTRACT_PTX.read_text()).functions if name[:2] == "_Z"] + [
+    "_ZN12_GLOBAL__N_11kIJifEEEvDpT_PFviEPA4_f",
+    "_Z1kIZ4mainEUlfE_EvT_DTclfp_EEN4cuda3std3__47complexIdEE",
+]
+SIGNATURES = (
+    "(uint32_t n, std::int64_t m, float const * __restrict__ x)",
+    "Pair<int, 2> p, // note\n void (*f)(int), /* rows */ float (*rows)[4]",
+    "unsigned char c[], struct ns::S& s, cuda::std::complex<float>** z",
+)
+_MOST_TURNS = 300
+
+
+def kernels_of(text):
+    """Return a module for each kernel that a compiler wrote, with all that is no kernel."""
+    entry = re.compile(r"(?ms)^(?:\.visible )?\.entry .*?^}\n")
+    return [entry.sub("", text) + kernel for kernel in entry.findall(text)]
+
+
+#: The long run adds to these.
+PROGRAMS = [SEED] * 20 + kernels_of(CONTRACT_PTX.read_text())
+
+
+def _repeatedly(rng, edit, value, *more):
+    for _ in range(rng.choice((1, 1, 1, 2, 3, 8))):
+        value = edit(rng, value, *more)
+    return value
+
+
+def use_as_for_a_gpu(source):
+    """Everything that is read from an image around the driver's own loading of it."""
+    _use_image(read(source).for_device(90))
+
+
+def _use_image(image):
+    refusal = InvalidPtxCudaException("refused")
+    refusal.log = "line 5; error"
+    diagnose.explain_load(refusal, image, 90)
+    for symbol in image.cubin.kernels if image.cubin else ():
+        image.cubin.required_block(symbol)
+        str(signature.infer(symbol, image.cubin.parameter_layout(symbol), None))
+    for symbol, function in image.outline.functions.items() if image.outline else ():
+        usage.uses_dynamic_shared(image.outline, function)
+        str(signature.infer(symbol, ptx.lay_out(function.parameters), function))
+
+
+class _Endless(Exception):
+    """A kernel has a right to loop for ever."""
+
+
+def _argument(parameter, buffer):
+    kind = parameter._ctype.kind.name
+    if kind in ("POINTER", "WORD"):
+        return buffer
+    return {"INTEGER": 20, "FLOAT": 1.5}.get(kind, bytes(parameter.size))
+
+
+def simulate(text, strict=False):
+    """Load PTX, and launch each kernel."""
+    device, turns, repeat = CudaDevice.simulated(strict=strict), itertools.count(), Wave.repeat
+
+    def counted(*arguments):
+        if next(turns) > _MOST_TURNS:
+            raise _Endless
+        return repeat(*arguments)
+
+    with (
+        CudaModule(device, text + "\n") as module,
+        CudaBuffer(device, 8192) as buffer,
+        mock.patch.object(Wave, "repeat", counted),
+        contextlib.redirect_stdout(io.StringIO()),
+        contextlib.redirect_stderr(io.StringIO()),
+        contextlib.suppress(_Endless),
+    ):
+        buffer.fill_byte(0, 8192)
+        for symbol in module.function_names:
+            kernel = CudaKernel(module, symbol)
+            kernel.suggest_block_size()
+            kernel.launch(CudaGrid(2, 32, 64), *(_argument(p, buffer) for p in kernel.signature))
+
+
+def _use_ptx(text, strict):
+    use_as_for_a_gpu(text + "\n")
+    simulate(text, strict)
+
+
+def module(rng):
+    text = _repeatedly(rng, mutations.edit_lines, rng.choice(PROGRAMS), rng.choice(PROGRAMS))
+    return text, functools.partial(_use_ptx, strict=rng.random() < 0.5)
+
+
+def instruction(rng):
+    at = rng.randrange(len(INSTRUCTIONS))
+    case, other = INSTRUCTIONS[at], INSTRUCTIONS[at - rng.randrange(rng.choice((30, 1000)))]
+    body, pool = case.body.replace("; ", ";\n"), f"{other.body} p r0 h0 w0 row table %tid.x"
+    text = case.ptx().replace(body, _repeatedly(rng, mutations.edit_tokens, body, pool))
+    return text, functools.partial(simulate, strict=rng.random() < 0.5)
+
+
+def _damaged_cubin(rng):
+    data = rng.choice(sorted(EXAMPLE_KERNELS.glob("*.cubin"))).read_bytes()
+    start, count = struct.unpack_from("<40xQ12xH", data)
+    sections = struct.iter_unpack("<24xQQ24x", data[start : start + 64 * count])
+    tables = [(0, 64), (start, 64 * count)] * 4 + [each for each in sections if each[1]]
+    return _repeatedly(rng, mutations.edit_fields, data, tables)
+
+
+def cubin(rng):
+    return _damaged_cubin(rng), use_as_for_a_gpu
+
+
+def fatbin_of(*entries, packing="zstd"):
+    """Return a fatbin for sm_80 of the given PTX and cubins."""
+    body = b""
+    for data in entries:
+        flags, packed = {
+            "zstd": (0x8011, bytes(cramjam.zstd.compress(data, 1))),
+            "lz4": (0x2011, bytes(cramjam.lz4.compress_block(data, store_size=False))),
+        }[packing]
+        fields = 1 + data.startswith(b"\x7fELF"), 64, len(packed), len(packed), 80, flags
+        body += struct.pack("<H2xIQI8xI8xQ8xQ", *fields, len(data)) + packed
+    return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(body)) + body
+
+
+def fatbin(rng):
+    if rng.random() < 0.3:  # Packed whole, so that the damage is met after decompression.
+        entries = _damaged_cubin(rng), module(rng)[0].encode(errors="replace")
+        return fatbin_of(*entries, packing=rng.choice(("zstd", "lz4"))), use_as_for_a_gpu
+    data, tables, at = rng.choice(sorted(KERNELS.glob("*.fatbin"))).read_bytes(), [(0, 16)], 16
+    while at < len(data):
+        header, size = struct.unpack_from("<4xIQ", data, at)
+        tables += [(at, header), (at + header, 32)]
+        at += header + size
+    return _repeatedly(rng, mutations.edit_fields, data, tables), use_as_for_a_gpu
+
+
+def host_file(rng):
+    data = _damaged_cubin(rng)
+    if rng.random() < 0.5:
+        return data, lambda data: objects.check_object(data, "a.o")
+    size = rng.choice((str(len(data)), *mutations.NUMBERS)).encode()[:10].ljust(10)
+    data = b"!<arch>\n" + b"a.o/".ljust(48) + size + b"`\n" + data
+    return mutations.edit_fields(rng, data, [(0, 68)]), lambda d: objects.check_library(d, "a.a")
+
+
+def _use_symbol(symbol):
+    name = names.demangle(symbol)
+    known = signature.infer(symbol, [(0, 8)] * len(name.parameters or ()), None)
+    assert pickle.loads(pickle.dumps(known)) == known
+    names.find_symbol(str(name), [symbol, *SYMBOLS[-3:]], "the module")
+
+
+def symbol(rng):
+    return _repeatedly(rng, mutations.edit_symbol, *rng.sample(SYMBOLS, 2)), _use_symbol
+
+
+def _use_declaration(text):
+    with contextlib.suppress(GpuException):
+        names.find_symbol(f"k({text})", SYMBOLS[-3:], "the module")
+    known = signature.declare(signature.infer("k", [(0, 8)] * 3, None), text)
+    assert pickle.loads(pickle.dumps(known)) == known
+
+
+def declaration(rng):
+    return _repeatedly(rng, mutations.edit_tokens, *rng.sample(SIGNATURES, 2)), _use_declaration
+
+
+_SOURCE = "#include <vector_types.h>\ntemplate <int N> __global__ void k(int* out) { *out = N; }"
+
+
+@functools.cache
+def _compiled():
+    return nvrtc.compile_source(_SOURCE, [], ["k<1>"], 80, True)
+
+
+@contextlib.contextmanager
+def _fresh_cache():
+    """Yield a cache, and a function that builds through it without waiting for NVRTC."""
+    output = _compiled()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, PYCUDADRV_CACHE_DIR=folder),
+        mock.patch.object(nvrtc, "compile_source", lambda *_: output),
+        mock.patch.object(toolchain, "_is_loaded", lambda major: False),
+    ):
+        disk = cache.Cache.from_environment()
+        disk.put(toolchain._surroundings(), nvrtc.toolchain())
+        yield disk, lambda: build.build(_SOURCE, [], ["k<1>"], [], None, 80, True)
+
+
+def _use_entry(rng, which):
+    with _fresh_cache() as (disk, compile_it):
+        compile_it()
+        path = Path(sorted(disk.files(), key=lambda file: file[1])[which][2])
+        value, _, attached = path.read_bytes()[len(cache.FORMAT) + 32 :].partition(b"\n")
+        match rng.randrange(5):
+            case 0:
+                value = mutations.edit_tokens(rng, value.decode(), "[").encode(errors="replace")
+            case 1:
+                attached = rng.choice((b"", attached[:-1], _damaged_cubin(rng), SEED.encode()))
+            case _:
+                value = json.dumps(
+                    _repeatedly(rng, mutations.edit_json, json.loads(value))
+                ).encode()
+        body = value + b"\n" + attached
+        path.write_bytes(cache._head(path.stem, body) + body)  # The checksum is right.
+        try:
+            image, symbols = compile_it()
+        except GpuException as error:
+            raise AssertionError("a bad entry must be a miss") from error
+        assert isinstance(image.text, str) and isinstance(symbols["k<1>"], str)
+        _use_image(image)
+
+
+def cache_entry(rng):
+    return rng.choice((0, 1, 1)), functools.partial(_use_entry, rng)
+
+
+TARGETS = (module, instruction, cubin, fatbin, host_file, symbol, declaration, cache_entry)
