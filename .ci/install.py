@@ -1,0 +1,179 @@
+"""Installs the package as users do, in new environments outside the checkout, and runs it there.
+
+    .venv/bin/python .ci/install.py [CASE ...]
+
+Without arguments it tries every case. It needs git, a C compiler and a package index, but no GPU:
+the examples run on the simulator, unless PYCUDADRV_BACKEND says otherwise.
+"""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+import tomllib
+import venv
+import zipfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+IN_THE_SDIST = ("pycudadrv/", "tests/", "examples/", "docs/", "benchmarks/", ".ci/", "Makefile")
+#: The first example of each of these must print what the page says. Some read package data.
+NEED_NVRTC = ("docs/compiling.md", "docs/algorithms.md", "docs/loops.md")
+
+
+def run(*command, cwd=None, **variables):
+    inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    command = [str(word) for word in command]
+    done = subprocess.run(
+        command, cwd=cwd, env=inherited | variables, capture_output=True, text=True
+    )
+    require(not done.returncode, f"{shlex.join(command)} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def require(condition, problem):
+    if not condition:
+        sys.exit(problem)
+
+
+class Release:
+    """The working tree, without what git ignores, as a repository, an sdist and a wheel."""
+
+    def __init__(self, folder):
+        self.repository, source = folder / "repository.git", folder / "source"
+        run("git", "init", "--bare", self.repository)
+        git = "git", f"--git-dir={self.repository}", f"--work-tree={ROOT}"
+        run(*git, "add", "--all", cwd=ROOT)
+        run(*git, "-c", "user.name=ci", "-c", "user.email=", "commit", "--no-gpg-sign", "-m", "ci")
+        self.files = set(run(*git, "ls-files", cwd=ROOT).splitlines())
+        run("git", "clone", self.repository, source)
+        run(sys.executable, "-m", "build", source)  # It builds the wheel from the sdist.
+        (self.sdist,), (self.wheel,) = source.glob("dist/*.tar.gz"), source.glob("dist/*.whl")
+
+    def check_contents(self):
+        with tarfile.open(self.sdist) as sdist:
+            held = {member.name.partition("/")[2] for member in sdist if member.isfile()}
+        wanted = {name for name in self.files if name.startswith(IN_THE_SDIST)}
+        stray = {name for name in held - self.files if not re.search("PKG-INFO|egg-info/", name)}
+        require(wanted <= held, f"the sdist lacks {sorted(wanted - held)}; see MANIFEST.in")
+        require(not stray, f"the sdist should not hold {sorted(stray)}; see MANIFEST.in")
+        with zipfile.ZipFile(self.wheel) as wheel:
+            held = {name for name in wheel.namelist() if not re.search(r"\.so$|dist-info/", name)}
+        wanted = {name for name in self.files if name.startswith("pycudadrv/")}
+        require(wanted <= held, f"the wheel lacks {sorted(wanted - held)}; see setup.cfg")
+        require(held <= wanted, f"the wheel should not hold {sorted(held - wanted)}")
+
+
+class Environment:
+    def __init__(self, folder):
+        self.folder, self.bin = folder, folder / "venv" / "bin"
+        venv.create(self.bin.parent, symlinks=True, with_pip=True)
+
+    def install(self, *arguments, **variables):
+        run(self.bin / "pip", "install", *arguments, cwd=self.folder, **variables)
+
+    def check(self, nvrtc=None, compiled=True):
+        """Hold `doctor` to what was installed, and run the examples."""
+        variables = {
+            "PYCUDADRV_BACKEND": os.environ.get("PYCUDADRV_BACKEND", "sim"),
+            "PYCUDADRV_CACHE_DIR": str(self.folder / "cache"),
+        }
+        report = run(self.bin / "pycudadrv", "doctor", "--json", **variables)
+        checks = json.loads(report)["checks"]
+        require((checks["launcher"]["status"] == "ok") == compiled, f"wrong launcher:\n{report}")
+        for name in ("nvrtc", "headers") if nvrtc else ():  # Not those of some toolkit.
+            status, found, path, _ = checks[name].values()
+            ours = status == "ok" and path.startswith(str(self.folder)) and f" {nvrtc}." in found
+            require(ours, f"the extra's {name} of CUDA {nvrtc} is not in use:\n{report}")
+        shutil.copytree(ROOT / "examples", self.folder / "examples", dirs_exist_ok=True)
+        for page in ("README.md", *(NEED_NVRTC if nvrtc else ())):
+            example = r"(?s)```python\n(.*?)```.*?```text\n(.*?)```"
+            code, expected = re.search(example, (ROOT / page).read_text()).groups()
+            printed = run(self.bin / "python", "-c", code, cwd=self.folder, **variables)
+            require(printed == expected, f"the example in {page} printed:\n{printed}")
+
+    def test(self, release):
+        """Run the sdist's tests against the installed package."""
+        self.install("pytest", "hypothesis")
+        run("tar", "-xf", release.sdist, cwd=self.folder)
+        source = self.folder / release.sdist.name.removesuffix(".tar.gz")
+        shutil.rmtree(source / "pycudadrv")
+        suites = "tests/unit", "tests/adapter", "tests/contract"
+        print(run(self.bin / "pytest", "-q", *suites, cwd=source).splitlines()[-1])
+
+
+def oldest(requirements):
+    """Pin each requirement to its lower bound."""
+    return [re.sub(r">=([\d.]+).*", r"==\1", each) for each in requirements if ">=" in each]
+
+
+def wheel(release, environment):
+    release.check_contents()
+    environment.install(f"{release.wheel}[nvrtc]")
+    environment.check(nvrtc=13)
+
+
+def sdist(release, environment):
+    environment.install(f"{release.sdist}[nvrtc]")
+    environment.check(nvrtc=13)
+
+
+def git(release, environment):
+    requirement = f"pycudadrv%s @ git+{release.repository.as_uri()}"
+    environment.install(requirement % "")
+    environment.check()
+    environment.install(requirement % "[nvrtc]")
+    environment.check(nvrtc=13)
+
+
+def no_compiler(release, environment):
+    environment.install(f"{release.sdist}[nvrtc]", CC="no-such-compiler", PATH="")
+    environment.check(nvrtc=13, compiled=False)
+
+
+def cuda12(release, environment):
+    environment.install(f"{release.wheel}[nvrtc12]")
+    environment.check(nvrtc=12)
+    environment.test(release)
+
+
+def oldest12(release, environment, major=12, extra="nvrtc12"):
+    project = PROJECT["project"]
+    pins = oldest([*project["dependencies"], *project["optional-dependencies"][extra]])
+    if major == 13:
+        pins = [re.sub("cuda-python.*", "cuda-python==13.0", pin) for pin in pins]
+    # cuda-python would bring the newest bindings of its series.
+    pins += [pin.replace("python", "bindings") for pin in pins if pin.startswith("cuda-python")]
+    environment.install(*oldest(PROJECT["build-system"]["requires"]))
+    environment.install("--no-build-isolation", f"{release.sdist}[{extra}]", *pins)
+    environment.check(nvrtc=major)
+    environment.test(release)
+
+
+def oldest13(release, environment):
+    oldest12(release, environment, 13, "nvrtc")
+
+
+CASES = {f.__name__: f for f in (wheel, sdist, git, no_compiler, cuda12, oldest12, oldest13)}
+
+
+def main(names):
+    require(set(names) <= set(CASES), f"the cases are: {', '.join(CASES)}")
+    with tempfile.TemporaryDirectory() as folder:
+        release = Release(Path(folder))
+        for name in names:
+            with tempfile.TemporaryDirectory() as place:
+                start = time.monotonic()
+                CASES[name](release, Environment(Path(place).resolve()))
+                print(f"{name}: ok in {time.monotonic() - start:.0f} s", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or list(CASES))
