@@ -6,9 +6,9 @@ import functools
 import re
 import textwrap
 from collections.abc import Mapping
-from importlib import resources
 
 from .. import CompilationException, CudaKernel, CudaModule
+from .._common.cpp import kernel_files
 from ._arrays import Kind
 from ._source import Operator, Value, operators_source
 from ._tiling import Target, Tiling
@@ -66,8 +66,9 @@ class Program:
             "}",
             f'#include "{file}"',
         ]
+        headers = kernel_files(__package__)
         try:
-            module = CudaModule.compile(target.device, "\n".join(lines), _OPTIONS, headers=_files())
+            module = CudaModule.compile(target.device, "\n".join(lines), _OPTIONS, headers=headers)
         except CompilationException as error:
             raise _blame(error, [each for each in operators if each.is_users]) from None
         self.kernels = _Kernels(module)
@@ -80,12 +81,6 @@ class _Kernels(dict[str, CudaKernel]):
     def __missing__(self, name: str) -> CudaKernel:
         kernel = self[name] = CudaKernel(self._module, f"algorithms::{name}")
         return kernel
-
-
-@functools.cache
-def _files() -> dict[str, str]:
-    folder = resources.files(__package__) / "kernels"
-    return {f.name: f.read_text("utf-8") for f in folder.iterdir() if ".cu" in f.name}
 
 
 def _blame(error: CompilationException, operators: list[Operator]) -> CompilationException:

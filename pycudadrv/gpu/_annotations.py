@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import IllegalArgumentException, KernelParameter
 from .._common.arguments import instance, refusal
-from .variables import GpuVbl
+from ._variables import GpuVbl
 
 _WORD = "int64 or pointer"
 _REALS = {"float16": "__half", "bfloat16": "__nv_bfloat16", "float32": "float", "float64": "double"}

@@ -11,7 +11,7 @@ from .. import CudaBuffer, IllegalArgumentException
 from .._common.arguments import instance, integer, refusal, shown
 from . import _mirror
 from ._mirror import Array, DType
-from .structs import ByteBuffer, Struct
+from ._structs import ByteBuffer, Struct
 
 
 class Values:

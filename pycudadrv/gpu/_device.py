@@ -21,10 +21,10 @@ from .. import (
     IllegalStateException,
 )
 from .._common.arguments import instance, integer, refusal
-from .cache_config import CacheConfig, for_binding
-from .module import Module
-from .structs import S, StructType
-from .typed import (
+from ._cache_config import CacheConfig, for_binding
+from ._module import Module
+from ._structs import S, StructType
+from ._typed import (
     GpuByteArray,
     GpuByteMatrix,
     GpuDoubleArray,

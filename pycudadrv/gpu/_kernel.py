@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from .. import CudaGrid, CudaKernel, CudaModule, IllegalArgumentException
 from .._common.arguments import integer, refusal
 from ._annotations import interpret
-from .cache_config import CacheConfig, for_binding
+from ._cache_config import CacheConfig, for_binding
 
 
 class Kernel:

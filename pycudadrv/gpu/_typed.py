@@ -6,7 +6,7 @@ from typing import Any, Generic
 
 import numpy as np
 
-from .variables import GpuArray, GpuMatrix, Single, T
+from ._variables import GpuArray, GpuMatrix, Single, T
 
 
 class GpuStructVbl(Single[T]):

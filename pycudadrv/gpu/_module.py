@@ -9,9 +9,9 @@ import numpy as np
 
 from .. import CudaBuffer, CudaModule, IllegalArgumentException
 from .._common.arguments import instance
-from .kernel import K, implement
-from .structs import S, StructType
-from .typed import (
+from ._kernel import K, implement
+from ._structs import S, StructType
+from ._typed import (
     GpuByteArray,
     GpuByteVbl,
     GpuDoubleArray,
@@ -27,7 +27,7 @@ from .typed import (
     GpuStructArray,
     GpuStructVbl,
 )
-from .variables import Source
+from ._variables import Source
 
 
 class Module:
