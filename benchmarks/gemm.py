@@ -68,7 +68,7 @@ def callers(m, n, k, dtype, letters):
 
 
 describe(device, torch)
-print(gemm_parameters(device, "float32", 4096, 4096))
+print(gemm_parameters(device, "float32", 4096, 4096, 4096))
 print(f"{'TFLOP/s':34}{'cuBLAS':>8}{'tuned':>8}{'default':>8}{'x cuBLAS':>10}{'x default':>10}")
 for dtype, shape in itertools.product(TARGETS, [*SQUARES, RAGGED, LONG, THIN]):
     work = 2 * shape[0] * shape[1] * shape[2]

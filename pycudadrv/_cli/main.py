@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from ..errors import GpuException
-from . import devices, doctor, inspect
+from . import devices, doctor, inspect, tune
 
 
 class _Parser(argparse.ArgumentParser):
@@ -26,6 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             lines = devices.lines(report := devices.report())
         elif arguments.command == "inspect":
             lines = inspect.lines(report := inspect.report(arguments.file, arguments.device))
+        elif arguments.command == "tune":
+            lines = tune.lines(report := tune.report(arguments))
         else:
             lines = doctor.lines(report := doctor.report())
     except GpuException as error:
@@ -37,16 +39,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         pass
     except OSError as error:
         return _fail(f"cannot write the output: {error.strerror}")
+    if report.get("interrupted"):
+        return 130  # As a shell reports Ctrl-C.
     return 0 if report.get("ok", True) else 1
 
 
 def _parser() -> _Parser:
-    parser = _Parser(prog="pycudadrv", description="Look at GPUs, modules and this installation.")
+    parser = _Parser(prog="pycudadrv", description="Look at GPUs and modules, and tune for them.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in {
         "devices": "list the GPUs",
         "inspect": "show the kernels and variables of a PTX file, cubin or fatbin",
         "doctor": "check the driver, the bindings, NVRTC and the compiled launcher",
+        "tune": "find the fastest matrix product for a GPU, and store it",
     }.items():
         command = commands.add_parser(name, help=summary, description=summary)
         command.add_argument("--json", action="store_true", help="print JSON")
@@ -55,6 +60,8 @@ def _parser() -> _Parser:
             command.add_argument(
                 "--device", type=int, metavar="N", help="load it on this device (default: 0)"
             )
+        elif name == "tune":
+            tune.add_arguments(command)
     return parser
 
 

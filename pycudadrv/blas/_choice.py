@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from .. import CudaDevice, tuning
 from .._common.arguments import flag, integer, refusal, shown
-from ._layout import DType, Form, Layout
+from ._layout import DType, Form, Layout, most_slices
 from ._parameters import GemmParameters, broken
 
 DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
@@ -24,12 +24,13 @@ def gemm_parameters(
     dtype: DTypeLike,
     m: int,
     n: int,
+    k: int,
     *,
     trans_a: bool = False,
     trans_b: bool = False,
 ) -> tuning.Match:
-    """Return the parameters that `gemm` uses for an `m` by `n` result, and where they are from."""
-    size = size_class(integer(m, "m", 0), integer(n, "n", 0))
+    """Return the parameters that `gemm` uses for `m` by `k` times `k` by `n`, and their origin."""
+    size = size_class(integer(m, "m", 0), integer(n, "n", 0), integer(k, "k", 0))
     return look_up(device, form_of(dtype, trans_a, trans_b), size, tuning.Database())
 
 
@@ -46,12 +47,12 @@ def _dtype(given: Any) -> DType:
     raise refusal("dtype", "float32 or float64", given)
 
 
-def size_class(m: int, n: int) -> int:
-    """Return the nearest of SIZES to the side of a square result with as many elements.
+def size_class(m: int, n: int, k: int) -> int:
+    """Return the nearest of SIZES to the side of a square result that keeps as many blocks busy.
 
     A thin result counts as smaller, since large tiles would be mostly empty.
     """
-    area = min(m * n, (8 * min(m, n)) ** 2)
+    area = min(m * n * most_slices(m, n, k), max(8 * min(m, n), SIZES[1]) ** 2)
     return next((size for size in SIZES if area < 2 * size * size), SIZES[-1])
 
 

@@ -74,7 +74,7 @@ def gemm(
 
     form = Form(dtype, trans_a, trans_b, (left.aligned, right.aligned, out.aligned))
     if parameters is None:
-        parameters = _tuned(device, form, _choice.size_class(m, n), tuning.Database.revision())
+        parameters = _tuned(device, form, _choice.size_class(m, n, k), tuning.Database.revision())
     product = program(device, form, instance(parameters, GemmParameters, "parameters"))
     if not (alpha and k):
         alpha = k = 0

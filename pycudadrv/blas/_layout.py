@@ -116,5 +116,10 @@ class Layout:
         return CudaGrid((self.blocks(m, n), slices), self._threads, self.shared, stream)
 
 
+def most_slices(m: int, n: int, k: int) -> int:
+    """Return how far a long `k` may be cut up. A square product runs whole, as it was tuned."""
+    return max(k // 256, 1) if k >= 4 * max(m, n) else 1
+
+
 def _declared(constants: dict[str, int]) -> str:
     return f"constexpr int {', '.join(f'{name} = {value}' for name, value in constants.items())};"

@@ -110,3 +110,6 @@ def _rules(p: GemmParameters) -> Iterator[tuple[bool, str]]:
             p.mma == 8 or (p.step in (4, 8) and p.items_m % 2 == 0),
             "mma=16 needs a step of 4 or 8, and an even items_m",
         )
+        # Where each instruction adds to the one before, NVRTC 13.0 and 13.5 leave out the wait
+        # between the last of one pass and the first of the next, and sums get lost.
+        yield sums > p.mma // 4, f"mma={p.mma} needs items_m * items_n above {p.mma // 4}"

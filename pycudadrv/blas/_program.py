@@ -6,14 +6,13 @@ import functools
 
 from .. import CudaBuffer, CudaDevice, CudaGrid, CudaKernel, CudaModule, CudaStream
 from .._common.cpp import kernel_files
-from ._layout import Form, Layout
+from ._layout import Form, Layout, most_slices
 from ._parameters import GemmParameters
 
 # NVRTC 13.0 takes a lambda for host code.
 OPTIONS = ("-default-device",)
-#: A small result with a long k is cut into slices of k, until the blocks are this many for each
-#: multiprocessor. Square products never are, so they run as they were tuned.
-_BLOCKS_WANTED, _SHORTEST_SLICE, _LONG = 4, 256, 4
+#: A long k is cut into slices until there are this many blocks for each multiprocessor.
+_BLOCKS_WANTED = 4
 _THREADS = 128
 
 
@@ -39,9 +38,7 @@ class _Program:
         stream: CudaStream | None,
     ) -> None:
         layout = self._layout
-        most = k >= _LONG * max(m, n) and min(
-            self._wanted // layout.blocks(m, n), k // _SHORTEST_SLICE
-        )
+        most = min(self._wanted // layout.blocks(m, n), most_slices(m, n, k))
         if most < 2:
             grid = layout.grid(m, n, 1, stream)
             self._gemm.launch(grid, m, n, k, layout.span(k), alpha, a, b, beta, c)

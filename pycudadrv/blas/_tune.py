@@ -53,12 +53,12 @@ def tune_gemm(
 
     The set in use is tried first, so that even an interrupted search stores nothing slower.
     """
-    form, size = _choice.form_of(dtype, trans_a, trans_b), integer(size, "size", 1, 1 << 16)
+    form, size = _choice.form_of(dtype, trans_a, trans_b), integer(size, "size", 1, 1 << 14)
     form = form._replace(aligned=(size * form.dtype.itemsize % WIDEST == 0,) * 3)
     database = instance(database or tuning.Database(), tuning.Database, "database")
     require_real_times(device)
     database.require_writable()
-    size_class = _choice.size_class(size, size)
+    size_class = _choice.size_class(size, size, size)
     in_use: dict[str, Any] = _choice.look_up(device, form, size_class, database).parameters
     # What is best for another transposition or size is often close.
     others = [Form(form.dtype, x, y) for x in (False, True) for y in (False, True)]
@@ -76,9 +76,15 @@ def tune_gemm(
             return False
         return parameters == first[0] or _fits_registers(GemmParameters(**parameters), form.dtype)
 
+    # First, so that a size too large fails before the host has spent minutes on it.
+    left, right, out = (CudaBuffer.empty(device, (size, size), form.dtype) for _ in range(3))
+    key = _choice.key_of(device, form, size_class)
+    if not quiet:
+        print(f"Tuning {key}", flush=True)
     a, b, product = _problem(size, form.dtype)
-    hosts = a.T if form.trans_a else a, b.T if form.trans_b else b, np.full_like(a, np.nan)
-    left, right, out = (CudaBuffer.from_array(device, host) for host in hosts)
+    left.copy_from(a.T if form.trans_a else a)
+    right.copy_from(b.T if form.trans_b else b)
+    out.fill_byte(0xFF, out.get_length())  # NaNs, which show an element that was not written.
     results = tuning.tune(
         device,
         lambda parameters: _choice.layout_of(parameters, form).source(),
@@ -99,7 +105,6 @@ def tune_gemm(
         quiet=quiet,
     )
     if any(trial.status == "ok" for trial in results.trials):
-        key = _choice.key_of(device, form, size_class)
         database.store(key, results.best.parameters, round(results.best.milliseconds or 0, 5))
     return results
 

@@ -104,6 +104,8 @@ def test_a_tensor_core_set_is_right(device, check, monkeypatch, mma, step, seed)
         ({"mma": 8, "warp_m": 8, "fetch_a": "contiguous"}, "no fetch is contiguous"),
         ({"mma": 8, "warp_m": 8, "items_n": 3}, "even items_n"),
         ({"mma": 8, "warp_m": 8, "step": 8}, "mma=8 needs step=4"),
+        ({"mma": 16, "warp_m": 8, "items_m": 2, "items_n": 2}, "items_m * items_n above 4"),
+        ({"mma": 8, "warp_m": 8, "items_m": 1, "items_n": 2}, "items_m * items_n above 2"),
         ({"mma": 16, "warp_m": 8, "items_m": 3}, "an even items_m"),
     ],
     ids=str,

@@ -11,10 +11,13 @@ from support import run_python
 
 PACKAGE = Path(pycudadrv.__file__).parent
 LAYERS = [{"errors"}, {"_checks"}, {"_backend"}, {"_compiler", "_image"}, {"sim"}, {"_launch"}]
-ABOVE = ["_common", "algorithms", "gpu", "loops"]
-# The private attributes that a package reads from other objects than `self`. All are its own.
+UPPER_LAYERS = [{"_common"}, {"algorithms", "gpu", "loops"}, {"tuning"}, {"blas"}]
+ABOVE = sorted(set().union(*UPPER_LAYERS))
+# The private attributes that a package reads from other objects than `self`. All are its own,
+# or those of a NamedTuple.
 REACHED = {
     "algorithms": {"_device", "_grids", "_queue", "_target", "_transforms"},
+    "blas": {"_replace"},
     "gpu": {"_create", "_depth", "_elements", "_launch", "_pointee", "_pointer", "_set_up"},
     "loops": {
         *("_arrays", "_block", "_blocks", "_body", "_children", "_condition", "_counter", "_head"),
@@ -25,7 +28,7 @@ REACHED = {
 
 
 def layer(name):
-    ranked = [*LAYERS, {}, {"_common"}, ABOVE]
+    ranked = [*LAYERS, {}, *UPPER_LAYERS, {"_cli", "__main__"}]
     return next((i for i, names in enumerate(ranked) if name in names), len(LAYERS))
 
 
@@ -60,7 +63,7 @@ def test_it_imports_only_the_bindings_exports(package):
     imports = nodes(package, ast.ImportFrom)
     outward = [n for n in imports if n.level > 1 and not (n.module or "").startswith("_common")]
     assert outward and all(node.module is None for node in outward)
-    assert {alias.name for node in outward for alias in node.names} <= set(pycudadrv.__all__)
+    assert {alias.name for node in outward for alias in node.names} <= {*pycudadrv.__all__, *ABOVE}
     absolute = [node.module for node in imports if not node.level]
     absolute += [alias.name for node in nodes(package, ast.Import) for alias in node.names]
     assert not [name for name in absolute if name.startswith(("pycudadrv", "cuda"))]
