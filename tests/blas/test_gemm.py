@@ -39,7 +39,7 @@ def test_each_size_class_matches_numpy(device, check, dtype, letters):
     if device.is_simulated:
         pytest.skip("needs a GPU")
     for side in 512, 1024, 2048, 3000:
-        check(side + 4, side - 4, 100, dtype, letters, beta=1)
+        check(side + 4, side - 4, 72, dtype, letters, beta=1)
         check(side + 1, side - 3, 67, dtype, letters)
     check(70, 100, 100_003, dtype, letters)
 

@@ -1,17 +1,18 @@
 // Asynchronous copies from global to shared memory, from compute capability 8.0.
 #pragma once
 
+// Writes zeros unless `reads`.
 template <int BYTES>
-__device__ __forceinline__ void copy_async_if(int wanted, void* to, const void* from) {
+__device__ __forceinline__ void copy_async(void* to, const void* from, int reads) {
     unsigned target = __cvta_generic_to_shared(to);
     if constexpr (BYTES == 16)  // Only this size may pass by the L1 cache.
-        asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; "
-                     "@p cp.async.cg.shared.global [%0], [%1], 16; }" ::"r"(target),
-                     "l"(from), "r"(wanted));
+        asm volatile("{ .reg .pred p; setp.eq.b32 p, %2, 0; "
+                     "cp.async.cg.shared.global [%0], [%1], 16, p; }" ::"r"(target),
+                     "l"(from), "r"(reads));
     else
-        asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; "
-                     "@p cp.async.ca.shared.global [%0], [%1], %3; }" ::"r"(target),
-                     "l"(from), "r"(wanted), "n"(BYTES));
+        asm volatile("{ .reg .pred p; setp.eq.b32 p, %2, 0; "
+                     "cp.async.ca.shared.global [%0], [%1], %3, p; }" ::"r"(target),
+                     "l"(from), "r"(reads), "n"(BYTES));
 }
 
 template <bool USED>

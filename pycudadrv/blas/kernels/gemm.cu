@@ -38,6 +38,7 @@ __device__ __forceinline__ void accumulate(Sums& sums, const Place& in_a, const 
                                            Index end) {
     extern __shared__ Pack<16 / sizeof(T)> shared[];
     constexpr int AHEAD = STAGES > 1 ? STAGES - 1 : 1, STAGE = A::SIZE + B::SIZE;
+    constexpr int STEPS = DEPTH / STEP, PARTS = AHEAD > 1 && STEPS > 1 ? STEPS - 1 : 1;
     constexpr bool ASYNC = A::ASYNC || B::ASYNC;
     OperandA<A> a(in_a, shared->at);
     OperandB<B> b(in_b, shared->at + A::SIZE);
@@ -46,8 +47,8 @@ __device__ __forceinline__ void accumulate(Sums& sums, const Place& in_a, const 
 #pragma unroll
     for (int tile = 0; tile < AHEAD; tile++) {
         if (k + tile * DEPTH < end) {
-            a.start(tile * STAGE, tile ? 0 : max(-k, 0ll), true);
-            b.start(tile * STAGE, tile ? 0 : max(-k, 0ll), true);
+            a.start(tile * STAGE, tile ? 0 : max(-k, 0ll), true, 0, 1);
+            b.start(tile * STAGE, tile ? 0 : max(-k, 0ll), true, 0, 1);
             a.finish(tile * STAGE);
             b.finish(tile * STAGE);
         }
@@ -63,15 +64,17 @@ __device__ __forceinline__ void accumulate(Sums& sums, const Place& in_a, const 
     b.load(next_b, reading, k, 0);
 #pragma unroll 1
     do {
-        // Predicates rather than a branch, which lets the loads mingle with the products.
-        a.start(writing, 0, k + AHEAD * DEPTH < end);
-        b.start(writing, 0, k + AHEAD * DEPTH < end);
-        commit_copies<ASYNC>();
 #pragma unroll
-        for (int step = STEP; step <= DEPTH; step += STEP) {
+        for (int step = 0; step < STEPS; step++) {
+            if (step < PARTS) {
+                // Predicates rather than a branch, which lets the loads mingle with the products.
+                a.start(writing, 0, k + AHEAD * DEPTH < end, step, PARTS);
+                b.start(writing, 0, k + AHEAD * DEPTH < end, step, PARTS);
+                if (step == PARTS - 1) commit_copies<ASYNC>();
+            }
             Fragment<A> now_a = next_a;
             Fragment<B> now_b = next_b;
-            if (step == DEPTH) {
+            if (step == STEPS - 1) {
                 if (STAGES == 1 && STAGE) __syncthreads();
                 a.finish(writing);
                 b.finish(writing);
@@ -82,11 +85,12 @@ __device__ __forceinline__ void accumulate(Sums& sums, const Place& in_a, const 
                 // After the last tile nothing is used, but the next stage may never have been set.
                 if (k < end) reading = reading == (STAGES - 1) * STAGE ? 0 : reading + STAGE;
             }
-            a.load(next_a, reading, k, step % DEPTH);
-            b.load(next_b, reading, k, step % DEPTH);
+            a.load(next_a, reading, k, (step + 1) % STEPS * STEP);
+            b.load(next_b, reading, k, (step + 1) % STEPS * STEP);
             multiply(sums, now_a, now_b);
         }
     } while (k < end);
+    await_copies<ASYNC, 0>();  // The zeros past the last tile must not land in a later block.
 }
 
 // Each row of the grid takes `span` of k, in whole tiles, and has a matrix of its own in c.

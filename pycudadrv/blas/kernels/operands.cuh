@@ -45,6 +45,7 @@ class Staged {
     static constexpr int X_PITCH = KEEPS_K ? O::PITCH : 1, K_PITCH = KEEPS_K ? 1 : O::PITCH;
 
     const T* from[XS];
+    bool inside[XS];
     Index k_stride;
     int x, k;
     T* written;
@@ -72,23 +73,24 @@ public:
         for (int i = 0; i < XS; i++) {
             Index at = min(p.tile_x + x + i * X_STEP, p.extent - (O::ALONG_K ? 1 : WIDTH));
             from[i] = p.data + at * (O::ALONG_K ? p.k : 1) + (p.tile_k + k) * k_stride;
+            // A warp's asynchronous copies from one address would go one by one.
+            inside[i] = O::ALONG_K || p.tile_x + x + i * X_STEP < p.extent;
         }
         written = shared + x * X_PITCH + k * K_PITCH;
         read = shared + p.reader_x * X_PITCH + p.reader_k * K_PITCH;
     }
 
-    // Starts to fetch the next tile into the stage at that offset. Its first `absent` k are zeros.
-    __device__ __forceinline__ void start(int stage, int absent, bool exists) {
+    // Starts to fetch the next tile, if it exists, into the stage at that offset. Its first `absent`
+    // k are zeros. Asynchronous copies go in parts, since a burst of them holds up shared memory.
+    __device__ __forceinline__ void start(int stage, int absent, bool exists, int part, int parts) {
         each_load([&](int i, int j, T* to) {
+            if (part != (O::ASYNC ? (i * KS + j) * parts / (XS * KS) : 0)) return;
             const T* source = from[i] + j * K_STEP * k_stride;
             bool present = !absent || k + j * K_STEP >= absent;
-            if constexpr (!O::ASYNC) {
-                if (exists) held[i][j] = present ? *(const Pack<WIDTH>*)source : Pack<WIDTH>{};
-            } else if (present) {
-                copy_async_if<WIDTH * sizeof(T)>(exists, to + stage, source);
-            } else {
-                *(Pack<WIDTH>*)(to + stage) = {};
-            }
+            if constexpr (O::ASYNC)
+                copy_async<WIDTH * sizeof(T)>(to + stage, source, exists && present && inside[i]);
+            else if (exists)
+                held[i][j] = present ? *(const Pack<WIDTH>*)source : Pack<WIDTH>{};
         });
     }
 
@@ -127,7 +129,7 @@ class Direct {
 
 public:
     __device__ __forceinline__ Direct(const Place& place, T*) : p(place) {}
-    __device__ __forceinline__ void start(int, int, bool) {}
+    __device__ __forceinline__ void start(int, int, bool, int, int) {}
     __device__ __forceinline__ void finish(int) {}
 
     __device__ __forceinline__ void load(Fragment<O>& into, int, Index tile_k, int step) const {
