@@ -93,6 +93,15 @@ def _words(op: Op, operand: Operand) -> list[Register]:
     return op.symbols.words(variable)
 
 
+def _width(words: list[Register]) -> int:
+    """Count words. A .b128 register, which fits only its like, counts as -1."""
+    return -1 if words and words[0].dtype.itemsize > 8 else len(words)
+
+
+def widths(op: Op, operands: tuple[Operand, ...]) -> list[int]:
+    return [1 if isinstance(each, Number) else _width(_words(op, each)) for each in operands]
+
+
 def _formal(routine: Routine, variables: list[Variable]) -> list[Register]:
     return [word for variable in variables for word in routine.symbols.words(variable)]
 
@@ -111,7 +120,7 @@ def _callees(op: Op, target: Name, shape: tuple[list[int], list[int]]) -> dict[i
     for name in candidates:
         function = module.outline.functions[name]
         own = tuple(
-            [len(op.symbols.words(variable)) for variable in side]
+            [_width(op.symbols.words(variable)) for variable in side]
             for side in (function.results, function.parameters)
         )
         if own == shape and not function.is_entry:
@@ -126,7 +135,7 @@ def _call(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
     op.flag("uni")
     results, target, arguments = parts(op)
     outputs, inputs = [writers(op, r) for r in results], [readers(op, a) for a in arguments]
-    callees = _callees(op, target, (list(map(len, outputs)), list(map(len, inputs))))
+    callees = _callees(op, target, (widths(op, results), widths(op, arguments)))
     pointer, routine = op.source(target, "u64"), op.routine
     routine.callees.update(dict.fromkeys(callees.values()))
     written = [write for words in outputs for write in words]
@@ -218,6 +227,8 @@ def prologue(routine: Routine) -> list[Step]:
     }
     for variable in function.parameters:
         if variable.space == "param" and variable.name in addressed:
+            if not variable.size:
+                raise Unsupported(f"the unsized parameter {variable.name}")
             symbols.place(variable)
             steps.append(_spill(routine, variable))
     return steps

@@ -27,7 +27,8 @@ class _Thread:
 
     def read(self, address: int, size: int) -> int:
         how = access.Access("read", "generic", np.dtype(f"u{size}"))
-        (value,) = access.load(self._frame, how, np.array([address], np.uint64).view(np.int64))
+        wrapped = np.array([address % (1 << 64)], np.uint64).view(np.int64)
+        (value,) = access.load(self._frame, how, wrapped)
         return int(value.item())
 
     def string(self, address: int, most: int | None = None) -> bytes:
@@ -51,8 +52,8 @@ def _each_thread(count: int, function: Callable[..., int]) -> Callable[[Op], Act
         results, name, arguments = calls.parts(op)
         readers = [read for argument in arguments for read in calls.readers(op, argument)]
         writers = [write for result in results for write in calls.writers(op, result)]
-        if len(readers) != count:
-            raise Invalid(f"{name.name} takes {count} arguments")
+        if calls.widths(op, arguments) != [1] * count or calls.widths(op, results) not in ([], [1]):
+            raise Invalid(f"{name.name} takes {count} arguments, and each has at most 64 bits")
 
         def run(frame: Frame) -> None:
             columns = [spread(read(frame), len(frame.lanes)).tolist() for read in readers]

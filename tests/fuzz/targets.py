@@ -135,6 +135,58 @@ def instruction(rng):
     return text, functools.partial(simulate, strict=rng.random() < 0.5)
 
 
+_ODD_MODULE = """.extern .global .b32 absent; .global .b8 none[]; .global .texref picture;
+.tex .b32 old; .const .b32 fixed; .extern .shared .b8 dynamic[];
+.reg .b32 outer; .param .b8 loose[3];
+.func (.param .b8 got[3]) called(.param .b8 open[], .reg .v2 .b32 both, .reg .b128 large) {
+.reg .b64 at; mov.b64 at, open; ret; }
+.func (.reg .pred flag) plain(.param .b64 one) { ret; }
+"""
+_ODD_KERNEL = """.reg .b128 wide; .reg .v2 .b32 two; .reg .v4 .f16 four; .reg .v8 .pred eight;
+.reg .b8 byte; .reg .f64 real; .local .b8 empty[]; .local .b32 own; .shared .b64 family<2>;
+.shared .b8 tile[64]; .param .b8 slot[12]; .param .pred bit; .param .b8 void[]; .param .b64 word;
+list: .branchtargets here; here:
+"""
+_ODD_OPERANDS = (
+    *re.findall(r"(\w+)(?:\[\d*\])?[;,(:)]", _ODD_MODULE + _ODD_KERNEL),
+    *("family1", "two.y", "four.a", "wide.x", "_", "probe", "table", "row", "p", "h0", "r0", "w0"),
+    *(
+        "%tid",
+        "%tid.x",
+        "%clock64",
+        "%is_explicit_cluster",
+        "WARP_SZ",
+        "-1",
+        "1.5",
+        "0d0" + "0" * 15,
+    ),
+)
+_STATEMENTS = (
+    *("call (slot), called, (void, two, wide);", "call (p), plain, (word);", "brx.idx r0, list;"),
+    *("call (r0), vprintf, (row, w0);", "call (w0), malloc, (8);", "call (p), w0, (word), list;"),
+    *("ld.param.b32 r0, [slot+4];", "st.param.v2.b32 [word], two;", "mov.b128 wide, {w0, w1};"),
+    *("mbarrier.init.shared.b64 [tile], 32;", "mbarrier.arrive.shared.b64 w0, [tile], 1;"),
+    *("mbarrier.try_wait.parity.shared.b64 p, [tile], 1;", "bar.red.and.pred p, 0, 32, q;"),
+    *("cp.async.cg.shared.global [tile], [row], 16, 8;", "bar.sync 1, 32;", "bar.warp.sync -1;"),
+    "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [tile], [row], 16, [tile];",
+    *("cvta.shared.u64 w0, tile;", "isspacep.const p, w0;", "ld.v4.b16 four, [row];"),
+    *("atom.cas.b128 wide, [row], wide, wide;", "red.add.v2.f32 [row], two;"),
+)
+
+
+def operand(rng):
+    """A sound instruction, but for an operand that names something of an unusual kind."""
+    case = rng.choice(INSTRUCTIONS)
+    body = case.body.replace("; ", ";\n")
+    parts = mutations.tokens(rng.choice((body, rng.choice(_STATEMENTS))))
+    for _ in range(rng.choice((1, 1, 2))):
+        places = [at for at in range(1, len(parts)) if re.match(r"[\w%]", parts[at])]
+        parts[rng.choice(places or [0])] = rng.choice(_ODD_OPERANDS)
+    text = case.ptx().replace(body, _ODD_KERNEL + "".join(parts))
+    text = text.replace(".visible", _ODD_MODULE)
+    return text, functools.partial(simulate, strict=rng.random() < 0.5)
+
+
 def _damaged_cubin(rng):
     data = rng.choice(sorted(EXAMPLE_KERNELS.glob("*.cubin"))).read_bytes()
     start, count = struct.unpack_from("<40xQ12xH", data)
@@ -254,4 +306,4 @@ def cache_entry(rng):
     return rng.choice((0, 1, 1)), functools.partial(_use_entry, rng)
 
 
-TARGETS = (module, instruction, cubin, fatbin, host_file, symbol, declaration, cache_entry)
+TARGETS = (module, instruction, operand, cubin, fatbin, host_file, symbol, declaration, cache_entry)

@@ -18,6 +18,7 @@ from pycudadrv import (
     CudaKernel,
     CudaModule,
     GpuNotSupportedException,
+    IllegalAddressCudaException,
     IllegalArgumentException,
     InvalidImageCudaException,
     InvalidPtxCudaException,
@@ -54,6 +55,7 @@ INVALID = {
     "address for a value": (kernel("add.s32 r, [a], 1;"), r"line 7.*takes no '\['"),
     "list for a destination": (kernel("add.s32 (r), r, 1;"), r"takes no '\('"),
     "infinite shift": (kernel("shl.b32 r, r, 1e999;"), "inf is no .u32"),
+    "wide size": (kernel(".reg .b128 x; call (a), malloc, (x);"), "at most 64 bits"),
     "endless number": (kernel(f"mov.b32 r, 0x{'F' * 5000};"), "cannot read the operands"),
     "endless size": (kernel("", f".global .b8 x[{2**64}];"), "at most 64 bits"),
     "no such type": (kernel(".reg .b128x2 x; mov.b32 r, x;"), "expected a type"),
@@ -78,6 +80,16 @@ INVALID = {
 }
 BEYOND_THE_SIMULATOR = {
     "undefined truth table": (kernel("lop3.b32 r, r, r, r, 0f7FC00000;"), "lop3"),
+    "wide argument": (
+        kernel(".reg .b128 x; call f, (x);", ".func f(.reg .b64 x) {}"),
+        "does not match the parameters of f",
+    ),
+    "unsized parameter": (
+        kernel(
+            ".param .b8 x[]; call f, (x);", ".func f(.param .b8 x[]) { .reg .b64 a; mov.b64 a, x; }"
+        ),
+        "the unsized parameter x",
+    ),
     "huge argument": (
         kernel(f".param .b8 x[{2**40}]; st.param.b32 [x], r;"),
         "bytes of function parameters",
@@ -149,6 +161,13 @@ def test_the_decoders_work_is_bounded(monkeypatch, module, limit, message):
     monkeypatch.setattr(module, limit, 1)
     with pytest.raises(GpuNotSupportedException, match=message):
         simulate(SEED)
+
+
+@pytest.mark.parametrize("arguments", ["a, -1", "-1, a", f"{2**63}, a"])
+def test_printf_at_the_end_of_the_addresses(arguments):
+    body = f"mov.u64 a, text; call (r), vprintf, ({arguments});"
+    with pytest.raises(IllegalAddressCudaException):
+        simulate(kernel(body, ".global .b8 text[] = {37, 100, 0};"))
 
 
 def test_a_long_chain_of_inlining_is_cut_short(sim):

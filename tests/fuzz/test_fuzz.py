@@ -10,7 +10,8 @@ from pycudadrv import GpuException
 #: The number of cases, and how many of them must be accepted, and refused, for the run to count.
 RUNS = {
     targets.module: (400, 40, 40),
-    targets.instruction: (1500, 60, 60),
+    targets.instruction: (1000, 40, 40),
+    targets.operand: (1000, 100, 100),
     targets.cubin: (1500, 200, 200),
     targets.fatbin: (600, 100, 100),
     targets.host_file: (500, 100, 100),
