@@ -9,8 +9,8 @@ PREAMBLE = """# API reference
 
 Every class of `pycudadrv`, as `docs/make_api.py` reads it from the source; `help()` gives each
 docstring in full. The exceptions are in [Errors](errors.md). [`pycudadrv.gpu`](gpu.md),
-[`algorithms`](algorithms.md) and [`loops`](loops.md) have their own pages. Members from Java also
-answer to their camelCase names."""
+[`algorithms`](algorithms.md), [`loops`](loops.md), [`blas`](blas.md) and [`tuning`](tuning.md) have
+their own pages. Members from Java also answer to their camelCase names."""
 
 
 def call(name, function):

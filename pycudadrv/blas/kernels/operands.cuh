@@ -71,10 +71,13 @@ public:
         k_stride = O::ALONG_K ? 1 : p.extent;
 #pragma unroll
         for (int i = 0; i < XS; i++) {
-            Index at = min(p.tile_x + x + i * X_STEP, p.extent - (O::ALONG_K ? 1 : WIDTH));
+            // A warp's asynchronous copies from one address go one by one, even those that read
+            // nothing. So where x runs along the warp, they keep their own addresses and write zeros.
+            constexpr bool ZEROS = O::ASYNC && !O::ALONG_K;
+            Index at = p.tile_x + x + i * X_STEP;
+            inside[i] = !ZEROS || at < p.extent;
+            if (!ZEROS) at = min(at, p.extent - (O::ALONG_K ? 1 : WIDTH));
             from[i] = p.data + at * (O::ALONG_K ? p.k : 1) + (p.tile_k + k) * k_stride;
-            // A warp's asynchronous copies from one address would go one by one.
-            inside[i] = O::ALONG_K || p.tile_x + x + i * X_STEP < p.extent;
         }
         written = shared + x * X_PITCH + k * K_PITCH;
         read = shared + p.reader_x * X_PITCH + p.reader_k * K_PITCH;
