@@ -74,5 +74,25 @@ def test_the_documented_fixture_runs_a_users_tests(tmp_path):
     assert "1 passed, 1 skipped" in run("-m", "pytest", tmp_path, CUDA_VISIBLE_DEVICES="")
 
 
+def test_the_chart_shows_the_figures_of_its_table():
+    page = re.sub("[*`]", "", (ROOT / "docs" / "performance.md").read_text("utf-8"))
+    table = dict(re.findall(r"(?m)^\| ([^|]+) \| (?:yes|no) \| [\d.]+ \| ([\d.]+) \|", page))
+    texts = re.findall(r">([^<]+)</text>", (ROOT / "docs" / "launch.svg").read_text("utf-8"))
+    times = [table[text] for text in texts if text in table]
+    assert len(times) == 5 and texts[-5:] == times
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_pages_links_lead_somewhere(page):
+    for name, anchor in re.findall(
+        r"\]\(([\w./-]*)(?:#([\w-]+))?\)", (ROOT / page).read_text("utf-8")
+    ):
+        target = (ROOT / page).parent / name if name else ROOT / page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8").lower())
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], name
+
+
 def test_the_api_reference_is_current():
     assert run(ROOT / "docs" / "make_api.py") == (ROOT / "docs" / "api.md").read_text("utf-8")
