@@ -85,6 +85,11 @@ class Queue(Resource):
         self.queued += 1
         return True
 
+    def hand_back(self, producer: int | None) -> None:
+        """Make another library's stream wait for ours, as the array interface asks."""
+        if producer not in (None, self.handle) and not self.capture:
+            self.context.backend.follow(producer, self.handle)
+
     def guard(self, function: Callable[[], object]) -> Callable[[], None]:
         """Return `function` as a callback, whose failure the next wait raises."""
         self.context.finish_at_exit()

@@ -33,6 +33,8 @@ class Resource(Pinnable):
     #: Whether other libraries or processes may be using it, and whether we gave it to them.
     shared = exported = False
     read_only = False
+    #: For another library's memory, the stream that it names.
+    producer: int | None = None
     _finalizer: Callable[[], object] | None = None
 
     def __init__(

@@ -129,7 +129,7 @@ class CudaBuffer(Unique, Span):
         queue = context.default_queue if stream is None else _queue_of(stream, context)
         lent = foreign.borrow(array, device, queue)
         memory = Borrowed(context, lent.address, keeping(lent), BUFFER_CLOSED)
-        memory.queues, memory.read_only = (queue,), lent.read_only
+        memory.queues, memory.read_only, memory.producer = (queue,), lent.read_only, lent.stream
         buffer = CudaBuffer._of_foreign(device, lent, memory)
         memory.owned_by(buffer)
         return buffer
@@ -155,7 +155,7 @@ class CudaBuffer(Unique, Span):
     ) -> Any:
         """Lend the memory, which stays allocated for as long as the other library holds it."""
         lent = CudaBuffer.from_array(self._device, self) if copy else self
-        return lending.capsule(lent, stream, max_version, dl_device)
+        return lending.capsule(lent, stream, max_version, dl_device, bool(copy))
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

@@ -136,8 +136,21 @@ class CudaFunction(FunctionAttributes):
     @cached_property
     def _signature(self) -> signature.KernelSignature:
         with self._resource:
-            layout = self._backend.parameter_layout(self._handle)
+            layout = self._backend.parameter_layout(self._handle, self._parameter_sizes())
         return signature.infer(self._symbol, layout, self._entry)
+
+    def _parameter_sizes(self) -> list[int] | None:
+        """Return the sizes in the image, or None if the driver may have loaded other code."""
+        image, entry = self._module._image, self._entry
+        in_ptx = [parameter.size for parameter in entry.parameters] if entry else None
+        if not all(part.readable for part in image.entries):
+            return None
+        if not image.cubin:
+            return in_ptx
+        if not image.cubin.kernels.get(self._symbol):
+            return None
+        in_cubin = [size for _, size in image.cubin.parameter_layout(self._symbol)]
+        return in_cubin if not image.entries or in_ptx in (None, in_cubin) else None
 
     @cached_property
     def _uses_dynamic_shared(self) -> bool:

@@ -126,7 +126,7 @@ class CudaKernel(Launcher, FunctionAttributes):
                 raise function._explain(error, "launch", grid) from None
             context.backend.recent_launches.append(name)
             for array in borrowed or ():
-                array.hand_back(context, stream)
+                queue.hand_back(array.stream)
 
         queue.submit(launch, (function._resource, *resources), (function, args), borrowed)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
@@ -102,8 +102,10 @@ class CudaModule:
         capability = device.get_attribute(device.ATTRIBUTE_COMPUTE_CAPABILITY)
         self._image = image = image.for_device(capability)
         self._device, self._aliases, self._settings = device, aliases, settings.settings
+        may_print = bool(image.entries) or b"vprintf" in image.data  # A fatbin is compressed.
+        load = partial(context.backend.load_module, image.data, settings, may_print)
         try:
-            handle = context.acquire(lambda: context.backend.load_module(image.data, settings))
+            handle = context.acquire(load)
         except CudaException as error:
             blamed = jit._blame_target(error, settings, capability)
             raise blamed or diagnose.explain_load(error, image, capability) from None

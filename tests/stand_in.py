@@ -133,8 +133,8 @@ class StandIn:
                 return 0, ctypes.cast(self._entry_points[symbol], ctypes.c_void_p).value, 0
             case "cuLaunchKernel", [_, *dims, shared, stream, 0, extra]:
                 self._record("python", dims, shared, stream, extra)
-            case "cuPointerGetAttribute", _:
-                return 1, None
+            case "cuPointerGetAttributes", [count, _, _]:
+                return 0, [0] * count
             case "cuStreamIsCapturing", _:
                 return 0, 0
             case "cuMemHostAlloc", [size, _]:

@@ -10,6 +10,7 @@ from typing import Any
 from ..errors import (
     CudaException,
     FatalCudaException,
+    GpuNotSupportedException,
     InvalidDeviceCudaException,
     InvalidValueCudaException,
 )
@@ -127,6 +128,11 @@ class Calls:
         version = min(self._version, loader.WHOLE_CONTEXT_EVENTS)
         result = self._unchecked(self._cu.cuGetProcAddress, name.encode(), version, 0)
         return 0 if result[0] else int(result[1] or 0)
+
+    def _required_address(self, name: str) -> int:
+        if not (address := self._address(name)):
+            raise GpuNotSupportedException(f"the driver has no {name}; upgrade or reinstall it")
+        return address
 
     @cached_property
     def _native(self) -> Any:

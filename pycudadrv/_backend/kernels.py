@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
+from functools import cached_property
 from typing import Any
 
 from ..errors import CudaError
@@ -13,6 +14,10 @@ from .protocol import EntryPoints, Shape
 # cuLaunchKernel's `extra` list (BUFFER_POINTER, address, BUFFER_SIZE, address, END), then the size.
 _EXTRA = struct.Struct("6Q")
 _ENTRY_POINTS = ("cuLaunchKernelEx", "cuCtxGetCurrent", "cuCtxPushCurrent", "cuCtxPopCurrent")
+
+
+def _sizes(layout: list[tuple[int, int]]) -> list[int]:
+    return [size for _, size in layout]
 
 
 class Kernels(Calls):
@@ -36,14 +41,16 @@ class Kernels(Calls):
         cu, action = self._cu, "setting a kernel's bank size"
         self._call(action, cu.cuFuncSetSharedMemConfig, function, cu.CUsharedconfig(config))
 
-    def parameter_layout(self, function: int) -> list[tuple[int, int]]:
-        # Drivers up to 13.0 have no cuFuncGetParamCount, so count until one is refused.
+    def parameter_layout(self, function: int, sizes: list[int] | None) -> list[tuple[int, int]]:
+        # Drivers up to 13.0 have no cuFuncGetParamCount. Asking until one is refused works, but
+        # compute-sanitizer reports the refusal, so that is only for when `sizes` do not fit.
         layout: list[tuple[int, int]] = []
-        while True:
+        while not (sizes is not None and len(layout) == len(sizes) and _sizes(layout) == sizes):
             result = self._unchecked(self._cu.cuFuncGetParamInfo, function, len(layout))
             if result[0] == CudaError.InvalidValue:
-                return layout
+                break
             layout.append(self._check("reading a kernel's parameters", result))
+        return layout
 
     def active_blocks(self, function: int, threads: int, shared: int) -> int:
         count = self._cu.cuOccupancyMaxActiveBlocksPerMultiprocessor
@@ -90,5 +97,9 @@ class Kernels(Calls):
         return config
 
     def entry_points(self) -> EntryPoints | None:
+        return self._entry_points
+
+    @cached_property
+    def _entry_points(self) -> EntryPoints | None:
         addresses = [self._address(name) for name in _ENTRY_POINTS]
         return EntryPoints(self._context(), *addresses) if all(addresses) else None

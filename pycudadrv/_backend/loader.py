@@ -55,11 +55,13 @@ def bindings_version() -> int:
 def device_of(address: int) -> int | None:
     """Return the ordinal of the GPU whose memory this is, or None for any other address."""
     cu = bindings()
-    asked = cu.CUpointer_attribute
-    status, kind = cu.cuPointerGetAttribute(asked.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address)
-    if status or int(kind) == int(cu.CUmemorytype.CU_MEMORYTYPE_HOST):
-        return None
-    return int(cu.cuPointerGetAttribute(asked.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address)[1])
+    known = cu.CUpointer_attribute
+    asked = [known.CU_POINTER_ATTRIBUTE_MEMORY_TYPE, known.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL]
+    status, found = cu.cuPointerGetAttributes(len(asked), asked, address)
+    if status:
+        raise failure(int(status), "examining an array")
+    kind, ordinal = map(int, found)
+    return None if kind in (0, int(cu.CUmemorytype.CU_MEMORYTYPE_HOST)) else ordinal
 
 
 def forked() -> IllegalStateException:

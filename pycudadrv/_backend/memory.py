@@ -41,7 +41,10 @@ class Memory(Calls):
         kept = cu.cuuint64_t(self.memory_info()[1] // _POOL_SHARE)
         self._call(action, cu.cuMemPoolSetAttribute, pool, threshold, kept)
         self._flushes = True
-        return int(pool)
+        first: int = vars(self).setdefault("_pool", int(pool))  # Two threads may have got here.
+        if first != int(pool):
+            self._call(action, cu.cuMemPoolDestroy, pool)
+        return first
 
     def pool(self) -> tuple[Callable[[int, int], int], Callable[[int, int], None]] | None:
         if not self._pool:
@@ -71,10 +74,17 @@ class Memory(Calls):
         self._call("freeing pinned memory", self._cu.cuMemFreeHost, address)
 
     def is_pinned(self, array: HostArray) -> bool:
-        cu, start = self._cu, array.ctypes.data
-        ask, asked = cu.cuPointerGetAttribute, cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_BUFFER_ID
-        first = self._unchecked(ask, asked, start)
-        return not first[0] and first == self._unchecked(ask, asked, start + array.nbytes - 1)
+        start = array.ctypes.data
+        first = self._allocation_at(start)
+        return bool(first) and first == self._allocation_at(start + array.nbytes - 1)
+
+    def _allocation_at(self, address: int) -> int:
+        # Unlike cuPointerGetAttribute, this gives 0 and no error for ordinary memory.
+        cu = self._cu
+        asked = [cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_BUFFER_ID]
+        return int(
+            self._call("examining an array", cu.cuPointerGetAttributes, 1, asked, address)[0]
+        )
 
     def upload(self, address: int, source: HostArray, stream: int | None) -> None:
         if native := self._native:

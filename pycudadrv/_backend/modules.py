@@ -10,7 +10,6 @@ from ..errors import CudaException
 from .calls import Calls, c_string
 from .protocol import Jit, JitOption
 
-_FATBIN = b"\x50\xed\x55\xba"
 _LOG_BYTES = 1 << 16
 _LOGS = (
     (JitOption.INFO_LOG_BUFFER, JitOption.INFO_LOG_BUFFER_SIZE_BYTES),
@@ -63,7 +62,7 @@ class Modules(Calls):
 
     def _compile(self, action: str, name: str, options: _Options, *args: Any) -> None:
         """Call the driver through ctypes: the bindings drop the results in an option array."""
-        function = ctypes.CFUNCTYPE(ctypes.c_int)(self._address(name))
+        function = ctypes.CFUNCTYPE(ctypes.c_int)(self._required_address(name))
         try:
             self._call(action, lambda: (function(*args),))
         except CudaException as error:
@@ -71,9 +70,9 @@ class Modules(Calls):
             raise
         options.report()
 
-    def load_module(self, image: bytes, jit: Jit) -> int:
+    def load_module(self, image: bytes, jit: Jit, may_print: bool) -> int:
         options, module = _Options(jit), ctypes.c_void_p()
-        self._flushes |= b"vprintf" in image or image.startswith(_FATBIN)  # Which is compressed.
+        self._flushes |= may_print
         # The driver reads PTX up to a NUL, and every `bytes` object ends in a hidden one.
         args = ctypes.byref(module), image, *options.arguments
         self._compile("loading a module", "cuModuleLoadDataEx", options, *args)

@@ -51,7 +51,7 @@ class Streams(Waiting):
     @cached_property
     def _launch_host(self) -> Callable[..., int]:
         # The bindings' wrapper frees itself after one call, which crashes a graph's second replay.
-        return _LAUNCH_HOST(self._address("cuLaunchHostFunc"))
+        return _LAUNCH_HOST(self._required_address("cuLaunchHostFunc"))
 
     def call_host(self, stream: int, function: Callable[[], None]) -> None:
         queue = self._launch_host

@@ -9,7 +9,7 @@ import numpy as np
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 VERSION = (1, 0)
-_READ_ONLY = 1
+READ_ONLY, COPIED, PADDED = 1, 2, 4  # A tensor's flags.
 #: Each type's code and bits, by NumPy's name for it.
 TYPES = {
     **{f"int{bits}": (0, bits) for bits in (8, 16, 32, 64)},
@@ -54,14 +54,20 @@ _is_named = _python_api("PyCapsule_IsValid", ctypes.c_int)
 _pointer = _python_api("PyCapsule_GetPointer", ctypes.c_void_p)
 
 
-def read(capsule: object) -> tuple[Tensor, bool]:
-    """Return the tensor and whether it is read-only. The capsule still owns it."""
+def _versioned(capsule: object) -> _Versioned | None:
     if _is_named(capsule, b"dltensor"):
-        return Tensor.from_address(_pointer(capsule, b"dltensor")), False
+        return None
     managed = _Versioned.from_address(_pointer(capsule, b"dltensor_versioned"))
     if managed.version[0] != VERSION[0]:
         raise BufferError(f"it speaks DLPack {managed.version[0]}, not {VERSION[0]}")
-    return managed.tensor, bool(managed.flags & _READ_ONLY)
+    return managed
+
+
+def read(capsule: object) -> tuple[Tensor, int]:
+    """Return the tensor and its flags. The capsule still owns it."""
+    if managed := _versioned(capsule):
+        return managed.tensor, managed.flags
+    return Tensor.from_address(_pointer(capsule, b"dltensor")), 0
 
 
 class _Carrier(np.ndarray[Any, Any]):
@@ -75,7 +81,7 @@ def write(
     ordinal: int,
     shape: tuple[int, ...],
     element: str,
-    read_only: bool,
+    flags: int,
     max_version: tuple[int, int] | None,
     kept: object,
 ) -> object:
@@ -84,10 +90,12 @@ def write(
     NumPy makes it, because its deleter is C code: safe on any thread, and at exit.
     """
     carrier = _Carrier(shape, np.uint8, bytearray(1), 0, (0,) * len(shape))
-    carrier.kept, carrier.flags.writeable = kept, not read_only
+    carrier.kept = kept
     capsule = carrier.__dlpack__(max_version=max_version)
+    if managed := _versioned(capsule):
+        managed.flags = flags
     tensor = read(capsule)[0]
-    tensor.data, tensor.byte_offset = address, 0
+    tensor.data, tensor.byte_offset = 0 if 0 in shape else address, 0
     tensor.device_type, tensor.device_id = CUDA, ordinal
     tensor.code, tensor.bits = TYPES[element]
     stride = 1

@@ -13,7 +13,6 @@ import numpy as np
 from .. import _checks, _host
 from .._backend import loader
 from .._callbacks import CAUTION
-from .._context import Context
 from .._launch.bases import Span
 from .._queue import Queue
 from ..device import CudaDevice
@@ -39,11 +38,6 @@ class Array:
     read_only: bool
     capsule: object = None
     stream: int | None = None  # The producer's, if it names one.
-
-    def hand_back(self, context: Context, stream: int) -> None:
-        """Make the producer's later work wait for ours, as the array interface asks."""
-        if self.stream not in (None, stream):
-            context.backend.follow(self.stream, stream)
 
     def __str__(self) -> str:
         return f"a {self.element} {_name(self.source)}"
@@ -156,11 +150,16 @@ def _capsule(given: Any, stream: int) -> object:
 
 
 def _from_capsule(given: object, capsule: object) -> Array:
-    tensor, read_only = dlpack.read(capsule)
+    tensor, flags = dlpack.read(capsule)
+    if flags & dlpack.COPIED:
+        raise BufferError("it lends only a copy, so what a kernel writes would be lost")
+    read_only = bool(flags & dlpack.READ_ONLY)
     shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
     if tensor.strides:
         _require_contiguous(given, shape, tensor.strides[: tensor.ndim], 1)
     bits = tensor.bits * tensor.lanes
+    if flags & dlpack.PADDED:
+        bits += -bits % 8
     name = _NAMES.get((tensor.code, tensor.bits)) if tensor.lanes == 1 else None
     dtype = np.dtype(name) if name and name != "bfloat16" else None
     address, length = tensor.data + tensor.byte_offset, -(-math.prod(shape) * bits // 8)

@@ -64,6 +64,7 @@ def capsule(
     stream: int | None,
     max_version: tuple[int, int] | None,
     device: tuple[int, int] | None,
+    copied: bool,
 ) -> object:
     home, (shape, dtype) = ordinal(buffer), _layout(buffer)
     if device is not None and tuple(device) != (dlpack.CUDA, home):
@@ -75,7 +76,8 @@ def capsule(
         raise _Unshareable("the buffer is read-only, which DLPack can say only from version 1")
     pin = Pin(memory, buffer)
     _hand_over(buffer, _checks.in_range(stream or DEFAULT_STREAM, "stream", -1, (1 << 63) - 1))
-    return dlpack.write(buffer.address, home, shape, dtype.name, memory.read_only, max_version, pin)
+    flags = dlpack.READ_ONLY * memory.read_only | dlpack.COPIED * copied
+    return dlpack.write(buffer.address, home, shape, dtype.name, flags, max_version, pin)
 
 
 def interface(buffer: CudaBuffer) -> dict[str, Any]:
@@ -86,7 +88,8 @@ def interface(buffer: CudaBuffer) -> dict[str, Any]:
         "version": 3,
         "shape": shape,
         "typestr": dtype.str,
-        "descr": dtype.descr,
+        # Not `dtype.descr`, which raises for fields that overlap or are out of order.
+        "descr": np.empty(0, dtype).__array_interface__["descr"],
         "data": (buffer.address if buffer.get_length() else 0, buffer._resource.read_only),
         "strides": None,
         "stream": DEFAULT_STREAM if _hand_over(buffer, DEFAULT_STREAM) else None,

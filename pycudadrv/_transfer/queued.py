@@ -89,16 +89,18 @@ def copy(
         )
     if not length:
         queue.check()
-    elif abs(to - start) >= length:
-        queue.submit(partial(backend.copy, to, start, length), [target, source], owners)
-    else:
-        block = _block(queue)
+        return
+    block = _block(queue) if abs(to - start) < length else None
 
-        def action(stream: int) -> None:
+    def action(stream: int) -> None:
+        if block is None:
+            backend.copy(to, start, length, stream)
+        else:
             with queue.staging_lock:
                 steps.relay(backend, to, backend, start, length, block, stream)
+        queue.hand_back(source.producer)
 
-        queue.submit(action, [target, source], owners, block)
+    queue.submit(action, [target, source], owners, block)
 
 
 def fill(

@@ -143,7 +143,7 @@ class SimBackend(Streams, Absent):
 
         self._submit(stream, run)
 
-    def load_module(self, image: bytes, jit: Jit) -> int:
+    def load_module(self, image: bytes, jit: Jit, may_print: bool) -> int:
         """The settings have no effect, as there is no machine code to make."""
         start = time.perf_counter()
         if image.startswith(binary.FATBIN_MAGIC) and (text := read(image).text):
@@ -196,7 +196,7 @@ class SimBackend(Streams, Absent):
     def set_function_shared_mem_config(self, function: int, config: int) -> None:
         """Has no effect, as on a GPU."""
 
-    def parameter_layout(self, function: int) -> list[tuple[int, int]]:
+    def parameter_layout(self, function: int, sizes: list[int] | None) -> list[tuple[int, int]]:
         return self._kernels[function].layout
 
     def active_blocks(self, function: int, threads: int, shared: int) -> int:

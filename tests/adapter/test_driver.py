@@ -13,6 +13,7 @@ from pycudadrv import (
     CudaEvent,
     CudaException,
     CudaGrid,
+    CudaKernel,
     CudaModule,
     CudaStream,
     GpuNotSupportedException,
@@ -25,7 +26,7 @@ from pycudadrv import (
 )
 from pycudadrv._backend.protocol import JitOption
 from stand_in import PRIMARY
-from support import EXAMPLE_KERNELS, HEADER
+from support import EXAMPLE_KERNELS, HEADER, KERNELS
 
 ONE = CudaGrid(1, 1)
 
@@ -258,3 +259,25 @@ def test_the_driver_is_given_the_address_of_a_0_d_array(cu):
     CudaBuffer.from_array(CudaDevice(0), host).copy_to(host)
     up, down = (call for call in cu.calls if call[0].startswith("cuMemcpy"))
     assert up[2] == down[1] == host.ctypes.data
+
+
+@pytest.mark.parametrize("image", ["saxpy.ptx", "saxpy.sm_90.cubin", KERNELS / "saxpy.fatbin"])
+def test_the_image_says_how_many_parameters_to_ask_about(cu, image):
+    cu.symbol, cu.layout = "_Z5saxpyifPKfPf", [(0, 4), (4, 4), (8, 8), (16, 8)]
+    assert (
+        len(CudaKernel(CudaModule(CudaDevice(0), EXAMPLE_KERNELS / image), "saxpy").signature) == 4
+    )
+    assert len(cu.names("cuFuncGetParamInfo")) == 4
+
+
+@pytest.mark.parametrize("layout", [[(0, 4)], [(8 * index, 8) for index in range(5)]])
+def test_the_driver_overrules_the_image(cu, layout):
+    cu.symbol, cu.layout = "_Z5saxpyifPKfPf", layout
+    kernel = CudaKernel(CudaModule(CudaDevice(0), EXAMPLE_KERNELS / "saxpy.ptx"), "saxpy")
+    assert [(each.offset, each.size) for each in kernel.signature] == layout
+
+
+def test_a_function_that_the_driver_lacks_is_not_called(cu):
+    cu.script["cuGetProcAddress"] = [(0, 0, 1)]
+    with pytest.raises(GpuNotSupportedException, match="no cuModuleLoadDataEx"):
+        CudaModule(CudaDevice(0), HEADER)

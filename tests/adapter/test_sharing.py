@@ -20,6 +20,7 @@ from pycudadrv import (
     PeerAccessUnsupportedCudaException,
 )
 from pycudadrv._backend import loader
+from pycudadrv._interop import dlpack
 from stand_in import PRIMARY
 
 ONE = CudaGrid(1, 1)
@@ -95,6 +96,40 @@ def test_a_capsule_carries_the_layout(cu, shape, dtype):
     view = CudaBuffer.wrap(Capsules(buffer))
     facts = [(b.device, b.address, b.shape, b.dtype, b.get_length()) for b in (buffer, view)]
     assert facts[0] == facts[1]
+
+
+def test_a_capsule_says_that_it_is_empty_or_a_copy(cu):
+    buffer = CudaBuffer(CudaDevice(0), 4)
+    empty = buffer[2:2].__dlpack__()
+    plain, copied = (buffer.__dlpack__(max_version=(1, 0), copy=copy) for copy in (None, True))
+    assert dlpack.read(empty)[0].data == 0 and dlpack.read(copied)[0].data != buffer.address
+    assert (dlpack.read(plain)[1], dlpack.read(copied)[1]) == (0, 2)
+
+
+def test_a_capsules_flags_are_obeyed(cu):
+    def wrap(flags, bits=8):
+        producer = Capsules(CudaBuffer(CudaDevice(0), 6))
+        capsule = dlpack.write(producer.buffer.address, 0, (6,), "uint8", flags, (1, 0), None)
+        dlpack.read(capsule)[0].bits = bits
+        producer.__dlpack__ = lambda **_: capsule
+        return CudaBuffer.wrap(producer)
+
+    assert wrap(1).is_read_only and not wrap(0).is_read_only
+    assert (wrap(0, bits=4).get_length(), wrap(4, bits=4).get_length()) == (3, 6)
+    with pytest.raises(IllegalArgumentException, match="only a copy"):
+        wrap(2)
+
+
+def test_the_interface_describes_a_union(cu):
+    union = np.dtype({"names": ["i", "f"], "formats": ["i4", "f4"], "offsets": [0, 0]})
+    interface = CudaBuffer.empty(CudaDevice(0), 2, union).__cuda_array_interface__
+    assert (interface["typestr"], interface["descr"]) == ("|V4", [("", "|V4")])
+
+
+def test_the_interfaces_producer_waits_for_a_queued_copy(cu, on_device_0):
+    CudaBuffer.from_array(CudaDevice(0), Interface(stream=77), CudaStream(CudaDevice(0)))
+    order = [call for call in cu.calls if call[0] in ("cuMemcpyDtoDAsync", "cuStreamWaitEvent")]
+    assert order[-2][0] == "cuMemcpyDtoDAsync" and order[-1][:2] == ("cuStreamWaitEvent", 77)
 
 
 def test_a_capsule_delays_the_free(cu):
