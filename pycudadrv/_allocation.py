@@ -11,7 +11,7 @@ from ._launch.bases import Shelf
 from ._launch.types import ANY_ELEMENT, element_of
 from ._queue import Queue
 from ._resources import BUFFER_CLOSED, Memory, Pooled, Resource
-from .errors import IllegalArgumentException, IllegalStateException, OutOfMemoryCudaException
+from .errors import IllegalArgumentException, IllegalStateException
 
 
 def allocate(context: Context, length: int, queue: Queue | None, owner: object) -> Memory:
@@ -20,32 +20,27 @@ def allocate(context: Context, length: int, queue: Queue | None, owner: object) 
     if queue:
         queue.check()
         if queue.handle == DEFAULT_STREAM:
-            context.refuse_in_capture("allocating on the default stream")
+            context.refuse_default_stream("allocating on the default stream")
         if queue.others_capture():
             raise IllegalStateException(
                 "another library is capturing the stream; allocate before its capture begins"
             )
     if not length:  # The driver refuses 0 bytes, but empty arrays are ordinary data.
         return adopt(context, 0, None, owner)
-    try:
-        # In a graph, pooled memory would exist only during each replay.
-        if queue and not queue.capture and (take := context.allocate_on):
-            with queue as stream:
-                if context.holds:
-                    context.holds.reap(thorough=False)
-                memory = Pooled(queue, context.retrying(lambda: take(length, stream)))
-                queue.queued += 1
-                if not (queue.shelf or queue.borrowed):
-                    queue.shelf = _shelf(context)
-            return memory
-        address = context.acquire(lambda: backend.allocate(length))
-    except OutOfMemoryCudaException:
-        free, total = backend.memory_info()
-        raise OutOfMemoryCudaException(
-            f"{context} cannot allocate {length} bytes: {free} of {total} are free; close "
-            "buffers that you no longer need, or ask for less"
-        ) from None
-    return adopt(context, address, backend.free, owner)
+    action = f"allocate {length} bytes"
+    # In a graph, pooled memory would exist only during each replay.
+    if queue and not queue.capture and (take := context.allocate_on):
+        with queue as stream:
+            if context.holds:
+                context.holds.reap(thorough=False)
+            memory = Pooled(queue, context.retrying(lambda: take(length, stream), action))
+            queue.queued += 1
+            if not (queue.shelf or queue.borrowed):
+                queue.shelf = _shelf(context)
+        return memory
+    return adopt(
+        context, context.acquire(lambda: backend.allocate(length), action), backend.free, owner
+    )
 
 
 def _shelf(context: Context) -> Shelf:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import reprlib
 import threading
+from collections import deque
 from collections.abc import Callable
 
 from ._launch.bases import Caution
@@ -11,7 +12,8 @@ from .errors import CallbackException, NotPermittedCudaException
 
 CAUTION = Caution()
 _running: set[int] = set()
-_have_run: set[int] = set()
+# The driver has a thread or two, but the simulator starts one for each callback.
+_have_run: deque[int] = deque(maxlen=64)
 
 
 def is_running() -> bool:
@@ -22,6 +24,11 @@ def is_running() -> bool:
 def may_be_running() -> bool:
     """As `is_running`, for finalizers: they can also run just before or after the callback."""
     return bool(_have_run) and threading.get_native_id() in _have_run
+
+
+def close_shortcuts() -> None:
+    """For a forked child: leave every call to the Python path, which explains its refusal."""
+    CAUTION.count += 1
 
 
 def forbid() -> None:
@@ -37,7 +44,8 @@ def guarded(
     """Return a function that calls `function`, and gives whatever it raises to `report`."""
 
     def call() -> None:
-        _have_run.add(threading.get_native_id())
+        if not may_be_running():
+            _have_run.append(threading.get_native_id())
         _running.add(threading.get_ident())
         CAUTION.count += 1
         try:

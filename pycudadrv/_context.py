@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import gc
 import threading
-import traceback
 import warnings
 from collections import deque
 from collections.abc import Callable
@@ -16,6 +14,7 @@ from typing import TYPE_CHECKING, TypeVar
 from . import _callbacks
 from ._backend.protocol import DEFAULT_STREAM, FOREVER, Backend
 from ._callbacks import CAUTION
+from ._exit import ExitGate
 from ._holds import Holds
 from ._queue import Queue
 from ._resources import Resource
@@ -33,6 +32,7 @@ if TYPE_CHECKING:
     from ._capture import Capture
 
 T = TypeVar("T")
+_MOST_GARBAGE = 64
 
 
 def timed_out(what: object, timeout: float) -> TimeoutCudaException:
@@ -49,8 +49,8 @@ class Context:
     #: Returns pooled memory; set once `allocate_on` has been read.
     free_on: Callable[[int, int], None]
 
-    def __init__(self, backend: Backend, label: str) -> None:
-        self.backend, self._label = backend, label
+    def __init__(self, backend: Backend, label: str, launches_wait: bool) -> None:
+        self.backend, self._label, self.launches_wait = backend, label, launches_wait
         self.default_queue = Queue(self, DEFAULT_STREAM, None)
         # Stands for the work that only a wait for the whole device reaches: that of streams that
         # were closed while busy, and other libraries' on memory that we share.
@@ -63,7 +63,7 @@ class Context:
         self.peers: set[Context] = set()
         self.readers: set[Context] = set()
         self._garbage: deque[Resource] = deque()
-        self._calls_host = False
+        self.exit_gate = ExitGate(self)
 
     def __str__(self) -> str:
         return self._label
@@ -95,6 +95,18 @@ class Context:
                 "out of the `with` block"
             )
 
+    def refuse_default_stream(self, what: str) -> None:
+        """As `refuse_in_capture`, and also where it would ruin another thread's capture."""
+        self.refuse_in_capture(what)
+        if self._captures_blocking_stream():
+            raise IllegalStateException(
+                f"{what} would ruin the graph that another thread is capturing; create the "
+                "captured stream with FLAG_NON_BLOCKING, or wait until its `with` block has ended"
+            )
+
+    def _captures_blocking_stream(self) -> bool:
+        return any(queue.blocking for each in tuple(self.captures) for queue in each.members)
+
     def busy(self) -> list[Queue]:
         return [queue for queue in tuple(self.queues) if queue.finished < queue.queued]
 
@@ -123,20 +135,21 @@ class Context:
                 raise failure[1]
 
     def finish(self, queue: Queue | None, timeout: float = FOREVER) -> None:
-        if CAUTION.count:
-            _callbacks.forbid()
-            if queue.capture if queue else self.captures:
-                raise IllegalStateException(
-                    f"{'the stream' if queue else self} cannot be waited for while a graph is "
-                    "being captured; leave the `with` block first"
-                )
-        if queue is None:
-            tickets = [(each, each.queued) for each in self.busy()]
-            done = self.backend.synchronize(None, timeout)
-        else:
-            tickets = [(queue, queue.queued)]
-            with queue as handle:
-                done = self.backend.synchronize(handle, timeout)
+        # The pin comes first: a capture that begins after the check waits until it has gone.
+        with queue or self.elsewhere as handle:
+            if self.captures:
+                if queue is None or queue.capture:
+                    raise IllegalStateException(
+                        f"{'the stream' if queue else self} cannot be waited for while a graph is "
+                        "being captured; wait until the `with` block has ended"
+                    )
+                if queue is self.default_queue and self._captures_blocking_stream():
+                    self.refuse_default_stream("a wait for the default stream")
+            if queue is None:
+                tickets = [(each, each.queued) for each in self.busy()]
+            else:
+                tickets = [(queue, queue.queued)]
+            done = self.backend.synchronize(handle if queue else None, timeout)
         if not done:
             raise timed_out("the stream" if queue else self, timeout)
         for each, ticket in tickets:
@@ -170,13 +183,26 @@ class Context:
             self.quietly(resource.release)
         self.holds.reap(thorough=True)
 
+    def before_copy(self, everyone: bool = False) -> None:
+        """Wait as a blocking copy must, which then runs on the default stream."""
+        self.wait(everyone)
+        if self.captures:
+            self.refuse_default_stream("a copy or fill without stream=")
+        if self.failures:
+            self.report()
+
     def _drain(self) -> None:
         busy = self.busy()
-        try:
-            for queue in [None] if self.elsewhere in busy else busy:
-                self.finish(queue)
-        except IllegalStateException:  # It has just been closed.
+        if self.elsewhere in busy:
             self.finish(None)
+            return
+        for queue in busy:
+            try:
+                self.finish(queue)
+            except IllegalStateException:  # It has just been closed, or a capture has begun.
+                if queue.finished < queue.queued or queue.closed:
+                    self.finish(None)
+                    return
 
     def _in_use(self) -> bool:
         return any(context.busy() for context in (self, *self.readers))
@@ -184,7 +210,8 @@ class Context:
     def collect(self) -> None:
         """Release what was dropped while work was queued."""
         if self._garbage and not self.captures:
-            self.wait()
+            with contextlib.suppress(IllegalStateException):  # A capture has just begun.
+                self.wait()
         elif self.holds:
             self.holds.reap(thorough=False)
 
@@ -202,32 +229,50 @@ class Context:
             self._postpone(resource)
 
     def _release_when_done(self, resource: Resource) -> None:
-        # Marking the whole device would ruin another library's capture.
-        if any(map(Queue.others_capture, self.busy())) or not self.holds.add(None, resource):
-            self._postpone(resource)
+        with self.elsewhere:  # Marking the whole device would ruin anyone's capture.
+            captured = self.captures or any(map(Queue.others_capture, self.busy()))
+            if captured or not self.holds.add(None, resource):
+                self._postpone(resource)
 
     def _postpone(self, resource: Resource) -> None:
         self.elsewhere.queued += resource.exported
         self._garbage.append(resource)
 
-    def acquire(self, create: Callable[[], T]) -> T:
+    def is_cluttered(self) -> bool:
+        """Return whether so much waits to be released that it is worth a wait."""
+        return len(self._garbage) > _MOST_GARBAGE
+
+    def acquire(self, create: Callable[[], T], action: str) -> T:
         """Release what was dropped, then call `create` as `retrying` does."""
         self.collect()
-        return self.retrying(create)
+        return self.retrying(create, action)
 
-    def retrying(self, create: Callable[[], T]) -> T:
+    def retrying(self, create: Callable[[], T], action: str) -> T:
         """Call `create`; if memory is short, give back all that is unused and try once more."""
         try:
             return create()
         except OutOfMemoryCudaException:
-            gc.collect()
-            if not self.captures:
-                for queue in tuple(self.queues):
-                    with contextlib.suppress(IllegalStateException), queue:  # It may be closing.
-                        queue.drop_spares()
-                self.wait(everyone=True)
-                self.backend.trim_pool()
-        return create()
+            self._make_room()
+        try:
+            return create()
+        except OutOfMemoryCudaException:
+            free, total = self.backend.memory_info()
+            raise OutOfMemoryCudaException(
+                f"{self} cannot {action}: {free} of {total} are free; close buffers that you no "
+                "longer need, or ask for less"
+            ) from None
+
+    def _make_room(self) -> None:
+        gc.collect()
+        if self.captures:
+            return
+        for queue in tuple(self.queues):
+            with contextlib.suppress(IllegalStateException), queue:  # It may be closing.
+                if not (queue.capture or queue.others_capture()):
+                    queue.drop_spares()
+        with contextlib.suppress(IllegalStateException):  # A capture has just begun.
+            self.wait(everyone=True)
+        self.backend.trim_pool()
 
     def _take_garbage(self) -> list[Resource]:
         taken = []
@@ -245,16 +290,3 @@ class Context:
         except GpuException as error:
             if self.backend.alive:  # A fatal error is for the next real call to report.
                 warnings.warn(f"cleaning up on {self}: {error}", GpuWarning, stacklevel=1)
-
-    def finish_at_exit(self) -> None:
-        """Make sure that no callback runs while the interpreter is being torn down."""
-        if not self._calls_host:
-            self._calls_host = True
-            atexit.register(self._finish_callbacks)
-
-    def _finish_callbacks(self) -> None:
-        if self.backend.alive:
-            with contextlib.suppress(GpuException):
-                self.holds.wait()
-        for _, error in self.failures:
-            traceback.print_exception(error)

@@ -14,6 +14,8 @@ class Holds(dict[int, tuple[int, object]]):
 
     def __init__(self, backend: Backend) -> None:
         self._backend, self._keys = backend, itertools.count()
+        #: What is held until it has a marker, and for good if Ctrl-C or an error comes between.
+        self.unmarked: dict[object, object] = {}
 
     def add(self, stream: int | None, thing: object) -> bool:
         """Hold `thing` for a stream's work or the device's; returns False if that cannot be."""
@@ -35,5 +37,7 @@ class Holds(dict[int, tuple[int, object]]):
                     thing.context.quietly(thing.release)
 
     def wait(self) -> None:
+        if self.unmarked:
+            self._backend.synchronize(None, FOREVER)
         for marker, _ in self.copy().values():
             self._backend.synchronize_event(marker, FOREVER, False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 
 import numpy as np
 
@@ -17,14 +18,21 @@ def allocate(context: Context, length: int) -> HostArray:
     backend = context.backend
     if not length:
         return np.empty(0, np.uint8)
+    if context.is_cluttered():  # Only then, as this also serves copies that are only to be queued.
+        context.collect()
     try:
-        # Not `acquire`, which may wait: this also serves copies that are only to be queued.
-        address = context.retrying(lambda: backend.allocate_pinned(length))
+        address = context.retrying(lambda: backend.allocate_pinned(length), "pin memory")
     except OutOfMemoryCudaException:
         raise OutOfMemoryCudaException(
-            f"cannot pin {length} bytes of host memory; drop pinned buffers that you no longer "
-            "need, or ask for less"
+            f"cannot pin {length} bytes of host memory{_free_bytes()}; drop pinned buffers that "
+            "you no longer need, or ask for less"
         ) from None
     memory = (ctypes.c_char * length).from_address(address)
     Memory(context, address, backend.free_pinned, "").owned_by(memory)
     return np.frombuffer(memoryview(memory), np.uint8)
+
+
+def _free_bytes() -> str:
+    if "SC_AVPHYS_PAGES" not in os.sysconf_names:
+        return ""
+    return f": {os.sysconf('SC_AVPHYS_PAGES') * os.sysconf('SC_PAGE_SIZE')} are free"

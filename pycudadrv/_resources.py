@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, ClassVar, NoReturn
 
 from . import _callbacks
 from ._callbacks import CAUTION
@@ -35,7 +35,8 @@ class Resource(Pinnable):
     read_only = False
     #: For another library's memory, the stream that it names.
     producer: int | None = None
-    _finalizer: Callable[[], object] | None = None
+    # Not weakref.finalize, whose exit handler fails if a daemon thread is creating more.
+    _owners: ClassVar[dict[Resource, weakref.ref[object]]] = {}
 
     def __init__(
         self, context: Context, handle: int, free: Callable[[int], None] | None, gone: str
@@ -45,9 +46,13 @@ class Resource(Pinnable):
 
     def owned_by(self, owner: object) -> None:
         """Release the handle when `owner` is collected, but not at exit."""
-        finalizer = weakref.finalize(owner, self.release_later)
-        finalizer.atexit = False
-        self._finalizer = finalizer.detach
+        if self._free:
+            self._owners[self] = weakref.ref(owner, self._orphaned)
+
+    def _orphaned(self, _: object, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not exiting():
+            self._owners.pop(self, None)
+            self.release_later()
 
     def __enter__(self) -> int:
         if CAUTION.count:
@@ -74,12 +79,13 @@ class Resource(Pinnable):
         if CAUTION.count and self.context.is_restricted():
             self.release_later()
             return
-        # The finalizer stays in place until here, in case Ctrl-C ends the wait.
         if self.waits and self.context.backend.alive:
-            self.context.wait(everyone=self.exported)
+            try:
+                self.context.wait(everyone=self.exported)
+            except IllegalStateException:  # Another thread has just begun a capture.
+                self.release_later()
+                return
         self.release()
-        if self._finalizer:
-            self._finalizer()
 
     def release_later(self) -> None:
         self.closed = True
@@ -91,8 +97,13 @@ class Resource(Pinnable):
             free = self._free.pop()
         except IndexError:
             return
+        self._owners.pop(self, None)
+        self._retire()
         if self.context.backend.alive:
             free(self.handle)
+
+    def _retire(self) -> None:
+        """Called once, while the handle is still valid."""
 
 
 class Memory(Resource):

@@ -25,6 +25,15 @@ def _simulation() -> bool | None:
     return _STRICTNESS[name]
 
 
+def _launches_wait() -> bool:
+    value = os.environ.get("PYCUDADRV_SYNC", "")
+    if value not in ("", "0", "1"):
+        raise IllegalArgumentException(
+            f"PYCUDADRV_SYNC is {value!r}; set it to 1 or 0, or unset it"
+        )
+    return value == "1"
+
+
 class Cuda:
     """Static queries. Versions are 1000 * major + 10 * minor, and 0 under the simulator."""
 
@@ -53,7 +62,9 @@ class Cuda:
         from .device import CudaDevice  # That module needs this one.
 
         owner = CudaDevice(0) if device is None else _checks.instance(device, CudaDevice, "device")
-        array = _pinned.allocate(owner._context, _checks.size(capacity, "capacity"))
+        length = _checks.size(capacity, "capacity")
+        owner._context.collect()
+        array = _pinned.allocate(owner._context, length)
         array.fill(0)
         return array.data
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import os
 from collections.abc import Callable
 from typing import Any, Final
 
@@ -13,7 +14,7 @@ from ._backend.driver import DriverBackend
 from ._backend.protocol import FOREVER
 from ._callbacks import CAUTION
 from ._context import Context
-from .cuda import Cuda, _simulation
+from .cuda import Cuda, _launches_wait, _simulation
 from .errors import (
     GpuNotSupportedException,
     InvalidDeviceCudaException,
@@ -113,7 +114,9 @@ class CudaDevice(DeviceAttributes):
     def _open(self) -> Context:
         ordinal, strict = self._key
         if strict is None:
-            return Context(DriverBackend(ordinal), repr(self))
+            context = Context(DriverBackend(ordinal), repr(self), _launches_wait())
+            os.register_at_fork(after_in_child=_callbacks.close_shortcuts)
+            return context
         if ordinal:
             raise InvalidDeviceCudaException(
                 f"there is no device {ordinal}: PYCUDADRV_BACKEND makes the simulator the only "
@@ -121,7 +124,7 @@ class CudaDevice(DeviceAttributes):
             )
         from .sim.backend import SimBackend
 
-        return Context(SimBackend(strict), repr(self))
+        return Context(SimBackend(strict), repr(self), _launches_wait())
 
     def __eq__(self, other: Any) -> bool:
         return self._key == other._key if isinstance(other, CudaDevice) else NotImplemented

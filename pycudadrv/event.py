@@ -74,7 +74,7 @@ class CudaEvent(Waitable):
         context.require(queue.context, "the stream")
         with self._resource as event, queue as handle:
             if queue is context.default_queue:
-                context.refuse_in_capture("an event on the default stream")
+                context.refuse_default_stream("an event on the default stream")
             context.backend.record_event(event, handle)
         self._recorded, self._capture = True, weakref.ref(queue.capture) if queue.capture else None
 

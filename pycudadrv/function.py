@@ -37,7 +37,9 @@ class CudaFunction(FunctionAttributes):
         context = self._resource.context
         self._backend = backend = context.backend
         with self._resource as handle:
-            self._handle = context.acquire(lambda: backend.function(handle, symbol))
+            self._handle = context.acquire(
+                lambda: backend.function(handle, symbol), f"load {symbol}"
+            )
         self._most_shared = self.get_attribute(_MOST_SHARED)
 
     @property

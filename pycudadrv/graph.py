@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-from functools import partial
+import threading
 from typing import Self
 
 from . import _checks
 from ._capture import Capture
-from ._resources import Memory, Resource, Unique, keeping
+from ._resources import Memory, Resource, Unique
 from .device import CudaDevice
 from .errors import GpuException, IllegalArgumentException, IllegalStateException
 from .stream import CudaStream, _queue_of
 
 _GONE = "the graph is closed; capture another"
+_NAME = "a graph"  # Among the recent launches.
 
 
 class CudaGraph(Unique):
@@ -56,11 +57,13 @@ class CudaGraph(Unique):
             with contextlib.suppress(GpuException):  # The block's own error says more.
                 context.backend.destroy_graph(capture.end())
             return
-        free = keeping(capture.owners, context.backend.destroy_graph)
-        self._resource = Memory(context, capture.end(), free, _GONE)
-        self._resource.owned_by(self)
-        self._uses = (self._resource, *capture.resources)
+        self._replaying = threading.Lock()  # The driver does not guard a graph against threads.
+        # Not the resource's to hold: a callback that refers to this graph would then be immortal.
+        self._owners: list[object] | None = capture.owners
         self._calls_host = capture.calls_host
+        graph = Memory(context, capture.end(), context.backend.destroy_graph, _GONE)
+        graph.owned_by(self)
+        self._uses, self._resource = (graph, *capture.resources), graph
 
     def replay(self, stream: CudaStream | None = None) -> None:
         """Queue the captured work on `stream`, by default the one that it was captured on."""
@@ -69,29 +72,37 @@ class CudaGraph(Unique):
             raise IllegalStateException(
                 "the graph has not been captured; replay it after its `with` block has succeeded"
             )
+        # A hold is what makes the interpreter's exit wait for callbacks.
+        held = self._owners if self._calls_host else None
         graph.check()
         queue = _queue_of(self._stream if stream is None else stream, graph.context)
-        if queue.capture:
+        if queue.capture or queue.others_capture():
             raise IllegalStateException(
                 "a graph cannot be replayed into another; repeat its launches in the `with` block"
             )
         backend = graph.context.backend
+
+        def replay(stream: int) -> None:
+            with self._replaying:
+                backend.replay(graph.handle, stream)
+            backend.recent_launches.append(_NAME)
+            if queue.context.launches_wait:
+                queue.wait_for_launch(_NAME)
+
         try:
-            # A hold is what makes the interpreter's exit wait for callbacks.
-            held = self if self._calls_host else None
-            queue.submit(partial(backend.replay, graph.handle), self._uses, held=held)
+            queue.submit(replay, self._uses, held=held)
         except IllegalStateException as error:
-            if queue.closed or not backend.alive:
+            if graph.closed or not any(resource.closed for resource in self._uses):
                 raise
             raise IllegalStateException(
                 f"the graph uses something that has been closed, so capture it again: {error}"
             ) from None
-        backend.recent_launches.append("a graph")
 
     def close(self) -> None:
         """Release the graph and what it keeps alive, once queued work has finished."""
         if self._resource:
             self._resource.close()
+            self._owners = None
 
     def __repr__(self) -> str:
         state = ", closed" * self._resource.closed if self._resource else ", not captured"

@@ -46,7 +46,7 @@ class CudaKernel(Launcher, FunctionAttributes):
         self.__signature = inferred if signature is None else declare(inferred, signature)
         self._least_shared = int(function._uses_dynamic_shared)
         self._most_shared = function._most_shared
-        if entry_points := context.backend.entry_points():
+        if not context.launches_wait and (entry_points := context.backend.entry_points()):
             rules: list[tuple[int, ...]] = [pack.fast_rule(p) for p in self.__signature]
             self._arm(
                 entry_points, function._handle, rules, function._resource, context, inferred.name
@@ -127,6 +127,8 @@ class CudaKernel(Launcher, FunctionAttributes):
             context.backend.recent_launches.append(name)
             for array in borrowed or ():
                 queue.hand_back(array.stream)
+            if context.launches_wait:
+                queue.wait_for_launch(name)
 
         queue.submit(launch, (function._resource, *resources), (function, args), borrowed)
 
@@ -150,10 +152,7 @@ class CudaKernel(Launcher, FunctionAttributes):
     def __reduce__(self) -> tuple[Any, ...]:
         # Not through __init__, which a subclass may have changed.
         arguments = type(self), self.__function, self.__declared
-        # The compiled launcher, which another process may have, keeps these two outside a dict.
-        ours = "_least_shared", "_most_shared"
-        state = {k: v for k, v in getattr(self, "__dict__", {}).items() if k not in ours}
-        return _rebuild, arguments, state or None
+        return _rebuild, arguments, getattr(self, "__dict__", None) or None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.__signature} on {self.__function._module.device}>"

@@ -105,7 +105,9 @@ class CudaModule:
         may_print = bool(image.entries) or b"vprintf" in image.data  # A fatbin is compressed.
         load = partial(context.backend.load_module, image.data, settings, may_print)
         try:
-            handle = context.acquire(load)
+            handle = context.acquire(
+                load, f"load the {len(image.data)} bytes of {image.label} and its variables"
+            )
         except CudaException as error:
             blamed = jit._blame_target(error, settings, capability)
             raise blamed or diagnose.explain_load(error, image, capability) from None

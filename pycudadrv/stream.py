@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Final
 
-from . import _checks
+from . import _callbacks, _checks
 from ._backend.protocol import DEFAULT_STREAM, FOREVER
+from ._callbacks import CAUTION
 from ._context import Context
 from ._handle import Status, Waitable
 from ._queue import Queue
@@ -27,6 +28,8 @@ class CudaStream(Waitable):
     FLAG_NON_BLOCKING: Final = 1  # No implicit ordering with the default stream.
 
     _resource: Queue
+    #: The stream of ours that this one is a view of.
+    _viewed: CudaStream | None = None
 
     def __init__(self, device: CudaDevice, flags: int = FLAG_DEFAULT, priority: int = 0) -> None:
         self._device = _checks.instance(device, CudaDevice, "device")
@@ -37,7 +40,7 @@ class CudaStream(Waitable):
         self._adopt(Queue(context, handle, context.backend.destroy_stream))
 
     def _adopt(self, queue: Queue) -> None:
-        self._resource = queue
+        self._resource, queue.blocking = queue, not self._flags & self.FLAG_NON_BLOCKING
         queue.owned_by(self)
         queue.context.queues.add(queue)
 
@@ -53,13 +56,17 @@ class CudaStream(Waitable):
     def wrap(device: CudaDevice, stream: Any) -> CudaStream:
         """Return a view of another library's stream, which it keeps alive and never destroys."""
         context = _checks.instance(device, CudaDevice, "device")._context
+        view = CudaStream.__new__(CudaStream)
+        if isinstance(stream, CudaStream):  # Its bare handle would dangle once it is closed.
+            view._resource, view._viewed = _queue_of(stream, context), stream
+            view._device, view._flags = device, stream.get_flags()
+            return view
         handle = _handle_of(stream)
         flags = context.backend.stream_flags(handle)
         if flags is None:
             raise IllegalArgumentException(f"the stream is not on {device}; give its own device")
         queue = Queue(context, handle, keeping(stream))
         queue.borrowed = True
-        view = CudaStream.__new__(CudaStream)
         view._device, view._flags = device, flags
         view._adopt(queue)
         return view
@@ -68,11 +75,12 @@ class CudaStream(Waitable):
         """Return the protocol's version and the driver's handle, for other libraries."""
         self._device._require_gpu("lend a stream to another library")
         with self._resource as handle:
+            self._resource.lent = handle != DEFAULT_STREAM
             return 0, handle
 
     def close(self) -> None:
         """Release the handle without waiting; queued work still runs. Closing twice is harmless."""
-        if self._resource is not self._resource.context.default_queue:
+        if not self._viewed and self._resource is not self._resource.context.default_queue:
             super().close()
 
     def get_flags(self) -> int:
@@ -108,7 +116,7 @@ class CudaStream(Waitable):
         queue, context = self._resource, self._resource.context
         if self._device.is_simulated or event.device.is_simulated:  # GPUs share their events.
             context.require(event._resource.context, "the event")
-        with queue as stream, event._resource as handle:
+        with event._resource as handle:
             capture = event._capture and event._capture()
             if capture and capture.origin.capture is capture:
                 context.require(event._resource.context, "an event in a graph")
@@ -120,7 +128,8 @@ class CudaStream(Waitable):
                 )
             else:
                 event._require_real()
-            context.backend.wait_for_event(stream, handle)
+            with queue as stream:
+                context.backend.wait_for_event(stream, handle)
 
     def add_callback(self, callback: Callable[[], object]) -> None:
         """Call `callback()` on another thread after earlier work; later work waits for it.
@@ -140,6 +149,8 @@ def _queue_of(stream: object, context: Context) -> Queue:
     if not isinstance(stream, CudaStream):
         advice = "; wrap another library's with CudaStream.wrap" * (stream is not None)
         raise IllegalArgumentException(f"stream must be a CudaStream, not {stream!r}{advice}")
+    if CAUTION.count:
+        _callbacks.forbid()
     context.require(stream._resource.context, "the stream")
     return stream._resource
 

@@ -32,12 +32,13 @@ class CudaSurface(_texels.Texelled):
     ) -> None:
         self._device = _checks.instance(device, CudaDevice, "device")
         device._require_gpu("hold textures or surfaces")
-        self._shape, self._dtype, _ = _host.layout(shape, dtype)
+        self._shape, self._dtype, length = _host.layout(shape, dtype)
         texels = _texels.describe(self._dtype, channels)
         self._texels = texels = texels._replace(extents=self._extents(texels.channels))
         context = device._context
         backend = context.backend
-        self._array = array = context.acquire(lambda: backend.create_array(texels))
+        action = f"allocate a surface of {length} bytes"
+        self._array = array = context.acquire(lambda: backend.create_array(texels), action)
 
         def free(surface: int) -> None:
             backend.destroy_surface(surface)
@@ -106,8 +107,7 @@ class CudaSurface(_texels.Texelled):
     def _copy(self, host: _host.Array, upward: bool) -> None:
         context = self._resource.context
         with self._resource:
-            context.wait()
-            context.report()
+            context.before_copy()
             context.backend.copy_array(self._array, self._texels, host, upward)
 
     def _attach(self, reference: int) -> None:

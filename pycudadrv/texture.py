@@ -33,6 +33,7 @@ class CudaTexture(_texels.Texelled):
 
     AddressMode: TypeAlias = _AddressMode
     _type_name = "texture"
+    _source: CudaSurface | CudaBuffer | None = None
 
     def __init__(
         self,
@@ -57,7 +58,7 @@ class CudaTexture(_texels.Texelled):
             _checks.flag(normalized_coordinates, "normalized_coordinates"),
             _checks.flag(normalized_values, "normalized_values"),
         )
-        memory = self._memory()
+        memory = _memory_of(source)
         if isinstance(source, CudaSurface):
             self._where, self._texels = source._array, source._texels
             if channels not in (None, self._texels.channels):
@@ -70,6 +71,8 @@ class CudaTexture(_texels.Texelled):
         context, pin = memory.context, Pin(memory, source)
         if memory.queues:  # Launches will not know to order themselves after that stream.
             context.wait()
+        if context.is_cluttered():
+            context.collect()
         handle = context.backend.create_texture(self._where, self._texels, sampling)
         free = keeping(pin, context.backend.destroy_texture)
         self._resource = Memory(context, handle, free, "the texture is closed; create another")
@@ -82,13 +85,11 @@ class CudaTexture(_texels.Texelled):
         """Return a texture over a new surface. The other keywords are the constructor's."""
         return CudaTexture(CudaSurface.from_array(device, array, channels), **sampling)
 
-    def _memory(self) -> Resource:
-        source = self._source
-        return source._argument() if isinstance(source, CudaSurface) else source._open()
-
     def _argument(self) -> Resource:
+        source = self._source  # First, as another thread may be closing this.
         resource = super()._argument()
-        self._memory()
+        if source is not None:
+            _memory_of(source)
         return resource
 
     def _attach(self, reference: int) -> None:
@@ -98,7 +99,11 @@ class CudaTexture(_texels.Texelled):
     def close(self) -> None:
         """Release it once queued work has finished, and let go of its source."""
         super().close()
-        vars(self).pop("_source", None)
+        self._source = None
+
+
+def _memory_of(source: CudaSurface | CudaBuffer) -> Resource:
+    return source._argument() if isinstance(source, CudaSurface) else source._open()
 
 
 def _linear(buffer: CudaBuffer, channels: int, sampling: Sampling) -> Texels:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _checks, _host
+from .. import _callbacks, _checks, _host
 from .._backend import loader
 from .._callbacks import CAUTION
 from .._launch.bases import Span
@@ -78,6 +78,7 @@ def _lending(given: object) -> Iterator[None]:
 
 
 def device_of(given: Any) -> CudaDevice:
+    _callbacks.forbid()
     if not (is_array(given) or isinstance(given, np.ndarray)):
         raise IllegalArgumentException(
             f"a {_name(given)} is no device array; give one with __dlpack__ or {_INTERFACE}"
@@ -136,7 +137,7 @@ def _refuse_in_capture(given: object, queue: Queue) -> None:
             "before the `with` block"
         )
     if queue is queue.context.default_queue:
-        queue.context.refuse_in_capture(f"taking a {_name(given)} on the default stream")
+        queue.context.refuse_default_stream(f"taking a {_name(given)} on the default stream")
 
 
 def _capsule(given: Any, stream: int) -> object:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import _checks, _host
+from .. import _callbacks, _checks, _host
 from .._backend.protocol import DEFAULT_STREAM
 from .._resources import Pin
 from ..errors import GpuNotSupportedException, IllegalArgumentException, IllegalStateException
@@ -39,6 +39,7 @@ def _layout(buffer: CudaBuffer) -> tuple[tuple[int, ...], _host.DType]:
 
 def _hand_over(buffer: CudaBuffer, stream: int) -> bool:
     """Make another library's stream wait for all our work; returns whether there is any."""
+    _callbacks.forbid()
     memory = buffer._open()
     context = memory.context
     memory.shared = memory.exported = True
@@ -46,13 +47,15 @@ def _hand_over(buffer: CudaBuffer, stream: int) -> bool:
         return False
     context.refuse_in_capture("lending a buffer to another library")
     busy = context.busy()
+    if busy and stream == DEFAULT_STREAM:
+        context.refuse_default_stream("lending a buffer on the default stream")
     if busy and (context.elsewhere in busy or context.backend.is_capturing(stream)):
         context.wait()
         return False
     try:
         for queue in busy:
             with queue as ours:
-                if ours != stream:
+                if ours != stream and not queue.capture:
                     context.backend.follow(stream, ours)
     except IllegalStateException:  # A stream has just been closed.
         context.wait()

@@ -25,12 +25,14 @@ cdef class Shelf:
         self.free, self.spare_bytes = self.backend.free, self.backend.spare_bytes
 
 
-cdef inline object call_on(Pinnable queue, function, argument):
+cdef inline object call_on(Pinnable queue, function, argument, bint is_work):
     cdef PyObject* pin = <PyObject*>queue
     Py_INCREF(queue)
     queue.users += 1
     try:
-        return function(argument, queue.handle)
+        result = function(argument, queue.handle)
+        queue.queued += is_work  # Under the pin, so that a close in another thread sees it.
+        return result
     finally:
         unpin(&pin, 1)
 
@@ -59,21 +61,25 @@ def take_typed(type kind not None, device, shape, dtype, Pinnable queue not None
 cdef bint take(Span buffer, device, length, Pinnable queue) except -1:
     cdef Shelf shelf = queue.shelf
     cdef int overflow
-    if shelf is None or queue.closed or shelf.caution.count or shelf.holds:
+    # First, as it runs Python code, during which another thread could close the stream.
+    if shelf is None or device._context is not queue.context:
+        return False
+    if queue.closed or shelf.caution.count or shelf.holds:
         return False
     cdef int64_t size = PyLong_AsLongLongAndOverflow(length, &overflow) if type(length) is int else 0
-    if size <= 0 or device._context is not queue.context:
+    if size <= 0:
         return False
     cdef Pinnable memory = shelf.spares.pop(length, None)
     if memory is None:
         try:
-            address = call_on(queue, shelf.take, length)
+            address = call_on(queue, shelf.take, length, True)
         except MemoryError:
             return False
         memory = Pinnable.__new__(shelf.kind)
         memory.context, memory.handle, memory.queues = queue.context, address, (queue,)
         memory._free, memory.length = [shelf.free], size
-    queue.queued += 1
+    else:
+        queue.queued += 1
     buffer._device, buffer._resource, buffer._context = device, memory, queue.context
     buffer._address, buffer._length, buffer._element = memory.handle, size, shelf.element
     buffer._owner = buffer._dtype = buffer._shape = None
@@ -95,7 +101,7 @@ cpdef bint return_pooled(Pinnable memory) except -1:
         return False
     del memory._free[0]
     memory.closed = True
-    call_on(queue, (<Shelf>queue.shelf).give_back, memory.handle)
+    call_on(queue, (<Shelf>queue.shelf).give_back, memory.handle, False)
     return True
 
 

@@ -33,7 +33,7 @@ class Pinnable:
 
 
 class Caution:
-    """Counts captures and running callbacks. While there are any, shortcuts are closed."""
+    """Counts captures, running callbacks and forks. While there are any, shortcuts are closed."""
 
     count: int = 0
 
@@ -75,6 +75,8 @@ class Slots:
 
 class Launcher:
     """The `launch` method. The compiled twin launches by itself in the common cases."""
+
+    __slots__ = ("_least_shared", "_most_shared")
 
     # Amounts of dynamic shared memory that need neither a warning nor an opt-in.
     _least_shared: int

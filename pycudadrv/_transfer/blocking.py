@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from .. import _host
+from .. import _callbacks, _host
 from .._resources import Resource
 from . import staging, steps
 
@@ -16,10 +16,7 @@ _RELAY_BYTES = 64 << 20
 
 
 def _wait(memory: Resource) -> None:
-    context = memory.context
-    context.wait(memory.shared)
-    if context.failures:
-        context.report()
+    memory.context.before_copy(memory.shared)
 
 
 def direct(upward: bool, memory: Resource, address: int, host: _host.Array) -> None:
@@ -31,8 +28,8 @@ def direct(upward: bool, memory: Resource, address: int, host: _host.Array) -> N
         if memory.closed:
             memory.check()
         context.wait(memory.shared)
-        if context.failures:
-            context.report()
+        if context.failures or context.captures:
+            _wait(memory)
         if upward:
             context.backend.upload(address, host, None)
         else:
@@ -44,6 +41,7 @@ def direct(upward: bool, memory: Resource, address: int, host: _host.Array) -> N
 
 
 def move(upward: bool, memory: Resource, address: int, host: _host.Range) -> None:
+    _callbacks.forbid()
     backend, plain, size = memory.context.backend, host.plain(), host.nbytes
     suits_driver = size < STAGED_BYTES or staging.cores() == 1
     if plain is not None and size and (suits_driver or backend.is_pinned(plain)):

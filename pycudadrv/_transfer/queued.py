@@ -49,7 +49,7 @@ def _move_in_steps(
     """The driver would make the caller wait for ordinary memory, so the stream itself stages it."""
     backend, block, is_plain = queue.context.backend, _block(queue), host.plain() is not None
     held: list[object] = [host, block]
-    queue.context.finish_at_exit()
+    queue.context.exit_gate.arm()
 
     def on_host(stream: int, piece: _host.Array, part: _host.Array) -> None:
         ends = (part, piece) if upward else (piece, part)

@@ -35,7 +35,6 @@ def _bytes(array: HostArray) -> HostArray:
 
 
 class SimBackend(Streams, Absent):
-    alive = True
     runs_cubins = False
     spare_bytes = 0
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-import threading
+import os
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -17,7 +18,7 @@ from .tasks import Task, Tasks, Work
 _NOTHING = Work(lambda: None)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Stream:
     blocking: bool = True
     priority: int = 0
@@ -25,19 +26,30 @@ class _Stream:
     #: The graph that it records into, which is its work in one valid order.
     graph: list[Work] | None = None
 
+    def is_busy(self) -> bool:
+        return bool(self.last and not self.last.done)
+
 
 class Streams:
+    """No method takes a lock, because finalizers call them."""
+
+    alive = True
+
     def __init__(self) -> None:
         self._handles = itertools.count(0x100)
         self._tasks = Tasks()
         self._streams = {DEFAULT_STREAM: _Stream()}
-        self._closed: list[_Stream] = []  # Those that may still be busy.
+        self._closed: set[_Stream] = set()  # Those that may still be busy.
         self._events: dict[int, Task | list[Work] | None] = {}
         self._graphs: dict[int, list[Work]] = {}
-        self._ordering = threading.RLock()  # A finalizer may queue work in the middle.
+        os.register_at_fork(after_in_child=self._after_fork)
+
+    def _after_fork(self) -> None:
+        if any(map(_Stream.is_busy, self._all())):
+            self.alive, self._tasks.stranded = False, True
 
     def _all(self) -> list[_Stream]:
-        return [*tuple(self._streams.values()), *self._closed]
+        return [*tuple(self._streams.values()), *self._closed.copy()]
 
     def _before(self, stream: int | None) -> list[Task | None]:
         """Return what new work on a stream must follow; for None, all the device's work."""
@@ -53,19 +65,25 @@ class Streams:
         if ours.graph is not None:
             ours.graph.append(work)
             return ours.graph
-        with self._ordering:
-            task = ours.last = Task(work, [*self._before(stream), after])
+        while True:
+            last = ours.last
+            task = Task(work, [*self._before(stream), after])
+            if ours.last is last:  # Neither another thread nor a finalizer came between.
+                ours.last = task
+                break
         self._tasks.start(task)
         return task
 
     def _submit(self, stream: int | None, action: Callable[[], object]) -> None:
         if stream is None:
+            self._tasks.check()
             action()
         else:
             self._queue(stream, Work(action))
 
     def _status(self, tasks: list[Task | None]) -> int:
-        if not all(task.done.is_set() for task in tasks if task):
+        self._tasks.check()
+        if not all(task.done for task in tasks if task):
             return CudaError.NotReady
         errors = tuple(self._tasks.errors)
         return int(getattr(errors[0], "code", CudaError.Unknown)) if errors else CudaError.Success
@@ -77,9 +95,9 @@ class Streams:
         return handle
 
     def destroy_stream(self, stream: int) -> None:
-        with self._ordering:
-            closed = *self._closed, self._streams.pop(stream)
-            self._closed = [each for each in closed if each.last and not each.last.done.is_set()]
+        self._closed.add(self._streams[stream])
+        del self._streams[stream]
+        self._closed -= {each for each in self._closed.copy() if not each.is_busy()}
 
     def stream_priority(self, stream: int) -> int:
         return self._streams[stream].priority
@@ -101,7 +119,8 @@ class Streams:
         self._queue(stream, _NOTHING, self._streams[other].last)
 
     def call_host(self, stream: int, function: Callable[[], None]) -> None:
-        self._queue(stream, Work(function, is_callback=True))
+        # Weak, as the driver's pointer is: a graph must not keep its own callbacks alive.
+        self._queue(stream, Work(weakref.proxy(function), is_callback=True))
 
     def copy_on_host(self, stream: int, target: HostArray, source: HostArray) -> object:
         self._submit(stream, lambda: np.copyto(target, source))
@@ -130,7 +149,7 @@ class Streams:
 
     def elapsed_time(self, start: int, end: int) -> float:
         first, last = self._task(start), self._task(end)
-        if not (first and last and first.done.is_set() and last.done.is_set()):
+        if not (first and last and first.done and last.done):
             raise NotReadyCudaException
         return (last.time - first.time) * 1000
 

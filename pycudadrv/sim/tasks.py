@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import NamedTuple
 
+from ..errors import IllegalStateException
+
 
 class Work(NamedTuple):
     action: Callable[[], object]
@@ -22,12 +24,24 @@ class Work(NamedTuple):
 class Task:
     def __init__(self, work: Work, after: Iterable[Task | None]) -> None:
         self.work: Work | None = work
-        self.done: threading.Event = threading.Event()
-        self.after = [task for task in after if task and not task.done.is_set()]
+        self.done = False
+        self.after: list[Task] = [task for task in after if task and not task.done]
         self.time = 0.0
+        # Not an Event: a finalizer could set that while its own thread holds the Event's lock.
+        self._unfinished = threading.Lock()
+        self._unfinished.acquire()
 
     def is_ready(self) -> bool:
-        return all(task.done.is_set() for task in self.after)
+        return all(task.done for task in self.after)
+
+    def finish(self) -> None:
+        self.work, self.after, self.time, self.done = None, [], time.perf_counter(), True
+        self._unfinished.release()
+
+    def wait(self, seconds: float) -> bool:
+        if not self.done and self._unfinished.acquire(timeout=seconds):
+            self._unfinished.release()
+        return self.done
 
 
 class Tasks:
@@ -37,10 +51,20 @@ class Tasks:
         self._waiting: dict[Task, bool] = {}
         #: Of work that its caller had left behind, for the next wait to raise.
         self.errors: deque[BaseException] = deque()
+        #: Whether a fork has left work without the threads that would finish it.
+        self.stranded = False
+
+    def check(self) -> None:
+        if self.stranded:
+            raise IllegalStateException(
+                "the simulator was busy when this process was forked, and does not work in the "
+                "child; start workers with multiprocessing's 'spawn' method"
+            )
 
     def start(self, task: Task) -> None:
         """Run a task here and let it raise, if it is ready; or else leave it for later."""
         assert task.work
+        self.check()
         if task.after or task.work.is_callback:
             self._waiting[task] = True
             if task.is_ready():
@@ -57,8 +81,7 @@ class Tasks:
         try:
             task.work.action()
         finally:
-            task.work, task.after, task.time = None, [], time.perf_counter()
-            task.done.set()
+            task.finish()
 
     def _advance(self) -> None:
         moved = True
@@ -69,7 +92,11 @@ class Tasks:
                 if not (work and task.is_ready() and self._waiting.pop(task, False)):
                     continue
                 if work.is_callback:
-                    threading.Thread(target=self._call, args=[task], daemon=True).start()
+                    try:
+                        threading.Thread(target=self._call, args=[task], daemon=True).start()
+                    except RuntimeError:  # From Python 3.12, no thread starts during the exit.
+                        self._run(task)
+                        moved = True
                 else:
                     task.work = Work(partial(self._catch, work.action))
                     self._run(task)
@@ -86,8 +113,9 @@ class Tasks:
         self._advance()
 
     def wait(self, tasks: Iterable[Task | None], timeout: float) -> bool:
+        self.check()
         end = time.monotonic() + timeout
-        if not all(task.done.wait(max(0, end - time.monotonic())) for task in tasks if task):
+        if not all(task.wait(max(0, end - time.monotonic())) for task in tasks if task):
             return False
         if self.errors:
             raise self.errors.popleft()
