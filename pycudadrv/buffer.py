@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import math
-import numbers
 from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _allocation, _checks, _host, ipc
+from . import _allocation, _checks, _host, _views, ipc
 from ._backend.protocol import FOREVER
 from ._interop import dlpack, foreign, lending
 from ._launch import types
 from ._launch.bases import Span, close_pooled, take_pooled, take_typed
-from ._launch.numbers import real_bytes
 from ._queue import Queue
 from ._resources import BUFFER_CLOSED, Borrowed, Resource, Unique, keeping
-from ._transfer import blocking, queued
+from ._transfer import blocking, requests
 from .device import CudaDevice
 from .errors import IllegalArgumentException, IllegalStateException
 from .ipc import CudaIpcHandle
@@ -68,10 +66,13 @@ class CudaBuffer(Unique, Span):
         self._dtype, self._shape, self._element = dtype, shape, types.element_of(dtype)
         return self
 
-    def _view(self, start: int, end: int) -> CudaBuffer:
+    def _view(
+        self, start: int, end: int, dtype: _host.DType | None, shape: tuple[int, ...] | None
+    ) -> CudaBuffer:
         owner = self if self._owner is None else self._owner
         view = CudaBuffer.__new__(CudaBuffer)
-        return view._place(self._device, self._resource, owner, self.address + start, end - start)
+        view._place(self._device, self._resource, owner, self.address + start, end - start)
+        return view._typed(dtype, shape)
 
     def _open(self) -> Resource:
         if self._closed:
@@ -123,7 +124,7 @@ class CudaBuffer(Unique, Span):
         that will use it spares the default stream that wait.
         """
         if isinstance(array, CudaBuffer):
-            return array._view(0, array._length)._typed(array._dtype, array._shape)
+            return array._view(0, array._length, array._dtype, array._shape)
         device = foreign.device_of(array)
         context = device._context
         queue = context.default_queue if stream is None else _queue_of(stream, context)
@@ -244,14 +245,14 @@ class CudaBuffer(Unique, Span):
     ) -> None:
         """Copy in a range of a host array's elements, or of a device array's bytes."""
         whole = stream is None and from_index is to_index is None
-        if whole and self._takes_directly(source) and not self._resource.read_only:
+        if whole and requests.is_direct(self, source) and not self._resource.read_only:
             blocking.direct(True, self._resource, self._address, source)
             return
         self._writable()
         if isinstance(source, CudaBuffer) or foreign.is_device_array(source):
-            self._copy_on_device(source, from_index, to_index, self._queue(stream))
+            requests.copy(self, CudaBuffer.wrap(source), from_index, to_index, self._queue(stream))
         else:
-            self._move(True, self._host_range(source, from_index, to_index), self._queue(stream))
+            requests.move(self, True, source, from_index, to_index, self._queue(stream))
 
     def copy_to(
         self,
@@ -263,7 +264,7 @@ class CudaBuffer(Unique, Span):
     ) -> None:
         """Fill a range of a host array's elements, counted in C order, from this buffer."""
         whole = stream is None and from_index is to_index is None
-        if whole and self._takes_directly(array) and array.flags.writeable:
+        if whole and requests.is_direct(self, array) and array.flags.writeable:
             blocking.direct(False, self._resource, self._address, array)
             return
         if isinstance(array, CudaBuffer) or foreign.is_device_array(array):
@@ -271,101 +272,31 @@ class CudaBuffer(Unique, Span):
                 "copy_to takes a host array; use target.copy_from(this), after CudaBuffer.wrap if "
                 "the target is another library's"
             )
-        host = self._host_range(array, from_index, to_index)
-        if not host.array.flags.writeable or isinstance(array, np.generic):
-            raise IllegalArgumentException("the destination is read-only; give a writable array")
-        self._move(False, host, self._queue(stream))
-
-    def _takes_directly(self, data: Any) -> bool:
-        """Spot the common small copy, for which the general checks would cost as much again."""
-        return (
-            type(data) is np.ndarray
-            and (data.dtype is self._dtype or (self._dtype is None and data.dtype in _host.NUMBERS))
-            and 0 < data.nbytes <= self._length
-            and data.nbytes < blocking.STAGED_BYTES
-            and data.flags.c_contiguous
-            and not self._closed
-        )
-
-    def _move(self, upward: bool, host: _host.Range, queue: Queue | None) -> None:
-        if queue:
-            queued.move(queue, self, upward, self._open(), self._address, host)
-        else:
-            blocking.move(upward, self._open(), self._address, host)
-
-    def _copy_on_device(self, source: Any, start: Any, end: Any, queue: Queue | None) -> None:
-        source = CudaBuffer.wrap(source)
-        start, end = _checks.bounds(start, end, source._length, "bytes of the source")
-        self._admit(source._dtype, end - start)
-        ends = self._open(), self._address, source._open(), source._address + start
-        if queue:
-            queued.copy(queue, (self, source), *ends, end - start)
-        else:
-            blocking.copy(*ends, end - start)
-
-    def _host_range(self, data: Any, start: Any, end: Any) -> _host.Range:
-        array = _host.as_array(data)
-        start, end = _checks.bounds(start, end, array.size, "elements of the host array")
-        dtype = None if _host.is_raw(data, array) else _host.element_type(array.dtype)
-        self._admit(dtype, (end - start) * array.itemsize)
-        return _host.Range(array, start, end)
-
-    def _admit(self, dtype: _host.DType | None, length: int) -> None:
-        # Not `!=` alone: NumPy reads None as float64.
-        if dtype is not None and self._dtype is not None and dtype != self._dtype:
-            raise IllegalArgumentException(
-                f"the buffer holds {self._dtype} and the other side {dtype}; convert the array "
-                "with astype(), or reinterpret the buffer with view()"
-            )
-        if not 0 <= length <= self._length:
-            raise IndexError(f"{length} bytes do not fit the buffer's {self._length}")
+        requests.move(self, False, array, from_index, to_index, self._queue(stream))
 
     def fill_byte(self, value: int, count: int, *, stream: _Stream = None) -> None:
         """Set the first `count` bytes."""
-        self._fill_integer(value, 1, count, stream)
+        requests.fill(self, requests.integer_pattern(value, 1), count, self._queue(stream))
 
     def fill_char(self, value: int | str, count: int, *, stream: _Stream = None) -> None:
         """Set the first `count` 16-bit characters."""
-        code = ord(value) if isinstance(value, str) and len(value) == 1 else value
-        self._fill_integer(_checks.in_range(code, "a char", 0, 0xFFFF), 2, count, stream)
+        requests.fill(self, requests.char_pattern(value), count, self._queue(stream))
 
     def fill_short(self, value: int, count: int, *, stream: _Stream = None) -> None:
         """Set the first `count` 16-bit integers."""
-        self._fill_integer(value, 2, count, stream)
+        requests.fill(self, requests.integer_pattern(value, 2), count, self._queue(stream))
 
     def fill_int(self, value: int, count: int, *, stream: _Stream = None) -> None:
         """Set the first `count` 32-bit integers."""
-        self._fill_integer(value, 4, count, stream)
+        requests.fill(self, requests.integer_pattern(value, 4), count, self._queue(stream))
 
     def fill_float(self, value: float, count: int, *, stream: _Stream = None) -> None:
         """Set the first `count` 32-bit floats."""
-        _checks.instance(value, numbers.Real, "value")  # type: ignore[type-abstract]
-        try:
-            pattern = real_bytes(value, "float32")
-        except OverflowError:
-            raise IllegalArgumentException("the value overflows float32; scale it down") from None
-        self._fill(pattern, count, stream)
-
-    def _fill_integer(self, value: int, width: int, count: int, stream: _Stream) -> None:
-        either = types.integer(width, None)
-        value = _checks.in_range(value, "value", either.low, either.high)
-        self._fill((value & either.high).to_bytes(width, "little"), count, stream)
-
-    def _fill(self, pattern: bytes, count: int, stream: _Stream) -> None:
-        count = _checks.integer(count, "count")
-        self._admit(None, count * len(pattern))
-        if queue := self._queue(stream):
-            queued.fill(queue, self, self._writable(), self._address, pattern, count)
-        else:
-            blocking.fill(self._writable(), self._address, pattern, count)
+        requests.fill(self, requests.float_pattern(value), count, self._queue(stream))
 
     def slice(self, from_offset: int, to_offset: int) -> CudaBuffer:
         """Return a view of a range of bytes. It keeps the dtype, flat, if no element is cut."""
-        start, end = _checks.bounds(from_offset, to_offset, self._length, "bytes of the buffer")
-        view, dtype = self._view(start, end), self._dtype
-        if dtype is None or start % dtype.itemsize or end % dtype.itemsize:
-            return view
-        return view._typed(dtype, ((end - start) // dtype.itemsize,))
+        return self._view(*_views.of_bytes(self._length, self._dtype, from_offset, to_offset))
 
     def at_offset(self, from_offset: int) -> CudaBuffer:
         """Return a view from a byte offset to the end."""
@@ -373,31 +304,11 @@ class CudaBuffer(Unique, Span):
 
     def view(self, dtype: DTypeLike, shape: _Shape | None = None) -> CudaBuffer:
         """Return all the same bytes as another type: flat, unless `shape` is given."""
-        if shape is None:
-            shape = self._length // _host.element_type(dtype).itemsize
-        shape, element, length = _host.layout(shape, dtype)
-        if length != self._length:
-            raise IllegalArgumentException(
-                f"{element} of shape {shape} takes {length} bytes, and the buffer has "
-                f"{self._length}; slice it first"
-            )
-        return self._view(0, length)._typed(element, shape)
+        return self._view(*_views.as_type(self._length, dtype, shape))
 
     def __getitem__(self, rows: Any) -> CudaBuffer:
         """Return a view of `[i:j]` along the first axis, or of bytes if the buffer is untyped."""
-        shape = (self._length,) if self._shape is None else self._shape
-        if not isinstance(rows, slice) or rows.step not in (None, 1) or not shape:
-            raise IllegalArgumentException(
-                "a buffer takes only buffer[i:j] on its first axis; read values with to_array()"
-            )
-        start, end = (
-            n + shape[0] if n is not None and -shape[0] <= _checks.integer(n, "an index") < 0 else n
-            for n in (rows.start, rows.stop)
-        )
-        start, end = _checks.bounds(start, end, shape[0], "elements of the first axis")
-        stride = self._length // max(shape[0], 1)
-        view = self._view(start * stride, end * stride)
-        return view if self._dtype is None else view._typed(self._dtype, (end - start, *shape[1:]))
+        return self._view(*_views.of_rows(self._length, self._dtype, self._shape, rows))
 
     def __array__(self, *args: object, **keywords: object) -> NoReturn:
         raise IllegalArgumentException("a CudaBuffer is device memory; copy it with to_array()")

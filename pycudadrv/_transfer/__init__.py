@@ -1,1 +1,1 @@
-"""Copies and fills, on ranges that are already checked."""
+"""Copies and fills. `requests` checks them, and the other modules trust it."""
