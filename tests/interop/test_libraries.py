@@ -4,10 +4,13 @@ import contextlib
 import gc
 import os
 import weakref
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from crowd import Crowd
 from pycudadrv import (
     CudaBuffer,
     CudaGraph,
@@ -19,7 +22,7 @@ from pycudadrv import (
     IllegalStateException,
     Parameters,
 )
-from support import CONTRACT_PTX, SLOW, run_python, zeros
+from support import CONTRACT_PTX, SLOW, pinned, run_python, zeros
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 N = 256
@@ -210,6 +213,56 @@ def test_torch_captures_our_launch(gpu, torch, kernels):
     graph.replay()
     graph.replay()
     assert y.tolist() == [8] * N
+
+
+@pytest.mark.parametrize("whose", ["theirs", "ours"])
+def test_their_graph_refuses_a_callback(gpu, torch, stream, whose):
+    if whose == "theirs":
+        stream = CudaStream.wrap(gpu, theirs := torch.cuda.Stream())
+    else:
+        theirs = torch.cuda.ExternalStream(stream.__cuda_stream__()[1])
+    graph, x = torch.cuda.CUDAGraph(), torch.zeros(1, device="cuda")
+    with torch.cuda.graph(graph, stream=theirs):
+        x += 1
+        with pytest.raises(IllegalStateException, match="cannot keep a callback alive"):
+            stream.add_callback(print)
+    graph.replay()
+    assert x.item() == 1
+
+
+def test_a_crowd_works_beside_both(gpu, torch, cupy):
+    crowd = Crowd(gpu)
+
+    def on_their_tensor(value):
+        with torch.cuda.stream(theirs := torch.cuda.Stream()):
+            tensor = torch.zeros(1, dtype=torch.int32, device="cuda")
+            grid = CudaGrid(1, 1, CudaStream.wrap(gpu, theirs))
+            crowd.any("kernel").launch(grid, tensor, value - 1)
+            return (tensor + 1).item()
+
+    def from_their_array(value):
+        out, stream = crowd.mine(), crowd.any("stream")
+        with cupy.cuda.Stream(non_blocking=True):
+            out.copy_from(cupy.full(1, value, "i4"), stream=stream)
+        return out.item()
+
+    def lent(value):
+        out = crowd.mine()
+        crowd.any("kernel").launch(CudaGrid(1, 1, crowd.any("stream")), out, value)
+        return (torch, cupy)[value % 2].from_dlpack(out).item()
+
+    crowd.steps += [on_their_tensor, from_their_array, lent]
+    assert crowd.run(200).total() > 1000
+
+
+def test_an_interface_is_examined_on_a_fresh_thread(gpu, cupy):
+    with ThreadPoolExecutor(1) as pool:
+        view = pool.submit(CudaBuffer.wrap, InterfaceOnly(cupy.arange(2))).result()
+    assert view.to_array().tolist() == [0, 1]
+    for host in (np.zeros(2), pinned(gpu, 2, "f8")):
+        stranger = SimpleNamespace(__cuda_array_interface__=host.__array_interface__)
+        with pytest.raises(IllegalArgumentException, match="lies in host memory"):
+            CudaBuffer.wrap(stranger)
 
 
 def test_our_graph_takes_wrapped_arrays(torch, kernels, stream):

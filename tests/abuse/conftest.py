@@ -1,0 +1,32 @@
+import textwrap
+
+import pytest
+
+from support import CONTRACT_PTX, backend_of, run_python
+
+PRELUDE = f"""
+import os, sys, threading, time
+import numpy as np
+from pycudadrv import *
+device = CudaDevice(0)
+module = CudaModule(device, {str(CONTRACT_PTX)!r})
+echo, one = CudaKernel(module, "echo<int>"), CudaGrid(1, 1)
+out, stream = CudaBuffer.from_array(device, np.zeros(1, "i4")), CudaStream(device, 1)
+"""
+
+
+@pytest.fixture
+def program(pytestconfig):
+    """Runs a script in a new process, on this run's launch path. It must end well and silently."""
+    hidden = "sys.modules['pycudadrv._launch._fast'] = sys.modules['pycudadrv._backend._native']"
+    path = f"import sys; {hidden} = None\n" * pytestconfig.getoption("--python-launcher")
+
+    def run(device, script, before="", **environment):
+        text = path + textwrap.dedent(before) + PRELUDE + textwrap.dedent(script)
+        # Python 3.12 warns of a fork in a process with threads.
+        options = "-X", "faulthandler", "-W", "ignore::DeprecationWarning"
+        result = run_python(*options, "-c", text, **backend_of(device), **environment)
+        assert (result.returncode, result.stderr) == (0, "")
+        return result.stdout
+
+    return run

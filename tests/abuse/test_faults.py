@@ -1,0 +1,134 @@
+"""Illegal addresses, PYCUDADRV_SYNC, a full device, and NVIDIA's own checker."""
+
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from pycudadrv import Cuda, CudaModule, CudaSurface, OutOfMemoryCudaException
+from support import HEADER, ROOT, backend_of, run_python, zeros
+
+
+@pytest.mark.parametrize(
+    "notice",
+    [
+        "out.to_array()",
+        "stream.synchronize()",
+        "CudaBuffer(device, 4).close()",
+        "while not stream.is_done(): pass",
+        "while True: echo.launch(grid, out, 1)",
+        "time.sleep(0.3); dropped.clear(); out.to_array()",
+    ],
+)
+def test_a_fault_is_reported_once_and_cleanup_is_silent(gpu, program, notice):
+    script = f"""
+        import gc, warnings
+        warnings.simplefilter("error")
+        grid, event = CudaGrid(1, 1, stream), CudaEvent(device)
+        with CudaGraph.capture(stream) as graph:
+            echo.launch(grid, out, 1)
+        dropped = [CudaTexture(out), CudaLinker(device), Cuda.allocate_pinned_host_buffer(4)]
+        dropped += [CudaBuffer(device, 4, stream), CudaBuffer(device, 4), CudaStream(device)]
+        try:
+            with module, stream, event, out, CudaBuffer(device, 8, stream):
+                echo.launch(grid, None, 1)
+                stream.add_callback(lambda: print("called"))
+                {notice}
+        except FatalCudaException as error:
+            print(type(error).__name__, error.__context__, "echo<int>" in str(error))
+        graph.close()
+        del dropped
+        gc.collect()
+        for use in (device.synchronize, lambda: CudaModule(device, module._image.data)):
+            try:
+                use()
+            except FatalCudaException as error:
+                print("restarts" in str(error))
+    """
+    assert program(gpu, script) == "IllegalAddressCudaException None True\nTrue\nTrue\n"
+
+
+@pytest.mark.parametrize(
+    ("guilty", "named"), [("echo.launch(grid, None, 1)", "echo<int>"), ("bad.replay()", "a graph")]
+)
+def test_sync_blames_the_guilty_line(device, program, guilty, named):
+    script = f"""
+        grid, step = CudaGrid(1, 1, stream), "capture"
+        with CudaGraph.capture(stream) as bad:
+            echo.launch(grid, None, 1)
+        try:
+            CudaKernel(module, "nothing").launch(grid)
+            step = "guilty"
+            {guilty}
+            step = "later"
+            stream.synchronize()
+        except IllegalAddressCudaException as error:
+            print(step, device.is_simulated or str(error).endswith("oldest first: {named}"))
+    """
+    assert program(device, script, PYCUDADRV_SYNC="1") == "guilty True\n"
+
+
+@pytest.mark.parametrize(("value", "done"), [("1", True), ("0", False)])
+def test_sync_waits_for_launches_and_replays(device, program, value, done):
+    script = f"""
+        grid, seconds = CudaGrid(1, 1, stream), {0.2 if done else 60}
+        with CudaGraph.capture(stream) as graph:
+            echo.launch(grid, out, 2)
+        for launch in (lambda: echo.launch(grid, out, 1), graph.replay):
+            gate = threading.Event()
+            stream.add_callback(lambda: gate.wait(seconds))
+            launch()
+            print(stream.is_done(), gate.set() or out.item())
+    """
+    assert program(device, script, PYCUDADRV_SYNC=value) == f"{done} 1\n{done} 2\n"
+
+
+def test_a_bad_sync_setting(sim):
+    script = "import pycudadrv; pycudadrv.CudaDevice(0).synchronize()"
+    result = run_python("-c", script, PYCUDADRV_SYNC="yes", **backend_of(sim))
+    assert "IllegalArgumentException: PYCUDADRV_SYNC is 'yes'; set it to 1 or 0" in result.stderr
+
+
+def test_pinning_too_much_gives_the_numbers(device):
+    with pytest.raises(
+        OutOfMemoryCudaException, match=rf"{2**50} bytes of host memory: \d+ are free"
+    ):
+        Cuda.allocate_pinned_host_buffer(2**50, device)
+    assert len(Cuda.allocate_pinned_host_buffer(8, device)) == 8
+
+
+def test_a_module_that_does_not_fit_gives_the_numbers(sim):
+    with pytest.raises(OutOfMemoryCudaException, match=r"its variables: \d+ of \d+ are free"):
+        CudaModule(sim, f"{HEADER}.global .b8 vast[{2**35}];")
+    assert zeros(sim, 1).item() == 0
+
+
+def test_a_surface_that_does_not_fit_gives_the_numbers(gpu):
+    with pytest.raises(OutOfMemoryCudaException, match=rf"{2**40} bytes: \d+ of \d+ are free"):
+        CudaSurface(gpu, (4096, 4096, 4096, 4), "f4", channels=4)
+    assert zeros(gpu, 1).item() == 0
+
+
+NEEDS = {"dask_pi": "distributed", "triton_ptx": "triton"}
+
+
+@pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.stem)
+def test_an_example_is_clean_under_memcheck(gpu, example, tmp_path):
+    if not (tool := shutil.which("compute-sanitizer")):
+        pytest.skip("needs compute-sanitizer")
+    if example.stem in NEEDS and not importlib.util.find_spec(NEEDS[example.stem]):
+        pytest.skip(f"needs {NEEDS[example.stem]}")
+    result = subprocess.run(
+        [tool, "--tool", "memcheck", sys.executable, example],
+        capture_output=True,
+        text=True,
+        timeout=600,
+        env=os.environ | {"TRITON_CACHE_DIR": str(tmp_path)},
+    )
+    if "Device not supported" in result.stdout:
+        pytest.skip("compute-sanitizer does not support this device")
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "ERROR SUMMARY: 0 errors" in result.stdout, result.stdout[:4000]
