@@ -8,9 +8,9 @@ import argparse
 import gc
 import multiprocessing
 import os
-import pickle
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -88,7 +88,6 @@ def rounds(device):
         "event": lambda: drv.CudaEvent(device).record(stream),
         "callback": lambda: stream.add_callback(lambda: None),
         "module": lambda: drv.CudaKernel(drv.CudaModule(device, PTX), "count").launch(grid, out),
-        "unpickled kernel": lambda: pickle.loads(pickle.dumps(kernel)).launch(grid, out),
         "kernel": lambda: drv.CudaKernel(module, "count").launch(grid, out),
         "graph": graph,
         "linker": linker,
@@ -129,27 +128,39 @@ def settle(device):
     device.synchronize()  # For what the first one's releases have dropped in turn.
 
 
-def measure(name, count, seconds):
-    device = drv.CudaDevice(0)
+def measure(name, seconds, meeting):
+    try:
+        return row_of(name, seconds, meeting)
+    except BaseException:
+        meeting.abort()  # Or the other processes would wait for ever.
+        raise
+
+
+def row_of(name, seconds, meeting):
+    device, count = drv.CudaDevice(0), 1_000_000 if name == "launch" else 100_000
     live, once = count_handles(device), rounds(device)[name]
 
     def run(count, seconds):
-        done, most, end = 0, 0, time.monotonic() + seconds
-        while done < count and time.monotonic() < end:
+        done, most, start = 0, 0, time.monotonic()
+        while done < count and time.monotonic() < start + seconds:
             for _ in range(100):
                 once()
             done, most = done + 100, max(most, len(live))
+        took = time.monotonic() - start
         settle(device)
+        device.get_free_memory()  # This trims the pool.
+        meeting.wait()
         resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-        return done, most, (resident, -device.get_free_memory(), len(live), len(gc.get_objects()))
+        state = resident, -device.get_free_memory(), len(live), len(gc.get_objects())
+        meeting.wait()
+        return done, most, took, state
 
-    before = run(count // 10, seconds / 10)[2]
-    start = time.monotonic()
-    done, most, after = run(count, seconds)
+    before = run(count // 10, seconds / 10)[-1]
+    done, most, took, after = run(count, seconds)
     host, on_device, handles, objects = (b - a for a, b in zip(before, after, strict=True))
     return (
         f"{name:20}{done:>10,}{host / 1024:>10.0f}{on_device / 1024:>12.0f}{handles:>9}{most:>9}"
-        f"{objects:>9}{time.monotonic() - start:>9.1f}"
+        f"{objects:>9}{took:>9.1f}"
     )
 
 
@@ -159,19 +170,23 @@ def main():
     parser.add_argument("kinds", nargs="*", metavar="kind", help=f"any of: {', '.join(names)}")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop a kind early")
     parser.add_argument(
-        "--jobs", type=int, default=1, help="processes at once, whose device memory then adds up"
+        "--together", action="store_true", help="all at once; each row has the device's total"
     )
     options = parser.parse_args()
+    if unknown := set(options.kinds) - set(names):
+        parser.error(f"there is no kind {unknown.pop()!r}")
     print(f"{drv.CudaDevice(0).get_name()}, driver for CUDA {drv.Cuda.get_driver_version()}")
     print(f"{'':20}    rounds  host KiB  device KiB  handles  at most  objects  seconds")
     spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(options.jobs, spawn, max_tasks_per_child=1) as pool:
-        rows = [
-            pool.submit(measure, name, 1_000_000 if name == "launch" else 100_000, options.seconds)
-            for name in options.kinds or names
-        ]
-        for row in rows:
-            print(row.result(), flush=True)
+    kinds = options.kinds or names
+    jobs = len(kinds) if options.together else 1
+    with (
+        spawn.Manager() as manager,
+        ProcessPoolExecutor(jobs, spawn, max_tasks_per_child=1) as pool,
+    ):
+        job = partial(measure, seconds=options.seconds, meeting=manager.Barrier(jobs))
+        for row in pool.map(job, kinds):
+            print(row, flush=True)
 
 
 if __name__ == "__main__":
