@@ -53,7 +53,8 @@ class Context:
         self.backend, self._label, self.launches_wait = backend, label, launches_wait
         self.default_queue = Queue(self, DEFAULT_STREAM, None)
         # Stands for the work that only a wait for the whole device reaches: that of streams that
-        # were closed while busy, and other libraries' on memory that we share.
+        # were closed while busy, and other libraries' on memory that we share. A call that
+        # concerns the whole device counts among its users, whom a new capture lets finish.
         self.elsewhere = Queue(self, 0, None)
         self.queues = {self.default_queue, self.elsewhere}
         self.holds = Holds(backend)
@@ -220,21 +221,21 @@ class Context:
         if not self.backend.alive:
             resource.release()
         elif self.captures or _callbacks.may_be_running():
-            self._postpone(resource)
+            self.postpone(resource)
         elif not (resource.waits and (resource.exported or self._in_use())):
             self.quietly(resource.release)
         elif resource.prompt and not self.readers:
             self.quietly(lambda: self._release_when_done(resource))
         else:
-            self._postpone(resource)
+            self.postpone(resource)
 
     def _release_when_done(self, resource: Resource) -> None:
         with self.elsewhere:  # Marking the whole device would ruin anyone's capture.
             captured = self.captures or any(map(Queue.others_capture, self.busy()))
             if captured or not self.holds.add(None, resource):
-                self._postpone(resource)
+                self.postpone(resource)
 
-    def _postpone(self, resource: Resource) -> None:
+    def postpone(self, resource: Resource) -> None:
         self.elsewhere.queued += resource.exported
         self._garbage.append(resource)
 

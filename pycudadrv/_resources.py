@@ -111,6 +111,18 @@ class Memory(Resource):
 
     waits = True
 
+    def release(self) -> None:
+        # The driver may wait for the whole device, and a capture may just have begun.
+        context = self.context
+        context.elsewhere.users += 1
+        try:
+            if context.captures and context.backend.alive:
+                context.postpone(self)
+            else:
+                super().release()
+        finally:
+            context.elsewhere.users -= 1
+
 
 class Borrowed(Memory):
     """Another library's memory, which releasing only lets go of."""
