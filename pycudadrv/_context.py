@@ -194,16 +194,15 @@ class Context:
 
     def _drain(self) -> None:
         busy = self.busy()
-        if self.elsewhere in busy:
+        if self.elsewhere in busy or not all(map(self._try_to_finish, busy)):
             self.finish(None)
-            return
-        for queue in busy:
-            try:
-                self.finish(queue)
-            except IllegalStateException:  # It has just been closed, or a capture has begun.
-                if queue.finished < queue.queued or queue.closed:
-                    self.finish(None)
-                    return
+
+    def _try_to_finish(self, queue: Queue) -> bool:
+        try:
+            self.finish(queue)
+        except IllegalStateException:  # It has just been closed, or a capture has begun.
+            return queue.finished == queue.queued and not queue.closed
+        return True
 
     def _in_use(self) -> bool:
         return any(context.busy() for context in (self, *self.readers))

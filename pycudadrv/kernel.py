@@ -124,7 +124,8 @@ class CudaKernel(Launcher, FunctionAttributes):
                 context.backend.launch(function._handle, grid._shape(), stream, arguments)
             except CudaException as error:
                 raise function._explain(error, "launch", grid) from None
-            context.backend.recent_launches.append(name)
+            if not queue.capture:
+                context.backend.recent_launches.append(name)
             for array in borrowed or ():
                 queue.hand_back(array.stream)
             if context.launches_wait:

@@ -29,7 +29,8 @@ class Waiting(Calls):
         try:
             return self._markers.pop()
         except IndexError:
-            return int(self._call("creating an event", self._cu.cuEventCreate, DISABLE_TIMING))
+            pass  # A failure below must not seem to come from this.
+        return int(self._call("creating an event", self._cu.cuEventCreate, DISABLE_TIMING))
 
     def mark(self, stream: int | None) -> int | None:
         if stream is None and self._version < loader.WHOLE_CONTEXT_EVENTS:

@@ -1,8 +1,10 @@
+import gc
+import runpy
 import textwrap
 
 import pytest
 
-from support import CONTRACT_PTX, backend_of, run_python
+from support import CONTRACT_PTX, ROOT, backend_of, run_python
 
 PRELUDE = f"""
 import os, sys, threading, time
@@ -13,6 +15,15 @@ module = CudaModule(device, {str(CONTRACT_PTX)!r})
 echo, one = CudaKernel(module, "echo<int>"), CudaGrid(1, 1)
 out, stream = CudaBuffer.from_array(device, np.zeros(1, "i4")), CudaStream(device, 1)
 """
+
+
+@pytest.fixture
+def live_handles(device, monkeypatch):
+    """The suite's fixture, but of every kind of handle, and safe beside threads and the pool."""
+    gc.collect()
+    device.synchronize()
+    count_handles = runpy.run_path(str(ROOT / "benchmarks" / "leaks.py"))["count_handles"]
+    return count_handles(device, monkeypatch.setattr).__len__
 
 
 @pytest.fixture

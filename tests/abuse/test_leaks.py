@@ -14,20 +14,20 @@ KINDS = list(leaks["rounds"](CudaDevice.simulated()))
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_nothing_piles_up(device, monkeypatch, kind):
+def test_nothing_piles_up(device, live_handles, kind):
     if device.is_simulated and kind in leaks["GPU_ONLY"]:
         pytest.skip("needs a GPU")
-    live, once = leaks["count_handles"](device, monkeypatch.setattr), leaks["rounds"](device)[kind]
+    once = leaks["rounds"](device)[kind]
 
     def run(count):
         most = 0
         for index in range(count):
             once()
-            most = max(most, len(live))
+            most = max(most, live_handles())
             if index % 10 == 9:  # Work that is still queued may hold what it likes.
                 CudaStream.default(device).synchronize()
         leaks["settle"](device)
-        return most, len(live), len(gc.get_objects()), device.get_free_memory()
+        return most, live_handles(), len(gc.get_objects()), device.get_free_memory()
 
     before, after = run(20), run(200)
     assert after[0] < 100 and after[1] == before[1] and after[2] - before[2] < 50

@@ -1,10 +1,14 @@
-"""Streams and callbacks that go away at a bad moment, and captures that fail."""
+"""Objects that go away under their queued work, and captures that fail."""
+
+import gc
+import threading
 
 import numpy as np
 import pytest
 from cuda.bindings import driver
 
 from pycudadrv import (
+    CudaBuffer,
     CudaGraph,
     CudaGrid,
     CudaKernel,
@@ -13,7 +17,38 @@ from pycudadrv import (
     IllegalStateException,
     StreamCaptureInvalidatedCudaException,
 )
-from support import CONTRACT_PTX, zeros
+from support import CONTRACT_PTX, pinned, zeros
+
+
+@pytest.mark.parametrize("way", ["launches", "graph"])
+def test_everything_is_dropped_before_its_work_starts(device, live_handles, way):
+    result, stream, calls = pinned(device, 4, np.float32), CudaStream(device, 1), []
+    saxpy = CudaKernel(CudaModule(device, CONTRACT_PTX), "saxpy")
+    x, y = CudaBuffer.empty(device, 4, np.float32, stream), zeros(device, 4)
+    source, gate = pinned(device, 4, np.float32), threading.Event()
+    source[:] = 3
+
+    def queue(saxpy, x, y, source, stream):
+        x.copy_from(source, stream=stream)
+        saxpy.launch(CudaGrid(1, 4, stream), 4, 2.0, x, y)
+        y.copy_to(result, stream=stream)
+        stream.add_callback(lambda: calls.append(result.tolist()))
+
+    if way == "graph":
+        with CudaGraph.capture(stream) as graph:
+            queue(saxpy, x, y, source, stream)
+        stream.add_callback(lambda: gate.wait(30))
+        graph.replay()
+    else:
+        stream.add_callback(lambda: gate.wait(30))
+        queue(saxpy, x, y, source, stream)
+    saxpy = x = y = source = stream = graph = None
+    gc.collect()
+    assert not calls
+    gate.set()
+    device.synchronize()
+    device.synchronize()  # For what the first one's releases have dropped in turn.
+    assert (calls, live_handles()) == ([[6] * 4], 1)
 
 
 def test_a_stream_that_is_closed_in_its_capture(device, module, live_handles):

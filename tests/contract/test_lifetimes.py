@@ -8,7 +8,6 @@ import pytest
 from pycudadrv import (
     CudaBuffer,
     CudaEvent,
-    CudaGraph,
     CudaGrid,
     CudaKernel,
     CudaModule,
@@ -16,7 +15,7 @@ from pycudadrv import (
     IllegalStateException,
     Parameters,
 )
-from support import CONTRACT_PTX, SLOW, pinned, run_python, zeros
+from support import CONTRACT_PTX, SLOW, run_python, zeros
 
 ONE = CudaGrid(1, 1)
 MAKERS = {
@@ -68,37 +67,6 @@ def test_memory_outlives_queued_work(device, module, live_handles):
     done.record(stream)
     done.synchronize()
     assert live_handles() == 2
-
-
-@pytest.mark.parametrize("way", ["launches", "graph"])
-def test_everything_is_dropped_before_its_work_starts(device, live_handles, block, way):
-    result, stream, calls = pinned(device, 4, np.float32), CudaStream(device, 1), []
-    saxpy = CudaKernel(CudaModule(device, CONTRACT_PTX), "saxpy")
-    x, y = CudaBuffer.empty(device, 4, np.float32, stream), zeros(device, 4)
-    source = pinned(device, 4, np.float32)
-    source[:] = 3
-
-    def queue(saxpy, x, y, source, stream):
-        x.copy_from(source, stream=stream)
-        saxpy.launch(CudaGrid(1, 4, stream), 4, 2.0, x, y)
-        y.copy_to(result, stream=stream)
-        stream.add_callback(lambda: calls.append(result.tolist()))
-
-    if way == "graph":
-        with CudaGraph.capture(stream) as graph:
-            queue(saxpy, x, y, source, stream)
-        release = block(stream)
-        graph.replay()
-    else:
-        release = block(stream)
-        queue(saxpy, x, y, source, stream)
-    saxpy = x = y = source = stream = graph = None
-    gc.collect()
-    assert not calls
-    release()
-    device.synchronize()
-    device.synchronize()  # For what the first one's releases have dropped in turn.
-    assert (calls, live_handles()) == ([[6] * 4], 1)
 
 
 def test_launch_notices_what_was_closed(device):
