@@ -126,10 +126,11 @@ def sdist(release, environment):
 
 
 def git(release, environment):
-    requirement = f"pycudadrv%s @ git+{release.repository.as_uri()}"
-    environment.install(requirement % "")
+    url = release.repository.as_uri()
+    environment.install(f"git+{url}")
     environment.check()
-    environment.install(requirement % "[nvrtc]")
+    # After a name, pip 23 takes only a URL with a host.
+    environment.install(f"pycudadrv[nvrtc] @ git+{url.replace('://', '://localhost')}")
     environment.check(nvrtc=13)
 
 

@@ -114,8 +114,8 @@ def test_parameters_overloads():
 
 def test_import_loads_no_driver():
     script = (
-        "import sys, pycudadrv; "
-        "print([m for m in sys.modules if 'cuda.bindings' in m or '.sim' in m])"
+        "import sys; before = set(sys.modules); import pycudadrv; "
+        "print([m for m in sys.modules.keys() - before if 'bindings' in m or '.sim' in m])"
     )
     assert run_python("-c", script).stdout == "[]\n"
 
