@@ -15,7 +15,7 @@ from .request import include_option
 
 _FILE_NAME = b"source.cu"
 _ARCHITECTURE = ("-arch", "--gpu-architecture")
-_INSTALL = "install pycudadrv with its extra [nvrtc], or a CUDA toolkit"
+_INSTALL = "install pycudadrv with its extra [nvrtc], or [nvrtc12] for CUDA 12, or a CUDA toolkit"
 
 
 class Output(NamedTuple):
