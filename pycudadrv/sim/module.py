@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -23,6 +22,17 @@ def names_in(operands: Sequence[Operand]) -> Iterator[str]:
             yield from names_in(operand.items)
         elif isinstance(operand, Name):
             yield operand.name
+
+
+def _flattened(values: Sequence[Operand], dims: tuple[int, ...]) -> Iterator[Name | Number]:
+    """Yield an initialiser's values. As in ptxas, and unlike in C, a short row is not padded."""
+    if len(values) > (dims[0] if dims else 1):
+        raise ValueError("there are too many values")
+    for value in values:
+        if isinstance(value, Group):
+            yield from _flattened(value.items, dims[1:])
+        else:
+            yield value
 
 
 class Module:
@@ -98,28 +108,15 @@ class Module:
             )
         for variable, values in initial:  # Only now, because they may point to one another.
             dims = variable.dims + (variable.vector,) * (variable.vector > 1)
-            data = self.regions[id(variable)].data[: variable.size].data
             try:
-                self._initialise(data, values, variable.type, (1, *dims))
+                numbers = map(self._number, _flattened(values, (1, *dims)))
+                data = b"".join(literal(number, variable.type) for number in numbers)
+                if len(data) > variable.size:
+                    raise ValueError("the values do not fit")
             except ValueError as error:
                 problem = f"cannot initialise {variable.name}: {error}"
                 raise ptx.syntax_error(variable.line, problem) from None
-
-    def _initialise(
-        self, data: memoryview, values: Sequence[Operand], kind: str, dims: tuple[int, ...]
-    ) -> None:
-        """Write values into an array of those dimensions. One in braces fills a whole row."""
-        element, at = ptx.type_bits(kind) // 8 or 1, 0
-        row = element * math.prod(dims[1:])
-        for value in values:
-            end = at + (row if isinstance(value, Group) else element)
-            if end > len(data):
-                raise ValueError("there are too many values")
-            if isinstance(value, Group):
-                self._initialise(data[at:end], value.items, kind, dims[1:])
-            else:
-                data[at:end] = literal(self._number(value), kind)
-            at = end
+            self.regions[id(variable)].data[: len(data)] = np.frombuffer(data, np.uint8)
 
     def _number(self, value: Name | Number) -> Number:
         if isinstance(value, Number):

@@ -118,8 +118,8 @@ VALID = {
         9,
     ),
     "short rows": (
-        kernel("ld.global.b32 r, [x+8];", ".global .b16 x[][2] = {{1}, {}, {3, 1}};"),
-        0x10003,
+        kernel("ld.global.b32 r, [x];", ".global .align 4 .b16 x[][2] = {{1}, {}, {3, 1}};"),
+        0x30001,
     ),
     "loops": (kernel(loops(256)), 263),
     "calls": (
