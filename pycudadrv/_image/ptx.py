@@ -270,6 +270,8 @@ def _directive(scanner: Scanner, module: Module) -> None:
         module.address_size = scanner.number()
     elif scanner.accept(".file"):
         index = scanner.number()
+        if not re.fullmatch(STRING.removesuffix("?"), scanner.token):
+            raise scanner.error("a name in quotes")
         module.files[index] = _unquoted(scanner.take())
         while scanner.accept(","):
             scanner.number()

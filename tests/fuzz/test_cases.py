@@ -76,6 +76,7 @@ INVALID = {
     "dimensions": (kernel("", f".global .b8 x{'[1]' * 33};"), "more than 32 dimensions"),
     "instruction": (kernel(f"mov{'.b32' * 2**18} r, 1;"), "over 1048576 characters"),
     "escaped quotes": (HEADER + '"' + r"\"" * 2**19, "expected a declaration"),
+    "unclosed name": (HEADER + '.file 1 "a.cu', "expected a name in quotes"),
     "blank guard": (kernel("@" + " " * 2**20 + ";"), "expected a statement"),
 }
 BEYOND_THE_SIMULATOR = {
