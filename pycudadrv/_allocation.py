@@ -36,7 +36,10 @@ def allocate(context: Context, length: int, queue: Queue | None, owner: object) 
             memory = Pooled(queue, context.retrying(lambda: take(length, stream), action))
             queue.queued += 1
             if not (queue.shelf or queue.borrowed):
-                queue.shelf = _shelf(context)
+                shelf = _shelf(context)
+                # Another thread may have been quicker, and its shelf must stay: Cython 3.2 frees
+                # an attribute's old value, which may switch threads, before it stores the new one.
+                queue.shelf = queue.shelf or shelf
         return memory
     return adopt(
         context, context.acquire(lambda: backend.allocate(length), action), backend.free, owner

@@ -50,7 +50,12 @@ class Crowd:
         self.local.draw, self.shared = random.Random(0), {}
         for kind, make in self.makers.items():
             self.shared[kind] = [make() for _ in range(3)]
+        self.replaced = list(self.makers)
         self.steps = [self.launch, self.copy, self.chain, self.call_back, self.scratch]
+
+    def dwell_on_the_pool(self):
+        """Make threads often the first, together, to allocate on a new stream."""
+        self.steps, self.replaced = [self.scratch] * 4 + [self.chain], ["stream"]
 
     def any(self, kind):
         return self.local.draw.choice(self.shared[kind])
@@ -109,7 +114,7 @@ class Crowd:
 
     def replace(self):
         draw = self.local.draw
-        kind, slot = draw.choice(list(self.makers)), draw.randrange(3)
+        kind, slot = draw.choice(self.replaced), draw.randrange(3)
         old = self.shared[kind][slot]
         self.shared[kind][slot] = self.makers[kind]()
         if kind == "kernel" or draw.randrange(2):

@@ -43,7 +43,8 @@ def take_pooled(Span buffer not None, device, length, Pinnable queue not None):
 
 def take_typed(type kind not None, device, shape, dtype, Pinnable queue not None):
     cdef Shelf shelf = queue.shelf
-    if shelf is None or not isinstance(dtype, DTYPE) or (known := shelf.numbers.get(dtype)) is None:
+    known = shelf.numbers.get(dtype) if shelf is not None and isinstance(dtype, DTYPE) else None
+    if known is None:
         return None
     cdef tuple extents = shape if type(shape) is tuple else (shape,)
     dtype, length, element = <tuple>known

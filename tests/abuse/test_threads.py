@@ -16,10 +16,12 @@ from pycudadrv import (
 from support import zeros
 
 
-@pytest.mark.parametrize("captures", [False, True], ids=["plain", "with captures"])
-def test_a_crowd_gets_exact_results(device, live_handles, captures):
+@pytest.mark.parametrize("mix", ["plain", "captures", "pool"])
+def test_a_crowd_gets_exact_results(device, live_handles, mix):
     crowd = Crowd(device)
-    if captures:
+    if mix == "pool":
+        crowd.dwell_on_the_pool()
+    if mix == "captures":
         crowd.steps = crowd.steps * 3 + [crowd.capture]
     count = 60 if device.is_simulated else 300
     exact = crowd.run(count)
