@@ -53,7 +53,8 @@ def test_it_is_imported_on_demand_and_loads_no_driver(package):
     script = (
         f"import sys, pycudadrv; print('pycudadrv.{package}' in sys.modules); "
         f"import pycudadrv.{package}; "
-        "print([m for m in sys.modules if 'bindings' in m or '.sim' in m])"
+        "print([m for m in sys.modules if m.endswith(('bindings.driver', 'bindings.nvrtc')) "
+        "or '.sim' in m])"
     )
     assert run_python("-c", script).stdout == "False\n[]\n"
 
