@@ -138,7 +138,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
         }
 }
 
-extern "C" __global__ void add_slices(Index count, int slices, T alpha, const T* parts, T beta, T* c) {
+extern "C" __global__ void add_slices(Index count, int slices, T alpha, const T* parts, T beta,
+                                      T* c) {
     Index i = Index(blockIdx.x) * blockDim.x + threadIdx.x;
     if (i >= count) return;
     T sum = 0;

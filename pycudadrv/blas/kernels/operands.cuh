@@ -1,6 +1,6 @@
 // How an operand reaches a thread's registers. Both are seen as x by k: x is A's row, B's column.
 //
-// The main loop tests no bounds. An x past the edge reads the last one instead, for a sum that is
+// The main loop tests no bounds. An x past the edge gives the last one or zeros, for a sum that is
 // never stored. The tile that k does not fill is the first, which starts below zero.
 #pragma once
 #include "copies.cuh"
@@ -37,7 +37,8 @@ struct Place {
 template <class O>
 class Staged {
     // The block loads a tile as LOADERS threads along memory, times the rest across it.
-    static constexpr int WIDTH = O::WIDTH, ALONG = O::LOADERS * WIDTH, ACROSS = THREADS / O::LOADERS;
+    static constexpr int WIDTH = O::WIDTH, ALONG = O::LOADERS * WIDTH;
+    static constexpr int ACROSS = THREADS / O::LOADERS;
     static constexpr int X_STEP = O::ALONG_K ? ACROSS : ALONG, XS = (O::TILE - 1) / X_STEP + 1;
     static constexpr int K_STEP = O::ALONG_K ? ALONG : ACROSS, KS = (DEPTH - 1) / K_STEP + 1;
     // A plain product wants x contiguous in shared memory, and tensor cores take either order.
@@ -72,7 +73,7 @@ public:
 #pragma unroll
         for (int i = 0; i < XS; i++) {
             // A warp's asynchronous copies from one address go one by one, even those that read
-            // nothing. So where x runs along the warp, they keep their own addresses and write zeros.
+            // nothing. So where x runs along the warp, they keep their addresses and write zeros.
             constexpr bool ZEROS = O::ASYNC && !O::ALONG_K;
             Index at = p.tile_x + x + i * X_STEP;
             inside[i] = !ZEROS || at < p.extent;
@@ -83,8 +84,8 @@ public:
         read = shared + p.reader_x * X_PITCH + p.reader_k * K_PITCH;
     }
 
-    // Starts to fetch the next tile, if it exists, into the stage at that offset. Its first `absent`
-    // k are zeros. Asynchronous copies go in parts, since a burst of them holds up shared memory.
+    // Starts to fetch the next tile, if it exists, into the stage at that offset. Its first
+    // `absent` k are zeros. Asynchronous copies go in parts, since a burst holds up shared memory.
     __device__ __forceinline__ void start(int stage, int absent, bool exists, int part, int parts) {
         each_load([&](int i, int j, T* to) {
             if (part != (O::ASYNC ? (i * KS + j) * parts / (XS * KS) : 0)) return;
