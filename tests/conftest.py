@@ -36,6 +36,13 @@ def pytest_configure(config):
     os.environ.pop("PYCUDADRV_CACHE_SIZE", None)
 
 
+@pytest.fixture(scope="module", autouse=True)
+def quick_collections():
+    """Many tests collect garbage, which takes seconds if it walks all kernels cached so far."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(scope="session")
 def gpu(pytestconfig):
     from pycudadrv import CudaDevice, GpuNotSupportedException

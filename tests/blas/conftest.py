@@ -2,19 +2,12 @@ import numpy as np
 import pytest
 
 from pycudadrv import CudaBuffer, CudaDevice
-from pycudadrv.blas import _program, gemm
+from pycudadrv.blas import gemm
 
 
 @pytest.fixture(scope="session")
 def sim():
     return CudaDevice.simulated(strict=True)
-
-
-@pytest.fixture(scope="module", autouse=True)
-def forget_programs():
-    """The simulator's decoded kernels are millions of objects, which slow later collections."""
-    yield
-    _program.program.cache_clear()
 
 
 @pytest.fixture(scope="session")
