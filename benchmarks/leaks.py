@@ -128,16 +128,16 @@ def settle(device):
     device.synchronize()  # For what the first one's releases have dropped in turn.
 
 
-def measure(name, seconds, meeting):
+def measure(name, count, seconds, meeting):
     try:
-        return row_of(name, seconds, meeting)
+        return row_of(name, count or (1_000_000 if name == "launch" else 100_000), seconds, meeting)
     except BaseException:
         meeting.abort()  # Or the other processes would wait for ever.
         raise
 
 
-def row_of(name, seconds, meeting):
-    device, count = drv.CudaDevice(0), 1_000_000 if name == "launch" else 100_000
+def row_of(name, count, seconds, meeting):
+    device = drv.CudaDevice(0)
     live, once = count_handles(device), rounds(device)[name]
 
     def run(count, seconds):
@@ -168,6 +168,7 @@ def main():
     names = list(rounds(drv.CudaDevice.simulated()))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("kinds", nargs="*", metavar="kind", help=f"any of: {', '.join(names)}")
+    parser.add_argument("--rounds", type=int, help="more tell a leak from a cache that fills once")
     parser.add_argument("--seconds", type=float, default=float("inf"), help="stop a kind early")
     parser.add_argument(
         "--together", action="store_true", help="all at once; each row has the device's total"
@@ -184,7 +185,8 @@ def main():
         spawn.Manager() as manager,
         ProcessPoolExecutor(jobs, spawn, max_tasks_per_child=1) as pool,
     ):
-        job = partial(measure, seconds=options.seconds, meeting=manager.Barrier(jobs))
+        meeting = manager.Barrier(jobs)
+        job = partial(measure, count=options.rounds, seconds=options.seconds, meeting=meeting)
         for row in pool.map(job, kinds):
             print(row, flush=True)
 
