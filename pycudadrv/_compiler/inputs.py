@@ -19,15 +19,18 @@ from .request import Request, as_code
 
 _STAMP = "stamp "
 # Patterns are left for `re` to compile, because a hit in the cache needs none of them.
-_GAP = r"(?:[^\S\n]|/\*(?s:.*?)\*/)*+"
-_HEADER_NAME = r'(?:"([^"\n]+)"|<([^>\n]+)>)'
+# A comment with another "/*" in it ends a gap, or each "#" in it would read it to its end again.
+_GAP = r"(?:[^\S\n]|/\*(?:[^*/]|\*(?!/)|/(?!\*))*+\*/)*+"
+_HEADER_NAME = r'(?:"([^"\n]+)"|<([^>\n]{1,4096}+)>)'  # No path is longer.
 _DIRECTIVE = rf"#{_GAP}(?:include(?:_next)?|embed)\b{_GAP}"
 _OPERAND = rf"\s*+{_GAP}\(\s*+{_GAP}"
-_TEST = rf"__has_(?:include(?:_next)?|embed){_OPERAND}"
+_TESTS = ("__has_(?:include(?:_next)?|embed)", "_CCCL_HAS_INCLUDE")
+_TEST = f"(?:{'|'.join(_TESTS)})"
 # Apart, because `re` is many times quicker with a pattern that starts with plain text.
-_USES = (_DIRECTIVE, _TEST, rf"_CCCL_HAS_INCLUDE{_OPERAND}")
+_USES = (_DIRECTIVE, *(test + _OPERAND for test in _TESTS))
 _UNPREDICTABLE = (
-    rf'(?m)(?:^|\*/)[^\S\n]*{_DIRECTIVE}[^"<\n]|{_TEST}[^"<]'  # A macro names the file.
+    rf'(?m)(?:^|\*/)[^\S\n]*{_DIRECTIVE}[^"<\n]|{_TEST}{_OPERAND}[^"<]'  # A macro names the file.
+    rf"|#{_GAP}/\*|{_TEST}\s*+{_GAP}/\*"  # Such a comment may hide the file's name.
     r"|\?\?[=/]|__(?:DATE|TIME|TIMESTAMP)__"
 )
 # These read or write files that no #include names, or ask for no cache.
@@ -118,7 +121,7 @@ class Inputs:
             )
             if data.startswith(codecs.BOM_UTF8) and not re.search('["\r\n]', self._place(path)):
                 self._marked[self._place(path)] = as_code(data.decode(errors="replace"))
-        elif stray := re.search(rb"\r[^\S\n]*+[^\s\0]", data):
+        elif stray := re.search(rb"\r[^\S\r\n]*+[^\s\0]", data):
             # Not left to NVRTC: a comment would silently swallow the lines that follow.
             line = data.count(b"\n", 0, stray.start()) + 1
             raise CompilationException(

@@ -31,7 +31,7 @@ def lines(value: object, what: str) -> str:
         raise IllegalArgumentException(f"{what} ends in a backslash; remove it")
     expected: list[str] = []
     # The branches of an #if may each open the same bracket.
-    conditional = re.search(r"^\s*#\s*el", text, re.MULTILINE)
+    conditional = re.search(r"^[^\S\n]*#\s*el", text, re.MULTILINE)
     for token in (match[0] for match in TOKEN.finditer(text)):
         if token == "/*":
             raise IllegalArgumentException(f"{what} leaves a /* comment open; close it")
@@ -50,7 +50,7 @@ def phrase(value: object, what: str, may_be_empty: bool = False) -> str:
     """Return an expression, a type or a parameter list, fit to stand inside a line."""
     text = TOKEN.sub(lambda match: " " if match["comment"] else match[0], lines(value, what))
     if 'R"' not in text:
-        text = re.sub(r"\s*\n\s*", " ", text.replace("\\\n", ""))
+        text = re.sub(r"(?<!\s)\s*\n\s*", " ", text.replace("\\\n", ""))
     if not (text.strip() or may_be_empty):
         raise IllegalArgumentException(f"{what} is empty; give it as C++ text")
     if text.rstrip().endswith(";"):

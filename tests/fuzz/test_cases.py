@@ -25,9 +25,12 @@ from pycudadrv import (
     NotFoundCudaException,
 )
 from pycudadrv._compiler import cache
+from pycudadrv._compiler.inputs import Inputs
+from pycudadrv._compiler.request import Request
 from pycudadrv._image import diagnose, image, names
 from pycudadrv._image.image import read
 from pycudadrv._launch import signature
+from pycudadrv.loops._code import phrase
 from pycudadrv.sim import calls, flow
 from support import EXAMPLE_KERNELS, HEADER, put, stored
 
@@ -336,3 +339,18 @@ def test_a_cache_entry_with_a_good_checksum_and_bad_contents(sim, tmp_path, monk
         os.mkfifo(path)
     assert stored(CudaModule.compile(sim, put(5), names=["put"])) == 5
     assert path.read_bytes() == good
+
+
+@pytest.mark.parametrize(
+    "piece", ["#/*", "/*#/**/", "#include /*\n", "#include<", "__has_include(/*", "\r "], ids=ascii
+)
+def test_a_header_is_found_after_endless_false_starts(tmp_path, piece):
+    outer, inner = tmp_path / "outer.h", tmp_path / "inner.h"
+    outer.write_text(f'{piece * (2**20 // len(piece))}\n#include "inner.h"')
+    inner.touch()
+    assert Inputs(Request(f'#include "{outer}"', [], [], {}, 90, False), []).files[str(inner)]
+
+
+def test_endless_white_space_in_a_loops_expression():
+    spaces = " " * 2**20
+    assert phrase(f"a{spaces}+" + "\n" * 2**20 + "b", "the bound") == f"a{spaces}+ b"

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pycudadrv import CudaModule, IllegalArgumentException
+from pycudadrv import CompilationException, CudaModule, IllegalArgumentException
 from pycudadrv._compiler import cache, nvrtc
 from pycudadrv._compiler.build import build
 from support import ROOT, put, run_python, stored
@@ -222,6 +222,25 @@ def test_the_working_directory_counts_only_where_it_matters(run, monkeypatch):
 def test_what_cannot_be_predicted_is_not_cached(run, source, options):
     write("value.h", "#define VALUE 1")
     assert [run(source, options), run(source, options)] == [(1, "miss")] * 2
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        '# {} include "value.h"',
+        '#include {} "value.h"',
+        '#if __has_include {} ("value.h")\n#define VALUE 2\n#endif',
+        '#if __has_include({} "value.h")\n#define VALUE 2\n#endif',
+    ],
+)
+@pytest.mark.parametrize(("comment", "again"), [("/* a/b **/", "hit"), ("/* a/*.h */", "miss")])
+def test_no_comment_hides_a_header(run, form, comment, again):
+    write("value.h", "#define VALUE 2")
+    source = put("VALUE", form.format(comment))
+    assert [run(source), run(source)] == [(2, "miss"), (2, again)]
+    os.remove("value.h")
+    with pytest.raises(CompilationException):
+        run(source)
 
 
 def test_a_header_saved_during_compilation(run, monkeypatch):
