@@ -10,6 +10,12 @@ def sim():
     return CudaDevice.simulated(strict=True)
 
 
+@pytest.fixture(scope="session", params=["gpu", "sim"])
+def device(request):
+    """Defined again, because the suite's fixture keeps the simulator that it found first."""
+    return request.getfixturevalue(request.param)
+
+
 @pytest.fixture(scope="session")
 def check(device):
     """Holds one product to float64 NumPy, within the rounding of a sum of its length."""

@@ -12,4 +12,5 @@ def sim():
 
 @pytest.fixture(scope="session", params=["gpu", "sim"])
 def device(request):
+    """Defined again, because the suite's fixture keeps the simulator that it found first."""
     return request.getfixturevalue(request.param)
