@@ -4,13 +4,16 @@ import functools
 import re
 from importlib import resources
 
+# An `open` token takes the rest of the text, and an escaped quote starts nothing, so that no
+# search for a missing end is made twice. C++ limits a raw string's fence to 16 characters.
 TOKEN = re.compile(
-    r"""(?P<comment> //(?:\\\n|[^\n])* | /\*.*?\*/ )
-      | (?:u8|[uUL])? (?: R"(?P<fence>[^\s()\\]*)\(.*?\)(?P=fence)"
-                        | "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*' )
+    r"""(?P<comment> //(?:\\\n|[^\n])*+ | /\*.*?\*/ )
+      | (?:u8|[uUL])? R"(?P<fence>[^\s()\\]{0,16})\(.*?\)(?P=fence)"
+      | (?P<open> (?: /\* | (?:u8|[uUL])? R"[^\s()\\]{0,16}\( ) .* )
+      | (?:u8|[uUL])? (?<!\\) (?: "(?:\\.|[^"\\\n])*+" | '(?:\\.|[^'\\\n])*+' )
       | \.?\d(?:[eEpP][+-]|'\w|[\w.])*
       | (?P<name> \w+ )
-      | /\* | \+\+ | -- | -> | :: | && | \|\| | (?:<<|>>|[-+*/%&|^<>=!])=? | \S""",
+      | \+\+ | -- | -> | :: | && | \|\| | (?:<<|>>|[-+*/%&|^<>=!])=? | \S""",
     re.VERBOSE | re.DOTALL,
 )
 RESERVED = re.compile(

@@ -9,7 +9,7 @@ from .. import IllegalArgumentException
 from .._common.arguments import instance, refusal, shown
 from .._common.cpp import RESERVED, TOKEN, plain
 
-_MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(\([^)]*\))?((?:\\\n|.)*)", re.MULTILINE)
+_MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(\([^()]*\))?((?:\\\n|.)*)", re.MULTILINE)
 _ARITHMETIC = re.compile(r"[-+*/%|^<>]|[<>=!]=|<<|>>|&&|\|\|")
 _ASSIGNMENT = re.compile(r"(?:<<|>>|[-+*/%&|^])?=")
 _REFERENCE = re.compile(r"&\s*(?:\[|\w+\s*(?:=(?!=)|[{(:]))")
@@ -32,9 +32,11 @@ def lines(value: object, what: str) -> str:
     expected: list[str] = []
     # The branches of an #if may each open the same bracket.
     conditional = re.search(r"^[^\S\n]*#\s*el", text, re.MULTILINE)
-    for token in (match[0] for match in TOKEN.finditer(text)):
-        if token == "/*":
-            raise IllegalArgumentException(f"{what} leaves a /* comment open; close it")
+    for match in TOKEN.finditer(text):
+        token = match[0]
+        if match["open"]:
+            kind = "/* comment" if token.startswith("/*") else "raw string"
+            raise IllegalArgumentException(f"{what} leaves a {kind} open; close it")
         if token in _CLOSERS and not conditional:
             expected.append(_CLOSERS[token])
         elif token in _CLOSERS.values() and not conditional and expected[-1:] != [token]:

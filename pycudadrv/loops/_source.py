@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -41,10 +42,9 @@ class Source:
         # White space is part of a raw string, and of a line that a backslash continues.
         literal = 'R"' in text or "\\\n" in text
         lines = (text if literal else textwrap.dedent(text)).rstrip().split("\n")
-        for number, line in enumerate(lines, 1):
-            if line or any(lines[:number]):
-                indent = "" if literal or not line else self._indent
-                self._append(indent + line, f"{origin}, line {number}")
+        for number, line in itertools.dropwhile(lambda each: not each[1], enumerate(lines, 1)):
+            indent = "" if literal or not line else self._indent
+            self._append(indent + line, f"{origin}, line {number}")
 
     @contextlib.contextmanager
     def scope(self, head: str, tail: str = "", origin: str | None = None) -> Iterator[None]:

@@ -24,13 +24,15 @@ from pycudadrv import (
     InvalidPtxCudaException,
     NotFoundCudaException,
 )
+from pycudadrv._common.cpp import TOKEN
 from pycudadrv._compiler import cache
 from pycudadrv._compiler.inputs import Inputs
 from pycudadrv._compiler.request import Request
 from pycudadrv._image import diagnose, image, names
 from pycudadrv._image.image import read
 from pycudadrv._launch import signature
-from pycudadrv.loops._code import phrase
+from pycudadrv.loops._code import Macros, phrase
+from pycudadrv.loops._source import Source
 from pycudadrv.sim import calls, flow
 from support import EXAMPLE_KERNELS, HEADER, put, stored
 
@@ -354,3 +356,22 @@ def test_a_header_is_found_after_endless_false_starts(tmp_path, piece):
 def test_endless_white_space_in_a_loops_expression():
     spaces = " " * 2**20
     assert phrase(f"a{spaces}+" + "\n" * 2**20 + "b", "the bound") == f"a{spaces}+ b"
+
+
+@pytest.mark.parametrize(
+    ("piece", "is_open"),
+    [("/* ", True), ('R"( ', True), ('R"+"', False), ('\\" ', False), ("\\' ", False)],
+)
+def test_cpp_that_endlessly_opens_a_comment_or_a_literal(piece, is_open):
+    *_, last = TOKEN.finditer(piece * 2**18 + "\nend")
+    assert last.lastgroup == ("open" if is_open else "name")
+
+
+def test_a_macro_is_found_after_endless_open_ones():
+    assert Macros(["#define A(\n" * 2**17, "#define B i"]).names("B") == {"B", "i"}
+
+
+def test_endless_blank_lines_in_a_loops_body():
+    source, blank = Source([]), "\n" * 2**19
+    source.quote(f"{blank}a;{blank}b;", "the body")
+    assert str(source) == f"a;{blank}b;\n"

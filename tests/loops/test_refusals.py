@@ -192,6 +192,7 @@ def test_a_statements_arguments(call, message):
         ({"body": "} out[0] = 1; {"}, "bodies[0] has a '}' that closes nothing"),
         ({"body": "if (1) {"}, "bodies[0] lacks a closing '}'"),
         ({"body": "/* open"}, "bodies[0] leaves a /* comment open"),
+        ({"body": 'auto s = u8R"x(open)";'}, "bodies[0] leaves a raw string open"),
         ({"body": "// on \\"}, "bodies[0] ends in a backslash"),
         ({"max_threads": 2048}, "max_threads must be from 1 to 1024"),
     ],
