@@ -1,16 +1,10 @@
 import pytest
 
-from pycudadrv import CudaBuffer, CudaDevice
+import strict
+from pycudadrv import CudaBuffer
 from pycudadrv.algorithms import ExecutionPolicy
 
-
-@pytest.fixture(scope="session", params=["gpu", "sim"])
-def device(request):
-    return (
-        request.getfixturevalue("gpu")
-        if request.param == "gpu"
-        else CudaDevice.simulated(strict=True)
-    )
+sim, device = strict.sim, strict.device
 
 
 @pytest.fixture(scope="session")

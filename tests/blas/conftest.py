@@ -1,19 +1,11 @@
 import numpy as np
 import pytest
 
-from pycudadrv import CudaBuffer, CudaDevice
+import strict
+from pycudadrv import CudaBuffer
 from pycudadrv.blas import gemm
 
-
-@pytest.fixture(scope="session")
-def sim():
-    return CudaDevice.simulated(strict=True)
-
-
-@pytest.fixture(scope="session", params=["gpu", "sim"])
-def device(request):
-    """Defined again, because the suite's fixture keeps the simulator that it found first."""
-    return request.getfixturevalue(request.param)
+sim, device = strict.sim, strict.device
 
 
 @pytest.fixture(scope="session")

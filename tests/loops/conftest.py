@@ -1,16 +1,3 @@
-"""Policies run on a GPU and on the strict simulator, which finds races and unset reads."""
+import strict
 
-import pytest
-
-from pycudadrv import CudaDevice
-
-
-@pytest.fixture(scope="session")
-def sim():
-    return CudaDevice.simulated(strict=True)
-
-
-@pytest.fixture(scope="session", params=["gpu", "sim"])
-def device(request):
-    """Defined again, because the suite's fixture keeps the simulator that it found first."""
-    return request.getfixturevalue(request.param)
+sim, device = strict.sim, strict.device
