@@ -119,6 +119,21 @@ def test_inspect_standard_input(run, no_gpu, monkeypatch):
     ]
 
 
+@pytest.mark.parametrize(
+    ("declaration", "size"),
+    [
+        (".u32 x[] = {1 << 2, 3, 4}", 12),
+        (".u32 x[] = {8 >> 1, /* 2, */ (3)}", 8),
+        (".u32 x[][2] = {{1 << 2, 2}, {3}, {5, 6}}", 24),
+        (".v2 .u32 x[] = {{1, 2}, {3, 4}}", 16),
+    ],
+)
+def test_an_initialiser_gives_an_arrays_length(run, no_gpu, sim, tmp_path, declaration, size):
+    (path := tmp_path / "x.ptx").write_text(f"{HEADER}.global {declaration};")
+    assert [v["size"] for v in run("inspect", path, "--json")[1]["globals"]] == [size]
+    assert CudaModule(sim, path).get_global("x").get_length() == size
+
+
 def test_inspect_on_a_device(run, selected):
     status, result = run("inspect", CONTRACT_PTX, "--json")
     assert (status, result["device"], result["note"]) == (0, selected.get_name(), None)

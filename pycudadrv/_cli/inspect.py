@@ -5,13 +5,12 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from .._image import ptx
 from .._image.image import Image, read
-from .._image.names import demangle, split_list
+from .._image.names import demangle
 from .._launch import signature
 from ..cuda import Cuda
 from ..device import CudaDevice
@@ -113,7 +112,7 @@ def _declarations(
         entries = [f for f in outline.functions.values() if f.is_entry and f.body is not None]
         layouts = {entry.name: ptx.lay_out(entry.parameters) for entry in entries}
         variables = {
-            v.name: (v.space, _size(v))
+            v.name: (v.space, v.size)
             for v in outline.variables.values()
             if v.space in ("global", "const") and ptx.type_bits(v.type) and not v.extern
         }
@@ -122,13 +121,6 @@ def _declarations(
         for symbol, layout in layouts.items()
     }
     return signatures, variables
-
-
-def _size(variable: ptx.Variable) -> int:
-    if variable.dims[:1] == (0,) and variable.initializer:  # The values give the length.
-        length = len(split_list(variable.initializer[1:-1]))
-        return replace(variable, dims=(length, *variable.dims[1:])).size
-    return variable.size
 
 
 def _kernel(symbol: str, known: signature.KernelSignature) -> dict[str, Any]:

@@ -43,7 +43,7 @@ class Variable:
     type: str
     line: int
     vector: int = 1
-    dims: tuple[int, ...] = ()  # 0 stands for []
+    dims: tuple[int, ...] = ()  # 0 stands for [], unless an initialiser gives the length
     align: int = 0
     pointer: bool = False
     extern: bool = False
@@ -227,6 +227,8 @@ class Scanner:
                 self.expect("]")
             if self.accept("="):
                 variable.initializer = self._initializer()
+                if variable.dims[:1] == (0,) and variable.initializer.startswith("{"):
+                    variable.dims = (_length(variable.initializer[1:-1]), *variable.dims[1:])
             yield variable
             if single or not self.accept(","):
                 return
@@ -238,6 +240,15 @@ class Scanner:
         while self.token not in (",", ";"):
             tokens.append(self.take())
         return "".join(tokens)
+
+
+def _length(values: str) -> int:
+    """Count an initialiser's outermost values. Only braces can enclose a comma."""
+    depth = commas = 0
+    for part in re.split("([{}])", values):
+        depth += (part == "{") - (part == "}")
+        commas += 0 if depth else part.count(",")
+    return commas + bool(values.strip())
 
 
 def parse(text: str) -> Module:

@@ -93,8 +93,6 @@ class Module:
             has_storage = ptx.type_bits(variable.type) and not variable.extern
             if variable.space in ("global", "const") and has_storage:
                 values = parse_operands(variable.initializer or "", variable.line)
-                if variable.dims[:1] == (0,) and values and isinstance(values[0], Group):
-                    variable.dims = (len(values[0].items), *variable.dims[1:])
                 label = f"the variable {demangle(variable.name)}"
                 region = self._memory.allocate(variable.size, label, variable.space)
                 region.data = np.zeros(len(region.data), np.uint8)  # Untouched until it is used.
