@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 import tempfile
 
@@ -34,6 +35,8 @@ def pytest_configure(config):
     os.environ["PYCUDADRV_CACHE_DIR"] = cache.name
     os.environ["PYCUDADRV_TUNING_FILE"] = os.path.join(cache.name, "tuning.json")
     os.environ.pop("PYCUDADRV_CACHE_SIZE", None)
+    # A shell's background job starts with Ctrl-C ignored, and its tests would wait for ever.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="module", autouse=True)
