@@ -15,6 +15,7 @@ from ..errors import InvalidPtxCudaException
 from .limits import MAX_BRACE_NESTING, MAX_DIMENSIONS, MAX_NUMBER_LENGTH
 
 IDENTIFIER = r"[A-Za-z_$%][\w$]*+"
+WARP_SIZE = "WARP_SZ"  # Spelled like a name, but an integer literal.
 # One that is never closed ends with its line, or a search would read it again from every quote.
 STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
 SPACES = {"reg", "param", "local", "shared", "global", "const", "tex"}
@@ -116,6 +117,8 @@ def nested_too_deep(line: int) -> InvalidPtxCudaException:
 
 def integer(token: str) -> int:
     """Read a PTX integer literal; raises ValueError for anything else."""
+    if token == WARP_SIZE:
+        return 32
     if len(token) > MAX_NUMBER_LENGTH:
         raise ValueError(token)
     digits = token.removesuffix("U")
@@ -236,10 +239,10 @@ class Scanner:
     def _initializer(self) -> str:
         if self.token == "{":
             return "{" + self.block() + "}"
-        tokens = []
+        start = self.start
         while self.token not in (",", ";"):
-            tokens.append(self.take())
-        return "".join(tokens)
+            self.take()
+        return self.text[start : self.start]
 
 
 def _length(values: str) -> int:

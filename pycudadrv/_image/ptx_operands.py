@@ -2,35 +2,19 @@
 
 from __future__ import annotations
 
-import operator
 import re
 import struct
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from .limits import MAX_OPERAND_NESTING
-from .ptx import IDENTIFIER, integer, syntax_error
+from .ptx import IDENTIFIER, WARP_SIZE, integer, syntax_error
+from .ptx_constants import BINARY, CASTS, UNARY, Constant, integral, signed, unsigned
 
 _TOKEN = re.compile(
-    rf"{IDENTIFIER}(?:\.\w+)?|0[fFdDxXbB]\w+|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?U?|<<|>>|\S"
+    rf"{IDENTIFIER}(?:\.\w+)?|0[fFdDxXbB]\w+|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?U?"
+    r"|\.[su]64|<<|>>|[<>=!]=|&&|\|\||\S"
 )
-_UNARY: dict[str, Callable[[int], int]] = {
-    "-": operator.neg,
-    "+": operator.pos,
-    "~": operator.invert,
-    "!": lambda value: int(not value),
-}
-_BINARY: dict[str, tuple[int, Callable[[int, int], int]]] = {
-    "|": (1, operator.or_),
-    "^": (2, operator.xor),
-    "&": (3, operator.and_),
-    "<<": (4, lambda value, count: _shifted(value, count)),
-    ">>": (4, operator.rshift),
-    "+": (5, operator.add),
-    "-": (5, operator.sub),
-    "*": (6, lambda a, b: _signed(a * b)),
-    "/": (6, lambda a, b: abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)),
-}
+_DECIMAL_REAL = re.compile(r"\d*\.|\d+[eE]")
 
 
 @dataclass(slots=True, frozen=True)
@@ -120,8 +104,10 @@ class _Parser:
             self.expect(")")
             if isinstance(inner, Name):
                 return Name(inner.name, offset=inner.offset, mask=mask)
-            raise ValueError(token)
-        return self.real() or Number(self.expression(0, depth))
+            if not isinstance(inner, Number):
+                raise ValueError(token)
+            return Number((integral(inner.value) & mask) // (mask & -mask))
+        return self.exact() or Number(self.expression(depth))
 
     def opens_list(self, following: str, depth: int) -> bool:
         return (self.lists and depth == 1) or following == ")" or _is_name(following)
@@ -131,51 +117,66 @@ class _Parser:
         if name == "generic" and self.accept("("):
             name = self.tokens.pop()
             self.expect(")")
-        offset = self.expression(4, depth) if self.tokens[-1] in ("+", "-") else 0
+        offset = signed(self.expression(depth)) if self.tokens[-1] in ("+", "-") else 0
         return Name(name, negated, offset)
 
-    def real(self) -> Number | None:
+    def exact(self) -> Number | None:
+        """Read a hexadecimal real that stands alone."""
         negative = self.tokens[-1] == "-"
         token = self.tokens[-1 - negative]
-        if token[:2].lower() in ("0f", "0d"):
-            raw = bytearray.fromhex(token[2:])[::-1]
-            (value,) = struct.unpack("<" + token[1].lower(), raw)
-            raw[-1] ^= 0x80 * negative
-        elif re.match(r"\d*\.|\d+[eE]", token):
-            raw, value = bytearray(), float(token)
-        else:
+        if token[:2].lower() not in ("0f", "0d") or self.tokens[-2 - negative] in BINARY:
             return None
+        value, raw = _hexadecimal_real(token)
+        raw[-1] ^= 0x80 * negative
         del self.tokens[-1 - negative :]
         return Number(-value if negative else value, bytes(raw))
 
-    def expression(self, floor: int, depth: int) -> int:
+    def expression(self, depth: int) -> Constant:
+        value = self.binary(0, depth)
+        if not self.accept("?"):
+            return value
+        chosen = integral(self.expression(depth + 1))
+        self.expect(":")
+        other = integral(self.expression(depth + 1))
+        return chosen if integral(value) else other  # ptxas gives them no common type.
+
+    def binary(self, floor: int, depth: int) -> Constant:
         value = self.primary(depth + 1)
-        while self.tokens[-1] in _BINARY and _BINARY[self.tokens[-1]][0] > floor:
-            precedence, apply = _BINARY[self.tokens.pop()]
-            value = apply(value, self.expression(precedence, depth + 1))
+        while self.tokens[-1] in BINARY and BINARY[self.tokens[-1]][0] > floor:
+            precedence, apply = BINARY[self.tokens.pop()]
+            value = apply(value, self.binary(precedence, depth + 1))
         return value
 
-    def primary(self, depth: int) -> int:
+    def primary(self, depth: int) -> Constant:
         if depth > MAX_OPERAND_NESTING:
             raise _TooDeep
         token = self.tokens.pop()
-        if token in _UNARY:
-            return _UNARY[token](self.primary(depth + 1))
+        if token in UNARY:
+            return UNARY[token](self.primary(depth + 1))
         if token != "(":
-            return integer(token)
-        value = self.expression(0, depth)
+            return _literal(token)
+        if self.tokens[-1] in CASTS:
+            cast = CASTS[self.tokens.pop()]
+            self.expect(")")
+            return cast(self.primary(depth + 1))
+        value = self.expression(depth)
         self.expect(")")
         return value
 
 
-def _signed(value: int) -> int:
-    return (value + 2**63) % 2**64 - 2**63
+def _literal(token: str) -> Constant:
+    if token[:2].lower() == "0d":  # PTX allows no 0f in an expression.
+        return _hexadecimal_real(token)[0]
+    if _DECIMAL_REAL.match(token):
+        return float(token)
+    value = integer(token)
+    return unsigned(value) if value >> 63 or token[-1] == "U" else value
 
 
-def _shifted(value: int, count: int) -> int:
-    value <<= count & 63
-    return _signed(value) if value < 0 else value % 2**64
+def _hexadecimal_real(token: str) -> tuple[float, bytearray]:
+    raw = bytearray.fromhex(token[2:])[::-1]
+    return struct.unpack("<" + token[1].lower(), raw)[0], raw
 
 
 def _is_name(token: str) -> bool:
-    return token[:1].isalpha() or token[:1] in ("_", "$", "%")
+    return (token[:1].isalpha() or token[:1] in ("_", "$", "%")) and token != WARP_SIZE

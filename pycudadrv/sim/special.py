@@ -75,7 +75,6 @@ SPECIAL: dict[str, Reader] = {
     **_axis(0),
     **_axis(1),
     **_axis(2),
-    "WARP_SZ": _register(lambda wave: 32),
     "%laneid": _per_thread(lambda wave, threads: threads % 32),
     "%warpid": _per_thread(lambda wave, threads: threads // 32),
     "%nwarpid": _register(lambda wave: 64),
