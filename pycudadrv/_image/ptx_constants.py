@@ -34,6 +34,11 @@ def unsigned(value: Constant) -> int:
     return _Unsigned(integral(value) % 2**64)
 
 
+def masked(value: Constant, mask: int) -> int:
+    """Return the bits that an initialiser's mask picks, moved down to bit 0."""
+    return (integral(value) & mask) // (mask & -mask)
+
+
 def _like(model: Constant, value: Constant) -> Constant:
     if isinstance(model, float):
         return value

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from .limits import MAX_OPERAND_NESTING
 from .ptx import IDENTIFIER, WARP_SIZE, integer, syntax_error
-from .ptx_constants import BINARY, CASTS, UNARY, Constant, integral, signed, unsigned
+from .ptx_constants import BINARY, CASTS, UNARY, Constant, integral, masked, signed, unsigned
 
 _TOKEN = re.compile(
     rf"{IDENTIFIER}(?:\.\w+)?|0[fFdDxXbB]\w+|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?U?"
@@ -23,7 +23,7 @@ class Name:
 
     name: str
     negated: bool = False
-    offset: int = 0
+    offset: int = 0  # An .s64.
     mask: int = 0
 
 
@@ -106,7 +106,7 @@ class _Parser:
                 return Name(inner.name, offset=inner.offset, mask=mask)
             if not isinstance(inner, Number):
                 raise ValueError(token)
-            return Number((integral(inner.value) & mask) // (mask & -mask))
+            return Number(masked(inner.value, mask))
         return self.exact() or Number(self.expression(depth))
 
     def opens_list(self, following: str, depth: int) -> bool:

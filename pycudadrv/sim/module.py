@@ -9,6 +9,7 @@ import numpy as np
 from .._image import ptx
 from .._image.names import demangle
 from .._image.ptx_body import Instruction, parse_body
+from .._image.ptx_constants import masked
 from .._image.ptx_operands import Group, Name, Number, Operand, parse_operands
 from ..errors import GpuNotSupportedException, InvalidPtxCudaException
 from .datatypes import literal
@@ -119,8 +120,7 @@ class Module:
     def _number(self, value: Name | Number) -> Number:
         if isinstance(value, Number):
             return value
-        address, mask = self._address(value.name) + value.offset, value.mask or -1
-        return Number((address & mask) // (mask & -mask))
+        return Number(masked(self._address(value.name) + value.offset, value.mask or -1))
 
     def _address(self, name: str) -> int:
         if name in self.function_addresses:

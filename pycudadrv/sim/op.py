@@ -191,17 +191,16 @@ class Op:
         if not isinstance(inner, Name):
             absolute = self.source(inner, "s64")
             return lambda frame: absolute(frame) + bias
-        offset = (inner.offset + (1 << 63)) % (1 << 64) - (1 << 63)
         if register := self.register(inner):
             self.reads.add(register)
             if register.dtype.kind != "u" or register.dtype.itemsize < 4:
                 raise Invalid(f"{inner.name} cannot hold an address")
             if space == "shared" or register.dtype.itemsize == 4:  # These wrap at 32 bits.
-                low = np.uint32(offset % (1 << 32))
+                low = np.uint32(inner.offset % (1 << 32))
                 return lambda frame: np.add(
                     frame[register].astype(np.uint32, copy=False) + low, bias, dtype=_INT64
                 )
-            total = np.array([offset], _INT64) + bias
+            total = np.array([inner.offset], _INT64) + bias
             if not total.item():
                 return lambda frame: frame[register].view(_INT64)
             return lambda frame: frame[register].view(_INT64) + total
@@ -209,5 +208,5 @@ class Op:
         if variable is None:
             raise self._unknown(inner.name)
         own_space, read = self.symbols.address(variable, self.routine.recursive)
-        total = np.array([offset], _INT64) + SPACE_BASES.get(own_space, 0)
+        total = np.array([inner.offset], _INT64) + SPACE_BASES.get(own_space, 0)
         return lambda frame: read(frame) + total
