@@ -22,6 +22,8 @@ try:
     from . import _native  # type: ignore[attr-defined]
 except ImportError:
     _native = None
+if os.environ.get("PYCUDADRV_COMPILED") == "0":
+    _native = None
 
 
 class Calls:

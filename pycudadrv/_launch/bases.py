@@ -1,8 +1,9 @@
 """The compiled base classes if the extension was built, and their Python twins if not."""
 
+import os
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
+if TYPE_CHECKING or os.environ.get("PYCUDADRV_COMPILED") == "0":
     from . import records as _twins
 else:
     try:
