@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/python examples/saxpy.py
 
 test: .venv/installed
-	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+	$(BIN)/python -m pytest --numprocesses auto --dist worksteal $(PYTEST_FLAGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,16 +1,13 @@
-"""The `device` fixture, and the options --require-gpu and --python-launcher."""
+"""The `device` fixture, and the suite's options."""
 
 import gc
 import os
 import signal
-import sys
 import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-if "--python-launcher" in sys.argv:  # Before the package is imported, as if it was never built.
-    sys.modules["pycudadrv._launch._fast"] = sys.modules["pycudadrv._backend._native"] = None
 os.environ.pop("PYCUDADRV_BACKEND", None)  # The suite names its devices itself.
 
 settings.register_profile(
@@ -25,14 +22,18 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without a GPU")
-    parser.addoption("--python-launcher", action="store_true", help="hide the compiled extension")
+    parser.addoption("--python-launcher", action="store_true", help="set PYCUDADRV_COMPILED=0")
+    parser.addoption("--kernel-cache", help="keep compiled kernels in this folder, for other runs")
 
 
 def pytest_configure(config):
+    if config.getoption("--python-launcher"):  # Before anything imports the package.
+        os.environ["PYCUDADRV_COMPILED"] = "0"
     config.addinivalue_line("filterwarnings", "error::pycudadrv.GpuWarning")
     cache = tempfile.TemporaryDirectory(prefix="pycudadrv-")
     config.add_cleanup(cache.cleanup)
-    os.environ["PYCUDADRV_CACHE_DIR"] = cache.name
+    if not hasattr(config, "workerinput"):  # Parallel workers inherit this one.
+        os.environ["PYCUDADRV_CACHE_DIR"] = config.getoption("--kernel-cache") or cache.name
     os.environ["PYCUDADRV_TUNING_FILE"] = os.path.join(cache.name, "tuning.json")
     os.environ.pop("PYCUDADRV_CACHE_SIZE", None)
     # A shell's background job starts with Ctrl-C ignored, and its tests would wait for ever.

@@ -27,13 +27,11 @@ def live_handles(device, monkeypatch):
 
 
 @pytest.fixture
-def program(pytestconfig):
+def program():
     """Runs a script in a new process, on this run's launch path. It must end well and silently."""
-    hidden = "sys.modules['pycudadrv._launch._fast'] = sys.modules['pycudadrv._backend._native']"
-    path = f"import sys; {hidden} = None\n" * pytestconfig.getoption("--python-launcher")
 
     def run(device, script, before="", **environment):
-        text = path + textwrap.dedent(before) + PRELUDE + textwrap.dedent(script)
+        text = textwrap.dedent(before) + PRELUDE + textwrap.dedent(script)
         # Python 3.12 warns of a fork in a process with threads.
         options = "-X", "faulthandler", "-W", "ignore::DeprecationWarning"
         result = run_python(*options, "-c", text, **backend_of(device), **environment)
