@@ -90,7 +90,7 @@ def timeout(value: Any, forever: float) -> float:
 
 
 def flag(value: object, what: str) -> bool:
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
         raise IllegalArgumentException(f"{what} must be True or False, not {reprlib.repr(value)}")
     return bool(value)
 

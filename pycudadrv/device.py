@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import enum
-import os
 from collections.abc import Callable
 from typing import Any, Final
 
-from . import _callbacks, _checks
+from . import _checks
+from ._backend import loader
 from ._backend.attributes import DeviceAttributes
 from ._backend.driver import DriverBackend
 from ._backend.protocol import FOREVER
-from ._callbacks import CAUTION
-from ._context import Context
-from .cuda import Cuda, _launches_wait, _simulation
+from ._runtime import callbacks, host_work
+from ._runtime.context import Context
+from ._runtime.settings import simulation
 from .errors import (
     GpuNotSupportedException,
     InvalidDeviceCudaException,
@@ -81,7 +81,7 @@ class CudaDevice(DeviceAttributes):
         PERSISTING_L2_CACHE_SIZE = 6
 
     def __init__(self, device_id: int) -> None:
-        self._key = (_checks.integer(device_id, "device_id"), _simulation())
+        self._key = (_checks.integer(device_id, "device_id"), simulation())
 
     @classmethod
     def simulated(cls, *, strict: bool = False) -> CudaDevice:
@@ -107,16 +107,14 @@ class CudaDevice(DeviceAttributes):
 
     @property
     def _context(self) -> Context:
-        if CAUTION.count:
-            _callbacks.forbid()
+        if callbacks.RUNNING:
+            callbacks.forbid()
         return _contexts.get(self._key) or _contexts.setdefault(self._key, self._open())
 
     def _open(self) -> Context:
         ordinal, strict = self._key
         if strict is None:
-            context = Context(DriverBackend(ordinal), repr(self), _launches_wait())
-            os.register_at_fork(after_in_child=_callbacks.close_shortcuts)
-            return context
+            return Context(DriverBackend(ordinal), repr(self), ordinal)
         if ordinal:
             raise InvalidDeviceCudaException(
                 f"there is no device {ordinal}: PYCUDADRV_BACKEND makes the simulator the only "
@@ -124,7 +122,7 @@ class CudaDevice(DeviceAttributes):
             )
         from .sim.backend import SimBackend
 
-        return Context(SimBackend(strict), repr(self), _launches_wait())
+        return Context(SimBackend(strict), repr(self), None)
 
     def __eq__(self, other: Any) -> bool:
         return self._key == other._key if isinstance(other, CudaDevice) else NotImplemented
@@ -138,9 +136,20 @@ class CudaDevice(DeviceAttributes):
             return f"CudaDevice({ordinal})"
         return f"CudaDevice.simulated({'strict=True' * strict})"
 
-    get_count = getCount = staticmethod(Cuda.get_device_count)
-    get_driver_version = getDriverVersion = staticmethod(Cuda.get_driver_version)
-    get_runtime_version = getRuntimeVersion = staticmethod(Cuda.get_runtime_version)
+    @staticmethod
+    def get_count() -> int:
+        """Return the number of devices: 0, and no error, where there is no driver."""
+        return loader.device_count() if simulation() is None else 1
+
+    @staticmethod
+    def get_driver_version() -> int:
+        """Return the newest version of CUDA that the driver supports."""
+        return loader.driver_version() if simulation() is None else 0
+
+    @staticmethod
+    def get_runtime_version() -> int:
+        """Return the version of CUDA that cuda-python was built for; no runtime is used."""
+        return loader.bindings_version() if simulation() is None else 0
 
     def get_device_id(self) -> int:
         """Return the ordinal."""
@@ -242,7 +251,7 @@ class CudaDevice(DeviceAttributes):
 
     def add_callback(self, callback: Callable[[], object]) -> None:
         """As `CudaStream.add_callback`, on the default stream."""
-        self._context.default_queue.add_callback(_checks.function(callback, "callback"))
+        host_work.add_callback(self._context.default_stream, _checks.function(callback, "callback"))
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Block until all work on the device, other libraries' too, has finished.
@@ -250,8 +259,13 @@ class CudaDevice(DeviceAttributes):
         Raises `TimeoutCudaException` after `timeout` seconds. The work goes on, as after Ctrl-C.
         """
         seconds = FOREVER if timeout is None else _checks.timeout(timeout, FOREVER)
-        self._context.synchronize(None, seconds)
+        context = self._context
+        context.synchronize_device(seconds)
+        context.after_wait()
 
+    getCount = get_count
+    getDriverVersion = get_driver_version
+    getRuntimeVersion = get_runtime_version
     getDeviceId = get_device_id
     getName = get_name
     getAttribute = get_attribute

@@ -7,14 +7,15 @@ from typing import Final
 
 from . import _checks, ipc
 from ._backend.protocol import FOREVER
-from ._capture import Capture
-from ._context import timed_out
-from ._handle import Status, Waitable
-from ._resources import Resource
+from ._bases import Status, StreamBase, Waitable, stream_of
+from ._runtime.capture import Capture, ForeignGraph
+from ._runtime.context import timed_out
+from ._runtime.resources import Resource
+from ._runtime.streams import Stream
+from ._runtime.work import Work
 from .device import CudaDevice
 from .errors import IllegalArgumentException, IllegalStateException, InvalidHandleCudaException
 from .ipc import CudaIpcHandle
-from .stream import CudaStream
 
 
 class CudaEvent(Waitable):
@@ -29,24 +30,27 @@ class CudaEvent(Waitable):
         self._device = _checks.instance(device, CudaDevice, "device")
         choices = "the FLAG_ constants, and FLAG_INTERPROCESS only with FLAG_DISABLE_TIMING"
         self._flags = _checks.one_of(flags, (0, 1, 2, 3, 6, 7), "flags", choices)
-        self._adopt(device._context.backend.create_event(self._flags))
+        resource = self._make_resource()
+        resource.handle = resource.backend.create_event(self._flags)
 
-    def _adopt(self, handle: int) -> None:
+    def _make_resource(self) -> Resource:
         self._recorded = False
-        self._capture: weakref.ref[Capture] | None = None  # If last recorded into a graph.
+        #: The graph that it was last recorded into, if any.
+        self._graph: weakref.ref[Capture | ForeignGraph] | None = None
         context, gone = self._device._context, "the event is closed; create another"
-        self._resource = Resource(context, handle, context.backend.destroy_event, gone)
+        self._resource = Resource(context, context.backend.destroy_event, gone)
         self._resource.owned_by(self)
+        return self._resource
 
     def get_ipc_handle(self) -> CudaIpcHandle:
         """Return a handle that another process can open, for as long as this event is open."""
-        with self._resource as event:
+        with self._resource.acquire() as event:
             if not self._flags & self.FLAG_INTERPROCESS:
                 raise IllegalArgumentException(
                     "the event cannot be shared; create it with FLAG_INTERPROCESS | "
                     "FLAG_DISABLE_TIMING"
                 )
-            return CudaIpcHandle("event", self._resource.context.backend.export_event(event))
+            return CudaIpcHandle("event", self._resource.backend.export_event(event))
 
     @staticmethod
     def from_ipc_handle(device: CudaDevice, handle: CudaIpcHandle) -> CudaEvent:
@@ -54,35 +58,59 @@ class CudaEvent(Waitable):
         event = CudaEvent.__new__(CudaEvent)
         event._device = _checks.instance(device, CudaDevice, "device")
         event._flags = CudaEvent.FLAG_INTERPROCESS | CudaEvent.FLAG_DISABLE_TIMING
-        event._adopt(ipc.open_handle(handle, "event", device._context.backend.import_event))
+        resource = event._make_resource()
+        resource.handle = ipc.open_handle(handle, "event", resource.backend.import_event)
         return event
 
     def _require_real(self) -> None:
-        if self._capture:
+        if self._graph:
             raise IllegalStateException(
                 "the event was last recorded into a graph, where it only orders streams; record "
                 "it again outside"
             )
 
-    def record(self, stream: CudaStream | CudaDevice | None = None) -> None:
+    def record(self, stream: StreamBase | CudaDevice | None = None) -> None:
         """Place the event after a stream's work. A device, or None, means the default stream."""
         context = self._resource.context
         if stream is None or isinstance(stream, CudaDevice):
-            queue = (stream or self._device)._context.default_queue
+            on = (stream or self._device)._context.default_stream
+            context.require(on.context, "the stream")
         else:
-            queue = _checks.instance(stream, CudaStream, "stream")._resource
-        context.require(queue.context, "the stream")
-        with self._resource as event, queue as handle:
-            if queue is context.default_queue:
-                context.refuse_default_stream("an event on the default stream")
-            context.backend.record_event(event, handle)
-        self._recorded, self._capture = True, weakref.ref(queue.capture) if queue.capture else None
+            on = stream_of(stream, context)
+        # Not among the work's `uses`: a graph needs the event only while it is captured.
+        with self._resource.acquire() as event:
+            on.submit(Work(self._record, (event, on)))
+
+    def _record(self, event: int, on: Stream, stream: int) -> None:
+        graph = on.graph()
+        self._recorded, self._graph = True, weakref.ref(graph) if graph else None
+        on.backend.record_event(event, stream)
+
+    def _precede(self, stream: Stream) -> None:
+        """Make a stream wait for this. In a capture, that makes the stream part of it."""
+        home, context = self._resource.context, stream.context
+        if home.ordinal is None or context.ordinal is None:  # GPUs share their events.
+            context.require(home, "the event")
+        with self._resource.acquire() as event:
+            graph = self._graph and self._graph()
+            if isinstance(graph, Capture) and graph in home.captures:
+                context.require(home, "an event in a graph")
+                graph.join(stream)
+            elif not (isinstance(graph, ForeignGraph) and graph.open_streams()):
+                with stream.acquire():
+                    if stream.graph():
+                        raise IllegalStateException(
+                            "a graph can wait only for events that are recorded in it; wait for "
+                            "this one before the `with` block"
+                        )
+                self._require_real()
+            stream.submit(Work(stream.backend.wait_for_event, (event,)))
 
     def query(self) -> int:
         """Return `CudaError.Success`, `NotReady` or an error's code; see also `is_done`."""
-        with self._resource as event:
+        with self._resource.acquire() as event:
             self._require_real()
-            return Status(self._resource.context.backend.query_event(event))
+            return Status(self._resource.backend.query_event(event))
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Block until the work before the event has finished.
@@ -91,20 +119,18 @@ class CudaEvent(Waitable):
         """
         seconds = FOREVER if timeout is None else _checks.timeout(timeout, FOREVER)
         context, spin = self._resource.context, not self._flags & self.FLAG_BLOCKING_SYNC
-        with self._resource as event:
+        with self._resource.acquire() as event:
             self._require_real()
             if not context.backend.synchronize_event(event, seconds, spin):
                 raise timed_out("the event's stream", seconds)
-        context.tidy()
-        if context.failures:
-            context.report()
+        context.after_wait()
 
     def elapsed_time_since(self, prior_event: CudaEvent) -> float:
         """Return milliseconds. Does not wait: an unfinished event raises NotReadyCudaException."""
         prior = _checks.instance(prior_event, CudaEvent, "prior_event")
         context = self._resource.context
         context.require(prior._resource.context, "the prior event")
-        with prior._resource as start, self._resource as end:
+        with prior._resource.acquire() as start, self._resource.acquire() as end:
             self._require_real()
             prior._require_real()
             if not (self._recorded and prior._recorded):
@@ -113,6 +139,6 @@ class CudaEvent(Waitable):
                 raise InvalidHandleCudaException(
                     "an event has FLAG_DISABLE_TIMING; create both without it"
                 )
-            return context.backend.elapsed_time(start, end)
+            return self._resource.backend.elapsed_time(start, end)
 
     elapsedTimeSince = elapsed_time_since

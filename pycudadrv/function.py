@@ -5,20 +5,19 @@ from __future__ import annotations
 import math
 import re
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from . import _checks
 from ._backend.attributes import FunctionAttributes
-from ._backend.protocol import Dims
+from ._backend.protocol import Dims, Shape
 from ._image import ptx, usage
+from ._image.image import Image
 from ._launch import limits, signature
+from ._runtime.resources import Resource
 from .device import CudaDevice, _attribute
 from .errors import CudaException, FatalCudaException, InvalidValueCudaException
 from .errors._base import reworded
 from .grid import CudaGrid, Extents
-
-if TYPE_CHECKING:
-    from .module import CudaModule
 
 _MOST_SHARED = FunctionAttributes.ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 _SETTABLE = {
@@ -28,16 +27,30 @@ _SETTABLE = {
 }
 
 
+class _Module(Protocol):
+    """What a function needs of its `CudaModule`, which imports this file."""
+
+    _image: Image
+
+    @property
+    def _resource(self) -> Resource: ...
+    @property
+    def device(self) -> CudaDevice: ...
+    def get_function(self, name: str) -> CudaFunction: ...
+    def _remember(self, symbol: str, setter: str, *args: object) -> None: ...
+
+
 class CudaFunction(FunctionAttributes):
     """Comes from `CudaModule.get_function`. Wrap it in a `CudaKernel` to launch it."""
 
-    def __init__(self, module: CudaModule, symbol: str) -> None:
+    def __init__(self, module: _Module, symbol: str) -> None:
         self._module, self._symbol = module, symbol
         self._resource = module._resource
         context = self._resource.context
-        self._backend = backend = context.backend
-        with self._resource as handle:
-            self._handle = context.acquire(
+        self._backend = backend = self._resource.backend
+        with self._resource.acquire() as handle:
+            context.collect()
+            self._handle: int = context.retrying(
                 lambda: backend.function(handle, symbol), f"load {symbol}"
             )
         self._most_shared = self.get_attribute(_MOST_SHARED)
@@ -50,7 +63,7 @@ class CudaFunction(FunctionAttributes):
     def get_attribute(self, attribute: int) -> int:
         """Return the value of one of the ATTRIBUTE_ constants."""
         attribute = _attribute(attribute, FunctionAttributes)
-        with self._resource:
+        with self._resource.acquire():
             return self._backend.function_attribute(self._handle, attribute)
 
     def set_attribute(self, attribute: int, value: int) -> None:
@@ -63,7 +76,7 @@ class CudaFunction(FunctionAttributes):
             )
         name = _SETTABLE[attribute]
         carveout = attribute == self.ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
-        with self._resource:
+        with self._resource.acquire():
             low, high = (-1, 100) if carveout else (0, (1 << 31) - 1)
             if attribute == _MOST_SHARED:
                 high = limits.most_dynamic_shared(self._backend, self._handle)
@@ -82,7 +95,7 @@ class CudaFunction(FunctionAttributes):
             )
         if required:
             return math.prod(required)
-        with self._resource:
+        with self._resource.acquire():
             return self._backend.best_block_size(self._handle, int(shared_mem_bytes))
 
     def max_active_blocks(self, block: Extents, shared_mem_bytes: int = 0) -> int:
@@ -91,7 +104,7 @@ class CudaFunction(FunctionAttributes):
         threads = _checks.in_range(math.prod(extents), "a block's threads", 1, (1 << 31) - 1)
         if threads > self.get_attribute(self.ATTRIBUTE_MAX_THREADS_PER_BLOCK):
             return 0
-        with self._resource:
+        with self._resource.acquire():
             fits = self._allow_shared(shared)
             return self._backend.active_blocks(self._handle, threads, shared) if fits else 0
 
@@ -106,24 +119,24 @@ class CudaFunction(FunctionAttributes):
     def max_active_clusters(self, grid: CudaGrid) -> int:
         """Return how many of `grid`'s clusters the whole device runs at once."""
         shape = _checks.instance(grid, CudaGrid, "grid")._shape()
-        with self._resource:
+        with self._resource.acquire():
             self._allow_shared(shape.shared)
             try:
                 return self._backend.active_clusters(self._handle, shape)
             except CudaException as error:
-                raise self._explain(error, "count the clusters of", grid) from None
+                raise self._explain(error, "count the clusters of", shape) from None
 
     def set_cache_config(self, config: CudaDevice.CacheConfig) -> None:
         """Set this kernel's preference between the L1 cache and shared memory."""
         config = _checks.instance(config, CudaDevice.CacheConfig, "config")
-        with self._resource:
+        with self._resource.acquire():
             self._backend.set_function_cache_config(self._handle, config.value)
         self._module._remember(self._symbol, "set_cache_config", config)
 
     def set_shared_mem_config(self, config: CudaDevice.SharedMemConfig) -> None:
         """Ask for a bank size; current GPUs accept and ignore it."""
         config = _checks.instance(config, CudaDevice.SharedMemConfig, "config")
-        with self._resource:
+        with self._resource.acquire():
             self._backend.set_function_shared_mem_config(self._handle, config.value)
 
     getAttribute = get_attribute
@@ -137,7 +150,7 @@ class CudaFunction(FunctionAttributes):
 
     @cached_property
     def _signature(self) -> signature.KernelSignature:
-        with self._resource:
+        with self._resource.acquire():
             layout = self._backend.parameter_layout(self._handle, self._parameter_sizes())
         return signature.infer(self._symbol, layout, self._entry)
 
@@ -171,12 +184,12 @@ class CudaFunction(FunctionAttributes):
             self._most_shared = most
         return True
 
-    def _explain(self, error: CudaException, action: str, grid: CudaGrid) -> CudaException:
-        """Return the driver's refusal of `grid` with the limit that it breaks."""
+    def _explain(self, error: CudaException, action: str, shape: Shape) -> CudaException:
+        """Return the driver's refusal of `shape` with the limit that it breaks."""
         if isinstance(error, FatalCudaException):
             return error
         required = self._required_block()
-        broken = limits.broken_limits(self._backend, self._handle, required, grid._shape())
+        broken = limits.broken_limits(self._backend, self._handle, required, shape)
         return reworded(error, f"cannot {action} {self._signature.name}: {next(broken, error)}")
 
     def _required_block(self) -> Dims | None:

@@ -7,7 +7,7 @@ from typing import Any, SupportsIndex
 
 from . import _checks
 from ._backend.protocol import Dims, Shape
-from ._launch.bases import Geometry
+from ._native import Geometry
 from .errors import IllegalArgumentException
 from .stream import CudaStream
 
@@ -66,11 +66,9 @@ class CudaGrid(Geometry):
                 shared, stream = 0, shared
             shared = _checks.in_range(shared, "shared_mem_bytes", 0, _MOST)
         self._shared, self._stream = shared, stream
-        if stream is None:
-            self._queue = self._context = None
-        else:
-            queue = _checks.instance(stream, CudaStream, "stream")._resource
-            self._queue, self._context = queue, queue.context
+        self._on = (
+            None if stream is None else _checks.instance(stream, CudaStream, "stream")._resource
+        )
         if cooperative is not False:
             self._cooperative = _checks.flag(cooperative, "cooperative")
         if cluster is not None:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from . import _checks
 from ._backend.attributes import FunctionAttributes
-from ._interop import foreign
+from ._backend.protocol import Shape
 from ._launch import pack, refusals
-from ._launch.bases import Launcher
 from ._launch.signature import KernelSignature, declare
-from ._queue import Queue
-from ._resources import Resource
-from .buffer import CudaBuffer
+from ._memory.interop import foreign
+from ._native import Launcher
+from ._runtime import host_work
+from ._runtime.streams import Stream
+from ._runtime.work import Work
 from .device import CudaDevice
 from .errors import CudaException, GpuWarning, IllegalArgumentException
 from .function import CudaFunction
@@ -46,11 +47,9 @@ class CudaKernel(Launcher, FunctionAttributes):
         self.__signature = inferred if signature is None else declare(inferred, signature)
         self._least_shared = int(function._uses_dynamic_shared)
         self._most_shared = function._most_shared
-        if not context.launches_wait and (entry_points := context.backend.entry_points()):
+        if context.backend.native and not context.launches_wait:
             rules: list[tuple[int, ...]] = [pack.fast_rule(p) for p in self.__signature]
-            self._arm(
-                entry_points, function._handle, rules, function._resource, context, inferred.name
-            )
+            self._prepare(function._handle, rules, function._resource, inferred.name)
 
     @property
     def signature(self) -> KernelSignature:
@@ -98,16 +97,16 @@ class CudaKernel(Launcher, FunctionAttributes):
         context = function._resource.context
         if not isinstance(grid, CudaGrid):
             grid = _checks.instance(grid, CudaGrid, f"{name}: launch's first argument")
-        queue = context.default_queue if grid.stream is None else grid.stream._resource
-        if queue.context is not context:
-            context.require(queue.context, f"{name}: the grid's stream")
+        on = grid._on or context.default_stream
+        if on.context is not context:
+            context.require(on.context, f"{name}: the grid's stream")
         if len(args) == 1 and isinstance(args[0], _Parameters):
             args = args[0]._complete(name)
         function._resource.check()
         borrowed = None
         if any(map(foreign.is_array, args)) and len(args) == len(self.__signature):
-            args, borrowed = self.__borrow(args, queue)
-        arguments, resources = pack.pack(self.__signature, args, context)
+            args, borrowed = self.__borrow(args, on)
+        block, packed = pack.pack(self.__signature, args, context)
         if grid._shared < self._least_shared:
             warnings.warn(
                 f"{name} uses dynamic shared memory but was given none; set CudaGrid's "
@@ -116,39 +115,42 @@ class CudaKernel(Launcher, FunctionAttributes):
                 # The compiled `launch` has no frame of its own.
                 stacklevel=3 if hasattr(CudaKernel.launch, "__code__") else 2,
             )
+        uses = [function._resource, *[each.uses for each in packed if each.uses]]
+        arguments = grid._shape(), block, on, borrowed
+        on.submit(Work(self.__queue, arguments, uses, packed, None, borrowed))
 
-        def launch(stream: int) -> None:
-            function._allow_shared(grid._shared)
-            self._most_shared = function._most_shared
-            try:
-                context.backend.launch(function._handle, grid._shape(), stream, arguments)
-            except CudaException as error:
-                raise function._explain(error, "launch", grid) from None
-            if not queue.capture:
-                context.backend.recent_launches.append(name)
-            for array in borrowed or ():
-                queue.hand_back(array.stream)
-            if context.launches_wait:
-                queue.wait_for_launch(name)
-
-        queue.submit(launch, (function._resource, *resources), (function, args), borrowed)
+    def __queue(
+        self,
+        shape: Shape,
+        block: bytes,
+        on: Stream,
+        borrowed: list[foreign.Array] | None,
+        stream: int,
+    ) -> None:
+        function = self.__function
+        function._allow_shared(shape.shared)
+        self._most_shared = function._most_shared
+        try:
+            on.backend.launch(function._handle, shape, block, stream)
+        except CudaException as error:
+            raise function._explain(error, "launch", shape) from None
+        for array in borrowed or ():
+            foreign.hand_back(array.stream, on)
+        host_work.note_launch(on, self.__signature.name)
 
     def __borrow(
-        self, args: tuple[object, ...], queue: Queue
+        self, args: tuple[object, ...], on: Stream
     ) -> tuple[tuple[object, ...], list[foreign.Array]]:
-        """Return `args` with views in place of other libraries' arrays, and those arrays."""
-        views, arrays = list(args), []
-        device = self.__function._module.device
+        """Return `args` with other libraries' arrays taken for this stream, and those arrays."""
+        taken, arrays = list(args), []
         for index in filter(lambda index: foreign.is_array(args[index]), range(len(args))):
             try:
-                arrays.append(array := foreign.borrow(args[index], device, queue))
+                taken[index] = array = foreign.borrow(args[index], on)
             except IllegalArgumentException as error:
                 where = refusals.position(self.__signature, index)
                 raise IllegalArgumentException(f"{where}: {error}") from error.__cause__
-            views[index] = CudaBuffer._of_foreign(
-                device, array, Resource(queue.context, 0, None, "")
-            )
-        return tuple(views), arrays
+            arrays.append(array)
+        return tuple(taken), arrays
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Not through __init__, which a subclass may have changed.
@@ -161,8 +163,8 @@ class CudaKernel(Launcher, FunctionAttributes):
 
 def _rebuild(kind: type[CudaKernel], function: CudaFunction, signature: str | None) -> CudaKernel:
     kernel = kind.__new__(kind)
-    CudaKernel.__init__(kernel, function._module, function, signature)
+    CudaKernel.__init__(kernel, cast(CudaModule, function._module), function, signature)
     return kernel
 
 
-CudaKernel._finish_class()
+CudaKernel._use_shortcuts()

@@ -11,9 +11,10 @@ from typing import Self
 
 from . import _checks
 from ._backend.protocol import Jit, JitOption
+from ._bases import Unique
 from ._image import diagnose, objects
 from ._image.image import Image, ImageSource, Linked, contents, read
-from ._resources import Resource, Unique
+from ._runtime.resources import Resource
 from .device import CudaDevice
 from .errors import CudaException, IllegalArgumentException, IllegalStateException
 from .jit import CudaJitInputType, CudaJitOptions, _blame_target, _use
@@ -35,13 +36,13 @@ class CudaLinker(Unique):
         self._texts: list[str] = []
         self._cubin: Linked | None = None
         self._lock = threading.Lock()
+        gone = "the linker is destroyed; create another"
+        self._resource = Resource(context, context.backend.destroy_linker, gone)
+        self._resource.owned_by(self)
         try:
-            handle = context.backend.create_linker(self._jit)
+            self._resource.handle = context.backend.create_linker(self._jit)
         except CudaException as error:
             raise _blame_target(error, self._jit, self._capability) or error from None
-        gone = "the linker is destroyed; create another"
-        self._resource = Resource(context, handle, context.backend.destroy_linker, gone)
-        self._resource.owned_by(self)
 
     @property
     def device(self) -> CudaDevice:
@@ -59,7 +60,7 @@ class CudaLinker(Unique):
         image = _read(kind, data).for_device(self._capability)
         if name is not None:
             image = replace(image, label=_checks.symbol(name, "name"))
-        backend, jit = self._resource.context.backend, _use(options)
+        backend, jit = self._resource.backend, _use(options)
         _refuse(jit, JitOption.FALLBACK_STRATEGY, "a linker takes no fallback strategy")
         _refuse(jit, JitOption.TARGET, "an input has the target of the linker's own options")
         payload = image.data + b"\0" * (kind is CudaJitInputType.PTX)
@@ -77,14 +78,14 @@ class CudaLinker(Unique):
             if not self._texts:
                 raise IllegalStateException("there is nothing to link; add an input first")
             if not self._cubin:
-                self._cubin = Linked(self._resource.context.backend.link(linker))
+                self._cubin = Linked(self._resource.backend.link(linker))
                 self._cubin.text = "".join(self._texts)
             return self._cubin
 
     @contextmanager
     def _step(self, explain: Callable[[CudaException], CudaException]) -> Iterator[int]:
         try:
-            with self._lock, self._resource as linker:
+            with self._lock, self._resource.acquire() as linker:
                 yield linker
         except CudaException as error:
             raise explain(error) from None

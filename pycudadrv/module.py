@@ -5,18 +5,18 @@ from __future__ import annotations
 import os
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
 from . import _checks, jit
 from ._backend.protocol import Jit
+from ._bases import Texelled
 from ._compiler.build import build
 from ._image import diagnose
 from ._image.image import Image, ImageSource, read
 from ._image.names import find_symbol
-from ._resources import Memory, Pin
-from ._texels import Texelled
+from ._memory.allocation import Memory, region_of
 from .buffer import CudaGlobal
 from .device import CudaDevice
 from .errors import CudaException, IllegalArgumentException, NotFoundCudaException
@@ -103,25 +103,20 @@ class CudaModule:
         self._image = image = image.for_device(capability)
         self._device, self._aliases, self._settings = device, aliases, settings.settings
         may_print = bool(image.entries) or b"vprintf" in image.data  # A fatbin is compressed.
-        load = partial(context.backend.load_module, image.data, settings, may_print)
+        backend, gone = context.backend, f"the module of {image.label} is unloaded; load it again"
+        self._resource = resource = Memory(context, backend.unload_module, gone)
+        # It keeps what each of its texture and surface references stands for.
+        resource.blocks, resource.kept = backend.releases_block, {}
+        resource.owned_by(self)
         try:
-            handle = context.acquire(
-                load, f"load the {len(image.data)} bytes of {image.label} and its variables"
+            context.collect()
+            resource.handle = context.retrying(
+                lambda: backend.load_module(image.data, settings, may_print),
+                f"load the {len(image.data)} bytes of {image.label} and its variables",
             )
         except CudaException as error:
             blamed = jit._blame_target(error, settings, capability)
             raise blamed or diagnose.explain_load(error, image, capability) from None
-        #: What each texture or surface reference stands for.
-        self._bound: dict[int, Pin] = {}
-        bound, unload = self._bound, context.backend.unload_module
-
-        def free(handle: int) -> None:
-            unload(handle)
-            bound.clear()
-
-        gone = f"the module of {image.label} is unloaded; load it again"
-        self._resource = Memory(context, handle, free, gone)
-        self._resource.owned_by(self)
         # Weak, because children hold the module, and a cycle would delay its release.
         self._functions: WeakValueDictionary[str, CudaFunction] = WeakValueDictionary()
         self._globals: WeakValueDictionary[str, CudaGlobal] = WeakValueDictionary()
@@ -143,8 +138,8 @@ class CudaModule:
 
     @cached_property
     def _symbols(self) -> tuple[str, ...]:
-        with self._resource as handle:
-            return tuple(sorted(self._resource.context.backend.function_names(handle)))
+        with self._resource.acquire() as handle:
+            return tuple(sorted(self._resource.backend.function_names(handle)))
 
     @property
     def function_names(self) -> tuple[str, ...]:
@@ -162,17 +157,17 @@ class CudaModule:
     def get_global(self, name: str) -> CudaGlobal:
         """Return a view of a `__device__` or `__constant__` variable, by its symbol."""
         name = _checks.symbol(name, "a variable's name")
-        with self._resource as handle:
+        with self._resource.acquire() as handle:
             view = self._globals.get(name)
-            if view is None or view._closed:
+            if view is None or view._region.closed:
                 address, size = self._find_variable(handle, self._aliases.get(name, name))
-                view = CudaGlobal.__new__(CudaGlobal)
-                self._globals[name] = view._place(self._device, self._resource, self, address, size)
+                region = region_of(self._resource, address, size, owner=self)
+                self._globals[name] = view = CudaGlobal._of(self._device, region)
         return view
 
     def _find_variable(self, handle: int, symbol: str) -> tuple[int, int]:
         try:
-            return self._resource.context.backend.variable(handle, symbol)
+            return self._resource.backend.variable(handle, symbol)
         except NotFoundCudaException:
             outline = self._image.outline
             variables = outline.variables.values() if outline else ()
@@ -194,15 +189,16 @@ class CudaModule:
 
     def _reference(self, kind: type[_Reference], name: str) -> _Reference:
         name, what = _checks.symbol(name, "a reference's name"), kind._type_name
-        with self._resource as module:
+        with self._resource.acquire() as module:
             try:
-                handle = self._resource.context.backend.reference(module, name, kind is CudaSurface)
+                handle = self._resource.backend.reference(module, name, kind is CudaSurface)
             except NotFoundCudaException:
                 raise NotFoundCudaException(
                     f"there is no {what} reference {name!r} in {self._image.label}; check its "
                     f"spelling. Today's kernels take a {kind.__name__} as an argument instead"
                 ) from None
-        found: _Reference = self._references.setdefault((kind, name), kind._of_module(self, handle))
+        made = kind._of_module(self._device, self._resource, self, handle)
+        found: _Reference = self._references.setdefault((kind, name), made)
         return found
 
     def unload(self) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Self
 
 from . import _checks
-from ._interop import foreign
 from ._launch import pack
-from ._launch.bases import Slots
+from ._memory.interop import foreign
+from ._native import Slots
 from .errors import IllegalArgumentException
 
 _UNSET = object()

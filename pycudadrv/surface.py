@@ -7,8 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _checks, _host, _texels
-from ._resources import Memory
+from . import _checks
+from ._bases import Texelled
+from ._memory import host as _host
+from ._memory.texels import describe
+from ._runtime.context import Context
+from ._runtime.resources import Asset
 from .device import CudaDevice
 from .errors import IllegalArgumentException
 
@@ -19,13 +23,28 @@ _LIMITS = {
 }
 
 
-class CudaSurface(_texels.Texelled):
+class _Surface(Asset):
+    blocks, array = True, 0
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(
+            context, context.backend.destroy_surface, "the surface is closed; create another"
+        )
+
+    def release(self) -> None:
+        super().release()
+        if self.array and self.backend.alive:
+            self.backend.destroy_array(self.array)
+
+
+class CudaSurface(Texelled):
     """Texels in 1 to 3 dimensions. As a launch argument it is a `cudaSurfaceObject_t`.
 
     The shape is NumPy's, so x comes last; with 2 or 4 `channels`, they are one more axis after it.
     """
 
     _type_name = "surface"
+    _resource: _Surface
 
     def __init__(
         self, device: CudaDevice, shape: int | tuple[int, ...], dtype: DTypeLike, channels: int = 1
@@ -33,24 +52,20 @@ class CudaSurface(_texels.Texelled):
         self._device = _checks.instance(device, CudaDevice, "device")
         device._require_gpu("hold textures or surfaces")
         self._shape, self._dtype, length = _host.layout(shape, dtype)
-        texels = _texels.describe(self._dtype, channels)
+        texels = describe(self._dtype, channels)
         self._texels = texels = texels._replace(extents=self._extents(texels.channels))
         context = device._context
         backend = context.backend
         action = f"allocate a surface of {length} bytes"
-        self._array = array = context.acquire(lambda: backend.create_array(texels), action)
+        self._resource = resource = _Surface(context)
+        resource.owned_by(self)
+        context.collect()
+        resource.array = context.retrying(lambda: backend.create_array(texels), action)
+        resource.handle = backend.create_surface(resource.array)
 
-        def free(surface: int) -> None:
-            backend.destroy_surface(surface)
-            backend.destroy_array(array)
-
-        try:
-            handle = backend.create_surface(array)
-        except BaseException:
-            backend.destroy_array(array)
-            raise
-        self._resource = Memory(context, handle, free, "the surface is closed; create another")
-        self._resource.owned_by(self)
+    @property
+    def _array(self) -> int:
+        return self._resource.array
 
     def _extents(self, channels: int) -> tuple[int, ...]:
         shape = self._shape
@@ -96,19 +111,19 @@ class CudaSurface(_texels.Texelled):
                 f"the surface holds {self.dtype} {self.shape} and the array {host.dtype} "
                 f"{host.shape}; make them agree"
             )
-        self._copy(np.ascontiguousarray(host, self.dtype), True)
+        self._copy(np.ascontiguousarray(host, self.dtype), upward=True)
 
     def to_array(self) -> _host.Array:
         """Return the contents as a new host array, after all queued work."""
         array = np.empty(self.shape, self.dtype)
-        self._copy(array, False)
+        self._copy(array, upward=False)
         return array
 
-    def _copy(self, host: _host.Array, upward: bool) -> None:
-        context = self._resource.context
-        with self._resource:
-            context.before_copy()
-            context.backend.copy_array(self._array, self._texels, host, upward)
+    def _copy(self, host: _host.Array, *, upward: bool) -> None:
+        resource = self._resource
+        with resource.acquire():
+            resource.context.before_copy(resource)
+            resource.backend.copy_array(self._array, self._texels, host, upward=upward)
 
     def _attach(self, reference: int) -> None:
-        self._resource.context.backend.bind_surface(reference, self._array)
+        self._resource.backend.bind_surface(reference, self._array)

@@ -5,9 +5,13 @@ from __future__ import annotations
 import enum
 from typing import Any, TypeAlias
 
-from . import _checks, _host, _texels
+from . import _checks
 from ._backend.protocol import Sampling, Texels
-from ._resources import Memory, Pin, Resource, keeping
+from ._bases import Texelled
+from ._memory.allocation import open_memory
+from ._memory.host import DType
+from ._memory.texels import describe
+from ._runtime.resources import Asset, Resource
 from .buffer import CudaBuffer
 from .device import CudaDevice
 from .errors import IllegalArgumentException
@@ -23,7 +27,7 @@ class _AddressMode(enum.Enum):
     BORDER = 3
 
 
-class CudaTexture(_texels.Texelled):
+class CudaTexture(Texelled):
     """A view of a surface, or of a typed buffer for `tex1Dfetch`: a `cudaTextureObject_t`.
 
     `interpolate` blends neighbouring texels. With `normalized_coordinates` each axis runs from 0
@@ -68,15 +72,14 @@ class CudaTexture(_texels.Texelled):
             self._texels = _linear(source, 1 if channels is None else channels, sampling)
         assert source.dtype is not None
         _check_sampling(source.dtype, sampling)
-        context, pin = memory.context, Pin(memory, source)
-        if memory.queues:  # Launches will not know to order themselves after that stream.
+        context, gone = memory.context, "the texture is closed; create another"
+        self._resource = resource = Asset(context, memory.backend.destroy_texture, gone)
+        resource.owned_by(self)
+        resource.kept = memory.acquire()
+        if memory.home:  # Launches will not know to order themselves after that stream.
             context.wait()
-        if context.is_cluttered():
-            context.collect()
-        handle = context.backend.create_texture(self._where, self._texels, sampling)
-        free = keeping(pin, context.backend.destroy_texture)
-        self._resource = Memory(context, handle, free, "the texture is closed; create another")
-        self._resource.owned_by(self)
+        context.collect(only_if_cluttered=True)
+        resource.handle = memory.backend.create_texture(self._where, self._texels, sampling)
 
     @staticmethod
     def from_array(
@@ -93,7 +96,7 @@ class CudaTexture(_texels.Texelled):
         return resource
 
     def _attach(self, reference: int) -> None:
-        backend = self._resource.context.backend
+        backend = self._resource.backend
         backend.bind_texture(reference, self._where, self._texels, self._sampling)
 
     def close(self) -> None:
@@ -103,11 +106,11 @@ class CudaTexture(_texels.Texelled):
 
 
 def _memory_of(source: CudaSurface | CudaBuffer) -> Resource:
-    return source._argument() if isinstance(source, CudaSurface) else source._open()
+    return source._argument() if isinstance(source, CudaSurface) else open_memory(source._region)
 
 
 def _linear(buffer: CudaBuffer, channels: int, sampling: Sampling) -> Texels:
-    texels, device = _texels.describe(buffer.dtype, channels), buffer.device
+    texels, device = describe(buffer.dtype, channels), buffer.device
     assert buffer.dtype is not None
     if sampling[:3] != (_AddressMode.CLAMP.value, False, False):
         raise IllegalArgumentException(
@@ -126,7 +129,7 @@ def _linear(buffer: CudaBuffer, channels: int, sampling: Sampling) -> Texels:
     return texels._replace(linear_bytes=buffer.get_length())
 
 
-def _check_sampling(dtype: _host.DType, sampling: Sampling) -> None:
+def _check_sampling(dtype: DType, sampling: Sampling) -> None:
     """Refuse what the driver would ignore, or refuse without saying why."""
     mode = _AddressMode(sampling.address_mode)
     if mode in (_AddressMode.WRAP, _AddressMode.MIRROR) and not sampling.normalized_coordinates:

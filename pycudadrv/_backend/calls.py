@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 from collections import deque
 from functools import cached_property
+from itertools import starmap
 from typing import Any
 
+from .._native import Driver
 from ..errors import (
     CudaException,
     FatalCudaException,
@@ -16,25 +18,22 @@ from ..errors import (
 )
 from ..errors._base import failure
 from . import loader
-from .protocol import DEFAULT_STREAM
-
-try:
-    from . import _native  # type: ignore[attr-defined]
-except ImportError:
-    _native = None
-if os.environ.get("PYCUDADRV_COMPILED") == "0":
-    _native = None
+from .protocol import DEFAULT_STREAM, NON_BLOCKING, Owned, owned
 
 
 class Calls:
     """A GPU's primary context, which is retained for the life of the process."""
 
     def __init__(self, ordinal: int) -> None:
-        self.alive = True
+        self.alive, self._fatal_code = True, 0
         self.recent_launches: deque[str] = deque(maxlen=16)
         self._cu = cu = loader.bindings()
         self._ordinal = ordinal
+        self._relaxed = (cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED,)
         self._forked = False
+        # A thread without a context already means device 0 to the CUDA runtime, so that one can
+        # stay current. Any other would change the device under PyTorch or CuPy.
+        self._may_stay = ordinal == 0
         #: Whether a wait must end in the driver's own, which takes as long again. Only that
         #: writes printf's output, and lets the pool give memory back.
         self._flushes = False
@@ -51,6 +50,7 @@ class Calls:
 
     def _disown(self) -> None:
         self.alive, self._forked = False, True
+        vars(self)["native"] = None  # So that every call is refused.
 
     def _context(self) -> int:
         # On demand: a context takes hundreds of megabytes, and listing devices needs none.
@@ -59,32 +59,80 @@ class Calls:
             self._primary = int(self._check("creating the context", retained))
         return self._primary
 
-    def _enter(self) -> bool:
-        """Make our context current, and return whether it must be popped afterwards."""
+    def _call_in_python(self, function: Any, args: tuple[object, ...]) -> Any:
+        """Call the driver in our context and in relaxed mode, then restore the caller's.
+
+        Another library may be capturing at any time. In a thread that is not relaxed, even a free
+        or a query that has nothing to do with that capture ruins it.
+        """
         if self._forked:
             raise loader.forked()
         cu, ours = self._cu, self._context()
-        current = int(self._check("finding the current context", cu.cuCtxGetCurrent()))
-        if current == ours:
-            return False
-        # A thread without a context already means device 0 to the CUDA runtime, so that one
-        # can stay current. Any other would change the device under PyTorch or CuPy.
-        if not current and self._ordinal == 0:
-            self._check("entering the context", cu.cuCtxSetCurrent(ours))
-            return False
-        self._check("entering the context", cu.cuCtxPushCurrent(ours))
-        return True
-
-    def _unchecked(self, function: Any, *args: object) -> Any:
-        pushed = self._enter()
+        before = int(self._check("finding the current context", cu.cuCtxGetCurrent()))
+        exchange, modes = cu.cuThreadExchangeStreamCaptureMode, list[Any]()
         try:
+            if before != ours:
+                self._check("entering the context", cu.cuCtxSetCurrent(ours))
+            # `extend` stores the old mode before Python next looks for Ctrl-C; `=` would not.
+            modes.extend(map(exchange, self._relaxed))
             return function(*args)
         finally:
-            if pushed:
-                self._cu.cuCtxPopCurrent()
+            try:
+                if modes and not modes[0][0]:
+                    exchange(modes[0][1])
+            finally:
+                if before != ours and (before or not self._may_stay):
+                    cu.cuCtxSetCurrent(before)
+
+    def _unchecked(self, function: Any, *args: object) -> Any:
+        if native := self.native:
+            return native.call(function, args)
+        return self._call_in_python(function, args)
 
     def _call(self, action: str, function: Any, *args: object) -> Any:
-        return self._check(action, self._unchecked(function, *args))
+        native = self.native  # `_unchecked` and `_check` inlined, because a replay feels each call.
+        result = native.call(function, args) if native else self._call_in_python(function, args)
+        if result[0]:
+            raise self._failure(int(result[0]), action)
+        return result[1] if len(result) == 2 else result[1:]
+
+    def _create(self, action: str, undo: Any, function: Any, *args: object) -> Owned:
+        """Return the handle that `function` makes, or give it to `undo` if Ctrl-C comes first.
+
+        Python looks for Ctrl-C after a call to C or with `*args`, and at the start of a function.
+        So the handle is safe on its way up only through plain `return`s, and then a plain store.
+        """
+        made: list[Any] = []
+        try:
+            self._unchecked(made.extend, starmap(function, [args]))
+            return owned(self._check(action, made[0]))
+        except BaseException:
+            if made and not made[0][0]:
+                self._unchecked(undo, made[0][1])
+            raise
+
+    def _destroy(self, action: str, function: Any, handle: Any, *args: object) -> None:
+        """Call `function` on an `Owned` handle, unless that has been done."""
+
+        def once() -> Any:
+            try:
+                del handle.live
+            except AttributeError:
+                return (0,)
+            # Python looks for Ctrl-C after a C function, but not before it.
+            result = function(handle, *args)
+            if result[0]:
+                handle.live = True
+            return result
+
+        self._call(action, once)
+
+    @cached_property
+    def _idle_stream(self) -> int:
+        """A stream that nothing holds up, and that nobody captures."""
+        cu = self._cu
+        create = cu.cuStreamCreateWithPriority
+        return self._create("creating a stream", cu.cuStreamDestroy, create, NON_BLOCKING, 0)
 
     def _transfer(self, action: str, stream: int | None, function: Any, *args: object) -> None:
         """Queue a copy or a fill or, without a stream, finish it on the default one."""
@@ -102,7 +150,7 @@ class Calls:
     def _failure(self, code: int, action: str) -> CudaException:
         note = ""
         if isinstance(CudaException(code), FatalCudaException):
-            self.alive = False
+            self.alive, self._fatal_code = False, code
             recent = ", ".join(self.recent_launches) or "none by pycudadrv"
             note = (
                 ". The device is unusable until the process restarts. "
@@ -128,7 +176,7 @@ class Calls:
         """Return where one of the driver's functions is, or 0 if it has no such function."""
         # The version picks the signature, and cuCtxRecordEvent is newer than the oldest driver.
         version = min(self._version, loader.WHOLE_CONTEXT_EVENTS)
-        result = self._unchecked(self._cu.cuGetProcAddress, name.encode(), version, 0)
+        result = self._call_in_python(self._cu.cuGetProcAddress, (name.encode(), version, 0))
         return 0 if result[0] else int(result[1] or 0)
 
     def _required_address(self, name: str) -> int:
@@ -137,16 +185,13 @@ class Calls:
         return address
 
     @cached_property
-    def _native(self) -> Any:
-        """The compiled twins of the hot calls, or None."""
-        addresses = {name: self._address(name) for name in _native.NEEDED} if _native else {}
+    def native(self) -> Any:
+        addresses = {name: self._address(name) for name in Driver.NEEDED} if Driver else {}
         if not addresses or not all(addresses.values()):
             return None
         addresses["cuCtxRecordEvent"] = self._address("cuCtxRecordEvent")
-        return _native.Native(self._context(), addresses, self._native_failure)
-
-    def _native_failure(self, code: int, action: str) -> Exception:
-        return loader.forked() if self._forked else self._failure(code, action)
+        native = Driver(self._context(), self._may_stay, addresses, self._failure)
+        return vars(self).setdefault("native", native)  # Two threads may have got here.
 
 
 def c_string(data: bytes | bytearray) -> str:

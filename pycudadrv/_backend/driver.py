@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .calls import c_string
+from .graphs import Graphs
 from .kernels import Kernels
 from .memory import Memory
 from .modules import Modules
@@ -11,10 +12,10 @@ from .streams import Streams
 from .textures import Textures
 
 
-class DriverBackend(Memory, Modules, Kernels, Streams, Textures):
+class DriverBackend(Memory, Modules, Kernels, Streams, Graphs, Textures):
     """A GPU. The base classes hold the calls on its memory, code and streams."""
 
-    runs_cubins = True
+    runs_cubins = releases_block = True
     spare_bytes = 4 << 20
 
     def name(self) -> str:

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from functools import cached_property
 from typing import Any
 
 from ..errors import CudaError
 from .calls import Calls
-from .protocol import EntryPoints, Shape
+from .protocol import Shape
 
 # cuLaunchKernel's `extra` list (BUFFER_POINTER, address, BUFFER_SIZE, address, END), then the size.
 _EXTRA = struct.Struct("6Q")
-_ENTRY_POINTS = ("cuLaunchKernelEx", "cuCtxGetCurrent", "cuCtxPushCurrent", "cuCtxPopCurrent")
 
 
 def _sizes(layout: list[tuple[int, int]]) -> list[int]:
@@ -64,7 +62,7 @@ class Kernels(Calls):
         find = self._cu.cuOccupancyMaxPotentialBlockSize
         return int(self._call("computing occupancy", find, function, 0, shared, 0)[1])
 
-    def launch(self, function: int, shape: Shape, stream: int, arguments: bytes) -> None:
+    def launch(self, function: int, shape: Shape, arguments: bytes, stream: int) -> None:
         extra = 0
         if arguments:
             memory = (ctypes.c_char * (_EXTRA.size + len(arguments)))()
@@ -95,11 +93,3 @@ class Kernels(Calls):
         config.sharedMemBytes, config.hStream = shape.shared, stream
         config.attrs, config.numAttrs = attributes, len(attributes)
         return config
-
-    def entry_points(self) -> EntryPoints | None:
-        return self._entry_points
-
-    @cached_property
-    def _entry_points(self) -> EntryPoints | None:
-        addresses = [self._address(name) for name in _ENTRY_POINTS]
-        return EntryPoints(self._context(), *addresses) if all(addresses) else None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
 from functools import cached_property
 
 from .attributes import DeviceAttributes
@@ -20,17 +19,30 @@ class Memory(Calls):
         return free, total
 
     def allocate(self, byte_count: int) -> int:
-        return int(self._call("allocating memory", self._cu.cuMemAlloc, byte_count))
+        return self._create(
+            "allocating memory", self._cu.cuMemFree, self._cu.cuMemAlloc, byte_count
+        )
 
-    def free(self, address: int) -> None:
-        self._call("freeing memory", self._cu.cuMemFree, address)
+    def free(self, address: int, *, wait: bool = True) -> None:
+        cu, action = self._cu, "freeing memory"
+        if wait or not self._has_pools:
+            self._destroy(action, cu.cuMemFree, address)
+        else:
+            self._destroy(action, cu.cuMemFreeAsync, address, self._idle_stream)
+            # Only this lets other allocations have the memory.
+            self._call(action, cu.cuStreamSynchronize, self._idle_stream)
+
+    @cached_property
+    def _has_pools(self) -> bool:
+        cu = self._cu
+        supported = cu.CUdevice_attribute(DeviceAttributes.ATTRIBUTE_MEMORY_POOLS_SUPPORTED)
+        return bool(self._describe("asking about pools", cu.cuDeviceGetAttribute, supported))
 
     @cached_property
     def _pool(self) -> int:
         """Our own, because the default pool gives back all its memory at each synchronize."""
         cu, action = self._cu, "creating a memory pool"
-        supported = cu.CUdevice_attribute(DeviceAttributes.ATTRIBUTE_MEMORY_POOLS_SUPPORTED)
-        if not self._describe(action, cu.cuDeviceGetAttribute, supported):
+        if not self._has_pools:
             return 0
         properties = cu.CUmemPoolProps()
         properties.allocType = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
@@ -46,20 +58,17 @@ class Memory(Calls):
             self._call(action, cu.cuMemPoolDestroy, pool)
         return first
 
-    def pool(self) -> tuple[Callable[[int, int], int], Callable[[int, int], None]] | None:
-        if not self._pool:
-            return None
-        if native := self._native:
-            native.pool = self._pool
-            return native.allocate, native.free
-        return self._allocate_on, self._free_on
+    def has_pool(self) -> bool:
+        if self.native:
+            self.native.pool = self._pool
+        return bool(self._pool)
 
-    def _allocate_on(self, byte_count: int, stream: int) -> int:
-        allocate = self._cu.cuMemAllocFromPoolAsync
-        return int(self._call("allocating memory", allocate, byte_count, self._pool, stream))
+    def allocate_on(self, byte_count: int, stream: int) -> int:
+        take, free = self._cu.cuMemAllocFromPoolAsync, self._cu.cuMemFree
+        return self._create("allocating memory", free, take, byte_count, self._pool, stream)
 
-    def _free_on(self, address: int, stream: int) -> None:
-        self._call("freeing memory", self._cu.cuMemFreeAsync, address, stream)
+    def free_on(self, address: int, stream: int) -> None:
+        self._destroy("freeing memory", self._cu.cuMemFreeAsync, address, stream)
 
     def trim_pool(self) -> None:
         if pool := vars(self).get("_pool"):
@@ -68,10 +77,12 @@ class Memory(Calls):
     def allocate_pinned(self, byte_count: int) -> int:
         cu = self._cu
         portable = cu.CU_MEMHOSTALLOC_PORTABLE  # Pinned for every GPU.
-        return int(self._call("pinning host memory", cu.cuMemHostAlloc, byte_count, portable))
+        return self._create(
+            "pinning host memory", cu.cuMemFreeHost, cu.cuMemHostAlloc, byte_count, portable
+        )
 
     def free_pinned(self, address: int) -> None:
-        self._call("freeing pinned memory", self._cu.cuMemFreeHost, address)
+        self._destroy("freeing pinned memory", self._cu.cuMemFreeHost, address)
 
     def is_pinned(self, array: HostArray) -> bool:
         start = array.ctypes.data
@@ -87,16 +98,16 @@ class Memory(Calls):
         )
 
     def upload(self, address: int, source: HostArray, stream: int | None) -> None:
-        if native := self._native:
-            native.send(True, address, source, stream or 0)
+        if native := self.native:
+            native.upload(address, source, stream)
             return
         # By address: the bindings would take the value in a 0-d array for one.
         function, host = self._cu.cuMemcpyHtoDAsync, source.ctypes.data
         self._transfer("copying to the device", stream, function, address, host, source.nbytes)
 
     def download(self, address: int, target: HostArray, stream: int | None) -> None:
-        if native := self._native:
-            native.send(False, address, target, stream or 0)
+        if native := self.native:
+            native.download(address, target, stream)
             return
         function, host = self._cu.cuMemcpyDtoHAsync, target.ctypes.data
         self._transfer("copying from the device", stream, function, host, address, target.nbytes)
@@ -111,7 +122,7 @@ class Memory(Calls):
         self._transfer("filling memory", stream, function, address, value, count)
 
     def pump(self) -> Pump | None:
-        return self._native.pump if self._native else None
+        return self.native.pump if self.native else None
 
     def export_memory(self, address: int) -> tuple[bytes, int]:
         cu, action = self._cu, "sharing memory with other processes"
@@ -125,7 +136,9 @@ class Memory(Calls):
         ctypes.memmove(theirs.getPtr(), handle, IPC_HANDLE_BYTES)
         flags = cu.CUipcMem_flags.CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS
         action = "opening another process's memory"
-        return int(self._call(action, cu.cuIpcOpenMemHandle, theirs, int(flags)))
+        return self._create(
+            action, cu.cuIpcCloseMemHandle, cu.cuIpcOpenMemHandle, theirs, int(flags)
+        )
 
     def close_imported_memory(self, address: int) -> None:
-        self._call("closing another process's memory", self._cu.cuIpcCloseMemHandle, address)
+        self._destroy("closing another process's memory", self._cu.cuIpcCloseMemHandle, address)

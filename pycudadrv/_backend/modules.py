@@ -8,7 +8,7 @@ from typing import Any
 
 from ..errors import CudaException
 from .calls import Calls, c_string
-from .protocol import Jit, JitOption
+from .protocol import Jit, JitOption, owned
 
 _LOG_BYTES = 1 << 16
 _LOGS = (
@@ -75,11 +75,16 @@ class Modules(Calls):
         self._flushes |= may_print
         # The driver reads PTX up to a NUL, and every `bytes` object ends in a hidden one.
         args = ctypes.byref(module), image, *options.arguments
-        self._compile("loading a module", "cuModuleLoadDataEx", options, *args)
-        return module.value or 0
+        try:
+            self._compile("loading a module", "cuModuleLoadDataEx", options, *args)
+            return owned(module.value)
+        except BaseException:
+            if module.value:
+                self._unchecked(self._cu.cuModuleUnload, module.value)
+            raise
 
     def unload_module(self, module: int) -> None:
-        self._call("unloading a module", self._cu.cuModuleUnload, module)
+        self._destroy("unloading a module", self._cu.cuModuleUnload, module)
 
     def function_names(self, module: int) -> list[str]:
         cu, action = self._cu, "listing a module's kernels"
@@ -119,5 +124,5 @@ class Modules(Calls):
         return ctypes.string_at(cubin, size.value)
 
     def destroy_linker(self, linker: int) -> None:
-        options = self._linkers.pop(linker)
-        self._compile("destroying a linker", "cuLinkDestroy", options, ctypes.c_void_p(linker))
+        if options := self._linkers.pop(linker, None):
+            self._compile("destroying a linker", "cuLinkDestroy", options, ctypes.c_void_p(linker))

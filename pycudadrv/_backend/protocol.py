@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
@@ -21,8 +22,9 @@ FOREVER = threading.TIMEOUT_MAX / 2
 
 Dims = tuple[int, int, int]
 HostArray = NDArray[Any]  # C-contiguous, and not empty.
-#: See `Native.pump`.
-Pump = Callable[[bool, int, HostArray, HostArray, HostArray, int, int, int], bool]
+#: See `pump` in `_native/driver.pxi`.
+Pump = Callable[..., bool]
+Keep = Callable[[object], None]
 
 
 class Shape(NamedTuple):
@@ -84,14 +86,29 @@ class Sampling(NamedTuple):
     normalized_values: bool
 
 
-class EntryPoints(NamedTuple):
-    """What the compiled launcher needs to launch by itself: a context and C addresses."""
+class Owned(int):
+    """A handle that is destroyed once at most, so that an interrupted release can be repeated.
 
-    context: int
-    launch_kernel: int
-    get_current: int
-    push_current: int
-    pop_current: int
+    The number alone would not do: the driver may by then have given it to something else.
+    """
+
+    live: bool  # Deleted by whoever destroys the handle.
+
+
+def owned(handle: Any) -> Owned:
+    result = Owned(handle)
+    result.live = True
+    return result
+
+
+class Marker:
+    """An event that follows some work, and that goes back to the backend when it is dropped."""
+
+    # The finalizer is a C function, because Python loses a Ctrl-C that lands in one of its own.
+    __slots__ = ("__del__", "event")
+
+    def __init__(self, event: int, give_back: Callable[[int], object]) -> None:
+        self.event, self.__del__ = event, partial(give_back, event)
 
 
 class Backend(Protocol):
@@ -100,6 +117,10 @@ class Backend(Protocol):
     A copy or fill is queued on its `stream`, and the caller keeps both ends alive. Given None, it
     is complete on return, but need not wait for earlier work.
     Failures are raised as `GpuException`s.
+
+    A method that creates something leaves nothing behind if it is interrupted, and one that
+    destroys something may be repeated. None disturbs the capture of a stream that it is not given,
+    except `synchronize` of the whole device.
     """
 
     #: False once a fatal error or a fork has made every handle useless.
@@ -108,8 +129,14 @@ class Backend(Protocol):
     runs_cubins: bool
     #: The largest pooled block that a stream may keep for itself rather than free.
     spare_bytes: int
+    #: Whether releasing a module, an array or pinned memory waits for all work on the device.
+    releases_block: bool
     #: Kernels that may still be running. The caller keeps it; fatal errors quote it.
     recent_launches: deque[str]
+
+    @property
+    def native(self) -> Any:
+        """The compiled `Driver` that the shortcuts call, or None."""
 
     def name(self) -> str: ...
     def attribute(self, attribute: int) -> int: ...
@@ -129,12 +156,15 @@ class Backend(Protocol):
     def set_peer_access(self, peer: Backend, enabled: bool) -> None: ...
 
     def allocate(self, byte_count: int) -> int: ...
-    def free(self, address: int) -> None:
-        """Free an allocation, pooled or not, that no queued work uses."""
+    def free(self, address: int, *, wait: bool = True) -> None:
+        """Free an allocation, pooled or not, that none of our queued work uses.
 
-    def pool(self) -> tuple[Callable[[int, int], int], Callable[[int, int], None]] | None:
-        """Return `allocate(byte_count, stream)` and `free(address, stream)`, if there is a pool."""
+        With `wait`, the driver may wait for other libraries' work.
+        """
 
+    def has_pool(self) -> bool: ...
+    def allocate_on(self, byte_count: int, stream: int) -> int: ...
+    def free_on(self, address: int, stream: int) -> None: ...
     def trim_pool(self) -> None: ...
     def allocate_pinned(self, byte_count: int) -> int: ...
     def free_pinned(self, address: int) -> None: ...
@@ -189,33 +219,37 @@ class Backend(Protocol):
         """Return how many clusters the device holds at once."""
 
     def best_block_size(self, function: int, shared: int) -> int: ...
-    def launch(self, function: int, shape: Shape, stream: int, arguments: bytes) -> None:
+    def launch(self, function: int, shape: Shape, arguments: bytes, stream: int) -> None:
         """Queue a kernel, with `arguments` laid out as `parameter_layout` says."""
-
-    def entry_points(self) -> EntryPoints | None:
-        """Return the way to launch from C, if there is one."""
 
     def create_stream(self, flags: int, priority: int) -> int: ...
     def destroy_stream(self, stream: int) -> None: ...
     def stream_priority(self, stream: int) -> int: ...
-    def stream_flags(self, stream: int) -> int | None:
-        """Return the flags of another library's stream, or None if it is not on this device."""
+    def stream_flags(self, stream: int) -> int: ...
+    def has_stream(self, stream: int) -> bool:
+        """Return whether another library's stream is on this device."""
 
     def query_stream(self, stream: int) -> int:
         """Return the status code, without raising it."""
 
     def synchronize(self, stream: int | None, timeout: float) -> bool:
-        """Wait for a stream or the whole device; returns False if `timeout` seconds pass first."""
+        """Wait for a stream or the whole device; returns False if `timeout` seconds pass first.
 
-    def wait_for_event(self, stream: int, event: int) -> None: ...
-    def follow(self, stream: int, other: int) -> None:
+        Raises `StreamCaptureImplicitCudaException`, harmlessly, if the stream is being captured.
+        """
+
+    def wait_beside_captures(self) -> None:
+        """Wait for the whole device without harming any capture."""
+
+    def wait_for_event(self, event: int, stream: int) -> None: ...
+    def follow(self, other: int, stream: int) -> None:
         """Make later work on `stream` wait for what `other` has been given so far."""
 
-    def call_host(self, stream: int, function: Callable[[], None]) -> None:
+    def call_host(self, function: Callable[[], None], stream: int) -> None:
         """Queue a call on another thread. It must not raise, and the caller keeps it alive."""
 
-    def copy_on_host(self, stream: int, target: HostArray, source: HostArray) -> object | None:
-        """Queue a copy that needs no GIL and return what to keep alive, or else return None."""
+    def copy_on_host(self, target: HostArray, source: HostArray, keep: Keep, stream: int) -> bool:
+        """Queue a copy that needs no GIL, or return False. `keep` gets what must outlive it."""
 
     def create_event(self, flags: int) -> int: ...
     def destroy_event(self, event: int) -> None: ...
@@ -225,15 +259,23 @@ class Backend(Protocol):
 
     def synchronize_event(self, event: int, timeout: float, spin: bool) -> bool: ...
     def elapsed_time(self, start: int, end: int) -> float: ...
-    def mark(self, stream: int | None) -> int | None:
-        """Lend an event that follows a stream's work, or the whole device's if that can be."""
+    def mark(self, stream: int) -> Marker | None:
+        """Return a marker behind a stream's work, or None if the stream is being captured."""
 
-    def unmark(self, marker: int) -> None: ...
     def export_event(self, event: int) -> bytes: ...
     def import_event(self, handle: bytes) -> int: ...
 
     def begin_capture(self, stream: int) -> None: ...
-    def is_capturing(self, stream: int) -> bool: ...
+    def is_capturing(self, stream: int) -> bool:
+        """Return whether anyone captures it. The default stream answers for the blocking ones."""
+
+    def capture_id(self, stream: int) -> int:
+        """Return a number that the streams of one capture share."""
+
+    def watch_capture(self, stream: int) -> Callable[[], bool]:
+        """Return a function that tells whether the graph being captured is gone, replays too."""
+
+    def cancel_capture(self, stream: int) -> None: ...
     def end_capture(self, stream: int) -> int:
         """Return a graph that is ready to replay."""
 
@@ -242,7 +284,7 @@ class Backend(Protocol):
 
     def create_array(self, texels: Texels) -> int: ...
     def destroy_array(self, array: int) -> None: ...
-    def copy_array(self, array: int, texels: Texels, host: HostArray, upward: bool) -> None: ...
+    def copy_array(self, array: int, texels: Texels, host: HostArray, *, upward: bool) -> None: ...
     def create_surface(self, array: int) -> int: ...
     def destroy_surface(self, surface: int) -> None: ...
     def create_texture(self, source: int, texels: Texels, sampling: Sampling) -> int: ...

@@ -17,12 +17,12 @@ class Textures(Calls):
         wanted.Width, wanted.Height, wanted.Depth = (*texels.extents, 0, 0)[:3]
         wanted.Format, wanted.NumChannels = cu.CUarray_format(texels.format), texels.channels
         wanted.Flags = cu.CUDA_ARRAY3D_SURFACE_LDST
-        return int(self._call("allocating a surface", cu.cuArray3DCreate, wanted))
+        return self._create("allocating a surface", cu.cuArrayDestroy, cu.cuArray3DCreate, wanted)
 
     def destroy_array(self, array: int) -> None:
-        self._call("freeing a surface", self._cu.cuArrayDestroy, array)
+        self._destroy("freeing a surface", self._cu.cuArrayDestroy, array)
 
-    def copy_array(self, array: int, texels: Texels, host: HostArray, upward: bool) -> None:
+    def copy_array(self, array: int, texels: Texels, host: HostArray, *, upward: bool) -> None:
         cu = self._cu
         copy, kinds = cu.CUDA_MEMCPY3D(), cu.CUmemorytype
         _, copy.Height, copy.Depth = (*texels.extents, 1, 1)[:3]
@@ -51,22 +51,23 @@ class Textures(Calls):
         return described
 
     def create_surface(self, array: int) -> int:
-        create = self._cu.cuSurfObjectCreate
-        return int(self._call("creating a surface", create, self._source(array, None)))
+        create, destroy = self._cu.cuSurfObjectCreate, self._cu.cuSurfObjectDestroy
+        return self._create("creating a surface", destroy, create, self._source(array, None))
 
     def destroy_surface(self, surface: int) -> None:
-        self._call("closing a surface", self._cu.cuSurfObjectDestroy, surface)
+        self._destroy("closing a surface", self._cu.cuSurfObjectDestroy, surface)
 
     def create_texture(self, source: int, texels: Texels, sampling: Sampling) -> int:
         cu = self._cu
         reading = cu.CUDA_TEXTURE_DESC()
         reading.addressMode = [cu.CUaddress_mode(sampling.address_mode)] * 3
         reading.filterMode, reading.flags = cu.CUfilter_mode(sampling.interpolate), _flags(sampling)
+        create, destroy = cu.cuTexObjectCreate, cu.cuTexObjectDestroy
         described = self._source(source, texels)
-        return int(self._call("creating a texture", cu.cuTexObjectCreate, described, reading, None))
+        return self._create("creating a texture", destroy, create, described, reading, None)
 
     def destroy_texture(self, texture: int) -> None:
-        self._call("closing a texture", self._cu.cuTexObjectDestroy, texture)
+        self._destroy("closing a texture", self._cu.cuTexObjectDestroy, texture)
 
     def bind_surface(self, reference: int, array: int) -> None:
         self._call("binding a surface", self._cu.cuSurfRefSetArray, reference, array, 0)

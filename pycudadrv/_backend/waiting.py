@@ -5,75 +5,108 @@ Each polls an event: at first without pause, as the driver does, and then betwee
 
 from __future__ import annotations
 
+import _thread
 import time
-from threading import Thread
+from collections.abc import Callable
+from functools import partial
 
-from ..errors import CudaError
+from ..errors import CudaError, OutOfMemoryCudaException, StreamCaptureImplicitCudaException
 from . import loader
 from .calls import Calls
-from .protocol import DISABLE_TIMING
+from .protocol import DISABLE_TIMING, FOREVER, Marker
 
 _SPIN_SECONDS = 0.005
 # A sleep lasts this share of the wait so far, which bounds how late the end is noticed.
 _SLEEP_SHARE, _LONGEST_SLEEP = 0.01, 0.002
-# What `Native.wait` records its event on, besides a stream.
+_PROBE_SECONDS = 0.25
+# What the compiled `wait` records its event on, besides a stream.
 _NOTHING, _WHOLE_DEVICE = 0, -1
 
 
 class Waiting(Calls):
     def __init__(self, ordinal: int) -> None:
         super().__init__(ordinal)
-        self._markers: list[int] = []
+        self._spare_events: list[int] = []
 
-    def _marker(self) -> int:
-        try:
-            return self._markers.pop()
-        except IndexError:
-            pass  # A failure below must not seem to come from this.
+    def _new_event(self) -> int:
         return int(self._call("creating an event", self._cu.cuEventCreate, DISABLE_TIMING))
 
-    def mark(self, stream: int | None) -> int | None:
-        if stream is None and self._version < loader.WHOLE_CONTEXT_EVENTS:
-            return None
+    def _marker(self) -> Marker:
+        try:
+            event = self._spare_events.pop()
+        except IndexError:
+            event = 0  # A failure to make another must not seem to come from this.
+        return Marker(event or self._new_event(), self._spare_events.append)
+
+    def is_capturing(self, stream: int) -> bool:
+        if native := self.native:
+            return native.is_capturing(stream)  # type: ignore[no-any-return]
+        result = self._unchecked(self._cu.cuStreamIsCapturing, stream)
+        implied = result[0] == StreamCaptureImplicitCudaException.code
+        return implied or bool(int(self._check("examining a stream", result)))
+
+    def mark(self, stream: int) -> Marker | None:
         marker = self._marker()
-        self._record(marker, stream or _WHOLE_DEVICE, "recording an event")
-        return marker
+        return marker if self._record(marker.event, stream, "recording an event") else None
 
-    def unmark(self, marker: int) -> None:
-        self._markers.append(marker)
-
-    def _record(self, event: int, place: int, action: str) -> None:
+    def _record(self, event: int, place: int, action: str) -> bool:
+        """Return False, rather than leave an event whose query would ruin a capture."""
         if place == _WHOLE_DEVICE:
             self._call(action, self._cu.cuCtxRecordEvent, self._context(), event)
         elif place:
+            if self.is_capturing(place):
+                return False
             self._call(action, self._cu.cuEventRecord, event, place)
+            return not self.is_capturing(place)  # Another thread may just have begun.
+        return True
 
     def query_event(self, event: int) -> int:
         return int(self._unchecked(self._cu.cuEventQuery, event)[0])
 
     def synchronize(self, stream: int | None, timeout: float) -> bool:
         if stream is None and self._version < loader.WHOLE_CONTEXT_EVENTS:
-            return self._synchronize_elsewhere(timeout)
+            # Driver 12.4 has nothing to poll for a whole device.
+            block = partial(self._call, "waiting for the device", self._cu.cuCtxSynchronize)
+            return _in_thread(block, timeout)
         action = "waiting for a stream" if stream else "waiting for the device"
-        marker = self._marker()
+        # A `Marker` would make a wait for an idle stream a tenth slower.
         try:
-            return self._wait(marker, stream or _WHOLE_DEVICE, _SPIN_SECONDS, timeout, action)
+            event = self._spare_events.pop()
+        except IndexError:
+            event = 0
+        event = event or self._new_event()
+        try:
+            return self._wait(event, stream or _WHOLE_DEVICE, _SPIN_SECONDS, timeout, action)
         finally:
-            self._markers.append(marker)
+            self._spare_events.append(event)
+
+    def wait_beside_captures(self) -> None:
+        def free_a_byte() -> None:  # The only wait for the device that the driver allows then.
+            cu, action = self._cu, "waiting for the device"
+            self._call(action, cu.cuMemFree, self._call(action, cu.cuMemAlloc, 1))
+
+        try:
+            _in_thread(free_a_byte, FOREVER)
+        except OutOfMemoryCudaException:
+            self.synchronize(None, FOREVER)
 
     def synchronize_event(self, event: int, timeout: float, spin: bool) -> bool:
         return self._wait(event, _NOTHING, _SPIN_SECONDS * spin, timeout, "waiting for an event")
 
     def _wait(self, event: int, place: int, spin: float, timeout: float, action: str) -> bool:
-        start = time.monotonic()
-        if not self._native:
-            self._record(event, place, action)
-        elif self._native.wait(event, place, min(spin, timeout), self._flushes, action):
+        start, probed = time.monotonic(), 0.0
+        if not self.native:
+            if not self._record(event, place, action):
+                raise self._failure(StreamCaptureImplicitCudaException.code, action)
+        elif self.native.wait(event, place, min(spin, timeout), self._flushes, action):
             return True
         while (status := self.query_event(event)) == CudaError.NotReady:
             waited = time.monotonic() - start
             if waited >= timeout:
                 return False
+            if waited >= probed + _PROBE_SECONDS:
+                self._require_alive(action)
+                probed = waited
             if waited >= spin:
                 time.sleep(min(waited * _SLEEP_SHARE, _LONGEST_SLEEP))
         self._check(action, (status,))
@@ -81,20 +114,33 @@ class Waiting(Calls):
             self._call(action, self._cu.cuEventSynchronize, event)
         return True
 
-    def _synchronize_elsewhere(self, timeout: float) -> bool:
-        """Driver 12.4 has nothing to poll for a whole device, so another thread blocks."""
-        from concurrent.futures import Future, wait  # It brings logging, which slows start-up.
+    def _require_alive(self, action: str) -> None:
+        """After a fault, an event behind a host function can stay "not ready" for good."""
+        marker = self._marker()
+        self._record(marker.event, self._idle_stream, action)
+        status = self._fatal_code or self.query_event(marker.event)
+        if status != CudaError.NotReady:
+            self._check(action, (status,))
 
-        outcome: Future[None] = Future()
 
-        def block() -> None:
-            try:
-                outcome.set_result(self._call("waiting for the device", self._cu.cuCtxSynchronize))
-            except Exception as error:
-                outcome.set_exception(error)
+def _in_thread(block: Callable[[], object], timeout: float) -> bool:
+    """Let another thread block in the driver, so that this one can give up."""
+    errors: list[Exception] = []
+    running = _thread.allocate_lock()  # Ctrl-C can corrupt an Event, or `Thread.start`.
+    running.acquire()
 
-        Thread(target=block, daemon=True).start()
-        if not wait([outcome], timeout).done:
-            return False
-        outcome.result()
-        return True
+    def run() -> None:
+        try:
+            block()
+        except Exception as error:
+            errors.append(error)
+        running.release()
+
+    try:
+        _thread.start_new_thread(run, ())
+    except RuntimeError:  # From Python 3.12, no thread starts during the exit.
+        run()
+    done = running.acquire(timeout=timeout)
+    if errors:
+        raise errors.pop()
+    return done

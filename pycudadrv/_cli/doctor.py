@@ -12,11 +12,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from .. import _native
 from .._backend import loader
 from .._backend import report as installed
 from .._compiler import nvrtc
 from .._compiler.cache import Cache
-from .._launch import bases, records
 from ..cuda import Cuda, _simulation
 from ..device import CudaDevice
 from ..errors import GpuException, GpuNotSupportedException
@@ -134,10 +134,12 @@ def _headers() -> Check:
 
 
 def _launcher() -> Check:
-    if bases.Launcher is records.Launcher or "pycudadrv._backend._native" not in sys.modules:
+    if not _native.COMPILED:
         advice = "launches and copies are slower; install a C compiler, then reinstall pycudadrv"
+        if os.environ.get("PYCUDADRV_COMPILED") == "0":
+            advice = "launches and copies are slower; unset PYCUDADRV_COMPILED"
         return Check("warning", "not compiled", advice=advice)
-    return Check("ok", "compiled", sys.modules[bases.Launcher.__module__].__file__)
+    return Check("ok", "compiled", _native.chosen.__file__)
 
 
 def _cache() -> Check:

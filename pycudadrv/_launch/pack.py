@@ -8,13 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._native import Region
+from .._runtime.context import Context
+from .._runtime.resources import Resource
 from ..errors import IllegalArgumentException, IllegalStateException
 from . import refusals, types
-from .bases import Pinnable, Span
+from .arguments import Argument, Packed
 from .numbers import real_bytes
 from .refusals import Refusal
 from .signature import KernelParameter, KernelSignature
-from .types import CType, Kind, Opaque
+from .types import CType, Kind
 
 _INTEGERS = (Kind.INTEGER, Kind.WORD)
 _POINTERS = (Kind.POINTER, Kind.WORD, Kind.UNKNOWN)
@@ -64,35 +67,36 @@ def fast_rule(parameter: KernelParameter) -> FastRule:
     )
 
 
+class Closed(Exception):
+    """An argument is a buffer that has been closed."""
+
+
 def pack(
-    signature: KernelSignature, args: Sequence[object], context: object
-) -> tuple[bytes, list[Pinnable]]:
-    """Return the argument block, and the resources that it points into."""
+    signature: KernelSignature, args: Sequence[object], context: Context
+) -> tuple[bytes, list[Packed]]:
+    """Return the argument block, and the arguments that it points into."""
     if len(args) != len(signature):
         raise IllegalArgumentException(refusals.count(signature, args))
-    block, resources = bytearray(), []
+    block, used = bytearray(), []
     for index, (parameter, given) in enumerate(zip(signature, args, strict=True)):
         try:
-            if isinstance(given, Span):
-                if given._closed or given._resource.closed:
-                    raise IllegalStateException(refusals.closed(signature, index))
-                data = _buffer(parameter, given, context)
-                resources.append(given._resource)
-            elif isinstance(given, Opaque):
-                resources.append(given._argument())
-                data = _opaque(parameter, given, context)
+            if isinstance(given, Argument):
+                used.append(packed := given._pack(parameter, context))
+                data = packed.data
             else:
                 data = _value(parameter, given)
+        except Closed:
+            raise IllegalStateException(refusals.closed(signature, index)) from None
         except Refusal as refusal:
             message = refusals.argument(signature, args, index, refusal)
             raise IllegalArgumentException(message) from None
         block += bytes(parameter.offset - len(block)) + data
-    return bytes(block), resources
+    return bytes(block), used
 
 
 def snapshot(given: object) -> object:
     """Return an argument that later changes to `given` do not reach, if any kernel takes it."""
-    if given is None or isinstance(given, Span | Opaque | int | float | complex | bytes):
+    if given is None or isinstance(given, Argument | int | float | complex | bytes):
         return given
     box = _box(given)
     if box is None:
@@ -112,27 +116,29 @@ def _takes_pointer(parameter: KernelParameter) -> bool:
     return parameter.size == 8 and parameter._ctype.kind in _POINTERS
 
 
-def _buffer(parameter: KernelParameter, buffer: Span, context: Any) -> bytes:
+def pointer(parameter: KernelParameter, region: Region, context: Context) -> Packed:
+    memory = region.memory
+    if region.closed or memory.lease is None:
+        raise Closed
     if not _takes_pointer(parameter):
         raise Refusal
-    if not context.reaches(buffer._resource):
+    if not context.reaches(memory):
         raise Refusal(
-            f"it is on {buffer._context} and the kernel on {context}; copy it over with copy_from"
+            f"it is on {memory.context} and the kernel on {context}; copy it over with copy_from"
         )
     if pointee := parameter._ctype.pointee:
-        if not (buffer._element & pointee.element_bits or _holds_records(buffer._dtype, pointee)):
+        if not (region.element & pointee.element_bits or _holds_records(region.dtype, pointee)):
             wanted = pointee.elements[0]
             raise Refusal(f"fill it from a {wanted} array, or reinterpret it with view()")
-        if buffer._address % pointee.align:
+        if region.address % pointee.align:
             raise Refusal(f"its address is not aligned to {pointee.align} bytes; move its start")
-    return buffer._address.to_bytes(8, "little")
+    return Packed(region.address.to_bytes(8, "little"), memory, region)
 
 
-def _opaque(parameter: KernelParameter, given: Opaque, context: object) -> bytes:
-    resource, name = given._argument(), parameter.type
-    # Mangling and PTX both reduce these handles to plain integers.
+def handle(parameter: KernelParameter, kind: str, resource: Resource, context: Context) -> bytes:
+    """Pack a texture or a surface. Mangling and PTX both reduce these to plain integers."""
     if parameter.size != 8 or (
-        name not in (given._type_name, "uint64", types.WORD.name)
+        parameter.type not in (kind, "uint64", types.WORD.name)
         and parameter._ctype.kind is not Kind.UNKNOWN
     ):
         raise Refusal

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from .bases import Slots, Span
+from .._native import Slots
+from .arguments import Argument
 from .signature import KernelParameter, KernelSignature
-from .types import Kind, Opaque
+from .types import Kind
 
 _CPP_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long", 16: "__int128"}
 _CPP_REALS = {2: "__half", 4: "float", 8: "double"}
@@ -53,12 +54,8 @@ def argument(
 
 
 def describe(given: Any) -> str:
-    if isinstance(given, Span):
-        if origin := getattr(given, "_origin", None):
-            return str(origin)
-        return "an untyped CudaBuffer" if given._dtype is None else f"a {given._dtype} CudaBuffer"
-    if isinstance(given, Opaque):
-        return f"a {type(given).__name__}"
+    if isinstance(given, Argument):
+        return given._describe()
     if isinstance(given, np.ndarray):
         return f"a host array ({given.dtype}, shape {given.shape})"
     if isinstance(given, np.number):
@@ -123,8 +120,8 @@ def _boxes(given: object, size: int) -> str:
 def _guess(parameter: KernelParameter, given: Any) -> str:
     """Return the C++ type that this call suggests for a parameter."""
     size = parameter.size
-    if size == 8 and (given is None or isinstance(given, Span)):
-        dtype = getattr(given, "_dtype", None)
+    if size == 8 and (given is None or isinstance(given, Argument)):
+        dtype = getattr(given, "dtype", None)
         name = "void" if dtype is None or dtype.names else dtype.name
         return {"float32": "float", "float64": "double", "int32": "int"}.get(name, name) + "*"
     if isinstance(given, int | np.integer) and size in _CPP_INTEGERS:

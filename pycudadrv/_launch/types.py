@@ -7,7 +7,6 @@ import enum
 import functools
 import re
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -39,16 +38,6 @@ class CType:
     @functools.cached_property
     def element_bits(self) -> int:
         return sum(map(element_bit, self.elements))
-
-
-class Opaque:
-    """A texture or a surface, which a kernel takes as a 64-bit handle."""
-
-    _type_name: str
-
-    def _argument(self) -> Any:
-        """Return the resource whose handle that is."""
-        raise NotImplementedError
 
 
 def integer(size: int, signed: bool | None) -> CType:

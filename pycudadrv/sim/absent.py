@@ -20,18 +20,17 @@ def _refusing(action: str) -> Callable[..., NoReturn]:
 
 
 class Absent:
+    native = None
+
     def can_access_peer(self, peer: object) -> bool:
         return False
-
-    def entry_points(self) -> None:
-        return None
 
     def pump(self) -> None:
         return None
 
     set_peer_access = _refusing("reach another device")
     active_clusters = _refusing("launch clusters")
-    stream_flags = _refusing("use another library's stream")
+    stream_flags = has_stream = _refusing("use another library's stream")
     create_linker = add_to_linker = link = destroy_linker = _refusing("link")
     export_memory = import_memory = close_imported_memory = export_event = import_event = _refusing(
         "share memory or events between processes"

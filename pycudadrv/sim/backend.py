@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
 
 import numpy as np
 
-from .._backend.protocol import HostArray, Jit, Shape
+from .._backend.protocol import HostArray, Jit, Shape, owned
 from .._image import binary
 from .._image.image import read
 from ..errors import (
@@ -35,7 +35,7 @@ def _bytes(array: HostArray) -> HostArray:
 
 
 class SimBackend(Streams, Absent):
-    runs_cubins = False
+    runs_cubins = releases_block = False
     spare_bytes = 0
 
     def __init__(self, strict: bool) -> None:
@@ -87,14 +87,17 @@ class SimBackend(Streams, Absent):
     def allocate(self, byte_count: int) -> int:
         return self._memory.allocate(byte_count).base
 
-    def free(self, address: int) -> None:
+    def free(self, address: int, *, wait: bool = True) -> None:
         self._memory.free(address)
 
-    def pool(self) -> tuple[Callable[[int, int], int], Callable[[int, int], None]]:
-        return (
-            lambda byte_count, stream: self.allocate(byte_count),
-            lambda address, stream: self._submit(stream, lambda: self.free(address)),
-        )
+    def has_pool(self) -> bool:
+        return True
+
+    def allocate_on(self, byte_count: int, stream: int) -> int:
+        return self._memory.allocate(byte_count).base
+
+    def free_on(self, address: int, stream: int) -> None:
+        self._submit(stream, lambda: self._memory.free(address))
 
     def trim_pool(self) -> None:
         """The pool keeps nothing, so that a use after a free is always caught."""
@@ -103,11 +106,13 @@ class SimBackend(Streams, Absent):
         if byte_count > CAPACITY:
             raise OutOfMemoryCudaException(OutOfMemoryCudaException.code)
         block = np.empty(byte_count, np.uint8)
-        self._pinned[block.ctypes.data] = block
-        return block.ctypes.data
+        address = owned(block.ctypes.data)  # Unlike the other handles, these are reused.
+        self._pinned[address] = block
+        return address
 
     def free_pinned(self, address: int) -> None:
-        del self._pinned[address]
+        with contextlib.suppress(AttributeError):
+            del address.live, self._pinned[address]  # type: ignore[attr-defined]
 
     def is_pinned(self, array: HostArray) -> bool:
         return any(np.may_share_memory(array, block) for block in tuple(self._pinned.values()))
@@ -154,16 +159,19 @@ class SimBackend(Streams, Absent):
                 "the source to CudaModule.compile"
             )
         handle, module = next(self._handles), Module(image.decode("ascii"), self._memory)
-        self._modules[handle] = module, {name: next(self._handles) for name in module.entries}
         jit.wall_time = 1000 * (time.perf_counter() - start)
+        self._modules[handle] = module, {name: next(self._handles) for name in module.entries}
         return handle
 
     def unload_module(self, module: int) -> None:
-        loaded, functions = self._modules.pop(module)
+        if module not in self._modules:
+            return
+        loaded, functions = self._modules[module]
         for function in functions.values():
             self._kernels.pop(function, None)
             self._programs.pop(function, None)
         loaded.unload()
+        del self._modules[module]
 
     def function_names(self, module: int) -> list[str]:
         return list(self._modules[module][1])
@@ -204,7 +212,7 @@ class SimBackend(Streams, Absent):
     def best_block_size(self, function: int, shared: int) -> int:
         return self._kernels[function].best_block_size(shared)
 
-    def launch(self, function: int, shape: Shape, stream: int, arguments: bytes) -> None:
+    def launch(self, function: int, shape: Shape, arguments: bytes, stream: int) -> None:
         kernel = self._kernels[function]
         kernel.check_shape(shape)
 

@@ -78,17 +78,28 @@ class GlobalMemory:
         self.regions: dict[int, Region] = {}
         #: The label, address and size of what was freed last.
         self.freed: deque[tuple[str, int, int]] = deque(maxlen=_REMEMBERED_FREES)
-        self.used = 0
+        self._at_most_used = 0
         self._heap: dict[int, int] = {}
         self._heap_used = 0
         self._windows = itertools.count(GLOBAL_BASE >> GLOBAL_WINDOW_BITS)
         self._newest = 0
 
+    @property
+    def used(self) -> int:
+        return sum(region.size for region in tuple(self.regions.values()))
+
+    def _has_room(self, size: int) -> bool:
+        # Only a sum stays right under threads and Ctrl-C, so the estimate spares most of them.
+        self._at_most_used += size
+        if self._at_most_used > CAPACITY:
+            self._at_most_used = self.used + size
+        return self._at_most_used <= CAPACITY
+
     def allocate(self, size: int, label: str = "the buffer", space: str = "global") -> Region:
         window = next(self._windows)
         base = (2 * window + 1) << GLOBAL_WINDOW_BITS - 1
         try:
-            if self.used + size > CAPACITY:
+            if not self._has_room(size):
                 raise MemoryError
             region = Region(label, space, base, size, tracked=self.strict)
         except MemoryError:
@@ -96,13 +107,11 @@ class GlobalMemory:
                 f"the simulator has no room for {label} of {size} bytes; use less memory"
             ) from None
         self.regions[window], self._newest = region, window
-        self.used += size
         return region
 
     def free(self, address: int) -> None:
-        region = self.regions.pop(address >> GLOBAL_WINDOW_BITS)
-        self.used -= region.size
-        self.freed.append((region.label, region.base, region.size))
+        if region := self.regions.pop(address >> GLOBAL_WINDOW_BITS, None):
+            self.freed.append((region.label, region.base, region.size))
 
     def malloc(self, size: int, heap_size: int) -> int:
         """Allocate for a kernel; returns 0 when the heap is full."""

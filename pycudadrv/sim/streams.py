@@ -6,33 +6,34 @@ import itertools
 import os
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from .._backend.protocol import DEFAULT_STREAM, NON_BLOCKING, HostArray
-from ..errors import CudaError, NotReadyCudaException
+from .._backend.protocol import DEFAULT_STREAM, FOREVER, NON_BLOCKING, HostArray, Keep, Marker
+from ..errors import CudaError, NotReadyCudaException, StreamCaptureImplicitCudaException
 from . import limits
-from .tasks import Task, Tasks, Work
+from .tasks import Chain, Task, Tasks, Work
 
 _NOTHING = Work(lambda: None)
 
 
 @dataclass(eq=False)
-class _Stream:
-    blocking: bool = True
-    priority: int = 0
-    last: Task | None = None
-    #: The graph that it records into, which is its work in one valid order.
-    graph: list[Work] | None = None
+class _Graph:
+    number: int
+    work: list[Work] = field(default_factory=list)  # In one valid order.
 
-    def is_busy(self) -> bool:
-        return bool(self.last and not self.last.done)
+
+class _Stream(Chain):
+    #: The graph that it records into.
+    graph: _Graph | None = None
+
+    def __init__(self, blocking: bool = True, priority: int = 0) -> None:
+        super().__init__()
+        self.blocking, self.priority = blocking, priority
 
 
 class Streams:
-    """No method takes a lock, because finalizers call them."""
-
     alive = True
 
     def __init__(self) -> None:
@@ -40,11 +41,12 @@ class Streams:
         self._tasks = Tasks()
         self._streams = {DEFAULT_STREAM: _Stream()}
         self._closed: set[_Stream] = set()  # Those that may still be busy.
-        self._events: dict[int, Task | list[Work] | None] = {}
-        self._graphs: dict[int, list[Work]] = {}
+        self._events: dict[int, Task | _Graph | None] = {}
+        self._graphs: dict[int, _Graph] = {}
         os.register_at_fork(after_in_child=self._after_fork)
 
     def _after_fork(self) -> None:
+        self._tasks.after_fork()
         if any(map(_Stream.is_busy, self._all())):
             self.alive, self._tasks.stranded = False, True
 
@@ -60,19 +62,12 @@ class Streams:
         ours = self._streams[stream]
         return [ours.last, self._streams[DEFAULT_STREAM].last if ours.blocking else None]
 
-    def _queue(self, stream: int, work: Work, after: Task | None = None) -> Task | list[Work]:
+    def _queue(self, stream: int, work: Work, after: Task | None = None) -> Task | _Graph:
         ours = self._streams[stream]
-        if ours.graph is not None:
-            ours.graph.append(work)
-            return ours.graph
-        while True:
-            last = ours.last
-            task = Task(work, [*self._before(stream), after])
-            if ours.last is last:  # Neither another thread nor a finalizer came between.
-                ours.last = task
-                break
-        self._tasks.start(task)
-        return task
+        if graph := ours.graph:
+            graph.work.append(work)
+            return graph
+        return self._tasks.add(ours, work, lambda: [*self._before(stream), after])
 
     def _submit(self, stream: int | None, action: Callable[[], object]) -> None:
         if stream is None:
@@ -95,9 +90,11 @@ class Streams:
         return handle
 
     def destroy_stream(self, stream: int) -> None:
-        self._closed.add(self._streams[stream])
-        del self._streams[stream]
-        self._closed -= {each for each in self._closed.copy() if not each.is_busy()}
+        if ours := self._streams.get(stream):
+            self._closed.add(ours)
+            del self._streams[stream]
+            if len(self._closed).bit_count() == 1:  # Rarely enough to take linear time in all.
+                self._closed -= {each for each in self._closed.copy() if not each.is_busy()}
 
     def stream_priority(self, stream: int) -> int:
         return self._streams[stream].priority
@@ -106,23 +103,28 @@ class Streams:
         return self._status([self._streams[stream].last])
 
     def synchronize(self, stream: int | None, timeout: float) -> bool:
+        if stream and self.is_capturing(stream):
+            raise StreamCaptureImplicitCudaException
         return self._tasks.wait(self._before(stream), timeout)
 
-    def wait_for_event(self, stream: int, event: int) -> None:
+    def wait_beside_captures(self) -> None:
+        self.synchronize(None, FOREVER)
+
+    def wait_for_event(self, event: int, stream: int) -> None:
         recorded = self._events[event]
-        if isinstance(recorded, list):
+        if isinstance(recorded, _Graph):
             self._streams[stream].graph = recorded
         else:
             self._queue(stream, _NOTHING, recorded)
 
-    def follow(self, stream: int, other: int) -> None:
+    def follow(self, other: int, stream: int) -> None:
         self._queue(stream, _NOTHING, self._streams[other].last)
 
-    def call_host(self, stream: int, function: Callable[[], None]) -> None:
+    def call_host(self, function: Callable[[], None], stream: int) -> None:
         # Weak, as the driver's pointer is: a graph must not keep its own callbacks alive.
         self._queue(stream, Work(weakref.proxy(function), is_callback=True))
 
-    def copy_on_host(self, stream: int, target: HostArray, source: HostArray) -> object:
+    def copy_on_host(self, target: HostArray, source: HostArray, keep: Keep, stream: int) -> bool:
         self._submit(stream, lambda: np.copyto(target, source))
         return True
 
@@ -132,7 +134,7 @@ class Streams:
         return handle
 
     def destroy_event(self, event: int) -> None:
-        del self._events[event]
+        self._events.pop(event, None)
 
     def record_event(self, event: int, stream: int) -> None:
         self._events[event] = self._queue(stream, _NOTHING)
@@ -153,32 +155,50 @@ class Streams:
             raise NotReadyCudaException
         return (last.time - first.time) * 1000
 
-    def mark(self, stream: int | None) -> int:
-        marker = next(self._handles)
-        task = self._events[marker] = Task(_NOTHING, self._before(stream))
-        self._tasks.start(task)
-        return marker
-
-    def unmark(self, marker: int) -> None:
-        del self._events[marker]
+    def mark(self, stream: int) -> Marker | None:
+        if self.is_capturing(stream):
+            return None
+        marker = Marker(next(self._handles), self._events.pop)
+        self._events[marker.event] = None
+        self.record_event(marker.event, stream)
+        return None if self.is_capturing(stream) else marker
 
     def begin_capture(self, stream: int) -> None:
-        self._streams[stream].graph = []
+        self._streams[stream].graph = _Graph(next(self._handles))
 
     def is_capturing(self, stream: int) -> bool:
+        if stream == DEFAULT_STREAM:
+            return any(each.graph and each.blocking for each in self._all())
         return self._streams[stream].graph is not None
 
-    def end_capture(self, stream: int) -> int:
-        handle, graph = next(self._handles), self._streams[stream].graph
+    def _graph(self, stream: int) -> _Graph:
+        graph = self._streams[stream].graph
+        assert graph
+        return graph
+
+    def capture_id(self, stream: int) -> int:
+        return self._graph(stream).number
+
+    def watch_capture(self, stream: int) -> Callable[[], bool]:
+        graph = weakref.ref(self._graph(stream))
+        return lambda: not graph()
+
+    def cancel_capture(self, stream: int) -> None:
+        graph = self._graph(stream)
         for each in self._all():
-            if each.graph is graph:
+            if each.graph is graph and each is not self._streams[stream]:
                 each.graph = None
-        self._graphs[handle] = graph or []
-        return handle
+        self._streams[stream].graph = None  # Last, so that an interrupted call is repeated.
+
+    def end_capture(self, stream: int) -> int:
+        graph = self._graph(stream)
+        self.cancel_capture(stream)
+        self._graphs[graph.number] = graph
+        return graph.number
 
     def replay(self, graph: int, stream: int) -> None:
-        for work in self._graphs[graph]:
+        for work in self._graphs[graph].work:
             self._queue(stream, work)
 
     def destroy_graph(self, graph: int) -> None:
-        del self._graphs[graph]
+        self._graphs.pop(graph, None)

@@ -1,19 +1,22 @@
 """Work that runs as soon as what it follows is done.
 
-That is at once, on the caller's thread, unless a callback is in the way. A callback gets a thread
-of its own, which then runs whatever was waiting for it.
+That is at once, on the caller's thread, unless a callback is in the way. Such work goes to a thread
+that serves its stream until the stream has caught up.
 """
 
 from __future__ import annotations
 
+import _thread
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import NamedTuple
 
+from .._backend.protocol import FOREVER
 from ..errors import IllegalStateException
+
+_RECHECK_SECONDS = 0.1
 
 
 class Work(NamedTuple):
@@ -22,37 +25,44 @@ class Work(NamedTuple):
 
 
 class Task:
-    def __init__(self, work: Work, after: Iterable[Task | None]) -> None:
-        self.work: Work | None = work
-        self.done = False
-        self.after: list[Task] = [task for task in after if task and not task.done]
-        self.time = 0.0
-        # Not an Event: a finalizer could set that while its own thread holds the Event's lock.
-        self._unfinished = threading.Lock()
-        self._unfinished.acquire()
+    def __init__(self) -> None:
+        self.done, self.time = False, time.perf_counter()
+        # Not an Event, whose methods Ctrl-C or a finalizer can leave with its inner lock held.
+        self.unfinished = threading.Lock()
+        self.unfinished.acquire()
 
-    def is_ready(self) -> bool:
-        return all(task.done for task in self.after)
-
-    def finish(self) -> None:
-        self.work, self.after, self.time, self.done = None, [], time.perf_counter(), True
-        self._unfinished.release()
-
-    def wait(self, seconds: float) -> bool:
-        if not self.done and self._unfinished.acquire(timeout=seconds):
-            self._unfinished.release()
+    def wait(self, end: float) -> bool:
+        # In steps, because a waiter that Ctrl-C stops here does not let the others in.
+        while not self.done and (left := end - time.monotonic()) > 0:
+            if self.unfinished.acquire(timeout=min(left, _RECHECK_SECONDS)):
+                self.unfinished.release()
         return self.done
 
 
-class Tasks:
-    """No method takes a lock, because finalizers call them."""
+class Chain:
+    """One stream's tasks."""
 
     def __init__(self) -> None:
-        self._waiting: dict[Task, bool] = {}
+        self.last: Task | None = None
+        #: What could not run at once, each with its work and the tasks that it follows.
+        self.backlog: deque[tuple[Task, Work, list[Task]]] = deque()
+        self.serving = threading.RLock()
+
+    def is_busy(self) -> bool:
+        return bool(self.last and not self.last.done)
+
+
+class Tasks:
+    def __init__(self) -> None:
         #: Of work that its caller had left behind, for the next wait to raise.
         self.errors: deque[BaseException] = deque()
         #: Whether a fork has left work without the threads that would finish it.
         self.stranded = False
+        # Reentrant, because a finalizer may add work. Nobody waits for work while holding it.
+        self._adding = threading.RLock()
+
+    def after_fork(self) -> None:
+        self._adding = threading.RLock()
 
     def check(self) -> None:
         if self.stranded:
@@ -61,61 +71,67 @@ class Tasks:
                 "child; start workers with multiprocessing's 'spawn' method"
             )
 
-    def start(self, task: Task) -> None:
-        """Run a task here and let it raise, if it is ready; or else leave it for later."""
-        assert task.work
+    def add(self, chain: Chain, work: Work, before: Callable[[], list[Task | None]]) -> Task:
+        """Run the work here and let it raise, if what comes `before` is done; or else later."""
         self.check()
-        if task.after or task.work.is_callback:
-            self._waiting[task] = True
-            if task.is_ready():
-                self._advance()
-            return
+        task, runs_here, served = Task(), False, True
         try:
-            self._run(task)
+            with self._adding:
+                while True:
+                    last = chain.last
+                    after = [each for each in before() if each and not each.done]
+                    entry, deferred = (task, work, after), bool(after or work.is_callback)
+                    if deferred and not chain.backlog:
+                        served = self._start_serving(chain)
+                    if chain.last is last:  # No finalizer came between.
+                        break
+                # No call comes before the task has someone to finish it, so neither can Ctrl-C.
+                chain.last, runs_here = task, not deferred
+                if deferred:
+                    chain.backlog.append(entry)
+            if runs_here:
+                work.action()
+                task.time = time.perf_counter()
         finally:
-            if self._waiting:
-                self._advance()
+            if runs_here:
+                task.done = True
+                task.unfinished.release()
+        if not served:
+            self._serve(chain)
+        return task
 
-    def _run(self, task: Task) -> None:
-        assert task.work
+    def _start_serving(self, chain: Chain) -> bool:
         try:
-            task.work.action()
-        finally:
-            task.finish()
+            _thread.start_new_thread(self._serve, (chain,))  # `Thread.start` takes locks.
+        except RuntimeError:  # From Python 3.12, no thread starts during the exit.
+            return False
+        return True
 
-    def _advance(self) -> None:
-        moved = True
-        while moved:
-            moved = False
-            for task in tuple(self._waiting):
-                work = task.work
-                if not (work and task.is_ready() and self._waiting.pop(task, False)):
-                    continue
-                if work.is_callback:
-                    try:
-                        threading.Thread(target=self._call, args=[task], daemon=True).start()
-                    except RuntimeError:  # From Python 3.12, no thread starts during the exit.
-                        self._run(task)
-                        moved = True
-                else:
-                    task.work = Work(partial(self._catch, work.action))
-                    self._run(task)
-                    moved = True
+    def _serve(self, chain: Chain) -> None:
+        with chain.serving:
+            with self._adding:
+                more = bool(chain.backlog)
+            while more:
+                task = self._run(*chain.backlog[0])
+                with self._adding:
+                    chain.backlog.popleft()
+                    more = bool(chain.backlog)
+                    task.time, task.done = time.perf_counter(), True
+                task.unfinished.release()
 
-    def _catch(self, action: Callable[[], object]) -> None:
+    def _run(self, task: Task, work: Work, after: list[Task]) -> Task:
+        for each in after:
+            each.wait(FOREVER)
         try:
-            action()
+            work.action()
         except Exception as error:
             self.errors.append(error)
-
-    def _call(self, task: Task) -> None:
-        self._run(task)
-        self._advance()
+        return task
 
     def wait(self, tasks: Iterable[Task | None], timeout: float) -> bool:
         self.check()
         end = time.monotonic() + timeout
-        if not all(task.wait(max(0, end - time.monotonic())) for task in tasks if task):
+        if not all(task.wait(end) for task in tasks if task):
             return False
         if self.errors:
             raise self.errors.popleft()

@@ -6,6 +6,7 @@ import weakref
 
 import numpy as np
 import pytest
+from pycudadrv._interop import dlpack
 
 from pycudadrv import (
     CudaBuffer,
@@ -20,7 +21,6 @@ from pycudadrv import (
     PeerAccessUnsupportedCudaException,
 )
 from pycudadrv._backend import loader
-from pycudadrv._interop import dlpack
 from stand_in import PRIMARY
 
 ONE = CudaGrid(1, 1)

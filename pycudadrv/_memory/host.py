@@ -1,0 +1,145 @@
+"""Host data of any layout as the plain bytes that a device takes."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _checks
+from ..errors import IllegalArgumentException
+
+Array = NDArray[Any]
+DType = np.dtype[Any]
+#: Native numbers, which a device takes as they are.
+NUMBERS = frozenset(np.dtype(code) for code in "?bBhHiIqQefdFD")
+
+
+class Direction(enum.Enum):
+    UPLOAD = enum.auto()  # To the device.
+    DOWNLOAD = enum.auto()
+
+
+UPLOAD, DOWNLOAD = Direction
+
+
+def as_array(data: Any) -> Array:
+    """View an array or any buffer-protocol object, without copying it."""
+    if isinstance(data, np.ma.MaskedArray):
+        raise IllegalArgumentException("a device cannot hold an array's mask; use array.filled()")
+    if not isinstance(data, np.ndarray | np.generic):
+        try:
+            data = memoryview(data)
+        except TypeError:
+            raise IllegalArgumentException(
+                f"host data must be an array or bytes-like, not {type(data).__name__}; convert it "
+                "with np.array(data, dtype)"
+            ) from None
+    array = np.asarray(data)
+    element_type(array.dtype)
+    return array
+
+
+def from_values(data: Any) -> Array:
+    """As `as_array`, but also for lists, numbers and whatever else NumPy can convert."""
+    if not isinstance(data, np.ndarray | bytes):
+        try:
+            data = np.asarray(data)
+        except (TypeError, ValueError) as error:
+            raise IllegalArgumentException(f"the data makes no array: {error}") from error
+    return as_array(data)
+
+
+def is_raw(data: Any, array: Array) -> bool:
+    """Return whether `data` is bare bytes, which suit a buffer of any dtype."""
+    return array.itemsize == 1 and not isinstance(data, np.ndarray | np.generic)
+
+
+def element_type(dtype: Any) -> DType:
+    """Return a dtype that a device can hold, in native byte order."""
+    try:
+        result: DType | None = None if dtype is None else np.dtype(dtype)
+    except (TypeError, ValueError):
+        result = None
+    if result is None:
+        raise IllegalArgumentException(f"{dtype!r} is no dtype; give one such as np.float32")
+    if result.hasobject or not result.itemsize or result.kind == "T":
+        raise IllegalArgumentException(
+            f"a device cannot hold elements of dtype {result}; convert them to numbers or structs"
+        )
+    return result if result.isnative and not result.names else result.newbyteorder("=")
+
+
+def layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], DType, int]:
+    """Return a checked shape and dtype, and the bytes that they take."""
+    # Only for these, because equal keys must mean the same: 2.0 == 2, and dtypes carry metadata.
+    plain = type(dtype) is type or (isinstance(dtype, np.dtype) and dtype.isbuiltin == 1)
+    if plain and (type(shape) is int or (type(shape) is tuple and {*map(type, shape)} == {int})):
+        return _known_layout(shape, dtype)
+    return _layout(shape, dtype)
+
+
+def _layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], DType, int]:
+    element = element_type(dtype)
+    extents = shape if isinstance(shape, tuple | list) else (shape,)
+    checked = (*(_checks.size(n, "a dimension") for n in extents), *element.shape)
+    length = _checks.size(math.prod(checked) * element.base.itemsize, "the size in bytes")
+    return checked, element_type(element.base), length
+
+
+_known_layout = functools.lru_cache(maxsize=1024, typed=True)(_layout)
+
+
+class Range(NamedTuple):
+    """Elements of a host array, counted in C order."""
+
+    array: Array
+    start: int
+    end: int
+
+    @property
+    def nbytes(self) -> int:
+        return (self.end - self.start) * self.array.itemsize
+
+    def plain(self) -> Array | None:
+        """Return a view of the bytes, if they already lie as a device wants them."""
+        array, start, end = self
+        if array.flags.c_contiguous and array.dtype == element_type(array.dtype):
+            return array.reshape(-1)[start:end].view(np.uint8)
+        return None
+
+    def pieces(self, most_bytes: int) -> Iterator[tuple[int, Array]]:
+        """Yield views of at least one element that cover the range, each after its byte offset."""
+        plain, offset = self.plain(), 0
+        array, start, end = self if plain is None else (plain, 0, plain.size)
+        for piece in _slabs(array, start, end, max(1, most_bytes // array.itemsize)):
+            yield offset, piece
+            offset += piece.nbytes
+
+
+def _slabs(array: Array, start: int, end: int, most: int) -> Iterator[Array]:
+    if array.ndim <= 1 or array.flags.c_contiguous:
+        flat = array if array.ndim == 1 else array.reshape(-1)
+        yield from (flat[at : min(at + most, end)] for at in range(start, end, most))
+        return
+    width = array[0].size
+    while start < end:
+        row, within = divmod(start, width)
+        if not within and (rows := min(most, end - start) // width):
+            yield array[row : row + rows]
+            start += rows * width
+        else:
+            stop = min(end - row * width, width)
+            yield from _slabs(array[row], within, stop, most)
+            start += stop - within
+
+
+def exchange(direction: Direction, piece: Array, block: Array) -> None:
+    """Copy a piece of any layout into as many plain bytes, or else out of them."""
+    packed = block.view(element_type(piece.dtype)).reshape(piece.shape)
+    np.copyto(*((packed, piece) if direction is UPLOAD else (piece, packed)))

@@ -1,0 +1,64 @@
+"""Copies and fills that behave as in a sequential program."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..._runtime import callbacks
+from ..._runtime.resources import Resource
+from ..host import UPLOAD, Array, Direction, Range
+from . import staging, steps
+
+#: From this size, threads and pinned blocks beat the driver's own copy of ordinary memory.
+STAGED_BYTES = 24 << 20
+# Other layouts need a block anyway, and gain from threads sooner.
+_GATHER_BYTES = 4 << 20
+_RELAY_BYTES = 64 << 20
+
+
+def direct(direction: Direction, memory: Resource, address: int, host: Array) -> None:
+    """Copy a contiguous array that is not empty with one call to the driver."""
+    lease = memory.acquire()  # Not in a `with`, whose two calls a small copy would feel.
+    try:
+        memory.context.before_copy(memory)
+        if direction is UPLOAD:
+            memory.backend.upload(address, host, None)
+        else:
+            memory.backend.download(address, host, None)
+    finally:
+        del lease
+
+
+def move(direction: Direction, memory: Resource, address: int, host: Range) -> None:
+    callbacks.forbid()
+    backend, plain, size = memory.backend, host.plain(), host.nbytes
+    suits_driver = size < STAGED_BYTES or staging.cores() == 1
+    if plain is not None and size and (suits_driver or backend.is_pinned(plain)):
+        direct(direction, memory, address, plain)
+        return
+    with memory.acquire():
+        memory.context.before_copy(memory)
+        if size >= _GATHER_BYTES and staging.move(direction, memory, address, host):
+            return
+        for offset, piece in host.pieces(_GATHER_BYTES):
+            block = np.zeros(piece.nbytes, np.uint8)
+            staging.through(backend, direction, address + offset, piece, block, None)
+
+
+def copy(target: Resource, to: int, source: Resource, start: int, length: int) -> None:
+    """Copy `length` bytes from the address `start` to the address `to`, as memmove does."""
+    context = target.context
+    with target.acquire(), source.acquire():
+        target.context.before_copy(target)
+        source.context.before_copy(source)
+        if length and context.reaches(source) and abs(to - start) >= length:
+            context.backend.copy(to, start, length, None)
+        elif length:
+            block = np.empty(min(length, _RELAY_BYTES), np.uint8)
+            steps.relay(context.backend, to, source.backend, start, length, block, None)
+
+
+def fill(memory: Resource, address: int, pattern: bytes, count: int) -> None:
+    with memory.acquire():
+        memory.context.before_copy(memory)
+        steps.fill(memory.backend, address, pattern, count, None)

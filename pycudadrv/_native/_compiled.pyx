@@ -1,0 +1,84 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, auto_pickle=False
+"""The records of `stand_ins.py` with C fields, and the shortcuts that read them.
+
+A shortcut acts only on a stream whose `fast` flag Python has set, and words no error: whatever is
+unusual, wrong, or refused by the driver is handed to Python untouched. No bytecode runs here, so
+neither Ctrl-C nor another thread comes between two statements unless one releases the GIL.
+"""
+
+cimport cython
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
+from cpython.pythread cimport PyThread_get_thread_ident
+from cpython.ref cimport Py_DECREF, Py_INCREF
+from libc.math cimport isinf, isnan
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memcpy
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+
+import sys
+
+import numpy
+
+from . import stand_ins
+
+cdef extern from "Python.h":
+    ctypedef struct PyMethodDef:
+        const char* ml_name
+        void* ml_meth
+        int ml_flags
+        const char* ml_doc
+
+    enum: METH_FASTCALL, METH_NOARGS
+    Py_ssize_t Py_REFCNT(PyObject*)
+    Py_ssize_t PyVectorcall_NARGS(size_t)
+    object PyDescr_NewMethod(PyTypeObject*, PyMethodDef*)
+    PyObject** PySequence_Fast_ITEMS(object)
+
+
+cdef class Handle:
+    cdef public object handle, context, lease, queued, cache
+    cdef public dict streams
+    cdef public bint fast, recyclable
+
+
+@cython.final
+cdef class Region:
+    cdef public Handle memory
+    cdef public uint64_t address, length, element
+    cdef public object dtype, shape, owner
+    cdef public bint closed
+    cdef BlockCache cache  # Set while Python's runtime has not been told of the memory.
+    cdef object __weakref__
+
+    def __del__(self):
+        if self.cache is not None:
+            self.cache.collect(self)
+
+
+cdef class RegionOwner:
+    cdef public object _device
+    cdef public Region _region
+
+    @classmethod
+    def _use_shortcuts(cls, device_class, stream_class):
+        take_over(cls, device_class, stream_class)
+
+
+cdef class Geometry:
+    cdef public unsigned _grid_x, _grid_y, _grid_z, _block_x, _block_y, _block_z, _shared
+    cdef public unsigned _cluster_x, _cluster_y, _cluster_z
+    cdef public bint _cooperative
+    cdef public Handle _on
+
+
+cdef class Slots:
+    cdef public list _values
+
+
+include "driver.pxi"
+include "launch.pxi"
+include "pool.pxi"

@@ -1,0 +1,1 @@
+"""When handles may be released, and what streams are doing. docs/architecture.md has the rules."""

@@ -1,0 +1,28 @@
+"""The environment variables that choose how devices run."""
+
+from __future__ import annotations
+
+import os
+
+from ..errors import IllegalArgumentException
+
+_STRICTNESS = {"": None, "gpu": None, "sim": False, "sim-strict": True}
+
+
+def simulation() -> bool | None:
+    """Return None for real GPUs, or whether PYCUDADRV_BACKEND asks for the strict simulator."""
+    name = os.environ.get("PYCUDADRV_BACKEND", "")
+    if name not in _STRICTNESS:
+        raise IllegalArgumentException(
+            f"PYCUDADRV_BACKEND is {name!r}; set it to gpu, sim or sim-strict, or unset it"
+        )
+    return _STRICTNESS[name]
+
+
+def launches_wait() -> bool:
+    value = os.environ.get("PYCUDADRV_SYNC", "")
+    if value not in ("", "0", "1"):
+        raise IllegalArgumentException(
+            f"PYCUDADRV_SYNC is {value!r}; set it to 1 or 0, or unset it"
+        )
+    return value == "1"

@@ -1,0 +1,228 @@
+"""A stream's record, and the one door through which work reaches it."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from .._backend.protocol import DEFAULT_STREAM, FOREVER, HostArray, Marker
+from ..errors import CudaError, StreamCaptureImplicitCudaException
+from . import callbacks
+from .resources import Lease, Resource
+from .work import Work
+
+
+@dataclass(eq=False, slots=True)
+class Hold:
+    """Keeps `things` alive until its marker is reached, or a wait for its stream has ended."""
+
+    things: object
+    marker: Marker | None = None
+
+
+#: A stream's ticket and its holds, as they were when a wait began.
+Progress = tuple[object, tuple[Hold, ...]]
+
+
+class Stream(Resource):
+    #: Our capture that it is part of.
+    capture: Any = None
+    #: Pinned memory for the copies queued here, whose steps `staging_lock` keeps together.
+    staging: HostArray | None = None
+    #: Follows the last work of a stream that was released while busy.
+    end: Marker | None = None
+    #: Whether some memory's release waits for this stream in particular.
+    has_dependents = False
+
+    def __init__(self, context: Any, free: Callable[[int], None] | None) -> None:
+        super().__init__(context, free, "the stream is closed; create another")
+        # Queueing stores a new ticket, and a wait stores the one that it saw when it began.
+        # Unlike a flag or a count, that stays right while other threads do either.
+        self.queued = self.finished = self.cache = None
+        self.fast, self.staging_lock = False, threading.Lock()
+        self.holds: deque[Hold] = deque()
+        assert self.lease
+        #: Returns the lease while anyone holds it, even after `close`.
+        self.lingering: Callable[[], Lease | None] = weakref.ref(self.lease)
+
+    def register(self) -> None:
+        """Count this among the device's streams, now that it has a handle."""
+        self.context.streams[self] = None
+        self.allow_shortcuts()
+
+    @property
+    def busy(self) -> bool:
+        return self.queued is not self.finished
+
+    def allow_shortcuts(self) -> None:
+        """Set the flag that lets compiled code use this stream, if nothing stands against it."""
+        # One statement without a call, so that no other thread comes between test and store.
+        callbacks.FAST_STREAMS[self] = self.fast = (
+            self.lease is not None
+            and self.backend.alive
+            and not (callbacks.RUNNING or self.context.captures)
+        )
+
+    def graph(self) -> Any:
+        """Return the capture, ours or another library's, that takes this stream's work, or None."""
+        if self.capture:
+            return self.capture
+        if self.handle == DEFAULT_STREAM:
+            self.context.refuse_default_stream("work on the default stream")
+        elif self.backend.is_capturing(self.handle):
+            return self.context.foreign_graph(self)
+        return None
+
+    def submit(self, work: Work) -> Any:
+        """Queue or capture `work`, and return what its function does."""
+        leases = [self.acquire(), *map(Resource.acquire, work.uses)]
+        try:
+            if graph := self.graph():
+                graph.add(self, work, leases[1:])
+                return work.function(*work.arguments, self.handle)
+            for resource in work.uses:
+                if resource.streams is not None and self not in resource.streams:
+                    self._admit(resource)
+            if not self.fast:
+                self.allow_shortcuts()
+            if work.held is not None or work.borrowed is not None:
+                with self.context.exit_gate:
+                    return self._submit_holding(work)
+            try:
+                return work.function(*work.arguments, self.handle)
+            finally:  # Part of the work may have been queued.
+                self.queued = []  # Unlike `object()`, this is no call for Ctrl-C to follow.
+        finally:
+            del leases  # A traceback would otherwise hold them.
+
+    def _submit_holding(self, work: Work) -> Any:
+        hold = Hold((work.held, work.borrowed))
+        try:
+            result = work.function(*work.arguments, self.handle)
+        finally:
+            self.queued = self.context.releases.holders[self] = []
+            self.holds.append(hold)
+        self._watch(hold, self.backend.mark(self.handle))
+        return result
+
+    def _watch(self, hold: Hold, marker: Marker | None) -> None:
+        hold.marker = marker
+        self.context.releases.holders[self] = None  # Again, as another thread may have dropped it.
+        self.drop_finished()
+        self.context.releases.poll(2)
+
+    def _admit(self, memory: Resource) -> None:
+        """Order this stream after the one on which `memory` becomes ready."""
+        streams, memory.recyclable, self.has_dependents = memory.streams, False, True
+        assert streams is not None
+        if not self.follow(memory.home):
+            self.context.wait()
+        if len(streams).bit_count() == 1:  # Rarely enough to take linear time in all.
+            for gone in [each for each in tuple(streams) if each not in self.context.streams]:
+                if gone.busy:
+                    streams[self.context.untracked] = None
+                streams.pop(gone, None)
+        streams[self] = None
+
+    def marker(self) -> Marker | None:
+        """Return a marker behind the work so far, even if this is closed, or else None."""
+        lease = self.lingering()
+        return self.backend.mark(self.handle) if lease else self.end
+
+    def follow(self, other: Stream) -> bool:
+        """Make later work wait for `other`'s so far, or return False if that cannot be."""
+        if other.busy:
+            if not (marker := other.marker()):
+                return False
+            self.queued = []
+            self.backend.wait_for_event(marker.event, self.handle)
+        return True
+
+    def hold(self, things: object) -> bool:
+        """Keep `things` until the work so far is done, or return False if that cannot be."""
+        self.holds.append(hold := Hold(things))  # First, so that markers stay in order.
+        if not (marker := self.marker()):
+            hold.things = None
+        self._watch(hold, marker)
+        return bool(marker)
+
+    def drop_finished(self) -> None:
+        """Drop the holds whose work is done, oldest first."""
+        holds, holders = self.holds, self.context.releases.holders
+        with contextlib.suppress(IndexError, ValueError):  # None is left, or another thread leads.
+            while True:
+                oldest = holds[0]
+                if oldest.things is not None:
+                    # One that Ctrl-C left without a marker goes by a later one's.
+                    marker = oldest.marker = oldest.marker or holds[-1].marker
+                    if not marker or self.backend.query_event(marker.event) == CudaError.NotReady:
+                        return
+                holds.remove(oldest)
+                if self.end and oldest.marker is self.end:
+                    self.finished = self.queued
+                    self.context.streams.pop(self, None)
+        holders.pop(self, None)
+        if holds:
+            holders[self] = None
+
+    def progress(self) -> Progress:
+        return self.queued, tuple(self.holds)
+
+    def reached(self, progress: Progress) -> None:
+        """Note that all that had been queued at `progress` is done."""
+        self.finished, holds = progress
+        for hold in holds:
+            hold.things = None
+        if holds:
+            self.drop_finished()
+
+    def catch_up(self) -> bool:
+        """Wait for the work so far, even if this is closed, or return False if that cannot be."""
+        progress, lease = self.progress(), self.lingering()
+        try:
+            if lease:
+                self.backend.synchronize(self.handle, FOREVER)
+            elif self.end:
+                self.backend.synchronize_event(self.end.event, FOREVER, spin=True)
+            else:
+                return False
+        except StreamCaptureImplicitCudaException:
+            return False
+        finally:
+            del lease
+        self.reached(progress)
+        return True
+
+    def prepare_release(self) -> bool:
+        if not self.borrowed and self.backend.is_capturing(self.handle):
+            self.release_after(lease := Lease())  # Destroying it would ruin their capture.
+            self.context.foreign_graph(self).kept[lease] = None
+            return False
+        if self.cache:
+            self.cache.clear()
+        # Its library may have closed a borrowed stream by now, so we use it only if we must.
+        may_ask = not self.borrowed or (self.has_dependents and not hasattr(self.kept, "close"))
+        if may_ask and self.busy and not self.end:
+            self.end = self.backend.mark(self.handle)
+        if self.end:
+            self.hold(True)  # So that it leaves the device's streams even if nobody waits.
+        return True
+
+    def release(self) -> None:
+        untracked = self.context.untracked
+        if self.busy and not self.end:
+            untracked.queued = []
+            for hold in [each for each in tuple(self.holds) if not each.marker]:
+                self.context.releases.holders[untracked] = None
+                untracked.holds.append(Hold(hold.things))
+                hold.things = None
+        if not self.end:
+            self.context.streams.pop(self, None)
+        self.staging = self.cache = None
+        callbacks.FAST_STREAMS.pop(self, None)
+        super().release()

@@ -1,0 +1,27 @@
+"""What can be given to a stream."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import GpuException
+from .resources import Resource
+
+
+@dataclass(slots=True)
+class Work:
+    """`function(*arguments, stream)` queues it."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    uses: Sequence[Resource] = ()
+    #: What our own graph keeps, because collecting it would close something in `uses`.
+    owners: object = None
+    #: Host memory or code, which must live until the work is done.
+    held: object = None
+    #: Other libraries' arrays. They live as long, except in a graph, where their library decides.
+    borrowed: object = None
+    #: Returns why another library's graph cannot take it.
+    refusal: Callable[[], GpuException] | None = None
