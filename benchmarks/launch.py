@@ -18,7 +18,7 @@ from cuda.bindings import driver
 from timing import describe, medians
 
 import pycudadrv as drv
-from pycudadrv._launch import _fast, records
+from pycudadrv._native import COMPILED, stand_ins
 
 HERE = Path(__file__).parent
 BATCH, ROUNDS = 200, 300
@@ -53,7 +53,7 @@ def callers(count, ptx, c_batch, stream):
     values = [ctypes.c_int(32), ctypes.c_float(1), *(ctypes.c_void_p(b.address) for b in (x, y))]
     packed = (ctypes.c_void_p * 16)(*map(ctypes.addressof, values * groups))
     kernel = drv.CudaKernel(drv.CudaModule(device, ptx), name)
-    assert isinstance(kernel, _fast.Launcher)
+    assert COMPILED
     scope = {
         "np": np,
         "n": np.int32(32),
@@ -65,7 +65,7 @@ def callers(count, ptx, c_batch, stream):
         "stream": stream,
         "grid": drv.CudaGrid(1, 32, stream),
         "parameters": drv.Parameters.of(*(32, 1.0, x, y) * groups),
-        "in_python": records.Launcher.launch,
+        "in_python": stand_ins.Launcher.launch,
         "raw": driver.cuLaunchKernel,
         "function": function,
         "raw_stream": driver.CUstream(handle),

@@ -109,9 +109,9 @@ def count_handles(device, patch=setattr):
             live.add((kind, handle := create(*args)))
             return handle
 
-        def destroying(handle):
+        def destroying(handle, **how):
             live.discard((kind, handle))
-            destroy(handle)
+            destroy(handle, **how)
 
         return creating, destroying
 

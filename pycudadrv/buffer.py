@@ -330,7 +330,7 @@ def _source(array: Any, on: Stream | None) -> CudaBuffer:
     """Return a copy's source, taken on the copy's own stream if that is on its device."""
     if isinstance(array, CudaBuffer):
         return array
-    if on and on.context.ordinal == foreign.ordinal_of(array) and not on.capture:
+    if on and on.context.ordinal == foreign.ordinal_of(array):
         return _wrap(array, on)
     return CudaBuffer.wrap(array)
 

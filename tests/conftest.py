@@ -93,9 +93,9 @@ def live_handles(device, monkeypatch):
             live.add((create, handle))
             return handle
 
-        def destroying(handle):
-            real_destroy(handle)
-            live.remove((create, handle))
+        def destroying(handle, **how):
+            real_destroy(handle, **how)
+            live.discard((create, handle))  # Pooled memory is freed this way too.
 
         monkeypatch.setattr(backend, create, creating)
         monkeypatch.setattr(backend, destroy, destroying)

@@ -4,19 +4,22 @@ import ctypes
 import functools
 import itertools
 import struct
+import threading
 from collections import namedtuple
 
 from cuda.bindings import driver as real
 
-Launch = namedtuple("Launch", "path context dims shared stream arguments")
-_POINTERS = ctypes.POINTER(ctypes.c_void_p)
+Launch = namedtuple("Launch", "path context dims shared stream arguments attributes")
 _LAUNCH = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)
-_GET = ctypes.CFUNCTYPE(ctypes.c_int, _POINTERS)
 _WORD = ctypes.c_uint64
-_PUSH = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
+_ATTRIBUTE_BYTES = 72
 PRIMARY = 0xC0
 # The other functions that are called by address, and how many arguments they take.
 _BY_ADDRESS = {
+    "cuCtxGetCurrent": 1,
+    "cuCtxSetCurrent": 1,
+    "cuThreadExchangeStreamCaptureMode": 1,
+    "cuStreamIsCapturing": 2,
     "cuModuleLoadDataEx": 5,
     "cuEventRecord": 2,
     "cuCtxRecordEvent": 2,
@@ -29,7 +32,10 @@ _BY_ADDRESS = {
     "cuMemcpyDtoHAsync": 4,
     "cuLaunchHostFunc": 3,
 }
-_CREATING = ("cuModuleLoadDataEx", "cuMemAllocFromPoolAsync")
+_CREATING = ("cuModuleLoadDataEx", "cuMemAllocFromPoolAsync", "cuCtxGetCurrent")
+# These surround every other call, so they are not logged.
+_UNLOGGED = ("cuCtxGetCurrent", "cuCtxSetCurrent", "cuThreadExchangeStreamCaptureMode")
+GLOBAL_MODE, RELAXED_MODE = 0, 2
 
 
 class StandIn:
@@ -47,18 +53,28 @@ class StandIn:
         self._pinned = []
         self.during_launch = lambda: None
         self._handles = itertools.count(0x10000, 0x10000)
-        self._entry_points = {
-            b"cuLaunchKernelEx": _LAUNCH(self._launch_from_c),
-            b"cuCtxGetCurrent": _GET(lambda out: out.__setitem__(0, self.contexts[-1]) or 0),
-            b"cuCtxPushCurrent": _PUSH(lambda context: self.contexts.append(context) or 0),
-            b"cuCtxPopCurrent": _GET(lambda out: out.__setitem__(0, self.contexts.pop()) or 0),
-        }
-
+        self._thread = threading.local()
+        #: The number of the capture that each stream is in.
+        self.captures = {}
+        self._blocking, self._watchers = set(), {}
+        self._entry_points = {b"cuLaunchKernelEx": _LAUNCH(self._launch_from_c)}
         for name, count in _BY_ADDRESS.items():
             prototype = ctypes.CFUNCTYPE(ctypes.c_int, *[_WORD] * count)
             self._entry_points[name.encode()] = prototype(functools.partial(self._from_c, name))
 
+    @property
+    def mode(self):
+        """This thread's capture mode."""
+        return getattr(self._thread, "mode", GLOBAL_MODE)
+
     def _from_c(self, name, *args):
+        if name == "cuThreadExchangeStreamCaptureMode":
+            mode = ctypes.c_int.from_address(args[0])
+            status, mode.value = self.cuThreadExchangeStreamCaptureMode(mode.value)
+            return status
+        if name == "cuStreamIsCapturing":
+            status, ctypes.c_int.from_address(args[1]).value = self.cuStreamIsCapturing(args[0])
+            return status
         if name not in _CREATING:
             return getattr(self, name)(*args)[0]
         status, handle = getattr(self, name)(*args[1:])
@@ -71,7 +87,8 @@ class StandIn:
         assert hasattr(real, name), f"the bindings have no {name}"
 
         def call(*args):
-            self.calls.append((name, *args))
+            if name not in _UNLOGGED:
+                self.calls.append((name, *args))
             if self.script.get(name):
                 result = self.script[name].pop(0)
                 return result(*args) if callable(result) else result
@@ -117,10 +134,33 @@ class StandIn:
                 return 0, self.contexts[-1]
             case "cuCtxSetCurrent", [context]:
                 self.contexts[-1] = context
-            case "cuCtxPushCurrent", [context]:
-                self.contexts.append(context)
-            case "cuCtxPopCurrent", _:
-                return 0, self.contexts.pop()
+                return (0,)
+            case "cuThreadExchangeStreamCaptureMode", [mode]:
+                before, self._thread.mode = self.mode, int(mode)
+                return 0, before
+            case "cuStreamCreateWithPriority", [flags, _]:
+                stream = next(self._handles)
+                if not flags:
+                    self._blocking.add(stream)
+                return 0, stream
+            case "cuStreamGetCtx", _:
+                return 0, PRIMARY
+            case "cuStreamBeginCapture", [stream, _]:
+                self.captures[stream] = next(self._handles)
+            case "cuStreamGetCaptureInfo", [stream]:
+                return 0, 1, self.captures[stream], self.captures[stream]
+            case "cuStreamEndCapture", [stream]:
+                graph = self.captures[stream]
+                self.captures = {s: g for s, g in self.captures.items() if g != graph}
+                return 0, graph
+            case "cuUserObjectCreate", [pointer, destructor, _, _]:
+                call = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(destructor)
+                return 0, functools.partial(call, pointer)
+            case "cuGraphRetainUserObject", [graph, destructor, _, _]:
+                self._watchers.setdefault(graph, []).append(destructor)
+            case "cuGraphDestroy", [graph]:
+                for destructor in self._watchers.pop(graph, ()):
+                    destructor()
             case "cuModuleGetFunctionCount", _:
                 return 0, 1
             case "cuModuleEnumerateFunctions", _:
@@ -132,11 +172,19 @@ class StandIn:
             case "cuGetProcAddress", [symbol, _, _]:
                 return 0, ctypes.cast(self._entry_points[symbol], ctypes.c_void_p).value, 0
             case "cuLaunchKernel", [_, *dims, shared, stream, 0, extra]:
-                self._record("python", dims, shared, stream, extra)
+                self._record("python", dims, shared, stream, extra, {})
+            case "cuLaunchKernelEx", [config, _, 0, extra]:
+                dims = [getattr(config, f"{of}Dim{x}") for of in ("grid", "block") for x in "XYZ"]
+                given = dict(_attribute(each.getPtr()) for each in config.attrs)
+                self._record(
+                    "python", dims, config.sharedMemBytes, int(config.hStream), extra, given
+                )
             case "cuPointerGetAttributes", [count, _, _]:
                 return 0, [0] * count
-            case "cuStreamIsCapturing", _:
-                return 0, 0
+            case "cuStreamIsCapturing", [stream]:
+                if stream == 1 and self._blocking.intersection(self.captures):
+                    return 906, 0
+                return 0, int(stream in self.captures)
             case "cuMemHostAlloc", [size, _]:
                 self._pinned.append(ctypes.create_string_buffer(size))
                 return 0, ctypes.addressof(self._pinned[-1])
@@ -158,11 +206,18 @@ class StandIn:
     def _launch_from_c(self, config, _function, _pointers, extra):
         if self.script.get("cuLaunchKernel"):
             return self.script["cuLaunchKernel"][0][0]
-        *dims, shared, stream, attributes = struct.unpack("7IP8xI", ctypes.string_at(config, 52))
-        self._record("compiled", dims, shared, stream, extra)
-        return attributes
+        *dims, shared, stream, first, count = struct.unpack("7IPPI", ctypes.string_at(config, 52))
+        given = dict(_attribute(first + index * _ATTRIBUTE_BYTES) for index in range(count))
+        self._record("compiled", dims, shared, stream, extra, given)
+        return 0
 
-    def _record(self, path, dims, shared, stream, extra):
+    def _record(self, path, dims, shared, stream, extra, attributes):
         self.during_launch()
-        arguments = self._read_extra(extra)
-        self.launches.append(Launch(path, self.contexts[-1], dims, shared, stream, arguments))
+        facts = self.contexts[-1], dims, shared, stream, self._read_extra(extra), attributes
+        self.launches.append(Launch(path, *facts))
+
+
+def _attribute(address):
+    """Read a CUlaunchAttribute as its name and value."""
+    kind, *value = struct.unpack("i4x3I", ctypes.string_at(address, 20))
+    return ("cooperative", value[0]) if kind == 2 else ({4: "cluster"}[kind], tuple(value))

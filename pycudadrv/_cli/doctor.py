@@ -17,7 +17,8 @@ from .._backend import loader
 from .._backend import report as installed
 from .._compiler import nvrtc
 from .._compiler.cache import Cache
-from ..cuda import Cuda, _simulation
+from .._runtime.settings import simulation
+from ..cuda import Cuda
 from ..device import CudaDevice
 from ..errors import GpuException, GpuNotSupportedException
 
@@ -71,7 +72,7 @@ def _bindings() -> Check:
 
 
 def _driver() -> Check:
-    driver, simulated = installed.driver(), _simulation() is not None
+    driver, simulated = installed.driver(), simulation() is not None
     found = f"for CUDA {_dotted(driver.cuda_version)}" if driver else "not found"
     path = driver.path if driver else None
     if simulated:
@@ -91,7 +92,7 @@ def _nvrtc() -> Check:
         return Check("warning", "not found", advice=str(error))
     major, minor = tools.version
     found, known = f"NVRTC {major}.{minor}", nvrtc.capabilities()
-    driver = installed.driver() if _simulation() is None else None
+    driver = installed.driver() if simulation() is None else None
     if driver and major > (driver_major := driver.cuda_version // 1000):
         advice = (
             f"the driver is for CUDA {_dotted(driver.cuda_version)}, and cannot load what this "

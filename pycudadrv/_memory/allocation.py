@@ -66,7 +66,7 @@ class Ordered(Memory):
             lease = Lease()
             if all(stream.hold(lease) for stream in busy):
                 self.release_after(lease)
-                self.streams = {}
+                self.streams.clear()
                 return False
         self.context.releases.after_work[self] = None
         return False

@@ -55,8 +55,9 @@ cdef class Region:
     cdef object __weakref__
 
     def __del__(self):
-        if self.cache is not None:
-            self.cache.collect(self)
+        cdef BlockCache cache = self.cache  # It may have no other reference.
+        if cache is not None:
+            cache.collect(self)
 
 
 cdef class RegionOwner:

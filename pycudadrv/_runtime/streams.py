@@ -43,7 +43,8 @@ class Stream(Resource):
         super().__init__(context, free, "the stream is closed; create another")
         # Queueing stores a new ticket, and a wait stores the one that it saw when it began.
         # Unlike a flag or a count, that stays right while other threads do either.
-        self.queued = self.finished = self.cache = None
+        self.finished: object = None
+        self.queued = self.cache = None
         self.fast, self.staging_lock = False, threading.Lock()
         self.holds: deque[Hold] = deque()
         assert self.lease
@@ -111,10 +112,11 @@ class Stream(Resource):
         return result
 
     def _watch(self, hold: Hold, marker: Marker | None) -> None:
-        hold.marker = marker
-        self.context.releases.holders[self] = None  # Again, as another thread may have dropped it.
-        self.drop_finished()
-        self.context.releases.poll(2)
+        hold.marker, releases = marker, self.context.releases
+        releases.holders[self] = None  # Again, as another thread may have dropped it.
+        if len(releases.holders) > 2:  # Otherwise it is among the two.
+            self.drop_finished()
+        releases.poll(2)
 
     def _admit(self, memory: Resource) -> None:
         """Order this stream after the one on which `memory` becomes ready."""

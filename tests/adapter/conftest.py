@@ -5,6 +5,7 @@ import pytest
 
 from pycudadrv import CudaDevice, CudaKernel, CudaModule
 from pycudadrv._backend import loader
+from pycudadrv._native import COMPILED
 from stand_in import StandIn
 from support import HEADER
 
@@ -19,6 +20,12 @@ def cu(monkeypatch):
     monkeypatch.setattr(loader, "_started_in", None)
     yield stand_in
     gc.collect()
+
+
+@pytest.fixture
+def compiled():
+    if not COMPILED:
+        pytest.skip("the extension is not in use")
 
 
 @pytest.fixture

@@ -87,9 +87,11 @@ def test_a_stream_closed_while_busy_is_still_waited_for(cu, make_kernel):
     buffer = CudaBuffer(CudaDevice(0), 4)
     with CudaStream(CudaDevice(0)) as stream:
         make_kernel().launch(CudaGrid(1, 1, stream))
+        cu.script["cuEventQuery"] = [(600,)] * 2
     buffer.close()
-    order = ["cuStreamDestroy", "cuCtxRecordEvent", "cuMemFree"]
-    assert cu.names(*order) == order
+    order = cu.names("cuStreamDestroy", "cuEventQuery", "cuMemFree")
+    assert order[1:4] == ["cuStreamDestroy", "cuEventQuery", "cuEventQuery"]
+    assert order[-1] == "cuMemFree" and cu.waits() == [cu.launches[0].stream]
 
 
 def test_a_close_during_a_launch_frees_after_it(cu, make_kernel):
@@ -107,7 +109,8 @@ def test_out_of_memory_collects_and_retries_once(cu):
     del cycle
     cu.script["cuMemAlloc"] = [(2, None)]
     kept = CudaBuffer(CudaDevice(0), 8)
-    assert cu.names("cuMemFree", "cuMemAlloc")[-2:] == ["cuMemFree", "cuMemAlloc"] and kept.address
+    order = ["cuMemFreeAsync", "cuMemAlloc"]
+    assert cu.names(*order)[-2:] == order and kept.address
     cu.script["cuMemAlloc"] = [(2, None)] * 2
     with pytest.raises(OutOfMemoryCudaException, match="16 bytes: 10 of 80 are free"):
         CudaBuffer(CudaDevice(0), 16)
@@ -216,14 +219,13 @@ def test_pooled_blocks_are_never_shared_and_are_freed_once_on_their_stream(cu, s
         assert len(set(held)) == len(held) >= len(seen) - 8
     handle = stream._resource.handle
     live.clear()
+    assert not cu.waits()
     stream.close()
     freed = [call[1:] for call in cu.calls if call[0].startswith("cuMemFree")]
     assert sorted(freed) == sorted((address, handle) for address, _ in seen)
-    assert not cu.waits()
 
 
-def test_a_dropped_buffer_is_reused_only_once_its_views_have_gone(cu):
-    pytest.importorskip("pycudadrv._launch._fast")
+def test_a_dropped_buffer_is_reused_only_once_its_views_have_gone(cu, compiled):
     device, dtype = CudaDevice(0), np.dtype(np.int16)
     stream = CudaStream(device)
     CudaBuffer(device, 1, stream)  # The first sets the stream up.

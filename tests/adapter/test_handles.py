@@ -6,7 +6,7 @@ import time
 import pytest
 
 from crowd import Crowd
-from pycudadrv import CudaBuffer, CudaDevice, CudaStream, _allocation
+from pycudadrv import CudaDevice
 
 # Where each call has its stream.
 STREAMS = {
@@ -46,19 +46,3 @@ def test_no_handle_is_used_during_or_after_its_release(cu, pool):
     crowd.steps = [lambda value, step=step: (step(value), value)[1] for step in steps]
     crowd.run(60)
     assert len(released) > 100 and not faults
-
-
-def test_two_threads_that_first_allocate_on_a_stream_share_one_shelf(cu):
-    """Replacing it would free it while the compiled shortcuts could still reach it."""
-    stream, make, first = CudaStream(CudaDevice(0)), _allocation._shelf, []
-
-    def overtaken(context):
-        monkeypatch.undo()
-        CudaBuffer(stream.device, 4, stream)
-        first.append(stream._resource.shelf)
-        return make(context)
-
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        monkeypatch.setattr(_allocation, "_shelf", overtaken)
-        CudaBuffer(stream.device, 8, stream)
-    assert stream._resource.shelf is first[0]

@@ -11,15 +11,13 @@ from pycudadrv import (
     CudaBuffer,
     CudaDevice,
     CudaGrid,
-    CudaKernel,
     CudaStream,
     GpuException,
     Parameters,
 )
-from pycudadrv._launch import records
+from pycudadrv._native import stand_ins
 
-COMPILED = not issubclass(CudaKernel, records.Launcher)
-compiled_only = pytest.mark.skipif(not COMPILED, reason="the extension is not in use")
+compiled_only = pytest.mark.usefixtures("compiled")
 
 CPP = {"bool": 1, "int8_t": 1, "uint8_t": 1, "short": 2, "uint16_t": 2, "half": 2, "int": 4}
 CPP |= {"unsigned": 4, "float": 4, "long long": 8, "size_t": 8, "double": 8, "float2": 8}
@@ -78,7 +76,7 @@ def test_same_bytes_or_same_error(cu, kernels, buffers, data):
     value = data.draw(VALUES | st.sampled_from(buffers))
     for kernel, size in kernels:
         cu.layout, cu.calls, grid = [(0, size)], [], CudaGrid(1, 1)
-        expected = outcome(cu, records.Launcher.launch, kernel, grid, value)
+        expected = outcome(cu, stand_ins.Launcher.launch, kernel, grid, value)
         assert outcome(cu, kernel.launch, grid, value) == expected, kernel
 
 
@@ -89,10 +87,28 @@ def test_common_launches_stay_compiled(cu, make_kernel):
     args = (True, -5, 2, np.float32(0.5), CudaBuffer.empty(CudaDevice(0), 4, "f4"), None)
     kernel.launch(grid, *args)
     kernel.launch(grid, Parameters(*args))
-    records.Launcher.launch(kernel, grid, *args)
+    stand_ins.Launcher.launch(kernel, grid, *args)
     assert [launch.path for launch in cu.launches] == ["compiled", "compiled", "python"]
     assert cu.launches[0][1:] == cu.launches[1][1:] == cu.launches[2][1:]
     assert (cu.launches[0].dims, cu.launches[0].shared) == ([1, 2, 3, 4, 5, 6], 7)
+
+
+@compiled_only
+@pytest.mark.parametrize(
+    ("keywords", "attributes"),
+    [
+        ({"cooperative": True}, {"cooperative": 1}),
+        ({"cluster": (2, 3)}, {"cluster": (2, 3, 1)}),
+        ({"cooperative": True, "cluster": 2}, {"cooperative": 1, "cluster": (2, 1, 1)}),
+    ],
+)
+def test_cooperative_and_cluster_launches_stay_compiled(cu, make_kernel, keywords, attributes):
+    kernel, grid = make_kernel([4], "int"), CudaGrid((2, 3), 4, **keywords)
+    kernel.launch(grid, 5)
+    stand_ins.Launcher.launch(kernel, grid, 5)
+    compiled, python = cu.launches
+    assert (compiled.path, compiled.attributes) == ("compiled", attributes)
+    assert (python.path, python[1:]) == ("python", compiled[1:])
 
 
 def test_a_launch_inside_a_launch_has_its_own_arguments(cu, make_kernel):
@@ -104,8 +120,8 @@ def test_a_launch_inside_a_launch_has_its_own_arguments(cu, make_kernel):
 
 @compiled_only
 def test_the_twins_have_the_same_fields():
-    from pycudadrv._launch import _fast
+    from pycudadrv._native import _compiled
 
-    for name in ("Pinnable", "Span", "Geometry", "Slots", "Launcher"):
-        fields = set(getattr(records, name).__annotations__)
-        assert fields and fields <= set(dir(getattr(_fast, name)))
+    for name in ("Handle", "Region", "RegionOwner", "Geometry", "Slots", "Launcher"):
+        fields = set(getattr(stand_ins, name).__annotations__)
+        assert fields and fields <= set(dir(getattr(_compiled, name)))

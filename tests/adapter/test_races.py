@@ -14,8 +14,8 @@ from pycudadrv import (
     CudaTexture,
     IllegalStateException,
     NotPermittedCudaException,
-    _callbacks,
 )
+from pycudadrv._runtime import callbacks
 from support import HEADER
 
 
@@ -33,8 +33,7 @@ def test_a_stream_is_closed_as_an_allocation_begins(cu):
     assert cu.names("cuMemAllocFromPoolAsync", "cuStreamDestroy")[-1] == "cuStreamDestroy"
 
 
-def test_a_stream_is_closed_again_while_it_frees_its_spares(cu):
-    pytest.importorskip("pycudadrv._launch._fast")
+def test_a_stream_is_closed_again_while_it_frees_its_spares(cu, compiled):
     stream, destroyed = CudaStream(CudaDevice(0)), []
     for _ in range(2):
         CudaBuffer(CudaDevice(0), 4, stream).close()
@@ -72,7 +71,7 @@ def test_a_callback_never_reaches_the_driver(cu, make_kernel):
         *(graph.replay, CudaGraph.capture(stream).__enter__, device.get_free_memory),
     )
     for use in (*uses, graph.close, event.close, stream.close, buffer.close):
-        _callbacks.guarded(use, errors.append)()
-    _callbacks._have_run.clear()  # This thread only played the driver's.
+        callbacks.guarded(use, errors.append)()
+    callbacks._have_run.clear()  # This thread only played the driver's.
     assert not cu.calls
     assert [type(error.__cause__) for error in errors] == [NotPermittedCudaException] * len(uses)

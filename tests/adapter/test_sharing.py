@@ -6,7 +6,6 @@ import weakref
 
 import numpy as np
 import pytest
-from pycudadrv._interop import dlpack
 
 from pycudadrv import (
     CudaBuffer,
@@ -21,6 +20,7 @@ from pycudadrv import (
     PeerAccessUnsupportedCudaException,
 )
 from pycudadrv._backend import loader
+from pycudadrv._memory.interop import dlpack
 from stand_in import PRIMARY
 
 ONE = CudaGrid(1, 1)
@@ -72,7 +72,7 @@ def test_memory_waits_for_a_peers_kernel(cu, make_kernel):
     CudaDevice(0).enable_peer_access(CudaDevice(1))
     make_kernel([8]).launch(CudaGrid(1, 1, stream), theirs)
     theirs.close()
-    assert cu.waits() == [cu.launches[0].stream] and cu.calls[-2][0] == "cuMemFree"
+    assert cu.waits() == [cu.launches[0].stream] and cu.calls[-1][0] == "cuMemFree"
 
 
 def test_a_stream_waits_for_another_gpus_event(cu):

@@ -141,7 +141,7 @@ def test_dtypes_and_shapes_round_trip(gpu, torch, cupy, name, shape):
 
 def test_a_lent_buffer_outlives_its_close(gpu, torch):
     with CudaBuffer.from_array(gpu, np.arange(1 << 20)) as buffer:
-        tensor, memory = torch.from_dlpack(buffer), weakref.ref(buffer._resource)
+        tensor, memory = torch.from_dlpack(buffer), weakref.ref(buffer._region.memory)
     del buffer
     zeros(gpu, 1 << 21)
     assert tensor[-1].item() == (1 << 20) - 1

@@ -16,12 +16,10 @@ from pycudadrv import (
     CudaException,
     CudaFunction,
     CudaGrid,
-    CudaKernel,
     Dim3,
     IllegalArgumentException,
     Parameters,
 )
-from pycudadrv._launch import records
 from support import run_python
 
 # com.ibm.cuda's members, with the values of the constants that keep Java's.
@@ -120,7 +118,15 @@ def test_import_loads_no_driver():
     assert run_python("-c", script).stdout == "[]\n"
 
 
-def test_the_python_launcher_option_takes_effect(pytestconfig):
-    if not pytestconfig.getoption("--python-launcher"):
-        pytest.importorskip("pycudadrv._launch._fast")
-    assert issubclass(CudaKernel, records.Launcher) == pytestconfig.getoption("--python-launcher")
+@pytest.mark.parametrize("value", ["0", ""])
+def test_a_variable_turns_the_compiled_paths_off(value):
+    pytest.importorskip("pycudadrv._native._compiled")
+    script = "import pycudadrv; print(hasattr(pycudadrv.CudaKernel.launch, '__code__'))"
+    assert run_python("-c", script, PYCUDADRV_COMPILED=value).stdout == f"{value == '0'}\n"
+
+
+@pytest.mark.parametrize("value", [True, 1, np.True_, np.int8(1)])
+def test_a_flag_may_be_one(value):
+    assert CudaGrid(1, 1, cooperative=value).cooperative is True
+    with pytest.raises(IllegalArgumentException, match="True or False, not 2"):
+        CudaGrid(1, 1, cooperative=2)

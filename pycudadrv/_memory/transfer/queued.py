@@ -84,7 +84,7 @@ def _move_in_steps(
 
 
 def download_and_wait(stream: Stream, region: Region, array: Array) -> None:
-    """Fill a new array. Staging it would wait for other streams' callbacks, which share a thread."""
+    """Fill a new array. A staged copy would share a thread with other streams' callbacks."""
     context, memory = stream.context, open_memory(region)
     context.synchronize(stream, FOREVER)  # First: the driver's own wait would not heed Ctrl-C.
     if array.nbytes:
