@@ -99,8 +99,10 @@ class CudaGraph(Unique):
         try:
             if not failure:
                 self._build(capture)
-        finally:
             capture.close()
+        except BaseException:  # Not `finally`: Ctrl-C may have stopped that very call.
+            capture.close()
+            raise
 
     def _build(self, capture: Capture) -> None:
         graph = Asset(capture.context, capture.backend.destroy_graph, _GONE)

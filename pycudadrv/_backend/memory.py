@@ -64,8 +64,11 @@ class Memory(Calls):
         return bool(self._pool)
 
     def allocate_on(self, byte_count: int, stream: int) -> int:
-        take, free = self._cu.cuMemAllocFromPoolAsync, self._cu.cuMemFree
-        return self._create("allocating memory", free, take, byte_count, self._pool, stream)
+        def undo(address: int) -> None:
+            self._cu.cuMemFreeAsync(address, stream)
+
+        take = self._cu.cuMemAllocFromPoolAsync
+        return self._create("allocating memory", undo, take, byte_count, self._pool, stream)
 
     def free_on(self, address: int, stream: int) -> None:
         self._destroy("freeing memory", self._cu.cuMemFreeAsync, address, stream)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import _thread
 import contextlib
+import signal
 import sys
 import warnings
 from collections.abc import Callable
@@ -13,6 +15,15 @@ from . import callbacks
 from .resources import Resource
 
 _Table = dict[Resource, object]
+
+
+class _InterruptLater:
+    """By indexing, because after a call Python would raise at once, still inside the finalizer."""
+
+    __getitem__ = staticmethod(_thread.interrupt_main)
+
+
+_INTERRUPT_LATER = _InterruptLater()
 
 
 class Releases:
@@ -34,8 +45,11 @@ class Releases:
 
     def finalize(self, _: object = None, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
         """Release what the garbage collector has dropped, as far as that needs no wait."""
-        if not exiting():
-            self.sweep(blocking=False)
+        try:
+            if not exiting():
+                self.sweep(blocking=False)
+        except KeyboardInterrupt:  # Python would print it, and carry on.
+            _INTERRUPT_LATER[signal.SIGINT]
 
     def sweep(self, *, blocking: bool) -> None:
         """Release all that is ready. With `blocking`, that may wait for other libraries' work."""
@@ -66,10 +80,12 @@ class Releases:
                 self._context.wait(closing=resource)
 
     def _prepare(self, resource: Resource) -> None:
-        if not (resource.handle and resource.backend.alive) or resource.prepare_release():
+        needless = resource.releasing or not (resource.handle and resource.backend.alive)
+        if needless or resource.prepare_release():
             self._release(resource)
 
     def _release(self, resource: Resource) -> None:
+        resource.releasing = True
         self.watched.pop(resource, None)
         resource.release()
 

@@ -45,6 +45,8 @@ class Resource(Handle):
     shared = exported = False
     #: Whether it is another library's.
     borrowed = False
+    #: Whether `release` has begun, so that the handle may be gone.
+    releasing = False
     #: For memory that becomes ready in a stream's order: that stream. `streams` then has all that
     #: have been ordered after it.
     home: Any = None
@@ -90,10 +92,11 @@ class Resource(Handle):
 
     def retire(self) -> None:
         """Refuse all later use."""
-        lease = self.lease
+        releases, lease = self.context.releases, self.lease
         try:
-            if lease:
-                self.release_after(lease)
+            if lease:  # Inlined from release_after, whose frame a traceback could keep too.
+                arrive = partial(releases.unused.__setitem__, self)
+                releases.watched[self] = weakref.ref(lease, arrive)
                 self.fast, self.lease = False, None
         finally:
             del lease  # A traceback would otherwise hold it.

@@ -158,8 +158,7 @@ class Streams:
     def mark(self, stream: int) -> Marker | None:
         if self.is_capturing(stream):
             return None
-        marker = Marker(next(self._handles), self._events.pop)
-        self._events[marker.event] = None
+        marker = Marker(self.create_event(0), self._events.pop)
         self.record_event(marker.event, stream)
         return None if self.is_capturing(stream) else marker
 

@@ -1,6 +1,7 @@
 """Imports point downwards, and the packages above the binding stand on its public API alone."""
 
 import ast
+import graphlib
 import re
 from pathlib import Path
 
@@ -10,7 +11,9 @@ import pycudadrv
 from support import run_python
 
 PACKAGE = Path(pycudadrv.__file__).parent
-LAYERS = [{"errors"}, {"_checks"}, {"_backend"}, {"_compiler", "_image"}, {"sim"}, {"_launch"}]
+PUBLIC = {path.stem for path in PACKAGE.glob("[!_]*.py")} | {"_bases", "__init__"}
+LAYERS = [{"errors"}, {"_checks"}, {"_native"}, {"_backend"}, {"_image"}, {"_compiler"}, {"sim"}]
+LAYERS += [{"_runtime"}, {"_launch"}, {"_memory"}, PUBLIC]
 UPPER_LAYERS = [{"_common"}, {"algorithms", "gpu", "loops"}, {"tuning"}, {"blas"}]
 ABOVE = sorted(set().union(*UPPER_LAYERS))
 # The private attributes that a package reads from other objects than `self`. All are its own,
@@ -27,9 +30,23 @@ REACHED = {
 }
 
 
-def layer(name):
-    ranked = [*LAYERS, {}, *UPPER_LAYERS, {"_cli", "__main__"}]
-    return next((i for i, names in enumerate(ranked) if name in names), len(LAYERS))
+RANKS = {
+    name: rank
+    for rank, names in enumerate([*LAYERS, *UPPER_LAYERS, {"_cli"}, {"__main__"}])
+    for name in names
+}
+FILES = {path.relative_to(PACKAGE).with_suffix("").parts: path for path in PACKAGE.rglob("*.py")}
+
+
+def imports(module):
+    """The package's modules that one imports: anywhere, also under TYPE_CHECKING."""
+    for node in ast.walk(ast.parse(FILES[module].read_text())):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            base = (*module[: -node.level], *(node.module.split(".") if node.module else ()))
+            for alias in node.names:
+                named = (*base, alias.name)
+                places = named, (*named, "__init__"), base, (*base, "__init__")
+                yield next(place for place in places if place in FILES)
 
 
 def nodes(package, *kinds):
@@ -37,15 +54,22 @@ def nodes(package, *kinds):
     return [node for tree in trees for node in ast.walk(tree) if isinstance(node, kinds)]
 
 
+def test_every_folder_has_a_rank_and_the_top_level_is_public():
+    assert {module[0] for module in FILES} == set(RANKS)
+    assert {path.stem for path in PACKAGE.glob("_[!_]*.py")} == {"_bases", "_checks"}
+
+
 def test_imports_point_downwards():
-    for path in PACKAGE.rglob("*.py"):
-        parts, text = path.relative_to(PACKAGE).with_suffix("").parts, path.read_text()
-        for node in ast.walk(ast.parse(text)):
-            if isinstance(node, ast.ImportFrom) and node.level == len(parts):
-                targets = [node.module] if node.module else [alias.name for alias in node.names]
-                assert all(layer(t.split(".")[0]) <= layer(parts[0]) for t in targets), path
-        assert "cuda.bindings.driver" not in text or parts[0] == "_backend"
-        assert "cuda.bindings.nvrtc" not in text or parts[0] == "_compiler"
+    for module, path in FILES.items():
+        for target in imports(module):
+            assert RANKS[target[0]] <= RANKS[module[0]], (module, target)
+        assert "cuda.bindings.driver" not in path.read_text() or module[0] == "_backend"
+        assert "cuda.bindings.nvrtc" not in path.read_text() or module[0] == "_compiler"
+
+
+def test_there_is_no_import_cycle_outside_the_simulator():
+    graph = {module: set(imports(module)) - {module} for module in FILES if module[0] != "sim"}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) >= len(graph)
 
 
 @pytest.mark.parametrize("package", ABOVE)
@@ -61,11 +85,11 @@ def test_it_is_imported_on_demand_and_loads_no_driver(package):
 
 @pytest.mark.parametrize("package", ABOVE)
 def test_it_imports_only_the_bindings_exports(package):
-    imports = nodes(package, ast.ImportFrom)
-    outward = [n for n in imports if n.level > 1 and not (n.module or "").startswith("_common")]
+    found = nodes(package, ast.ImportFrom)
+    outward = [n for n in found if n.level > 1 and not (n.module or "").startswith("_common")]
     assert outward and all(node.module is None for node in outward)
     assert {alias.name for node in outward for alias in node.names} <= {*pycudadrv.__all__, *ABOVE}
-    absolute = [node.module for node in imports if not node.level]
+    absolute = [node.module for node in found if not node.level]
     absolute += [alias.name for node in nodes(package, ast.Import) for alias in node.names]
     assert not [name for name in absolute if name.startswith(("pycudadrv", "cuda"))]
 
