@@ -14,6 +14,7 @@ import numpy as np
 from .errors import IllegalArgumentException
 
 T = TypeVar("T")
+_MOST = (1 << 63) - 1
 
 
 def integer(value: Any, what: str) -> int:
@@ -34,7 +35,8 @@ def in_range(value: Any, what: str, low: int, high: int) -> int:
 
 
 def size(value: Any, what: str) -> int:
-    return in_range(value, what, 0, (1 << 63) - 1)
+    plain = type(value) is int and 0 <= value <= _MOST
+    return value if plain else in_range(value, what, 0, _MOST)
 
 
 def instance(value: object, kind: type[T], what: str) -> T:

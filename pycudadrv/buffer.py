@@ -141,7 +141,9 @@ class CudaBuffer(Unique, Argument, RegionOwner):
     def from_ipc_handle(device: CudaDevice, handle: CudaIpcHandle) -> CudaBuffer:
         """Open another process's buffer, with its dtype and shape."""
         context = _checks.instance(device, CudaDevice, "device")._context
-        memory = allocation.Memory(context, context.backend.close_imported_memory)
+        memory = allocation.Memory(
+            context, context.backend.close_imported_memory, allocation.BUFFER_CLOSED
+        )
         region, memory.blocks = allocation.region_of(memory, 0, 0), True
         memory.handle = ipc.open_handle(handle, "buffer", context.backend.import_memory)
         offset, region.length, dtype, shape = handle._view

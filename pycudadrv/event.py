@@ -119,10 +119,16 @@ class CudaEvent(Waitable):
         """
         seconds = FOREVER if timeout is None else _checks.timeout(timeout, FOREVER)
         context, spin = self._resource.context, not self._flags & self.FLAG_BLOCKING_SYNC
-        with self._resource.acquire() as event:
-            self._require_real()
-            if not context.backend.synchronize_event(event, seconds, spin):
+        lease = (
+            self._resource.acquire()
+        )  # Not in a `with`, whose two calls a short wait would feel.
+        try:
+            if self._graph:
+                self._require_real()
+            if not context.backend.synchronize_event(lease.handle, seconds, spin):
                 raise timed_out("the event's stream", seconds)
+        finally:
+            del lease
         context.after_wait()
 
     def elapsed_time_since(self, prior_event: CudaEvent) -> float:

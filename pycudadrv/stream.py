@@ -72,7 +72,7 @@ class CudaStream(StreamBase):
         """Return the protocol's version and the driver's handle, for other libraries."""
         self._device._require_gpu("lend a stream to another library")
         with self._resource.acquire() as handle:
-            return 0, handle
+            return 0, int(handle)
 
     def close(self) -> None:
         """Release the handle without waiting; queued work still runs. Closing twice is harmless."""

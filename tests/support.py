@@ -28,6 +28,12 @@ def pinned(device, count, dtype):
     return np.frombuffer(memory, dtype)
 
 
+def finish_releases(device):
+    """On a GPU, the collector leaves modules and pinned memory to the next wait."""
+    if not device.is_simulated:
+        device.synchronize()
+
+
 def backend_of(device):
     """The environment in which another process's device 0 is of the same kind."""
     return {"PYCUDADRV_BACKEND": "sim" if device.is_simulated else "gpu"}

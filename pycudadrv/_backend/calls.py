@@ -113,19 +113,7 @@ class Calls:
 
     def _destroy(self, action: str, function: Any, handle: Any, *args: object) -> None:
         """Call `function` on an `Owned` handle, unless that has been done."""
-
-        def once() -> Any:
-            try:
-                del handle.live
-            except AttributeError:
-                return (0,)
-            # Python looks for Ctrl-C after a C function, but not before it.
-            result = function(handle, *args)
-            if result[0]:
-                handle.live = True
-            return result
-
-        self._call(action, once)
+        self._call(action, _destroy_once, function, handle, args)
 
     @cached_property
     def _idle_stream(self) -> int:
@@ -192,6 +180,17 @@ class Calls:
         addresses["cuCtxRecordEvent"] = self._address("cuCtxRecordEvent")
         native = Driver(self._context(), self._may_stay, addresses, self._failure)
         return vars(self).setdefault("native", native)  # Two threads may have got here.
+
+
+def _destroy_once(function: Any, handle: Any, args: tuple[object, ...]) -> Any:
+    try:
+        del handle.live
+    except AttributeError:
+        return (0,)
+    result = function(handle, *args)  # Python looks for Ctrl-C after a C function, not before it.
+    if result[0]:
+        handle.live = True
+    return result
 
 
 def c_string(data: bytes | bytearray) -> str:

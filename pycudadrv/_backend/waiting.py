@@ -53,7 +53,7 @@ class Waiting(Calls):
         """Return False, rather than leave an event whose query would ruin a capture."""
         if place == _WHOLE_DEVICE:
             self._call(action, self._cu.cuCtxRecordEvent, self._context(), event)
-        elif place:
+        else:
             if self.is_capturing(place):
                 return False
             self._call(action, self._cu.cuEventRecord, event, place)
@@ -69,14 +69,20 @@ class Waiting(Calls):
             block = partial(self._call, "waiting for the device", self._cu.cuCtxSynchronize)
             return _in_thread(block, timeout)
         action = "waiting for a stream" if stream else "waiting for the device"
-        # A `Marker` would make a wait for an idle stream a tenth slower.
-        try:
+        try:  # Inlined from _marker(), which would make a wait for an idle stream a tenth slower.
             event = self._spare_events.pop()
         except IndexError:
             event = 0
-        event = event or self._new_event()
+        event, place = event or self._new_event(), stream or _WHOLE_DEVICE
         try:
-            return self._wait(event, stream or _WHOLE_DEVICE, _SPIN_SECONDS, timeout, action)
+            if native := self.native:
+                spin = timeout if timeout < _SPIN_SECONDS else _SPIN_SECONDS
+                if native.wait(event, place, spin, self._flushes, action):
+                    return True
+                return self._poll(event, spin, _SPIN_SECONDS, timeout, action)
+            if not self._record(event, place, action):
+                raise self._failure(StreamCaptureImplicitCudaException.code, action)
+            return self._poll(event, 0, _SPIN_SECONDS, timeout, action)
         finally:
             self._spare_events.append(event)
 
@@ -91,15 +97,16 @@ class Waiting(Calls):
             self.synchronize(None, FOREVER)
 
     def synchronize_event(self, event: int, timeout: float, spin: bool) -> bool:
-        return self._wait(event, _NOTHING, _SPIN_SECONDS * spin, timeout, "waiting for an event")
+        action, spinning, spun = "waiting for an event", _SPIN_SECONDS * spin, 0.0
+        if native := self.native:
+            spun = timeout if timeout < spinning else spinning
+            if native.wait(event, _NOTHING, spun, self._flushes, action):
+                return True
+        return self._poll(event, spun, spinning, timeout, action)
 
-    def _wait(self, event: int, place: int, spin: float, timeout: float, action: str) -> bool:
-        start, probed = time.monotonic(), 0.0
-        if not self.native:
-            if not self._record(event, place, action):
-                raise self._failure(StreamCaptureImplicitCudaException.code, action)
-        elif self.native.wait(event, place, min(spin, timeout), self._flushes, action):
-            return True
+    def _poll(self, event: int, spent: float, spin: float, timeout: float, action: str) -> bool:
+        """Go on with a wait that has taken `spent` seconds."""
+        start, probed = time.monotonic() - spent, 0.0
         while (status := self.query_event(event)) == CudaError.NotReady:
             waited = time.monotonic() - start
             if waited >= timeout:

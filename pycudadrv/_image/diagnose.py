@@ -8,6 +8,7 @@ from ..errors import (
     CudaException,
     InvalidImageCudaException,
     InvalidPtxCudaException,
+    InvalidSourceCudaException,
     NoBinaryForGpuCudaException,
     UnknownCudaException,
     UnsupportedPtxVersionCudaException,
@@ -35,7 +36,8 @@ def explain_load(error: CudaException, image: Image, capability: int) -> CudaExc
 
 def explain_add(error: CudaException, image: Image, capability: int) -> CudaException:
     """As `explain_load`, for an input of a linker."""
-    if not isinstance(error, UnknownCudaException):
+    # The driver has been seen to give either for a symbol that is defined twice.
+    if not isinstance(error, UnknownCudaException | InvalidSourceCudaException):
         return explain_load(error, image, capability)
     return reworded(
         error,

@@ -24,20 +24,12 @@ class Memory(Asset):
     #: For another library's memory, the stream that it names.
     producer: int | None = None
 
-    def __init__(
-        self, context: Context, free: Callable[[int], None] | None, gone: str = BUFFER_CLOSED
-    ) -> None:
-        super().__init__(context, free, gone)
-
     def export(self) -> None:
         """Note that others may queue work on this that we never see."""
         self.exported, self.blocks, self.recyclable = True, True, False
 
 
 class Plain(Memory):
-    def __init__(self, context: Context) -> None:
-        super().__init__(context, None)
-
     def release(self) -> None:
         if self.handle and self.backend.alive:
             self.backend.free(self.handle, wait=self.blocks)
@@ -50,7 +42,7 @@ class Ordered(Memory):
     streams: dict[Stream, None]
 
     def __init__(self, home: Stream, free: Callable[[int], None] | None) -> None:
-        super().__init__(home.context, free)
+        super().__init__(home.context, free, BUFFER_CLOSED)
         self.home, self.streams, self.recyclable, home.has_dependents = (
             home,
             {home: None},
@@ -127,11 +119,11 @@ def allocate(context: Context, length: int, stream: Stream | None) -> Region:
             # In a graph, pooled memory would exist only during each replay.
             if not stream.graph() and length and backend.has_pool():
                 return _from_pool(stream, length, action)
-    region = region_of(memory := Plain(context), 0, length)
+    region = region_of(memory := Plain(context, None, BUFFER_CLOSED), 0, length)
     if length:  # The driver refuses 0 bytes, but empty arrays are ordinary data.
         context.collect()
         memory.handle = context.retrying(lambda: backend.allocate(length), action)
-        region.address = memory.handle
+        region.address = int(memory.handle)
     return region
 
 
@@ -144,7 +136,7 @@ def _from_pool(stream: Stream, length: int, action: str) -> Region:
 
     context.releases.poll(2)
     context.retrying(partial(stream.submit, Work(take, (), refusal=_just_captured)), action)
-    region.address = memory.handle
+    region.address = int(memory.handle)
     if backend.native and not stream.cache:
         # Another library's stream may be gone by the time that spare blocks would be freed.
         spare_bytes = 0 if stream.borrowed else backend.spare_bytes

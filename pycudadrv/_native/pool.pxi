@@ -3,8 +3,10 @@
 cdef extern from *:
     """
     #define set_constructor(kind, function) (((PyTypeObject*)(kind))->tp_vectorcall = (function))
+    #define call_class PyType_Type.tp_call
     """
     void set_constructor(object kind, void* function)
+    object call_class(object kind, tuple args, dict keywords)
 
 cdef enum:
     MOST_SPARES = 8
@@ -161,8 +163,9 @@ cdef object construct(kind, PyObject** args, size_t flagged_count, PyObject* key
         buffer = allocate(kind, <object>args[0], <object>args[1], <object>args[2])
         if buffer is not None:
             return buffer
-    given = [<object>args[index] for index in range(count + len(names))]
-    return type.__call__(kind, *given[:count], **dict(zip(names, given[count:])))
+    given = tuple([<object>args[index] for index in range(count)])
+    named = {names[index]: <object>args[count + index] for index in range(len(names))}
+    return call_class(kind, given, named)
 
 
 cdef object close(RegionOwner self, PyObject* _):

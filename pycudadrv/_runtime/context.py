@@ -84,12 +84,15 @@ class Context:
         number, graphs = self.backend.capture_id(stream.handle), self.foreign_graphs
         return graphs.get(number) or graphs.setdefault(number, ForeignGraph(stream, number))
 
+    def _foreign_threads(self) -> list[int]:
+        """Return the threads that have given work to another library's unfinished capture."""
+        graphs = tuple(self.foreign_captures)
+        return [graph.threads[stream] for graph in graphs for stream in graph.open_streams()]
+
     def refuse_in_capture(self, what: str, *, theirs: bool = False) -> None:
         """Raise if this thread is capturing: with `theirs`, even into another library's graph."""
         threads = [capture.thread for capture in tuple(self.captures)]
-        for graph in tuple(self.foreign_captures) if theirs else ():
-            threads += map(graph.threads.__getitem__, graph.open_streams())
-        if threading.get_ident() in threads:
+        if threading.get_ident() in (*threads, *(self._foreign_threads() if theirs else ())):
             raise IllegalStateException(
                 f"{what} cannot be part of a graph; give the work the captured stream, or move it "
                 "out of the `with` block"
@@ -109,10 +112,16 @@ class Context:
         return [each for each in tuple(self.streams) if each.queued is not each.finished]
 
     def is_in_use(self) -> bool:
-        return any(context.busy() for context in (self, *self.readers))
+        """Return whether work is queued here, or on a device that can reach this one's memory."""
+        for context in (self, *self.readers):
+            for stream in (*context.streams,):
+                if stream.queued is not stream.finished:
+                    return True
+        return False
 
     def synchronize(self, stream: Stream, timeout: float) -> None:
-        lease, progress = stream.acquire(), stream.progress()
+        # Inlined from progress() and reached(), whose calls add a tenth to a short wait.
+        lease, ticket, holds = stream.acquire(), stream.queued, (*stream.holds,)
         try:
             if stream.capture:
                 raise _not_in_capture("the stream")
@@ -124,17 +133,24 @@ class Context:
             raise _not_in_capture("the stream") from None
         finally:
             del lease
-        stream.reached(progress)
+        stream.finished = ticket
+        if holds:
+            stream.reached((ticket, holds))
         self.after_wait(stream)
 
     def synchronize_device(self, timeout: float) -> None:
         """Wait for all work, other libraries' too. That ruins a capture that we cannot see."""
-        with self.device_waits:
-            if self.captures or any(each.open_streams() for each in tuple(self.foreign_captures)):
+        lease, marks = self.device_waits, []
+        try:
+            if self.captures or (self.foreign_captures and self._foreign_threads()):
                 raise _not_in_capture(self)
-            marks = [(each, each.progress()) for each in tuple(self.streams)]
+            for stream in (*self.streams,):
+                if stream.queued is not stream.finished or stream.holds:
+                    marks.append((stream, stream.progress()))
             if not self.backend.synchronize(None, timeout):
                 raise timed_out(self, timeout)
+        finally:
+            del lease
         for stream, progress in marks:
             stream.reached(progress)
         if self.releases.holders:
@@ -147,20 +163,17 @@ class Context:
             for stream, progress in marks:
                 stream.reached(progress)
 
-    def after_wait(self, stream: Stream | None = None) -> None:
+    def after_wait(self, stream: Stream | None = None, *, report: bool = True) -> None:
         """Release what needs no further wait, and report a callback of `stream` that failed."""
-        self._tidy()
-        if self.failures:
-            self.report(stream)
-
-    def _tidy(self) -> None:
-        releases = self.releases
-        if self.backend.recent_launches and not self.busy():
-            self.backend.recent_launches.clear()
+        releases, launches = self.releases, self.backend.recent_launches
+        if launches and not self.is_in_use():
+            launches.clear()
         if releases.holders:
             releases.poll(_POLLED_AFTER_A_WAIT)
         if releases.after_work or releases.unused or releases.dropped:
             releases.sweep(blocking=True)
+        if self.failures and report:
+            self.report(stream)
 
     def report(self, stream: Stream | None = None) -> None:
         """Raise the oldest failure of a callback, of one stream's or of any."""
@@ -174,17 +187,18 @@ class Context:
 
     def wait(self, *, everyone: bool = False, closing: Resource | None = None) -> None:
         """Wait for all that this library has queued, or all work, then release what was dropped."""
-        callbacks.forbid()
-        if self.captures or self.foreign_captures:
+        if callbacks.RUNNING or self.captures or self.foreign_captures:
+            callbacks.forbid()
             self.refuse_in_capture("a call that waits for the device", theirs=True)
         finished = self.releases.waiting_for_work()  # First: later arrivals may have later work.
         if everyone:
             self.synchronize_device(FOREVER)
-        for context in (self, *self.readers):
-            context.catch_up(context.busy())
+        if self.is_in_use():
+            for context in (self, *self.readers):
+                context.catch_up(context.busy())
         if finished:
             self.releases.release_finished(finished, closing)
-        self._tidy()
+        self.after_wait(report=False)
 
     def before_copy(self, memory: Resource) -> None:
         """Wait as a blocking copy must, which then runs on the default stream."""
@@ -213,8 +227,11 @@ class Context:
 
     def collect(self, *, only_if_cluttered: bool = False) -> None:
         """Release what was dropped while work was queued, which may take a wait."""
-        self.releases.poll(_POLLED_AFTER_A_WAIT)
-        if len(self.releases.waiting_for_work()) > _MOST_WAITING * only_if_cluttered:
+        releases = self.releases
+        if not (releases.holders or releases.after_work or releases.unused or releases.dropped):
+            return
+        releases.poll(_POLLED_AFTER_A_WAIT)
+        if len(releases.waiting_for_work()) > _MOST_WAITING * only_if_cluttered:
             with contextlib.suppress(IllegalStateException):  # This thread is capturing.
                 self.wait()
 

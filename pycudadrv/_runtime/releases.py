@@ -75,7 +75,13 @@ class Releases:
         if callbacks.may_be_running():
             return
         self._claim(self.unused, resource, self._prepare)
-        if resource.outlives_work and resource in self.after_work:
+        if not (resource.outlives_work and resource in self.after_work):
+            return
+        if len(self.after_work) == 1 and not (resource.exported or self._context.is_in_use()):
+            self._claim(self.after_work, resource, self._release)
+            if self.unused or self.dropped:  # What it kept alive.
+                self.sweep(blocking=True)
+        else:
             with contextlib.suppress(IllegalStateException):  # This thread is capturing.
                 self._context.wait(closing=resource)
 

@@ -50,13 +50,13 @@ class Resource(Handle):
     #: For memory that becomes ready in a stream's order: that stream. `streams` then has all that
     #: have been ordered after it.
     home: Any = None
+    #: What must live until the release, such as the lease of a texture's memory.
+    kept: Any = None
 
     def __init__(self, context: Any, free: Callable[[int], None] | None, gone: str) -> None:
         self.context, self.free, self.gone = context, free, gone
         self.backend: Backend = context.backend
         self.handle, self.lease, self.streams = 0, Lease(), None
-        #: What must live until the release, such as the lease of a texture's memory.
-        self.kept: Any = None
 
     @property
     def closed(self) -> bool:

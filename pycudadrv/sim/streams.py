@@ -158,7 +158,8 @@ class Streams:
     def mark(self, stream: int) -> Marker | None:
         if self.is_capturing(stream):
             return None
-        marker = Marker(self.create_event(0), self._events.pop)
+        self._events[event := next(self._handles)] = None
+        marker = Marker(event, self._events.pop)
         self.record_event(marker.event, stream)
         return None if self.is_capturing(stream) else marker
 

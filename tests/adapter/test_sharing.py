@@ -132,6 +132,15 @@ def test_the_interfaces_producer_waits_for_a_queued_copy(cu, on_device_0):
     assert order[-2][0] == "cuMemcpyDtoDAsync" and order[-1][:2] == ("cuStreamWaitEvent", 77)
 
 
+def test_other_libraries_get_plain_integers(cu):
+    """PyTorch refuses a subclass of int."""
+    stream, producer, given = CudaStream(CudaDevice(0)), Capsules(CudaBuffer(CudaDevice(0), 4)), []
+    producer.__dlpack__ = lambda stream: given.append(stream) or producer.buffer.__dlpack__()
+    CudaBuffer.wrap(producer, stream)
+    given += [stream.__cuda_stream__()[1], producer.buffer.address]
+    assert [*map(type, given), type(CudaBuffer(stream.device, 4, stream).address)] == [int] * 4
+
+
 def test_a_capsule_delays_the_free(cu):
     with CudaBuffer(CudaDevice(0), 4) as buffer:
         capsule = buffer.__dlpack__(max_version=(1, 0))

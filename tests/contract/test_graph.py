@@ -14,7 +14,7 @@ from pycudadrv import (
     IllegalArgumentException,
     IllegalStateException,
 )
-from support import CONTRACT_PTX, pinned, zeros
+from support import CONTRACT_PTX, finish_releases, pinned, zeros
 
 
 def test_capture_runs_nothing_and_each_replay_runs_all(device, stream, other, add):
@@ -63,6 +63,7 @@ def test_it_keeps_alive_what_it_uses(device, stream, live_handles):
     graph.replay()
     assert (out.item(), live_handles()) == (6, 4)
     graph.close()
+    finish_releases(device)
     assert live_handles() == 1
     with pytest.raises(IllegalStateException, match="graph is closed"):
         graph.replay()

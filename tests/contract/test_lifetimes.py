@@ -15,7 +15,7 @@ from pycudadrv import (
     IllegalStateException,
     Parameters,
 )
-from support import CONTRACT_PTX, SLOW, run_python, zeros
+from support import CONTRACT_PTX, SLOW, finish_releases, run_python, zeros
 
 ONE = CudaGrid(1, 1)
 MAKERS = {
@@ -40,7 +40,10 @@ def test_with_releases_once(device, live_handles, make):
 def test_collection_releases(device, live_handles, make):
     thing = make(device)
     assert live_handles() == 1
+    is_module = isinstance(thing, CudaModule)
     del thing
+    if is_module:
+        finish_releases(device)
     assert live_handles() == 0
 
 
@@ -51,6 +54,7 @@ def test_children_hold_parents(device, live_handles):
     kernel.launch(grid, view, 5)
     assert (view.item(), live_handles()) == (5, 3)
     del kernel, view, grid
+    finish_releases(device)
     assert live_handles() == 0
 
 

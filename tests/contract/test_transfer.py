@@ -24,7 +24,7 @@ from pycudadrv import (
     IllegalStateException,
     OutOfMemoryCudaException,
 )
-from support import SLOW, pinned, zeros
+from support import SLOW, finish_releases, pinned, zeros
 
 RECORD = np.dtype([("a", ">u2"), ("b", "<u2")])
 LAYOUTS = {
@@ -142,6 +142,7 @@ def test_a_pinned_buffer_is_zeroed_and_lives_as_long_as_its_views(device, live_h
     assert np.array_equal(CudaBuffer.from_array(device, view).to_array(), view)
     assert live_handles() == 1
     del view
+    finish_releases(device)
     assert live_handles() == 0
     with pytest.raises(OutOfMemoryCudaException, match="cannot pin"):
         Cuda.allocate_pinned_host_buffer(1 << 50, device)

@@ -38,6 +38,7 @@ def saxpy(gpu):
 @pytest.fixture(params=["ours", "ours, blocking", "theirs"])
 def streams(request, gpu, torch):
     """One stream, as each library knows it."""
+    gc.collect()  # Collecting an earlier test's torch graph would ruin a capture.
     if request.param == "theirs":
         return CudaStream.wrap(gpu, theirs := torch.cuda.Stream()), theirs
     ours = CudaStream(gpu, request.param == "ours")

@@ -51,7 +51,7 @@ class Array(Argument):
 
     def _pack(self, parameter: KernelParameter, context: Context) -> Packed:
         # The launch holds the array itself, so the runtime need not know of its memory.
-        region = self.region(Memory(context, None), owner=self)
+        region = self.region(Memory(context, None, ""), owner=self)
         return Packed(pack.pointer(parameter, region, context).data, None, None)
 
     def region(self, memory: Memory, owner: object = None) -> Region:
@@ -151,7 +151,7 @@ def borrow(given: Any, on: Stream) -> Array:
 
 def _take(given: Any, interface: dict[str, Any] | None, context: Context, stream: int) -> Array:
     if interface is None:
-        return _from_capsule(given, _capsule(given, stream))
+        return _from_capsule(given, _capsule(given, int(stream)))
     array = _from_interface(given, interface)
     if array.stream not in (None, stream):
         context.backend.follow(array.stream or 0, stream)
