@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, Self, TypeVar, cast
 
 from . import _checks
+from ._backend.locks import locked
 from ._bases import Unique, stream_of
 from ._runtime import host_work
 from ._runtime.capture import Capture
@@ -107,7 +108,7 @@ class CudaGraph(Unique):
     def _build(self, capture: Capture) -> None:
         graph = Asset(capture.context, capture.backend.destroy_graph, _GONE)
         graph.owned_by(self)
-        self._replaying = threading.Lock()  # The driver does not guard a graph against threads.
+        self._replaying = threading.RLock()  # The driver does not guard a graph against threads.
         # Not the resource's to keep: a callback that refers to this graph would then be immortal.
         self._work = capture.work
         self._calls_host = any(work.held is not None for work in self._work)
@@ -137,8 +138,7 @@ class CudaGraph(Unique):
             ) from None
 
     def _replay(self, graph: Asset, on: Stream, stream: int) -> None:
-        with self._replaying:
-            graph.backend.replay(graph.handle, stream)
+        locked(self._replaying, graph.backend.replay, graph.handle, stream)
         host_work.note_launch(on, _NAME)
 
     def close(self) -> None:

@@ -9,6 +9,7 @@ import itertools
 from stand_in import RELAXED_MODE, StandIn
 
 DEFAULT = 1
+_NO_HOST_ADDRESS = 1 << 56
 CREATORS = {
     "cuMemAlloc": "memory",
     "cuMemAllocFromPoolAsync": "memory",
@@ -43,6 +44,7 @@ WORK = {
 class StrictDriver(StandIn):
     def __init__(self):
         super().__init__()
+        self._handles = itertools.count(_NO_HOST_ADDRESS, 0x10000)
         self.faults, self.live = [], {}
         self.pending = {}  # What each unfinished piece of work uses.
         #: The work that each stream and event follows. An event in a capture has its number.
@@ -99,7 +101,7 @@ class StrictDriver(StandIn):
 
     def _allocations(self, addresses):
         """Return what the addresses lie in, leaving out ordinary host memory."""
-        found = {address & ~0xFFFF for address in addresses if 0 < address < 1 << 32}
+        found = {address & ~0xFFFF for address in addresses if address >= _NO_HOST_ADDRESS}
         return found | {address for address in addresses if self.live.get(address) == "pinned"}
 
     def _launch_from_c(self, config, function, pointers, extra):

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from .calls import Calls
-
-_SEMAPHORE_BYTES = 32  # sizeof(sem_t)
 
 
 class Graphs(Calls):
@@ -23,23 +22,19 @@ class Graphs(Calls):
         return int(self._capture(stream)[1])
 
     def watch_capture(self, stream: int) -> Callable[[], bool]:
-        """The graph gets an object whose destructor posts a semaphore, and so needs no GIL."""
+        """The graph gets an object whose destructor is C's `time`, which stores a number.
+
+        A Python function would need the GIL on the driver's thread, perhaps after the exit.
+        """
         cu, action, libc = self._cu, "attaching memory to a graph", ctypes.CDLL(None)
-        libc.malloc.restype = ctypes.c_void_p
-        # Never freed, because the graph may outlive the interpreter.
-        semaphore = ctypes.c_void_p(libc.malloc(_SEMAPHORE_BYTES))
-        libc.sem_init(semaphore, 0, 0)
-        post = ctypes.cast(libc.sem_post, ctypes.c_void_p).value
+        libc.calloc.restype = ctypes.c_void_p
+        place = libc.calloc(1, 8)  # Never freed, because the graph may outlive the interpreter.
+        stamp = ctypes.cast(libc.time, ctypes.c_void_p).value
         unordered = int(cu.CUuserObject_flags.CU_USER_OBJECT_NO_DESTRUCTOR_SYNC)
-        attached = self._call(action, cu.cuUserObjectCreate, semaphore.value, post, 1, unordered)
+        attached = self._call(action, cu.cuUserObjectCreate, place, stamp, 1, unordered)
         move = int(cu.CUuserObjectRetain_flags.CU_GRAPH_USER_OBJECT_MOVE)
         self._call(action, cu.cuGraphRetainUserObject, self._capture(stream)[2], attached, 1, move)
-
-        def is_gone() -> bool:
-            libc.sem_getvalue(semaphore, ctypes.byref(posts := ctypes.c_int()))
-            return bool(posts.value)
-
-        return is_gone
+        return partial(bool, ctypes.c_int64.from_address(place))
 
     def _end(self, stream: int) -> int:
         cu = self._cu

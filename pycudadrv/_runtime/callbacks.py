@@ -35,7 +35,7 @@ def forbid() -> None:
 
 def clear_fast_flags() -> None:
     """Send each stream's next call through Python, which sets the flag again if it may."""
-    for stream in tuple(FAST_STREAMS):
+    for stream in list(FAST_STREAMS):
         stream.fast = False
         FAST_STREAMS.pop(stream, None)
 

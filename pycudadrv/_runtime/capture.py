@@ -105,11 +105,10 @@ class ForeignGraph:
 
     def __init__(self, stream: Stream, number: int) -> None:
         self._context, self._number = stream.context, number
-        self._is_gone = stream.backend.watch_capture(stream.handle)
+        self.is_gone = stream.backend.watch_capture(stream.handle)
         self.kept: dict[object, object] = {}
         #: The thread that last gave work to each of its streams.
         self.threads: dict[Stream, int] = {}
-        self._context.releases.holders[self] = None
 
     def add(self, stream: Stream, work: Work, leases: list[Lease]) -> None:
         if work.refusal:
@@ -126,7 +125,7 @@ class ForeignGraph:
     def open_streams(self) -> list[Stream]:
         """Return the streams that we have given work, and that are still being captured."""
         found = []
-        for stream in tuple(self.threads):
+        for stream in list(self.threads):
             with contextlib.suppress(IllegalStateException), stream.acquire() as handle:
                 backend = stream.backend
                 if backend.is_capturing(handle) and backend.capture_id(handle) == self._number:
@@ -135,9 +134,7 @@ class ForeignGraph:
             self._context.foreign_captures.pop(self, None)
         return found
 
-    def drop_finished(self) -> None:
-        if self._is_gone():
-            self.kept.clear()
-            self._context.foreign_graphs.pop(self._number, None)
-            self._context.foreign_captures.pop(self, None)
-            self._context.releases.holders.pop(self, None)
+    def forget(self) -> None:
+        self.kept.clear()
+        self._context.foreign_captures.pop(self, None)
+        self._context.foreign_graphs.pop(self._number, None)

@@ -82,16 +82,23 @@ class Context:
     def foreign_graph(self, stream: Stream) -> ForeignGraph:
         """Return the graph into which another library is capturing `stream`."""
         number, graphs = self.backend.capture_id(stream.handle), self.foreign_graphs
+        if number not in graphs:
+            self._forget_gone_graphs()
         return graphs.get(number) or graphs.setdefault(number, ForeignGraph(stream, number))
+
+    def _forget_gone_graphs(self) -> None:
+        for graph in list(self.foreign_graphs.values()):
+            if graph.is_gone():
+                graph.forget()
 
     def _foreign_threads(self) -> list[int]:
         """Return the threads that have given work to another library's unfinished capture."""
-        graphs = tuple(self.foreign_captures)
+        graphs = list(self.foreign_captures)
         return [graph.threads[stream] for graph in graphs for stream in graph.open_streams()]
 
     def refuse_in_capture(self, what: str, *, theirs: bool = False) -> None:
         """Raise if this thread is capturing: with `theirs`, even into another library's graph."""
-        threads = [capture.thread for capture in tuple(self.captures)]
+        threads = [capture.thread for capture in list(self.captures)]
         if threading.get_ident() in (*threads, *(self._foreign_threads() if theirs else ())):
             raise IllegalStateException(
                 f"{what} cannot be part of a graph; give the work the captured stream, or move it "
@@ -109,19 +116,20 @@ class Context:
             )
 
     def busy(self) -> list[Stream]:
-        return [each for each in tuple(self.streams) if each.queued is not each.finished]
+        return [each for each in list(self.streams) if each.queued is not each.finished]
 
     def is_in_use(self) -> bool:
         """Return whether work is queued here, or on a device that can reach this one's memory."""
         for context in (self, *self.readers):
-            for stream in (*context.streams,):
+            for stream in list(context.streams):
                 if stream.queued is not stream.finished:
                     return True
         return False
 
     def synchronize(self, stream: Stream, timeout: float) -> None:
         # Inlined from progress() and reached(), whose calls add a tenth to a short wait.
-        lease, ticket, holds = stream.acquire(), stream.queued, (*stream.holds,)
+        ticket, holds = stream.queued, stream.holds.copy() if stream.holds else ()
+        lease = stream.acquire()
         try:
             if stream.capture:
                 raise _not_in_capture("the stream")
@@ -144,7 +152,7 @@ class Context:
         try:
             if self.captures or (self.foreign_captures and self._foreign_threads()):
                 raise _not_in_capture(self)
-            for stream in (*self.streams,):
+            for stream in list(self.streams):
                 if stream.queued is not stream.finished or stream.holds:
                     marks.append((stream, stream.progress()))
             if not self.backend.synchronize(None, timeout):
@@ -155,6 +163,8 @@ class Context:
             stream.reached(progress)
         if self.releases.holders:
             self.releases.poll(len(self.releases.holders))
+        if self.foreign_graphs:
+            self._forget_gone_graphs()
 
     def catch_up(self, streams: list[Stream]) -> None:
         """Wait for streams in any state, without harming a capture."""
@@ -177,7 +187,7 @@ class Context:
 
     def report(self, stream: Stream | None = None) -> None:
         """Raise the oldest failure of a callback, of one stream's or of any."""
-        for failure in tuple(self.failures):
+        for failure in list(self.failures):
             if stream in (None, failure[0]):
                 try:
                     self.failures.remove(failure)
@@ -207,7 +217,7 @@ class Context:
         if unusual or releases.after_work or releases.unused:
             self.wait(everyone=memory.shared)
         else:
-            for stream in tuple(self.streams):  # Inlined from busy(), which would add a twentieth.
+            for stream in list(self.streams):  # Inlined from busy(), which would add a twentieth.
                 if stream.queued is not stream.finished:
                     self.wait()
                     break
@@ -218,8 +228,8 @@ class Context:
 
     def outwait_holds(self) -> None:
         """Wait until no queued work needs host memory or code."""
-        for stream in tuple(self.releases.holders):
-            for hold in tuple(stream.holds)[-1:] if isinstance(stream, Stream) else ():
+        for stream in list(self.releases.holders):
+            for hold in list(stream.holds.copy())[-1:]:
                 if hold.marker:
                     self.backend.synchronize_event(hold.marker.event, FOREVER, spin=False)
                 else:
@@ -228,6 +238,8 @@ class Context:
     def collect(self, *, only_if_cluttered: bool = False) -> None:
         """Release what was dropped while work was queued, which may take a wait."""
         releases = self.releases
+        if self.foreign_graphs:
+            self._forget_gone_graphs()
         if not (releases.holders or releases.after_work or releases.unused or releases.dropped):
             return
         releases.poll(_POLLED_AFTER_A_WAIT)
@@ -252,8 +264,9 @@ class Context:
 
     def _make_room(self) -> None:
         gc.collect()
+        self._forget_gone_graphs()
         self.releases.poll(len(self.releases.holders))
-        for stream in tuple(self.streams):
+        for stream in list(self.streams):
             with contextlib.suppress(IllegalStateException), stream.acquire():  # It may be closed.
                 if stream.cache:
                     stream.cache.clear()

@@ -39,7 +39,7 @@ class Releases:
         self.unused: _Table = {}
         #: Those that wait until all the device's streams have caught up.
         self.after_work: _Table = {}
-        #: Streams and other libraries' graphs that hold things until they are done with them.
+        #: The streams that hold things until their work is done.
         self.holders: dict[Any, object] = {}
         self._turns: list[Any] = []
 
@@ -57,17 +57,17 @@ class Releases:
             return
         self._take_arrivals()
         while self.after_work and not self._context.is_in_use():
-            ready = [each for each in tuple(self.after_work) if blocking or not each.blocks]
+            ready = [each for each in list(self.after_work) if blocking or not each.blocks]
             if not ready or self._context.is_in_use():  # Again, now that the list is fixed.
                 return
             self.release_finished(ready)
 
     def _take_arrivals(self) -> None:
         while self.dropped or self.unused:
-            for resource in tuple(self.dropped):
+            for resource in list(self.dropped):
                 resource.retire()
                 self.dropped.pop(resource, None)
-            for resource in tuple(self.unused):
+            for resource in list(self.unused):
                 self._quietly(self.unused, resource, self._prepare)
 
     def settle(self, resource: Resource) -> None:

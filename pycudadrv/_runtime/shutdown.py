@@ -60,7 +60,7 @@ class ExitGate:
     @classmethod
     def _close_all(cls) -> None:
         cls._closed = True
-        for gate in tuple(cls._armed):
+        for gate in list(cls._armed):
             gate._drain()
 
     @classmethod

@@ -6,7 +6,7 @@ import contextlib
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,7 +26,7 @@ class Hold:
 
 
 #: A stream's ticket and its holds, as they were when a wait began.
-Progress = tuple[object, tuple[Hold, ...]]
+Progress = tuple[object, Sequence[Hold]]
 
 
 class Stream(Resource):
@@ -45,7 +45,7 @@ class Stream(Resource):
         # Unlike a flag or a count, that stays right while other threads do either.
         self.finished: object = None
         self.queued = self.cache = None
-        self.fast, self.staging_lock = False, threading.Lock()
+        self.fast, self.staging_lock = False, threading.RLock()
         self.holds: deque[Hold] = deque()
         assert self.lease
         #: Returns the lease while anyone holds it, even after `close`.
@@ -125,7 +125,7 @@ class Stream(Resource):
         if not self.follow(memory.home):
             self.context.wait()
         if len(streams).bit_count() == 1:  # Rarely enough to take linear time in all.
-            for gone in [each for each in tuple(streams) if each not in self.context.streams]:
+            for gone in [each for each in list(streams) if each not in self.context.streams]:
                 if gone.busy:
                     streams[self.context.untracked] = None
                 streams.pop(gone, None)
@@ -173,7 +173,7 @@ class Stream(Resource):
             holders[self] = None
 
     def progress(self) -> Progress:
-        return self.queued, tuple(self.holds)
+        return self.queued, self.holds.copy()
 
     def reached(self, progress: Progress) -> None:
         """Note that all that had been queued at `progress` is done."""
@@ -219,7 +219,7 @@ class Stream(Resource):
         untracked = self.context.untracked
         if self.busy and not self.end:
             untracked.queued = []
-            for hold in [each for each in tuple(self.holds) if not each.marker]:
+            for hold in [each for each in self.holds.copy() if not each.marker]:
                 self.context.releases.holders[untracked] = None
                 untracked.holds.append(Hold(hold.things))
                 hold.things = None

@@ -9,6 +9,7 @@ from collections import deque
 
 import numpy as np
 
+from .._backend.locks import locked
 from .._backend.protocol import HostArray, Jit, Shape, owned
 from .._image import binary
 from .._image.image import read
@@ -115,7 +116,7 @@ class SimBackend(Streams, Absent):
             del address.live, self._pinned[address]  # type: ignore[attr-defined]
 
     def is_pinned(self, array: HostArray) -> bool:
-        return any(np.may_share_memory(array, block) for block in tuple(self._pinned.values()))
+        return any(np.may_share_memory(array, block) for block in list(self._pinned.values()))
 
     def upload(self, address: int, source: HostArray, stream: int | None) -> None:
         def run() -> None:
@@ -217,9 +218,8 @@ class SimBackend(Streams, Absent):
         kernel.check_shape(shape)
 
         def run() -> None:
-            with self._running:
-                if function not in self._programs:
-                    self._programs[function] = Program(kernel)
-                Launch(self._programs[function], self._memory, self._limits, shape, arguments).run()
+            if function not in self._programs:
+                self._programs[function] = Program(kernel)
+            Launch(self._programs[function], self._memory, self._limits, shape, arguments).run()
 
-        self._submit(stream, run)
+        self._submit(stream, lambda: locked(self._running, run))

@@ -86,7 +86,7 @@ class GlobalMemory:
 
     @property
     def used(self) -> int:
-        return sum(region.size for region in tuple(self.regions.values()))
+        return sum(region.size for region in list(self.regions.values()))
 
     def _has_room(self, size: int) -> bool:
         # Only a sum stays right under threads and Ctrl-C, so the estimate spares most of them.

@@ -51,7 +51,7 @@ class Streams:
             self.alive, self._tasks.stranded = False, True
 
     def _all(self) -> list[_Stream]:
-        return [*tuple(self._streams.values()), *self._closed.copy()]
+        return [*self._streams.values(), *self._closed.copy()]
 
     def _before(self, stream: int | None) -> list[Task | None]:
         """Return what new work on a stream must follow; for None, all the device's work."""
@@ -80,7 +80,7 @@ class Streams:
         self._tasks.check()
         if not all(task.done for task in tasks if task):
             return CudaError.NotReady
-        errors = tuple(self._tasks.errors)
+        errors = self._tasks.errors.copy()
         return int(getattr(errors[0], "code", CudaError.Unknown)) if errors else CudaError.Success
 
     def create_stream(self, flags: int, priority: int) -> int:

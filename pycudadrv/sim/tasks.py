@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from .._backend.locks import locked
 from .._backend.protocol import FOREVER
 from ..errors import IllegalStateException
 
@@ -75,20 +76,24 @@ class Tasks:
         """Run the work here and let it raise, if what comes `before` is done; or else later."""
         self.check()
         task, runs_here, served = Task(), False, True
+
+        def enter() -> None:
+            nonlocal runs_here, served
+            while True:
+                last = chain.last
+                after = [each for each in before() if each and not each.done]
+                entry, deferred = (task, work, after), bool(after or work.is_callback)
+                if deferred and not chain.backlog:
+                    served = self._start_serving(chain)
+                if chain.last is last:  # No finalizer came between.
+                    break
+            # No call comes before the task has someone to finish it, so neither can Ctrl-C.
+            chain.last, runs_here = task, not deferred
+            if deferred:
+                chain.backlog.append(entry)
+
         try:
-            with self._adding:
-                while True:
-                    last = chain.last
-                    after = [each for each in before() if each and not each.done]
-                    entry, deferred = (task, work, after), bool(after or work.is_callback)
-                    if deferred and not chain.backlog:
-                        served = self._start_serving(chain)
-                    if chain.last is last:  # No finalizer came between.
-                        break
-                # No call comes before the task has someone to finish it, so neither can Ctrl-C.
-                chain.last, runs_here = task, not deferred
-                if deferred:
-                    chain.backlog.append(entry)
+            locked(self._adding, enter)
             if runs_here:
                 work.action()
                 task.time = time.perf_counter()

@@ -24,6 +24,7 @@ def order(given):
 
 CALLS = {
     "capture": capture,
+    "replay": lambda g: g.graph.replay(),
     "launch": lambda g: g.echo.launch(CudaGrid(1, 1, g.stream), g.data, 1),
     "fill": lambda g: g.data.fill_int(1, 4, stream=g.stream),
     "pinned copy": lambda g: g.data.copy_from(g.pinned, stream=g.stream),
@@ -50,6 +51,7 @@ def test_everything_works_after_ctrl_c(device, module, kind):
         CudaEvent(device),
     )
     given.pinned, memory = pinned(device, 4, np.int32), data._region.memory
+    capture(given)
     CALLS[kind](given)
     gc.collect()
     device.synchronize()

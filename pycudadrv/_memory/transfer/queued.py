@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from ..._backend.locks import locked
 from ..._backend.protocol import FOREVER
 from ..._native import Region
 from ..._runtime import host_work
@@ -51,8 +52,17 @@ def move(direction: Direction, stream: Stream, region: Region, host: Range) -> N
         block = _block(stream)
         held: list[object] = [host, block]
         stream.context.exit_gate.arm()
-        staged = direction, stream, region.address, host, block, held
-        stream.submit(Work(_move_in_steps, staged, uses, region, held, refusal=_no_staging))
+        staged = (
+            stream.staging_lock,
+            _move_in_steps,
+            direction,
+            stream,
+            region.address,
+            host,
+            block,
+            held,
+        )
+        stream.submit(Work(locked, staged, uses, region, held, refusal=_no_staging))
 
 
 def _move_in_steps(
@@ -73,14 +83,13 @@ def _move_in_steps(
             held.append(call := host_work.guard(stream, partial(exchange, direction, piece, part)))
             backend.call_host(call, handle)
 
-    with stream.staging_lock:
-        for offset, piece in host.pieces(_BLOCK_BYTES):
-            part = block[: piece.nbytes]
-            if direction is UPLOAD:
-                on_host(piece, part)
-            steps.send(backend, direction, address + offset, part, handle)
-            if direction is DOWNLOAD:
-                on_host(piece, part)
+    for offset, piece in host.pieces(_BLOCK_BYTES):
+        part = block[: piece.nbytes]
+        if direction is UPLOAD:
+            on_host(piece, part)
+        steps.send(backend, direction, address + offset, part, handle)
+        if direction is DOWNLOAD:
+            on_host(piece, part)
 
 
 def download_and_wait(stream: Stream, region: Region, array: Array) -> None:
@@ -110,8 +119,9 @@ def copy(stream: Stream, target: Region, source: Region, offset: int, length: in
         if block is None:
             backend.copy(to, start, length, handle)
         else:
-            with stream.staging_lock:
-                steps.relay(backend, to, backend, start, length, block, handle)
+            locked(
+                stream.staging_lock, steps.relay, backend, to, backend, start, length, block, handle
+            )
         hand_back(producer, stream)
 
     refusal = None if block is None else _no_staging
