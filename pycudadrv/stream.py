@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any, Final
+from weakref import WeakValueDictionary
 
 from . import _checks
 from ._backend.protocol import DEFAULT_STREAM, FOREVER
@@ -15,6 +16,8 @@ from .errors import IllegalArgumentException, IllegalStateException
 from .event import CudaEvent
 
 _PER_THREAD_STREAM = 2
+#: Our streams whose handles other libraries have, and may hand back as their own.
+_lent: WeakValueDictionary[int, CudaStream] = WeakValueDictionary()
 
 
 class CudaStream(StreamBase):
@@ -53,17 +56,21 @@ class CudaStream(StreamBase):
         """Return a view of another library's stream, which it keeps alive and never destroys."""
         context = _checks.instance(device, CudaDevice, "device")._context
         view = CudaStream.__new__(CudaStream)
+        if not isinstance(stream, CudaStream):
+            handle = _handle_of(stream)
+            ours = _lent.get(handle)
+            stream = ours if ours and not ours._resource.closed else stream
         if isinstance(stream, CudaStream):  # Its bare handle would dangle once it is closed.
             view._resource, view._viewed = stream_of(stream, context), stream
             view._resource.check()
             view._device, view._flags = device, stream._flags
             return view
-        handle = _handle_of(stream)
         if not context.backend.has_stream(handle):
             raise IllegalArgumentException(f"the stream is not on {device}; give its own device")
         view._resource = record = Stream(context, None)
         view._device, view._flags = device, None
         record.borrowed, record.kept, record.handle = True, stream, handle
+        record.may_vanish = hasattr(stream, "close") or "External" in type(stream).__name__
         record.owned_by(view)
         record.register()
         return view
@@ -72,6 +79,8 @@ class CudaStream(StreamBase):
         """Return the protocol's version and the driver's handle, for other libraries."""
         self._device._require_gpu("lend a stream to another library")
         with self._resource.acquire() as handle:
+            if handle != DEFAULT_STREAM and not self._resource.borrowed:
+                _lent[int(handle)] = self._viewed or self
             return 0, int(handle)
 
     def close(self) -> None:

@@ -43,12 +43,7 @@ class Ordered(Memory):
 
     def __init__(self, home: Stream, free: Callable[[int], None] | None) -> None:
         super().__init__(home.context, free, BUFFER_CLOSED)
-        self.home, self.streams, self.recyclable, home.has_dependents = (
-            home,
-            {home: None},
-            True,
-            True,
-        )
+        self.home, self.streams, self.recyclable = home, {home: None}, True
 
     def prepare_release(self) -> bool:
         busy = [stream for stream in self.streams if stream.busy]

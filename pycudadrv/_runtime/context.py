@@ -161,10 +161,12 @@ class Context:
             del lease
         for stream, progress in marks:
             stream.reached(progress)
-        if self.releases.holders:
-            self.releases.poll(len(self.releases.holders))
+        if (releases := self.releases).holders:
+            releases.poll(len(releases.holders))
         if self.foreign_graphs:
             self._forget_gone_graphs()
+        if releases.after_work or releases.unused or releases.dropped:
+            releases.sweep(blocking=True)
 
     def catch_up(self, streams: list[Stream]) -> None:
         """Wait for streams in any state, without harming a capture."""
@@ -181,7 +183,7 @@ class Context:
         if releases.holders:
             releases.poll(_POLLED_AFTER_A_WAIT)
         if releases.after_work or releases.unused or releases.dropped:
-            releases.sweep(blocking=True)
+            releases.sweep(blocking=False)
         if self.failures and report:
             self.report(stream)
 
@@ -208,6 +210,7 @@ class Context:
                 context.catch_up(context.busy())
         if finished:
             self.releases.release_finished(finished, closing)
+            self.releases.sweep(blocking=True)  # What those kept alive.
         self.after_wait(report=False)
 
     def before_copy(self, memory: Resource) -> None:

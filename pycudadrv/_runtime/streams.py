@@ -36,8 +36,8 @@ class Stream(Resource):
     staging: HostArray | None = None
     #: Follows the last work of a stream that was released while busy.
     end: Marker | None = None
-    #: Whether some memory's release waits for this stream in particular.
-    has_dependents = False
+    #: Whether another library may destroy the handle before we let go of it.
+    may_vanish = False
 
     def __init__(self, context: Any, free: Callable[[int], None] | None) -> None:
         super().__init__(context, free, "the stream is closed; create another")
@@ -120,7 +120,7 @@ class Stream(Resource):
 
     def _admit(self, memory: Resource) -> None:
         """Order this stream after the one on which `memory` becomes ready."""
-        streams, memory.recyclable, self.has_dependents = memory.streams, False, True
+        streams, memory.recyclable = memory.streams, False
         assert streams is not None
         if not self.follow(memory.home):
             self.context.wait()
@@ -207,9 +207,7 @@ class Stream(Resource):
             return False
         if self.cache:
             self.cache.clear()
-        # Its library may have closed a borrowed stream by now, so we use it only if we must.
-        may_ask = not self.borrowed or (self.has_dependents and not hasattr(self.kept, "close"))
-        if may_ask and self.busy and not self.end:
+        if self.busy and not (self.end or self.may_vanish):
             self.end = self.backend.mark(self.handle)
         if self.end:
             self.hold(True)  # So that it leaves the device's streams even if nobody waits.

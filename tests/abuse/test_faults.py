@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -49,6 +50,17 @@ def test_a_fault_is_reported_once_and_cleanup_is_silent(gpu, program, notice):
                 print("restarts" in str(error))
     """
     assert program(gpu, script) == "IllegalAddressCudaException None True\nTrue\nTrue\n"
+
+
+def test_the_exit_does_not_wait_for_work_behind_a_fault(gpu, program):
+    script = """
+        CudaKernel(module, "slow_store").launch(CudaGrid(1, 1, stream), None, 1, 100_000_000)
+        stream.add_callback(lambda: print("called"))
+        out.copy_to(np.zeros(1, "i4"), stream=stream)
+        print("done")
+    """
+    with ThreadPoolExecutor(4) as pool:  # The driver was seen to hang only beside other faults.
+        assert list(pool.map(program, [gpu] * 4, [script] * 4)) == ["done\n"] * 4
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import gc
 import sys
+import weakref
 
 import pytest
 
@@ -17,6 +18,7 @@ def cu(monkeypatch):
     stand_in.script["cuInit"] = [(0,)] * 100
     monkeypatch.setitem(sys.modules, "cuda.bindings.driver", stand_in)
     monkeypatch.setattr("pycudadrv.device._contexts", {})
+    monkeypatch.setattr("pycudadrv.stream._lent", weakref.WeakValueDictionary())
     monkeypatch.setattr(loader, "_started_in", None)
     yield stand_in
     gc.collect()

@@ -8,13 +8,16 @@ import numpy as np
 import pytest
 
 from pycudadrv import (
+    Cuda,
     CudaBuffer,
     CudaDevice,
     CudaEvent,
     CudaGrid,
+    CudaModule,
     CudaStream,
     GpuNotSupportedException,
     IllegalArgumentException,
+    IllegalStateException,
     PeerAccessAlreadyEnabledCudaException,
     PeerAccessNotEnabledCudaException,
     PeerAccessUnsupportedCudaException,
@@ -22,6 +25,7 @@ from pycudadrv import (
 from pycudadrv._backend import loader
 from pycudadrv._memory.interop import dlpack
 from stand_in import PRIMARY
+from support import HEADER
 
 ONE = CudaGrid(1, 1)
 
@@ -139,6 +143,50 @@ def test_other_libraries_get_plain_integers(cu):
     CudaBuffer.wrap(producer, stream)
     given += [stream.__cuda_stream__()[1], producer.buffer.address]
     assert [*map(type, given), type(CudaBuffer(stream.device, 4, stream).address)] == [int] * 4
+
+
+class Stream:
+    def __init__(self, handle):
+        self.ptr = handle
+
+
+class ExternalStream(Stream):
+    pass
+
+
+class ClosableStream(Stream):
+    close = None
+
+
+@pytest.mark.parametrize("kind", [ExternalStream, ClosableStream])
+def test_a_stream_that_its_library_may_have_destroyed_is_left_alone(cu, make_kernel, kind):
+    buffer, view = CudaBuffer(CudaDevice(0), 4), CudaStream.wrap(CudaDevice(0), kind(77))
+    make_kernel().launch(CudaGrid(1, 1, view))
+    cu.calls.clear()
+    del view
+    buffer.to_array()
+    order = ["cuMemAlloc", "cuMemFree", "cuMemcpyDtoHAsync"]  # That free waits for the device.
+    assert cu.names(*order) == order and not any(77 in call for call in cu.calls)
+
+
+def test_our_stream_is_known_when_another_library_hands_it_back(cu):
+    ours = CudaStream(CudaDevice(0))
+    view = CudaStream.wrap(ours.device, Stream(ours.__cuda_stream__()[1]))
+    ours.close()
+    with pytest.raises(IllegalStateException, match="stream is closed"):
+        view.synchronize()
+
+
+def test_a_wait_for_a_stream_leaves_the_releases_that_would_block(cu):
+    stream = CudaStream(CudaDevice(0))
+    CudaModule(stream.device, HEADER), Cuda.allocate_pinned_host_buffer(4)
+    stream.synchronize()
+    assert not cu.names("cuModuleUnload", "cuMemFreeHost")
+    stream.device.synchronize()
+    assert sorted(cu.names("cuModuleUnload", "cuMemFreeHost")) == [
+        "cuMemFreeHost",
+        "cuModuleUnload",
+    ]
 
 
 def test_a_capsule_delays_the_free(cu):

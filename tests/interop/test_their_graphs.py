@@ -1,6 +1,7 @@
 """Our calls, and our garbage collector, while PyTorch captures or computes."""
 
 import gc
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -225,10 +226,31 @@ def test_lent_memory_outlives_their_kernel(gpu, torch, pooled):
     assert copy.tolist() == [1] * N
 
 
-def test_a_wrapped_stream_that_has_gone_is_still_waited_for(gpu, torch):
+@pytest.mark.parametrize("external", [False, True])
+def test_a_wrapped_stream_that_has_gone_is_still_waited_for(gpu, torch, external):
     slow_store, out = CudaKernel(CudaModule(gpu, CONTRACT_PTX), "slow_store"), CudaBuffer(gpu, 4)
+    theirs = torch.cuda.Stream()
+    theirs = torch.cuda.ExternalStream(theirs.cuda_stream) if external else theirs
     for value in (7, 8):
-        slow_store.launch(
-            CudaGrid(1, 1, CudaStream.wrap(gpu, torch.cuda.Stream())), out, value, SLOW
-        )
+        slow_store.launch(CudaGrid(1, 1, CudaStream.wrap(gpu, theirs)), out, value, SLOW)
         assert out.view("i4").item() == value
+
+
+def test_a_slow_stream_does_not_keep_another_streams_tensors(gpu, torch, saxpy):
+    slow, quick, gate = CudaStream(gpu, 1), CudaStream(gpu, 1), threading.Event()
+    y, done, most = zeros(gpu, N), CudaEvent(gpu), 0
+    for take in (CudaBuffer.wrap, lambda tensor: tensor):
+        saxpy.launch(CudaGrid(1, N, quick), N, 1.0, take(torch.ones(N, device="cuda")), y)
+    warm = [torch.ones(1 << 20, device="cuda") for _ in range(8)]
+    del warm
+    gpu.synchronize()
+    before = torch.cuda.memory_allocated()
+    slow.add_callback(lambda: gate.wait(20))
+    for take in (CudaBuffer.wrap, lambda tensor: tensor) * 20:
+        saxpy.launch(CudaGrid(1, N, quick), N, 1.0, take(torch.ones(1 << 20, device="cuda")), y)
+        done.record(quick)
+        while not done.is_done():
+            pass
+        most = max(most, torch.cuda.memory_allocated() - before)
+    gate.set()
+    assert most <= 8 << 20 and (y.to_array() == 42).all()

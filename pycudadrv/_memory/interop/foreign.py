@@ -160,6 +160,7 @@ def _take(given: Any, interface: dict[str, Any] | None, context: Context, stream
 
 def wrap(given: Any, on: Stream) -> Region:
     """As `borrow`, as a region that keeps the array alive."""
+    on.context.collect(only_if_cluttered=True)
     array, memory = borrow(given, on), Borrowed(on, None)
     memory.kept, memory.handle = array, array.address
     memory.read_only, memory.producer = array.read_only, array.stream
