@@ -27,12 +27,14 @@ _BY_ADDRESS = {
     "cuEventSynchronize": 1,
     "cuStreamSynchronize": 1,
     "cuMemAllocFromPoolAsync": 4,
+    "cuMemAlloc": 2,
+    "cuMemFree": 1,
     "cuMemFreeAsync": 2,
     "cuMemcpyHtoDAsync": 4,
     "cuMemcpyDtoHAsync": 4,
     "cuLaunchHostFunc": 3,
 }
-_CREATING = ("cuModuleLoadDataEx", "cuMemAllocFromPoolAsync", "cuCtxGetCurrent")
+_CREATING = ("cuModuleLoadDataEx", "cuMemAlloc", "cuMemAllocFromPoolAsync", "cuCtxGetCurrent")
 # These surround every other call, so they are not logged.
 _UNLOGGED = ("cuCtxGetCurrent", "cuCtxSetCurrent", "cuThreadExchangeStreamCaptureMode")
 GLOBAL_MODE, RELAXED_MODE = 0, 2

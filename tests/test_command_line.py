@@ -9,11 +9,10 @@ import tomllib
 
 import pytest
 
-from pycudadrv import CudaKernel, CudaModule, GpuNotSupportedException
+from pycudadrv import CudaKernel, CudaModule, GpuNotSupportedException, _native
 from pycudadrv._backend import report
 from pycudadrv._cli.main import main
 from pycudadrv._compiler import nvrtc
-from pycudadrv._launch import bases, records
 from support import CONTRACT_PTX, EXAMPLE_KERNELS, HEADER, KERNELS, ROOT, capability, run_python
 
 SAXPY = EXAMPLE_KERNELS / "saxpy.ptx"
@@ -237,7 +236,7 @@ def test_doctor_on_a_working_installation(run, selected):
     for name in ("bindings", "nvrtc", "cache", *["driver"] * (not selected.is_simulated)):
         assert checks[name]["status"] == "ok" and os.path.exists(checks[name]["path"])
     assert checks["headers"]["status"] == "ok"
-    assert (checks["launcher"]["status"] == "ok") == (bases.Launcher is not records.Launcher)
+    assert (checks["launcher"]["status"] == "ok") == _native.COMPILED
 
 
 def test_doctor_compares_nvrtc_with_the_driver(run, no_gpu, monkeypatch):
@@ -267,7 +266,7 @@ def test_doctor_only_warns_of_what_is_optional(run, monkeypatch):
         raise GpuNotSupportedException("install NVRTC")
 
     monkeypatch.setattr(nvrtc, "toolchain", absent)
-    monkeypatch.setattr(bases, "Launcher", records.Launcher)
+    monkeypatch.setattr(_native, "COMPILED", False)
     monkeypatch.setenv("PYCUDADRV_BACKEND", "sim")
     monkeypatch.setenv("PYCUDADRV_CACHE_DIR", str(SAXPY / "cache"))
     status, printed = run("doctor")

@@ -19,14 +19,13 @@ class Memory(Calls):
         return free, total
 
     def allocate(self, byte_count: int) -> int:
-        return self._create(
-            "allocating memory", self._cu.cuMemFree, self._cu.cuMemAlloc, byte_count
-        )
+        cu = self.native or self._cu
+        return self._create("allocating memory", cu.cuMemFree, cu.cuMemAlloc, byte_count)
 
     def free(self, address: int, *, wait: bool = True) -> None:
         cu, action = self._cu, "freeing memory"
         if wait or not self._has_pools:
-            self._destroy(action, cu.cuMemFree, address)
+            self._destroy(action, (self.native or cu).cuMemFree, address)
         else:
             self._destroy(action, cu.cuMemFreeAsync, address, self._idle_stream)
             # Only this lets other allocations have the memory.

@@ -74,7 +74,7 @@ cdef class Driver:
         "cuCtxGetCurrent", "cuCtxSetCurrent", "cuThreadExchangeStreamCaptureMode",
         "cuStreamIsCapturing", "cuEventRecord", "cuEventQuery", "cuEventSynchronize",
         "cuMemAllocFromPoolAsync", "cuMemFreeAsync", "cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync",
-        "cuLaunchHostFunc", "cuLaunchKernelEx", "cuStreamSynchronize",
+        "cuLaunchHostFunc", "cuLaunchKernelEx", "cuStreamSynchronize", "cuMemAlloc", "cuMemFree",
     )
 
     cdef public Word pool
@@ -82,7 +82,8 @@ cdef class Driver:
     cdef bint may_stay
     cdef object failure
     cdef Call1 get_current, set_current, exchange_mode, query, synchronize, synchronize_stream
-    cdef Call2 capture_status, record, record_context, free_async
+    cdef Call1 free_plain
+    cdef Call2 allocate_plain, capture_status, record, record_context, free_async
     cdef Call3 launch_host
     cdef Call4 allocate_async, to_device, to_host, launch_kernel
 
@@ -95,6 +96,8 @@ cdef class Driver:
         self.query = <Call1><Word>at["cuEventQuery"]
         self.synchronize = <Call1><Word>at["cuEventSynchronize"]
         self.synchronize_stream = <Call1><Word>at["cuStreamSynchronize"]
+        self.free_plain = <Call1><Word>at["cuMemFree"]
+        self.allocate_plain = <Call2><Word>at["cuMemAlloc"]
         self.capture_status = <Call2><Word>at["cuStreamIsCapturing"]
         self.record = <Call2><Word>at["cuEventRecord"]
         self.record_context = <Call2><Word>at["cuCtxRecordEvent"]
@@ -189,6 +192,21 @@ cdef class Driver:
             return function(*args)
         finally:
             self.restore(&caller)
+
+    # The next two are for `call`, in place of the bindings' slower functions of the same names.
+
+    def cuMemAlloc(self, Word size):
+        cdef Word address = 0
+        cdef int status
+        with nogil:
+            status = self.allocate_plain(<Word>&address, size)
+        return status, address
+
+    def cuMemFree(self, Word address):
+        cdef int status
+        with nogil:
+            status = self.free_plain(address)
+        return (status,)
 
     def is_capturing(self, Word stream):
         cdef int status = self.capture_code(stream)

@@ -103,9 +103,13 @@ class Resource(Handle):
 
     def close(self) -> None:
         """Retire this, and release it now unless it is in use. Failures are raised."""
-        self.blocks |= self.outlives_work
-        self.retire()
-        self.context.releases.settle(self)
+        blocks = self.blocks
+        try:
+            self.blocks |= self.outlives_work  # This caller may be made to wait.
+            self.retire()
+            self.context.releases.settle(self)
+        finally:
+            self.blocks = blocks or self.exported
 
     def prepare_release(self) -> bool:
         """Once no lease is left, return whether the handle can go. If not, arrange for later."""

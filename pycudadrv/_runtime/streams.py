@@ -173,7 +173,7 @@ class Stream(Resource):
             holders[self] = None
 
     def progress(self) -> Progress:
-        return self.queued, self.holds.copy()
+        return self.queued, self.holds.copy() if self.holds else ()
 
     def reached(self, progress: Progress) -> None:
         """Note that all that had been queued at `progress` is done."""
