@@ -98,9 +98,9 @@ def test_a_close_during_a_launch_frees_after_it(cu, make_kernel):
     kernel, buffer = make_kernel([8]), CudaBuffer(CudaDevice(0), 4)
     cu.during_launch = buffer.close
     kernel.launch(ONE, buffer)
-    assert not cu.names("cuMemFree")
+    assert not cu.names("cuMemFree", "cuMemFreeAsync")
     CudaDevice(0).synchronize()
-    assert cu.names("cuCtxRecordEvent", "cuMemFree") == ["cuCtxRecordEvent", "cuMemFree"]
+    assert cu.names(*(order := ["cuCtxRecordEvent", "cuMemFreeAsync"])) == order
 
 
 def test_out_of_memory_collects_and_retries_once(cu):
@@ -134,7 +134,7 @@ def test_fatal_error_lists_the_last_16_launches(cu, make_kernel):
     with pytest.raises(IllegalAddressCudaException, match="restarts.*first: (b, ){15}c$"):
         buffer.to_array()
     buffer.close()
-    assert not cu.names("cuMemFree")
+    assert not cu.names("cuMemFree", "cuMemFreeAsync")
 
 
 def test_query_returns_errors_and_is_done_raises_them(cu):
