@@ -18,6 +18,12 @@ class DriverBackend(Memory, Modules, Kernels, Streams, Graphs, Textures):
     runs_cubins = releases_block = True
     spare_bytes = 4 << 20
 
+    def let_go(self, holder: object, attribute: str) -> None:
+        if self.alive:
+            self._unchecked(setattr, holder, attribute, None)  # For its relaxed mode.
+        else:
+            setattr(holder, attribute, None)
+
     def name(self) -> str:
         text: bytes = self._describe("reading the name", self._cu.cuDeviceGetName, 256)
         return c_string(text)

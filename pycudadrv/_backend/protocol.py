@@ -138,6 +138,9 @@ class Backend(Protocol):
     def native(self) -> Any:
         """The compiled `Driver` that the shortcuts call, or None."""
 
+    def let_go(self, holder: object, attribute: str) -> None:
+        """Set an attribute to None, such that no destructor that this runs ruins a capture."""
+
     def name(self) -> str: ...
     def attribute(self, attribute: int) -> int: ...
     def memory_info(self) -> tuple[int, int]:

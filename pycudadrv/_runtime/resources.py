@@ -121,7 +121,8 @@ class Resource(Handle):
         """Destroy the handle. This is called again if Ctrl-C interrupts it."""
         if self.free and self.handle and self.backend.alive:
             self.free(self.handle)
-        self.kept = None
+        if self.kept is not None:
+            self.backend.let_go(self, "kept")
 
 
 class Asset(Resource):

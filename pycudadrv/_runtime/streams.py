@@ -134,7 +134,7 @@ class Stream(Resource):
     def marker(self) -> Marker | None:
         """Return a marker behind the work so far, even if this is closed, or else None."""
         lease = self.lingering()
-        return self.backend.mark(self.handle) if lease else self.end
+        return self.backend.mark(self.handle) if lease and not self.capture else self.end
 
     def follow(self, other: Stream) -> bool:
         """Make later work wait for `other`'s so far, or return False if that cannot be."""
@@ -164,6 +164,7 @@ class Stream(Resource):
                     marker = oldest.marker = oldest.marker or holds[-1].marker
                     if not marker or self.backend.query_event(marker.event) == CudaError.NotReady:
                         return
+                    self.backend.let_go(oldest, "things")
                 holds.remove(oldest)
                 if self.end and oldest.marker is self.end:
                     self.finished = self.queued
@@ -179,7 +180,7 @@ class Stream(Resource):
         """Note that all that had been queued at `progress` is done."""
         self.finished, holds = progress
         for hold in holds:
-            hold.things = None
+            self.backend.let_go(hold, "things")
         if holds:
             self.drop_finished()
 
@@ -187,6 +188,8 @@ class Stream(Resource):
         """Wait for the work so far, even if this is closed, or return False if that cannot be."""
         progress, lease = self.progress(), self.lingering()
         try:
+            if self.capture:  # After taking the lease: a capture waits for those who have it.
+                return not self.busy
             if lease:
                 self.backend.synchronize(self.handle, FOREVER)
             elif self.end:

@@ -51,6 +51,9 @@ class SimBackend(Streams, Absent):
         # One kernel at a time keeps atomics atomic. Nothing that a finalizer calls takes it.
         self._running = threading.RLock()
 
+    def let_go(self, holder: object, attribute: str) -> None:
+        setattr(holder, attribute, None)
+
     def name(self) -> str:
         return "pycudadrv CPU simulator" + " (strict)" * self._memory.strict
 

@@ -24,7 +24,7 @@ from pycudadrv import (
 )
 from pycudadrv._backend import loader
 from pycudadrv._memory.interop import dlpack
-from stand_in import PRIMARY
+from stand_in import PRIMARY, RELAXED_MODE
 from support import HEADER
 
 ONE = CudaGrid(1, 1)
@@ -187,6 +187,19 @@ def test_a_wait_for_a_stream_leaves_the_releases_that_would_block(cu):
         "cuMemFreeHost",
         "cuModuleUnload",
     ]
+
+
+@pytest.mark.parametrize("take", [CudaBuffer.wrap, lambda array: array])
+def test_their_destructors_run_in_relaxed_mode(cu, make_kernel, on_device_0, take):
+    """One that frees memory would otherwise ruin any capture, at a moment of our choosing."""
+    array, modes = Interface(), []
+    weakref.finalize(array, lambda: modes.append(cu.mode))
+    cu.script["cuEventQuery"] = [(600,)]
+    make_kernel([8]).launch(ONE, take(array))
+    del array
+    assert not modes
+    CudaDevice(0).synchronize()
+    assert modes == [RELAXED_MODE]
 
 
 def test_a_capsule_delays_the_free(cu):

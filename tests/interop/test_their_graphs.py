@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from cuda.bindings import driver
 
 from pycudadrv import (
     Cuda,
@@ -24,6 +25,7 @@ from pycudadrv import (
 from support import CONTRACT_PTX, SLOW, pinned, zeros
 
 N = 256
+CAPTURING = 1  # A ruined capture's status is 2.
 
 
 @pytest.fixture(scope="module")
@@ -134,12 +136,17 @@ def close(things):
 @pytest.mark.parametrize("kind", MAKERS)
 def test_a_release_leaves_their_capture_alone(gpu, torch, streams, kind, end, thread):
     (ours, theirs), graph, x = streams, torch.cuda.CUDAGraph(), torch.zeros(1, device="cuda")
-    things = [MAKERS[kind](gpu, torch, ours)]
+    things, states = [MAKERS[kind](gpu, torch, ours)], []
     with ThreadPoolExecutor(1) as pool, torch.cuda.graph(graph, stream=theirs):
-        x += 1
-        end(things) if thread == "this" else pool.submit(end, things).result()
-        gc.collect()
-        CudaBuffer(gpu, 4)  # This releases what was left for later.
+        for step in (
+            lambda: x.add_(1),
+            lambda: end(things) if thread == "this" else pool.submit(end, things).result(),
+            gc.collect,
+            lambda: CudaBuffer(gpu, 4),  # This releases what was left for later.
+        ):
+            step()
+            states.append(int(driver.cuStreamIsCapturing(theirs.cuda_stream)[1]))
+            assert set(states) == {CAPTURING}, states
     graph.replay()
     assert x.item() == 1
 
