@@ -148,6 +148,8 @@ class Context:
 
     def synchronize_device(self, timeout: float) -> None:
         """Wait for all work, other libraries' too. That ruins a capture that we cannot see."""
+        if self.foreign_graphs:
+            self._forget_gone_graphs()
         lease, marks = self.device_waits, []
         try:
             if self.captures or (self.foreign_captures and self._foreign_threads()):
@@ -163,8 +165,6 @@ class Context:
             stream.reached(progress)
         if (releases := self.releases).holders:
             releases.poll(len(releases.holders))
-        if self.foreign_graphs:
-            self._forget_gone_graphs()
         if releases.after_work or releases.unused or releases.dropped:
             releases.sweep(blocking=True)
 

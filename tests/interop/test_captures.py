@@ -1,6 +1,7 @@
 """Our calls, and our garbage collector, while PyTorch captures or computes."""
 
 import gc
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -48,13 +49,19 @@ def streams(request, gpu, torch):
     return ours, torch.cuda.ExternalStream(ours.__cuda_stream__()[1])
 
 
+def capturing(torch, graph, stream=None):
+    """Once JAX has run in a process, a thread of its own can ruin a global capture by itself."""
+    mode = "thread_local" if "jax" in sys.modules else "global"
+    return torch.cuda.graph(graph, stream=stream, capture_error_mode=mode)
+
+
 def test_scratch_memory_in_their_graph_is_not_reused(gpu, torch, streams):
     (ours, theirs), graph = streams, torch.cuda.CUDAGraph()
     data = CudaBuffer.from_array(gpu, np.ones(1 << 24, np.float32))
     policy = algorithms.ExecutionPolicy(gpu, ours)
     for _ in range(3):
         algorithms.reduce(policy, data)
-    with torch.cuda.graph(graph, stream=theirs):
+    with capturing(torch, graph, theirs):
         total = algorithms.reduce(policy, data)
     sizes = [4 << power for power in range(18)] * 2 + list(range(4, 8200, 4))
     bystanders = [CudaBuffer.empty(gpu, size // 4, np.float32, ours) for size in sizes]
@@ -72,7 +79,7 @@ def test_what_their_graph_uses_lives_as_long_as_it(gpu, torch, streams, pooled):
     (ours, theirs), graph, y = streams, torch.cuda.CUDAGraph(), torch.zeros(N, device="cuda")
     x = CudaBuffer.from_array(gpu, np.ones(N, np.float32), ours if pooled else None)
     module, memory = CudaModule(gpu, CONTRACT_PTX), x._region.memory
-    with torch.cuda.graph(graph, stream=theirs):
+    with capturing(torch, graph, theirs):
         CudaKernel(module, "saxpy").launch(CudaGrid(1, N, ours), N, 2.0, x, y)
     x.close()
     module.unload()
@@ -137,7 +144,7 @@ def close(things):
 def test_a_release_leaves_their_capture_alone(gpu, torch, streams, kind, end, thread):
     (ours, theirs), graph, x = streams, torch.cuda.CUDAGraph(), torch.zeros(1, device="cuda")
     things, states = [MAKERS[kind](gpu, torch, ours)], []
-    with ThreadPoolExecutor(1) as pool, torch.cuda.graph(graph, stream=theirs):
+    with ThreadPoolExecutor(1) as pool, capturing(torch, graph, theirs):
         for step in (
             lambda: x.add_(1),
             lambda: end(things) if thread == "this" else pool.submit(end, things).result(),
@@ -165,7 +172,7 @@ def test_the_usual_calls_work_in_their_capture(gpu, torch, saxpy):
         return torch.from_dlpack(y) + torch.as_tensor(y, device="cuda"), stream.get_flags()
 
     assert step()[0].tolist() == [12] * N
-    with torch.cuda.graph(graph):
+    with capturing(torch, graph):
         result, flags = step()
     x.fill_(2)
     graph.replay()
@@ -177,7 +184,7 @@ def test_a_stream_of_ours_branches_off_their_capture(gpu, torch, saxpy, streams)
     (ours, theirs), graph, branch = streams, torch.cuda.CUDAGraph(), CudaStream(gpu, 1)
     x, y, event = torch.ones(N, device="cuda"), zeros(gpu, N), CudaEvent(gpu)
     view = CudaBuffer.wrap(x)
-    with torch.cuda.graph(graph, stream=theirs):
+    with capturing(torch, graph, theirs):
         event.record(ours)
         branch.wait_for(event)
         saxpy.launch(CudaGrid(1, N, branch), N, 2.0, view, y)
@@ -190,7 +197,7 @@ def test_what_would_ruin_their_capture_is_refused(gpu, torch, streams):
     (ours, theirs), graph = streams, torch.cuda.CUDAGraph()
     data, earlier, inside = zeros(gpu, 1, np.int32), CudaEvent(gpu), CudaEvent(gpu)
     earlier.record(ours)
-    with torch.cuda.graph(graph, stream=theirs):
+    with capturing(torch, graph, theirs):
         data.fill_int(5, 1, stream=ours)
         inside.record(ours)
         for misuse in (
