@@ -33,6 +33,7 @@ cdef extern from "Python.h":
         const char* ml_doc
 
     enum: METH_FASTCALL, METH_NOARGS
+    void PyErr_SetInterrupt()
     Py_ssize_t Py_REFCNT(PyObject*)
     Py_ssize_t PyVectorcall_NARGS(size_t)
     object PyDescr_NewMethod(PyTypeObject*, PyMethodDef*)

@@ -129,7 +129,10 @@ cdef class BlockCache:
         # The collector also runs on the driver's own thread, which must not call the driver.
         region.memory.recyclable &= PyThread_get_thread_ident() == self.thread
         if not self.give_back(region):
-            self.stream.context.releases.finalize()
+            try:
+                self.stream.context.releases.finalize()
+            except KeyboardInterrupt:  # A finalizer cannot raise it, so the caller gets it anew.
+                PyErr_SetInterrupt()
         return 0
 
 
