@@ -3,6 +3,10 @@ __global__ void saxpy(int n, float a, const float* x, float* y) {
     if (i < n) y[i] = a * x[i] + y[i];
 }
 
+__global__ void histogram(const unsigned char* data, unsigned* bins) {
+    atomicAdd(bins + data[blockIdx.x * blockDim.x + threadIdx.x], 1);
+}
+
 constexpr int TILE = 16;
 
 __global__ void matmul(int n, const float* a, const float* b, float* c) {

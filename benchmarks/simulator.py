@@ -11,11 +11,12 @@ import platform
 import statistics
 import time
 import tracemalloc
+import warnings
 from pathlib import Path
 
 import numpy as np
 
-from pycudadrv import CudaBuffer, CudaDevice, CudaGrid, CudaKernel, CudaModule
+from pycudadrv import CudaBuffer, CudaDevice, CudaGrid, CudaKernel, CudaModule, HazardWarning
 
 SOURCE = Path(__file__).with_suffix(".cu").read_text()
 RUNS, NUMBA_THREADS = 5, 1 << 13
@@ -51,11 +52,21 @@ def saxpy(device, n):
     return figures
 
 
-def matmul(device, n):
+def histogram(device, n):
+    kernel = CudaKernel(CudaModule.compile(device, SOURCE), "histogram")
+    values = np.random.default_rng(0).integers(256, size=n, dtype=np.uint8)
+    data, bins = (CudaBuffer.from_array(device, each) for each in (values, np.zeros(256, "u4")))
+    figures = measure(lambda: kernel.launch(CudaGrid(n // 256, 256), data, bins))
+    assert (bins.to_array() == (RUNS + 1) * np.bincount(values)).all()
+    return figures
+
+
+def matmul(device, rows, n=256):
     kernel = CudaKernel(CudaModule.compile(device, SOURCE), "matmul")
-    a, b = np.random.default_rng(0).random((2, n, n), np.float32)
+    a, b = np.split(np.random.default_rng(0).random((rows + n, n), np.float32), [rows])
     buffers = [CudaBuffer.from_array(device, each) for each in (a, b, np.zeros_like(a))]
-    figures = measure(lambda: kernel.launch(CudaGrid((n // 16, n // 16), (16, 16)), n, *buffers))
+    grid = CudaGrid((n // 16, rows // 16), (16, 16))
+    figures = measure(lambda: kernel.launch(grid, n, *buffers))
     np.testing.assert_allclose(buffers[2].to_array(), a @ b, rtol=1e-5)
     return figures
 
@@ -76,21 +87,23 @@ def numba_rate(block):
 
 
 def main():
+    warnings.simplefilter("error", HazardWarning)
     print(
         f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}, "
         f"NumPy {np.__version__}, Numba {numba.__version__}"
     )
     peer = max(map(numba_rate, (32, 256)))
     print(f"Numba's simulator, saxpy: {peer:,.0f} threads/s\n")
-    print(f"{'':34}{'seconds':>8}{'threads/s':>13}{'x Numba':>9}{'MiB':>6}")
-    for strict in (False, True):
-        device, mode = CudaDevice.simulated(strict=strict), ", strict" * strict
-        for label, n in (("2^20", 1 << 20), ("10 x 2^20", 10 << 20)):
-            elapsed, peak = saxpy(device, n)
-            rates = f"{n / elapsed:13,.0f}{n / elapsed / peer:9,.0f}"
-            print(f"{f'saxpy, {label} threads{mode}':34}{elapsed:8.3f}{rates}{peak / 2**20:6.1f}")
-        elapsed, peak = matmul(device, 256)
-        print(f"{f'tiled 256 x 256 product{mode}':34}{elapsed:8.3f}{peak / 2**20:28.1f}")
+    print(f"{'':28}{'seconds':>8}{'x Numba':>9}{'MiB':>7}{'strict':>9}{'x plain':>9}{'MiB':>7}")
+    for work, size in ((saxpy, 1 << 20), (histogram, 1 << 20), (matmul, 256)):
+        for n in (size, 10 * size):
+            plain, peak = work(CudaDevice.simulated(), n)
+            strict, strict_peak = work(CudaDevice.simulated(strict=True), n)
+            rate = f"{n / plain / peer:,.0f}" if work is saxpy else ""
+            print(
+                f"{f'{work.__name__}, {n:,}':28}{plain:8.3f}{rate:>9}{peak / 2**20:7.1f}"
+                f"{strict:9.3f}{strict / plain:9.1f}{strict_peak / 2**20:7.1f}"
+            )
 
 
 if __name__ == "__main__":

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from typing import Any, TypeAlias, cast
 
 from . import _checks
 from ._backend.attributes import FunctionAttributes
-from ._backend.protocol import Shape
+from ._backend.protocol import Shape, View
 from ._launch import pack, refusals
 from ._launch.signature import KernelSignature, declare
 from ._memory.interop import foreign
@@ -116,13 +117,15 @@ class CudaKernel(Launcher, FunctionAttributes):
                 stacklevel=3 if hasattr(CudaKernel.launch, "__code__") else 2,
             )
         uses = [function._resource, *[each.uses for each in packed if each.uses]]
-        arguments = grid._shape(), block, on, borrowed
+        views = pack.views(self.__signature, args, packed) if on.backend.finds_hazards else ()
+        arguments = grid._shape(), block, views, on, borrowed
         on.submit(Work(self.__queue, arguments, uses, packed, None, borrowed))
 
     def __queue(
         self,
         shape: Shape,
         block: bytes,
+        views: Sequence[View],
         on: Stream,
         borrowed: list[foreign.Array] | None,
         stream: int,
@@ -131,7 +134,7 @@ class CudaKernel(Launcher, FunctionAttributes):
         function._allow_shared(shape.shared)
         self._most_shared = function._most_shared
         try:
-            on.backend.launch(function._handle, shape, block, stream)
+            on.backend.launch(function._handle, shape, block, stream, views)
         except CudaException as error:
             raise function._explain(error, "launch", shape) from None
         for array in borrowed or ():

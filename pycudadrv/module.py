@@ -88,7 +88,8 @@ class CudaModule:
         backend = _checks.instance(device, CudaDevice, "device")._context.backend
         capability = device.get_attribute(device.ATTRIBUTE_COMPUTE_CAPABILITY)
         image, symbols = build(
-            source, options, names, include_paths, headers, capability, backend.runs_cubins
+            *(source, options, names, include_paths, headers, capability, backend.runs_cubins),
+            line_numbers=backend.finds_hazards,
         )
         module = cls.__new__(cls)
         module._load(device, image, symbols, Jit())

@@ -16,6 +16,7 @@ class DriverBackend(Memory, Modules, Kernels, Streams, Graphs, Textures):
     """A GPU. The base classes hold the calls on its memory, code and streams."""
 
     runs_cubins = releases_block = True
+    finds_hazards = False
     spare_bytes = 4 << 20
 
     def let_go(self, holder: object, attribute: str) -> None:

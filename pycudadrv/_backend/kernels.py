@@ -62,7 +62,9 @@ class Kernels(Calls):
         find = self._cu.cuOccupancyMaxPotentialBlockSize
         return int(self._call("computing occupancy", find, function, 0, shared, 0)[1])
 
-    def launch(self, function: int, shape: Shape, arguments: bytes, stream: int) -> None:
+    def launch(
+        self, function: int, shape: Shape, arguments: bytes, stream: int, views: object = ()
+    ) -> None:
         extra = 0
         if arguments:
             memory = (ctypes.c_char * (_EXTRA.size + len(arguments)))()

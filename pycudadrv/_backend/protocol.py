@@ -5,11 +5,12 @@ from __future__ import annotations
 import enum
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 # CU_STREAM_LEGACY. Handle 0 would mean a stream per thread in some builds of the bindings.
@@ -35,6 +36,18 @@ class Shape(NamedTuple):
     shared: int
     cooperative: bool = False
     cluster: Dims | None = None
+
+
+class View(NamedTuple):
+    """A buffer that a launch was given."""
+
+    position: int  # Among the arguments, from 0.
+    address: int
+    length: int
+    dtype: np.dtype[Any] | None
+    #: Whether its elements have no padding; and whether the kernel's own types say so.
+    holds_numbers: bool
+    declared: bool
 
 
 class JitOption(enum.IntEnum):
@@ -127,6 +140,8 @@ class Backend(Protocol):
     alive: bool
     #: Whether to give this device machine code rather than PTX, given the choice.
     runs_cubins: bool
+    #: Whether it checks work for races, for which it wants views, source lines and host arrays.
+    finds_hazards: bool
     #: The largest pooled block that a stream may keep for itself rather than free.
     spare_bytes: int
     #: Whether releasing a module, an array or pinned memory waits for all work on the device.
@@ -222,7 +237,9 @@ class Backend(Protocol):
         """Return how many clusters the device holds at once."""
 
     def best_block_size(self, function: int, shared: int) -> int: ...
-    def launch(self, function: int, shape: Shape, arguments: bytes, stream: int) -> None:
+    def launch(
+        self, function: int, shape: Shape, arguments: bytes, stream: int, views: Sequence[View] = ()
+    ) -> None:
         """Queue a kernel, with `arguments` laid out as `parameter_layout` says."""
 
     def create_stream(self, flags: int, priority: int) -> int: ...
@@ -252,7 +269,10 @@ class Backend(Protocol):
         """Queue a call on another thread. It must not raise, and the caller keeps it alive."""
 
     def copy_on_host(self, target: HostArray, source: HostArray, keep: Keep, stream: int) -> bool:
-        """Queue a copy that needs no GIL, or return False. `keep` gets what must outlive it."""
+        """Queue a copy that needs no GIL, or return False. `keep` gets what must outlive it.
+
+        A backend that `finds_hazards` takes arrays of any layout.
+        """
 
     def create_event(self, flags: int) -> int: ...
     def destroy_event(self, event: int) -> None: ...

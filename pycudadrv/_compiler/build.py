@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Iterable, Mapping
@@ -27,9 +28,23 @@ def build(
     headers: Mapping[str, str] | None,
     capability: int,
     machine_code: bool,
+    *,
+    line_numbers: bool = False,
 ) -> tuple[Image, dict[str, str]]:
     """Return the image, and the symbol of each of `names`."""
     request = checked(source, options, names, include_paths, headers, capability, machine_code)
+    if line_numbers and not _is_debugging(request):
+        # Some paths compile only without them, and any other failure comes again below.
+        with contextlib.suppress(CompilationException):
+            return _build(request._replace(options=[*request.options, "-lineinfo"]))
+    return _build(request)
+
+
+def _is_debugging(request: Request) -> bool:
+    return any(option.startswith(_DEBUGGING) for option in request.options)
+
+
+def _build(request: Request) -> tuple[Image, dict[str, str]]:
     cache = Cache.from_environment()
     return (
         _cached(cache, request, toolchain.recall(cache))
@@ -46,9 +61,8 @@ def _loadable(output: nvrtc.Output) -> tuple[Image, dict[str, str]]:
 
 
 def _key(request: Request, tools: nvrtc.Toolchain) -> object:
-    debugging = any(option.startswith(_DEBUGGING) for option in request.options)
     compiler = tools.version, tools.library, tools.stamp, tools.include_folders
-    return "output", request, compiler, os.getcwd() if debugging else None
+    return "output", request, compiler, os.getcwd() if _is_debugging(request) else None
 
 
 def _cached(

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._backend.protocol import View
 from .._native import Region
 from .._runtime.context import Context
 from .._runtime.resources import Resource
@@ -92,6 +93,21 @@ def pack(
             raise IllegalArgumentException(message) from None
         block += bytes(parameter.offset - len(block)) + data
     return bytes(block), used
+
+
+def views(signature: KernelSignature, args: Sequence[object], used: list[Packed]) -> list[View]:
+    """Describe the buffers among arguments that `pack` has taken."""
+    positions, found = [i for i, given in enumerate(args) if isinstance(given, Argument)], []
+    for position, (_, _, region) in zip(positions, used, strict=True):
+        if isinstance(region, Region):
+            ctype, dtype = signature[position]._ctype, region.dtype
+            kind = "" if dtype is None else dtype.kind
+            declared = ctype.pointee is not None and kind != "V"
+            # Bytes may stand for structs, and so may anything where C++ names no number.
+            unnamed = ctype.name in (None, types.WORD.name, types.POINTER.name)
+            numbers = declared or (unnamed and kind in tuple("iufc") and dtype.itemsize > 1)
+            found.append(View(position, region.address, region.length, dtype, numbers, declared))
+    return found
 
 
 def snapshot(given: object) -> object:

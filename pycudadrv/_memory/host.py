@@ -139,7 +139,12 @@ def _slabs(array: Array, start: int, end: int, most: int) -> Iterator[Array]:
             start += stop - within
 
 
+def ends(direction: Direction, piece: Array, block: Array) -> tuple[Array, Array]:
+    """Return the target and the source of an `exchange`, in one shape."""
+    packed = block.view(element_type(piece.dtype)).reshape(piece.shape)
+    return (packed, piece) if direction is UPLOAD else (piece, packed)
+
+
 def exchange(direction: Direction, piece: Array, block: Array) -> None:
     """Copy a piece of any layout into as many plain bytes, or else out of them."""
-    packed = block.view(element_type(piece.dtype)).reshape(piece.shape)
-    np.copyto(*((packed, piece) if direction is UPLOAD else (piece, packed)))
+    np.copyto(*ends(direction, piece, block))

@@ -7,6 +7,7 @@ from ._base import FatalCudaException as FatalCudaException
 from ._base import GpuException as GpuException
 from ._base import GpuNotSupportedException as GpuNotSupportedException
 from ._base import GpuWarning as GpuWarning
+from ._base import HazardWarning as HazardWarning
 from ._base import IllegalArgumentException as IllegalArgumentException
 from ._base import IllegalStateException as IllegalStateException
 from ._codes import CudaError as CudaError

@@ -10,6 +10,10 @@ class GpuWarning(RuntimeWarning):
     """Something that the driver allows but that is probably a mistake."""
 
 
+class HazardWarning(GpuWarning):
+    """The strict simulator has found a race, or other code whose result a GPU does not promise."""
+
+
 class GpuException(RuntimeError):
     """The base of every exception that pycudadrv defines."""
 

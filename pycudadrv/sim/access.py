@@ -11,7 +11,7 @@ import numpy as np
 from ..errors import IllegalAddressCudaException, MisalignedAddressCudaException
 from .datatypes import Array, DType, spread
 from .faults import Fault, whereabouts
-from .frame import Frame
+from .frame import Frame, Register
 from .memory import GLOBAL_BASE, GLOBAL_WINDOW_BITS, SPACE_BASES, WINDOW_BITS, Region
 
 _ALL = slice(None)
@@ -25,7 +25,7 @@ _REACHES = {
 Update = Callable[[Region, Array, Array, Sequence[Array]], Array]
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Access:
     """What one instruction does to memory. Its addresses are generic, and of dtype int64."""
 
@@ -33,14 +33,32 @@ class Access:
     space: str
     dtype: DType
     count: int = 1
-    line: int = 0
-    strong: bool = False  # Volatile or atomic: two such accesses do not race.
+    order: str = "weak"  # PTX's word for it, or "mbarrier".
+    scope: str = "device"  # Or "block".
+    uncached: bool = False
+    asynchronous: str = ""  # Or "small" or "bulk".
+    #: What each element is loaded into or stored from, and the register's first byte that is.
+    registers: Sequence[Register | None] = ()
+    skip: int = 0
     size: int = field(init=False)
     shift: int = field(init=False)
 
     def __post_init__(self) -> None:
         self.size = self.dtype.itemsize * self.count
         self.shift = self.dtype.itemsize.bit_length() - 1
+
+    @property
+    def strong(self) -> bool:
+        """Whether it is volatile or atomic."""
+        return self.order != "weak"
+
+    @property
+    def acquires(self) -> bool:
+        return self.order in ("acquire", "acq_rel")
+
+    @property
+    def releases(self) -> bool:
+        return self.order in ("release", "acq_rel")
 
     def __str__(self) -> str:
         return f"{self.verb} of {self.size} byte{'s' * (self.size > 1)}"
@@ -56,11 +74,10 @@ class Part(NamedTuple):
 
 def load(frame: Frame, access: Access, addresses: Array) -> list[Array]:
     """Return an array for each element of the vector."""
-    parts, loaded = _locate(frame, access, addresses), []
+    parts, loaded = locate(frame, access, addresses), []
     for part in parts:
-        if frame.wave.races:
-            frame.wave.unset.read(frame, access, part)
-            frame.wave.races.check(frame, access, part)
+        if strict := frame.wave.strict:
+            strict.load(frame, access, part)
         cells, index = part.region.view(access.dtype), part.offsets >> access.shift
         loaded.append([cells[element:].take(index) for element in range(access.count)])
     return [_join(frame, parts, pieces) for pieces in zip(*loaded, strict=True)]
@@ -68,12 +85,11 @@ def load(frame: Frame, access: Access, addresses: Array) -> list[Array]:
 
 def store(frame: Frame, access: Access, addresses: Array, values: Sequence[Array]) -> None:
     wave, count = frame.wave, len(frame.lanes)
-    for part in _locate(frame, access, spread(addresses, count)):
+    for part in locate(frame, access, spread(addresses, count)):
         region = part.region
         own = [value if len(value) == 1 else value[part.chosen] for value in values]
-        if wave.races:
-            wave.races.check(frame, access, part, own)
-            wave.unset.write(frame, access, part)
+        if wave.strict:
+            wave.strict.store(frame, access, part, own)
         cells, index = region.view(access.dtype), part.offsets >> access.shift
         for element, value in enumerate(own):
             cells[element:][index] = value
@@ -85,16 +101,16 @@ def modify(
     frame: Frame, access: Access, addresses: Array, values: Sequence[Array], update: Update
 ) -> Array:
     wave, count = frame.wave, len(frame.lanes)
-    parts, found = _locate(frame, access, spread(addresses, count)), []
+    parts, found = locate(frame, access, spread(addresses, count)), []
     for part in parts:
-        if wave.races:
-            if access.verb == "atomic update":  # An exchange may be what initialises.
-                wave.unset.read(frame, access, part)
-            wave.races.check(frame, access, part)
-            wave.unset.write(frame, access, part)
+        if wave.strict:
+            wave.strict.before_update(frame, access, part)
         cells, index = part.region.view(access.dtype), part.offsets >> access.shift
         own = [spread(value, count)[part.chosen] for value in values]
         found.append(update(part.region, cells, index, own))
+        if wave.strict:
+            swapped = found[-1] == own[0] if len(own) == 2 else None  # Only `cas` has two.
+            wave.strict.after_update(frame, access, part, swapped)
         if cells.take(index).tobytes() != found[-1].tobytes():
             wave.launch.effects += 1
             wave.launch.progress += 1
@@ -103,7 +119,7 @@ def modify(
 
 def bytes_at(frame: Frame, access: Access, address: int) -> tuple[Region, int]:
     """Return the region that a frame of one thread reaches, and the place in its data."""
-    (part,) = _locate(frame, access, np.array([address], np.uint64).view(np.int64))
+    (part,) = locate(frame, access, np.array([address], np.uint64).view(np.int64))
     return part.region, part.offsets.item()
 
 
@@ -116,7 +132,7 @@ def _join(frame: Frame, parts: list[Part], pieces: Sequence[Array]) -> Array:
     return whole
 
 
-def _locate(frame: Frame, access: Access, addresses: Array) -> list[Part]:
+def locate(frame: Frame, access: Access, addresses: Array) -> list[Part]:
     """Group the threads by region; raises before anything is touched if one is at fault."""
     if part := _part(frame, access, _ALL, addresses):
         return [part]

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 import time
 from collections import deque
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 
 import numpy as np
 
 from .._backend.locks import locked
-from .._backend.protocol import HostArray, Jit, Shape, owned
+from .._backend.protocol import HostArray, Jit, Shape, View, owned
 from .._image import binary
 from .._image.image import read
 from ..errors import (
@@ -23,10 +25,11 @@ from . import limits
 from .absent import Absent
 from .kernel import Kernel
 from .launch import Launch
-from .memory import CAPACITY, GlobalMemory
+from .memory import CAPACITY, SET, GlobalMemory
 from .module import Module
 from .program import Program
 from .streams import Streams
+from .strict.traffic import Check
 
 _FOUR_BYTE_BANKS = 1
 
@@ -40,7 +43,8 @@ class SimBackend(Streams, Absent):
     spare_bytes = 0
 
     def __init__(self, strict: bool) -> None:
-        super().__init__()
+        super().__init__(strict)
+        self.finds_hazards = strict
         self.recent_launches: deque[str] = deque(maxlen=16)
         self._memory = GlobalMemory(strict)
         self._pinned: dict[int, HostArray] = {}
@@ -92,6 +96,8 @@ class SimBackend(Streams, Absent):
         return self._memory.allocate(byte_count).base
 
     def free(self, address: int, *, wait: bool = True) -> None:
+        if self._traffic and (region := self._memory.find(address)):
+            self._traffic.footprints.forget(region)
         self._memory.free(address)
 
     def has_pool(self) -> bool:
@@ -101,7 +107,7 @@ class SimBackend(Streams, Absent):
         return self._memory.allocate(byte_count).base
 
     def free_on(self, address: int, stream: int) -> None:
-        self._submit(stream, lambda: self._memory.free(address))
+        self._submit(stream, lambda check: self.free(address))
 
     def trim_pool(self) -> None:
         """The pool keeps nothing, so that a use after a free is always caught."""
@@ -115,39 +121,58 @@ class SimBackend(Streams, Absent):
         return address
 
     def free_pinned(self, address: int) -> None:
-        with contextlib.suppress(AttributeError):
+        with suppress(AttributeError):
             del address.live, self._pinned[address]  # type: ignore[attr-defined]
 
     def is_pinned(self, array: HostArray) -> bool:
         return any(np.may_share_memory(array, block) for block in list(self._pinned.values()))
 
+    def _writing(
+        self, check: Check | None, address: int, count: int
+    ) -> AbstractContextManager[None]:
+        return check.writing_device(self._memory, address, count) if check else nullcontext()
+
     def upload(self, address: int, source: HostArray, stream: int | None) -> None:
-        def run() -> None:
-            self._memory[address].overwrite(address, source.nbytes)[:] = _bytes(source)
+        def run(check: Check | None) -> None:
+            if check:
+                check.read_host(source)
+            with self._writing(check, address, source.nbytes):
+                self._memory[address].overwrite(address, source.nbytes)[:] = _bytes(source)
 
         self._submit(stream, run)
 
     def download(self, address: int, target: HostArray, stream: int | None) -> None:
-        def run() -> None:
+        def run(check: Check | None) -> None:
             region = self._memory[address]
-            _bytes(target)[:] = region.data[address - region.base :][: target.nbytes]
+            data = region.data[address - region.base :][: target.nbytes]
+            if check:
+                check.read_device(self._memory, address, target.nbytes)
+                check.write_host(_bytes(target), data)
+            else:
+                _bytes(target)[:] = data
 
         self._submit(stream, run)
 
     def copy(self, target: int, source: int, byte_count: int, stream: int | None) -> None:
-        def run() -> None:
+        def run(check: Check | None) -> None:
             to, origin = self._memory[target], self._memory[source]
-            for into, out_of in ((to.data, origin.data), (to.written, origin.written)):
-                if into is not None and out_of is not None:
-                    part = out_of[source - origin.base :][:byte_count]
-                    into[target - to.base :][:byte_count] = part
+            if check:
+                check.read_device(self._memory, source, byte_count)
+            there, here = (
+                slice(at, at + byte_count) for at in (target - to.base, source - origin.base)
+            )
+            with self._writing(check, target, byte_count):
+                to.data[there] = origin.data[here]
+            if to.written is not None:  # A module's variable is always set.
+                to.written[there] = SET if origin.written is None else origin.written[here]
 
         self._submit(stream, run)
 
     def fill(self, address: int, pattern: bytes, count: int, stream: int | None) -> None:
-        def run() -> None:
-            target = self._memory[address].overwrite(address, len(pattern) * count)
-            target.view(f"u{len(pattern)}").fill(int.from_bytes(pattern, "little"))
+        def run(check: Check | None) -> None:
+            with self._writing(check, address, len(pattern) * count):
+                target = self._memory[address].overwrite(address, len(pattern) * count)
+                target.view(f"u{len(pattern)}").fill(int.from_bytes(pattern, "little"))
 
         self._submit(stream, run)
 
@@ -216,13 +241,19 @@ class SimBackend(Streams, Absent):
     def best_block_size(self, function: int, shared: int) -> int:
         return self._kernels[function].best_block_size(shared)
 
-    def launch(self, function: int, shape: Shape, arguments: bytes, stream: int) -> None:
+    def launch(
+        self, function: int, shape: Shape, arguments: bytes, stream: int, views: Sequence[View] = ()
+    ) -> None:
         kernel = self._kernels[function]
         kernel.check_shape(shape)
 
-        def run() -> None:
+        def run(check: Check | None) -> None:
             if function not in self._programs:
                 self._programs[function] = Program(kernel)
-            Launch(self._programs[function], self._memory, self._limits, shape, arguments).run()
+            program = self._programs[function]
+            history = check.begin_launch(program, shape, views) if check else None
+            Launch(program, self._memory, self._limits, shape, arguments, history).run()
+            if check and history:
+                check.end_launch(self._memory, history, (function, shape, arguments))
 
-        self._submit(stream, lambda: locked(self._running, run))
+        self._submit(stream, partial(locked, self._running, run))

@@ -17,12 +17,15 @@ from ..errors import IllegalInstructionCudaException, LaunchFailedCudaException
 from .datatypes import Array, spread
 from .faults import Fault
 from .flow import Block
-from .frame import Frame, Reader
+from .frame import Frame, Reader, Register
 
 if TYPE_CHECKING:
+    from .strict.monitor import Monitor
     from .wave import Wave
 
 _BARRIERS = 16
+#: Stands for the offers, where the strict checks follow unset values.
+OFFER = Register(np.dtype(np.uint64))
 
 
 def warp_bits(flags: Array) -> Array:
@@ -60,6 +63,8 @@ class _Gate:
         self.wave: Wave = weakref.proxy(wave)  # A cycle would keep finished waves in memory.
         self.arrived, self.votes = np.zeros((2, wave.size), bool)
         self.warps_needed = np.zeros(wave.block_count, np.int64)  # 0 for the whole block
+        #: For the strict checks: what each thread brought, if the barrier counts its threads.
+        self.tickets = np.zeros(wave.size if wave.strict else 0, np.int64)
 
     def open(self) -> Array:
         """Return a flag for each lane that the barrier now lets go."""
@@ -72,9 +77,19 @@ class _Gate:
         freed = present & (whole[:, None] | (present.cumsum(1) <= quota[:, None]))
         lanes = self.arrived & freed.ravel().repeat(32)
         self.arrived &= ~lanes
-        if races := wave.races:
-            races.note(races.block_synced, freed.any(1) & (needed == 0))
+        if wave.strict:
+            wave.strict.shared.sync_blocks(freed.any(1) & (needed == 0))
         return lanes
+
+    def order(self, strict: Monitor, freed: Array, waiting: Array) -> None:
+        """Tell the strict checks of an opening. Threads that only arrived gain no order."""
+        rows = self.wave.block_count, -1
+        going = (freed & waiting).reshape(rows)
+        everyone = (going == (freed | self.wave.alive).reshape(rows)).all(1)
+        whole = going.any(1) & (everyone | (self.warps_needed == 0))
+        strict.order.sync_blocks(whole)
+        if len(lanes := np.flatnonzero(freed.reshape(rows) & ~whole[:, None])):
+            strict.order.sync_some(lanes, self.tickets[lanes], waiting[lanes])
 
 
 class BlockBarriers:
@@ -90,16 +105,18 @@ class BlockBarriers:
             raise Fault(IllegalInstructionCudaException, lane, what, "use 0 to 15")
         plain = barrier.count is None and barrier.vote is None and len(numbers) == 1
         if plain and len(frame.lanes) == wave.alive_count:
-            if wave.races:
-                wave.races.note(wave.races.block_synced, slice(None))
+            if wave.strict:
+                wave.strict.shared.sync_blocks(slice(None))
+                wave.strict.order.sync_blocks(slice(None))
             return block.successors[0]
         for number, part in frame.partition(numbers):
             gate = self._gates[number] = self._gates.get(number) or _Gate(wave)
             gate.arrived[part.where] = True
             gate.votes[part.where] = barrier.vote(part) if barrier.vote else False
             gate.warps_needed[part[wave.BLOCK]] = _warps(part, barrier.count)
-            if wave.races and barrier.count:
-                wave.races.release(part.lanes)
+            if wave.strict and barrier.count:
+                wave.strict.shared.release(part.lanes)
+                gate.tickets[part.where] = wave.strict.order.snapshot(part.lanes)
             if barrier.waits:
                 self.waiting.append((part, block, barrier, number))
             else:
@@ -109,6 +126,12 @@ class BlockBarriers:
     def release(self) -> None:
         freed = {number: gate.open() for number, gate in self._gates.items() if gate.arrived.any()}
         waiting, self.waiting = self.waiting, []
+        for number, lanes in freed.items():
+            if strict := self._gates[number].wave.strict:
+                waiters = np.zeros_like(lanes)
+                for frame, *_ in (each for each in waiting if each[-1] == number):
+                    waiters[frame.where] = True
+                self._gates[number].order(strict, lanes, waiters)
         for frame, block, barrier, number in waiting:
             wave = frame.wave
             going, staying = _leave(frame, freed[number][frame.where])
@@ -122,8 +145,10 @@ class BlockBarriers:
                 blocks = going[wave.BLOCK]
                 barrier.tally(going, votes.sum(1)[blocks], voters.sum(1)[blocks])
                 going.dirty |= block.writes
-            if wave.races and barrier.count:
-                wave.races.acquire(going.lanes)
+            if wave.strict:
+                wave.strict.unset.taints.clear(going.lanes, block.writes)
+                if barrier.count:
+                    wave.strict.shared.acquire(going.lanes)
             wave.send(going, block.successors[0])
 
     def report(self) -> None:
@@ -164,6 +189,9 @@ class Meeting:
     offer: Reader | None
     #: Takes the wave's offers, and each thread's mask without the threads that have exited.
     finish: Callable[[Frame, Array, Array], None]
+    #: For the strict checks: the register that is offered, and whether this is a barrier.
+    offered: Register | None = None
+    orders: bool = False
 
 
 class WarpMeetings:
@@ -189,10 +217,20 @@ class WarpMeetings:
         for frame, meeting in frames:
             if meeting.offer:
                 self._offers[frame.where] = meeting.offer(frame)
-            if races := frame.wave.races:
-                races.note(races.warp_met, frame.where)
+            if (strict := frame.wave.strict) and not meeting.orders:
+                strict.meet(frame)
+                strict.unset.taints.move(frame.lanes, [(OFFER, meeting.offered)])
         for frame, meeting in frames:
             meeting.finish(frame, self._offers, _members(frame, meeting))
+        if frames and (strict := frames[0][0].wave.strict):
+            for frame, _ in frames:
+                strict.unset.taints.clear(frame.lanes, [OFFER])
+            # All at once, because the threads of one barrier may be in several frames.
+            if synced := [(frame, meeting) for frame, meeting in frames if meeting.orders]:
+                lanes = np.concatenate([frame.lanes for frame, _ in synced])
+                members = np.concatenate([_members(*each) for each in synced])
+                alive = warp_bits(synced[0][0].wave.alive).take(lanes >> 5)
+                strict.sync_warps(lanes, members, alive)
 
     def release(self) -> None:
         if not self.waiting:

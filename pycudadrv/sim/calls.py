@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -39,12 +40,21 @@ class Call:
     results: list[Writer]
     writes: set[Register]
     after: Block
+    #: The words that are passed, None for a number; and those that take the results.
+    arguments: list[Register | None]
+    targets: list[Register]
     #: The callees that may enter the caller again.
     recursive: set[Routine] = field(default_factory=set)
 
     @property
     def saved(self) -> set[Register]:
         return self.after.live - self.writes
+
+    def moves(self) -> Iterator[tuple[Register, Register | None]]:
+        """Yield each word that any callee takes or returns, and the word that it comes from."""
+        for to in self.callees:
+            yield from zip(_formal(to, to.function.parameters), self.arguments, strict=True)
+            yield from zip(self.targets, _formal(to, to.function.results), strict=True)
 
 
 def parts(op: Op) -> tuple[tuple[Operand, ...], Name, tuple[Operand, ...]]:
@@ -139,7 +149,12 @@ def _call(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
     pointer, routine = op.source(target, "u64"), op.routine
     routine.callees.update(dict.fromkeys(callees.values()))
     written = [write for words in outputs for write in words]
-    site = Call(op.instruction, routine, list(callees.values()), written, op.writes, after)
+    passed = [w for a in arguments for w in ([None] if isinstance(a, Number) else _words(op, a))]
+    targets = [word for result in results for word in _words(op, result)]
+    site = Call(
+        op.instruction, routine, [*callees.values()], written, op.writes, after, passed, targets
+    )
+    op.passed.update(filter(None, passed))
     link = np.array([len(routine.program.calls)], np.uint32)
     routine.program.calls.append(site)
     formal = {to: _formal(to, to.function.parameters) for to in callees.values()}
@@ -152,6 +167,8 @@ def _call(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
             callee, values = callees[address], [read(part) for words in inputs for read in words]
             if callee in site.recursive:
                 _push(part, site.saved)
+            if strict := part.wave.strict:
+                strict.unset.taints.move(part.lanes, zip(formal[callee], passed, strict=True))
             part.flush()
             part.clear()
             for word, value in zip(formal[callee], values, strict=True):
@@ -171,12 +188,15 @@ def _return(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
         return control.leave(op, after)
     words, sites = _formal(routine, routine.function.results), routine.program.calls
     op.reads.update(words, [routine.link])
+    op.passed.update(words)
 
     def transfer(frame: Frame, block: Block) -> None:
         for index, part in frame.partition(frame[routine.link]):
             site, values = sites[index], [part[word] for word in words]
             part.clear()
             part.dirty.clear()
+            if strict := part.wave.strict:
+                strict.unset.taints.move(part.lanes, zip(site.targets, words, strict=True))
             if routine in site.recursive:
                 _pop(part, site.saved)
             for write, value in zip(site.results, values, strict=True):
@@ -202,12 +222,16 @@ def _push(frame: Frame, registers: set[Register]) -> None:
             if saved is not None:
                 grown[: len(saved)] = saved
         wave.saved[register][depth, frame.lanes] = frame[register]
+    if wave.strict:
+        wave.strict.unset.taints.save(frame.lanes, depth, registers, restore=False)
     wave.depth[frame.where] += 1
 
 
 def _pop(frame: Frame, registers: set[Register]) -> None:
     wave = frame.wave
     wave.depth[frame.where] -= 1
+    if wave.strict:
+        wave.strict.unset.taints.save(frame.lanes, wave.depth[frame.lanes], registers, restore=True)
     for register in registers:
         frame[register] = wave.saved[register][wave.depth[frame.where], frame.lanes]
 
@@ -238,13 +262,12 @@ def _forget(routine: Routine, variable: Variable) -> Step:
     _, address = routine.symbols.address(variable, routine.recursive)
 
     def run(frame: Frame) -> None:
-        if not frame.wave.races:
+        if not (strict := frame.wave.strict):
             return
         addresses = np.broadcast_to(address(frame), frame.lanes.shape)
         for start in np.unique(addresses).tolist():
-            region = frame.wave.region(SPACE_BASES["local"] + start)
-            if region is not None and region.written is not None:
-                region.written.reshape(frame.wave.size, -1)[frame.lanes[addresses == start]] = 0
+            if region := frame.wave.region(SPACE_BASES["local"] + start):
+                strict.unset.forget(region, frame.lanes[addresses == start])
 
     return Step(run, None, set(), set())
 
@@ -253,12 +276,17 @@ def _spill(routine: Routine, variable: Variable) -> Step:
     _, address = routine.symbols.address(variable, routine.recursive)
     words = routine.symbols.words(variable)
     unit = np.dtype(f"u{min(variable.size & -variable.size, 8)}")
-    how = access.Access("write", "local", unit)
+    stores = {
+        offset: access.Access(
+            "write", "local", unit, registers=[words[offset // 8]], skip=offset % 8
+        )
+        for offset in range(0, variable.size, unit.itemsize)
+    }
 
     def run(frame: Frame) -> None:
         start = address(frame) + SPACE_BASES["local"]
-        for offset in range(0, variable.size, unit.itemsize):
+        for offset, how in stores.items():
             value: Array = frame[words[offset // 8]] >> np.uint64(offset % 8 * 8)
             access.store(frame, how, start + offset, [value.astype(unit)])
 
-    return Step(run, None, set(words), set())
+    return Step(run, None, set(words), set(), accesses=[stores[0]])

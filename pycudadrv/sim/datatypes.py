@@ -57,6 +57,11 @@ def literal(number: Number, kind: str) -> bytes:
         return struct.pack(_REAL_CODES[bits], number.value * float("inf"))
 
 
+def unravel(index: int, dims: tuple[int, int, int]) -> tuple[int, int, int]:
+    """Return the x, y and z of a block's or a thread's number."""
+    return index % dims[0], index // dims[0] % dims[1], index // (dims[0] * dims[1])
+
+
 def spread(values: Array, count: int) -> Array:
     """Return one value per thread. An array of one element stands for the same in all."""
     return values if len(values) == count else values.repeat(count)

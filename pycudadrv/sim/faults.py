@@ -33,7 +33,7 @@ class Fault(Exception):
         self.kind, self.lane, self.what = kind, int(lane), what
         self.advice, self.details = advice, details
 
-    def report(self, frame: Frame, instruction: Instruction | None) -> CudaException:
+    def report(self, frame: Frame, instruction: Instruction | None, *more: str) -> CudaException:
         wave = frame.wave
         lines = [
             f"{wave.launch.program.name}: {self.what}; {self.advice}",
@@ -42,7 +42,7 @@ class Fault(Exception):
         ]
         if instruction is not None:
             lines += _places(frame, self.lane, instruction)
-        return self.kind("\n  ".join(lines))
+        return self.kind("\n  ".join([*lines, *more]))
 
 
 def _places(frame: Frame, lane: int, instruction: Instruction) -> Iterator[str]:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from .._image.ptx_body import Instruction
 from .faults import Unsupported
 from .frame import Action, Frame, Register
+
+if TYPE_CHECKING:
+    from .access import Access
 
 # Time grows with the code's length times its depth, and memory with its length times its registers.
 MAX_LOOP_NESTING = 256
@@ -26,6 +29,10 @@ class Step:
     reads: set[Register]
     writes: set[Register]
     dead: tuple[Register, ...] = ()  # Dropped afterwards, which keeps working memory small.
+    #: What it does to memory, the registers that say where, and the kernel parameter it reads.
+    accesses: Sequence[Access] = ()
+    addresses: Set[Register] = frozenset()
+    parameter: int | None = None
 
 
 #: Ends a block. Returns where the whole frame goes, or None if it has handed the threads over.
@@ -41,10 +48,12 @@ class Block:
     steps: list[Step] = field(default_factory=list)
     transfer: Transfer = fall_through
     successors: list[Block] = field(default_factory=list)
-    # These three describe the transfer.
+    # These four describe the transfer.
     instruction: Instruction | None = None
     reads: set[Register] = field(default_factory=set)
     writes: set[Register] = field(default_factory=set)
+    #: The registers that choose where the threads go, or whom they meet.
+    decides: set[Register] = field(default_factory=set)
     #: Whether the transfer may part the threads first, and read its operands afterwards.
     reads_late: bool = False
     #: Whether it reads memory that another thread may be expected to change.

@@ -11,6 +11,7 @@ from .._backend.protocol import Shape
 from .limits import RESIDENT_THREADS
 from .memory import GLOBAL_WINDOW_BITS, SPACE_BASES, GlobalMemory, Region, slot_address
 from .program import Program
+from .strict.history import History
 from .wave import Wave
 
 # Enough to hide the interpreter's cost per instruction, yet registers stay in the CPU's cache.
@@ -30,7 +31,9 @@ class Launch:
         limits: Mapping[int, int],
         shape: Shape,
         arguments: bytes,
+        history: History | None,
     ) -> None:
+        self.history: History | None = history
         self.program: Program = program
         self.memory, self.limits = memory, limits
         self.grid, self.block = shape[:2]

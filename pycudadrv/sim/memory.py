@@ -8,19 +8,17 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..errors import OutOfMemoryCudaException
 from .datatypes import Array, DType
 
-if TYPE_CHECKING:
-    from .races import History
-
 CAPACITY = 1 << 34
 #: What fresh memory holds, so that a kernel cannot rely on zeros.
 GARBAGE = 0xCD
+#: The mark of a byte whose bits all hold a value.
+SET = 0xFF
 
 GLOBAL_BASE, GLOBAL_WINDOW_BITS = 1 << 46, 36
 FUNCTION_BASE = 1 << 45
@@ -52,9 +50,8 @@ class Region:
         self.data: Array = np.empty(rows * self.stride, np.uint8)
         if self.data.size <= _EAGER_BYTES:
             self.data.fill(GARBAGE)
-        #: Which bytes hold a value; None where that is not checked.
+        #: Which bits hold a value; None where that is not checked.
         self.written: Array | None = np.zeros(self.data.size, np.uint8) if tracked else None
-        self.history: History | None = None
         self._views: dict[DType, Array] = {}
 
     def view(self, dtype: DType) -> Array:
@@ -66,7 +63,7 @@ class Region:
         """Return bytes for the host to fill, which from now on count as initialised."""
         span = slice(address - self.base, address - self.base + count)
         if self.written is not None:
-            self.written[span] = 1
+            self.written[span] = SET
         return self.data[span]
 
 
@@ -133,6 +130,9 @@ class GlobalMemory:
     def __getitem__(self, address: int) -> Region:
         """Return the allocation that an address from the host, already checked, lies in."""
         return self.regions[address >> GLOBAL_WINDOW_BITS]
+
+    def find(self, address: int) -> Region | None:
+        return self.regions.get(address >> GLOBAL_WINDOW_BITS)
 
     def was_freed(self, address: int) -> bool:
         window = address >> GLOBAL_WINDOW_BITS

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from .._image.ptx import Variable
 from .._image.ptx_body import Instruction
 from .._image.ptx_operands import Group, Name, Number, Operand
+from .access import Access
 from .datatypes import Array, DType, dtype_of, literal, raw_dtype
 from .faults import Invalid, Unsupported
 from .frame import Action, Frame, Reader, Register, Writer
@@ -32,6 +33,15 @@ class Op:
         self.reads: set[Register] = set()
         self.writes: set[Register] = set()
         self.polls = False
+        # For the strict checks; see `Step`. `passed` are operands that a transfer only hands on.
+        self.accesses: list[Access] = []
+        self.addresses: set[Register] = set()
+        self.parameter: int | None = None
+        self.passed: set[Register] = set()
+
+    def access(self, how: Access) -> Access:
+        self.accesses.append(how)
+        return how
 
     def flag(self, name: str) -> bool:
         return bool(self.choice((name,)))
@@ -72,6 +82,10 @@ class Op:
         if isinstance(operand, Name):
             return self.symbols.register(self.instruction.scope, operand.name)
         return None
+
+    def registers(self, operands: Iterable[Operand]) -> tuple[Register | None, ...]:
+        """Return each operand's register, also where it stands alone in braces."""
+        return tuple(self.register(self._only(x) if isinstance(x, Group) else x) for x in operands)
 
     def variable(self, operand: Operand) -> Variable | None:
         if isinstance(operand, Name):
@@ -193,6 +207,7 @@ class Op:
             return lambda frame: absolute(frame) + bias
         if register := self.register(inner):
             self.reads.add(register)
+            self.addresses.add(register)
             if register.dtype.kind != "u" or register.dtype.itemsize < 4:
                 raise Invalid(f"{inner.name} cannot hold an address")
             if space == "shared" or register.dtype.itemsize == 4:  # These wrap at 32 bits.
@@ -208,5 +223,7 @@ class Op:
         if variable is None:
             raise self._unknown(inner.name)
         own_space, read = self.symbols.address(variable, self.routine.recursive)
+        if own_space == "param":
+            self.parameter = self.symbols.place(variable)[1]
         total = np.array([inner.offset], _INT64) + SPACE_BASES.get(own_space, 0)
         return lambda frame: read(frame) + total

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -18,6 +19,7 @@ from .isa import ACTIONS, TRANSFERS, control
 from .kernel import Kernel
 from .op import Op
 from .runtime import BUILT_IN
+from .strict.influence import Influence
 from .symbols import Symbols
 
 
@@ -115,7 +117,9 @@ class Routine:
     def _append(self, op: Op, action: Action) -> None:
         if op.modifiers:
             raise op.unsupported()
-        self._current.steps.append(Step(action, op.instruction, op.reads, op.writes))
+        step = Step(action, op.instruction, op.reads, op.writes)
+        step.accesses, step.addresses, step.parameter = op.accesses, op.addresses, op.parameter
+        self._current.steps.append(step)
         self._current.polls |= op.polls
 
     def _end(self, op: Op, transfer: Transfer, successors: list[Block]) -> None:
@@ -123,7 +127,7 @@ class Routine:
             raise op.unsupported()
         block = self._current
         block.transfer, block.successors, block.instruction = transfer, successors, op.instruction
-        block.reads, block.writes = op.reads, op.writes
+        block.reads, block.writes, block.decides = op.reads, op.writes, op.reads - op.passed
 
 
 class Program:
@@ -136,6 +140,8 @@ class Program:
         self.candidates = 0
         #: Whether threads may take locks.
         self.locks = False
+        #: Whether threads meet anywhere but at a barrier of the whole block.
+        self.subtle = False
         self.meeting_kinds: dict[tuple[str, ...], int] = {}
         self.entry = Routine(self, kernel.function)
         self._routines, self._pending = {kernel.function.name: self.entry}, [self.entry]
@@ -155,6 +161,10 @@ class Program:
         self.blocks = [block for routine in group_of for block in routine.blocks]
         for rank, block in enumerate(self.blocks):
             block.rank = rank
+
+    @functools.cached_property
+    def influence(self) -> Influence:
+        return Influence(self)
 
     def _spread_polling(self, groups: list[list[Routine]]) -> None:
         polling = set[Routine]()

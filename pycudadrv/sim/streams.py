@@ -5,48 +5,85 @@ from __future__ import annotations
 import itertools
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from .._backend.protocol import DEFAULT_STREAM, FOREVER, NON_BLOCKING, HostArray, Keep, Marker
 from ..errors import CudaError, NotReadyCudaException, StreamCaptureImplicitCudaException
 from . import limits
+from .strict.findings import host_call
+from .strict.timeline import Line, Moment
+from .strict.traffic import Check, Traffic
 from .tasks import Chain, Task, Tasks, Work
 
-_NOTHING = Work(lambda: None)
+_NOTHING = Work(lambda moment: None)
+
+#: Gets the strict checks' part of it, if they are on and the work is queued.
+Action = Callable[[Check | None], object]
+
+
+@dataclass(eq=False)
+class _Node:
+    work: Work
+    branch: Line
+    #: The position of the node on another branch that it waits for.
+    after: int | None
+    call: str
 
 
 @dataclass(eq=False)
 class _Graph:
     number: int
-    work: list[Work] = field(default_factory=list)  # In one valid order.
+    nodes: list[_Node] = field(default_factory=list)  # In one valid order.
+    branches: dict[_Stream, Line] = field(default_factory=dict)
+    #: The end of its last replay, which the next follows on any stream.
+    last: Task | None = None
+
+
+class _Captured(NamedTuple):
+    graph: _Graph
+    position: int
 
 
 class _Stream(Chain):
     #: The graph that it records into.
     graph: _Graph | None = None
 
-    def __init__(self, blocking: bool = True, priority: int = 0) -> None:
+    def __init__(self, name: str, blocking: bool = True, priority: int = 0) -> None:
         super().__init__()
-        self.blocking, self.priority = blocking, priority
+        self.line, self.blocking, self.priority = Line(name), blocking, priority
+
+    def is_pending(self) -> bool:
+        """Return whether it is busy, or could be on a GPU."""
+        moment = self.last and self.last.moment
+        return self.is_busy() or bool(moment and not moment.is_waited_for)
+
+
+def _moments(tasks: Iterable[Task | None]) -> list[Moment | None]:
+    return [task.moment for task in tasks if task]
 
 
 class Streams:
     alive = True
 
-    def __init__(self) -> None:
+    def __init__(self, strict: bool) -> None:
+        self._traffic = Traffic() if strict else None
         self._handles = itertools.count(0x100)
         self._tasks = Tasks()
-        self._streams = {DEFAULT_STREAM: _Stream()}
+        self._streams = {DEFAULT_STREAM: _Stream("the default stream")}
         self._closed: set[_Stream] = set()  # Those that may still be busy.
-        self._events: dict[int, Task | _Graph | None] = {}
+        self._events: dict[int, Task | _Captured | None] = {}
         self._graphs: dict[int, _Graph] = {}
         os.register_at_fork(after_in_child=self._after_fork)
 
     def _after_fork(self) -> None:
         self._tasks.after_fork()
+        if self._traffic:
+            self._traffic.host.after_fork()
         if any(map(_Stream.is_busy, self._all())):
             self.alive, self._tasks.stranded = False, True
 
@@ -62,19 +99,51 @@ class Streams:
         ours = self._streams[stream]
         return [ours.last, self._streams[DEFAULT_STREAM].last if ours.blocking else None]
 
-    def _queue(self, stream: int, work: Work, after: Task | None = None) -> Task | _Graph:
-        ours = self._streams[stream]
-        if graph := ours.graph:
-            graph.work.append(work)
-            return graph
-        return self._tasks.add(ours, work, lambda: [*self._before(stream), after])
+    def _queue(self, stream: int, work: Work, after: int | None = None) -> Task | _Captured:
+        """In a capture, `after` is the position of a node to wait for."""
+        ours, call = self._streams[stream], host_call() if self._traffic else ""
+        if not (graph := ours.graph):
+            return self._run(stream, work, call)
+        branch = graph.branches.setdefault(ours, Line(f"a graph's branch from {ours.line.name}"))
+        graph.nodes.append(_Node(work, branch, after, call))
+        return _Captured(graph, len(graph.nodes) - 1)
 
-    def _submit(self, stream: int | None, action: Callable[[], object]) -> None:
-        if stream is None:
+    def _run(self, stream: int, work: Work, call: str, after: Sequence[Task | None] = ()) -> Task:
+        def stamp(earlier: list[Task | None]) -> Moment:
+            return ours.line.advance(_moments(earlier), call)
+
+        ours, strict = self._streams[stream], stamp if self._traffic else None
+        return self._tasks.add(ours, work, lambda: [*self._before(stream), *after], strict)
+
+    def _submit(self, stream: int | None, action: Action) -> None:
+        def run(moment: Moment | None) -> None:
+            if self._traffic and moment:
+                check = Check(self._traffic, moment)
+                with check.findings.reported():
+                    action(check)
+            else:
+                action(None)
+
+        if stream is None:  # The caller has waited for all else.
             self._tasks.check()
-            action()
+            action(None)
         else:
-            self._queue(stream, Work(action))
+            self._queue(stream, Work(run))
+
+    def _waited_for(self, tasks: Iterable[Task | None]) -> None:
+        if self._traffic:
+            self._traffic.waited_for(_moments(tasks))
+
+    def _wait(self, tasks: list[Task | None], timeout: float) -> bool:
+        if done := self._tasks.wait(tasks, timeout):
+            self._waited_for(tasks)
+        return done
+
+    def _query(self, task: Task | None) -> int:
+        """To learn that work is done is as good as a wait."""
+        if (status := self._status([task])) == CudaError.Success:
+            self._waited_for([task])
+        return status
 
     def _status(self, tasks: list[Task | None]) -> int:
         self._tasks.check()
@@ -86,7 +155,9 @@ class Streams:
     def create_stream(self, flags: int, priority: int) -> int:
         handle, (least, greatest) = next(self._handles), limits.PRIORITIES
         blocking = not flags & NON_BLOCKING
-        self._streams[handle] = _Stream(blocking, max(greatest, min(priority, least)))
+        self._streams[handle] = _Stream(
+            f"stream {handle:#x}", blocking, max(greatest, min(priority, least))
+        )
         return handle
 
     def destroy_stream(self, stream: int) -> None:
@@ -94,38 +165,60 @@ class Streams:
             self._closed.add(ours)
             del self._streams[stream]
             if len(self._closed).bit_count() == 1:  # Rarely enough to take linear time in all.
-                self._closed -= {each for each in self._closed.copy() if not each.is_busy()}
+                self._closed -= {each for each in self._closed.copy() if not each.is_pending()}
 
     def stream_priority(self, stream: int) -> int:
         return self._streams[stream].priority
 
     def query_stream(self, stream: int) -> int:
-        return self._status([self._streams[stream].last])
+        return self._query(self._streams[stream].last)
 
     def synchronize(self, stream: int | None, timeout: float) -> bool:
         if stream and self.is_capturing(stream):
             raise StreamCaptureImplicitCudaException
-        return self._tasks.wait(self._before(stream), timeout)
+        return self._wait(self._before(stream), timeout)
 
     def wait_beside_captures(self) -> None:
         self.synchronize(None, FOREVER)
 
     def wait_for_event(self, event: int, stream: int) -> None:
         recorded = self._events[event]
-        if isinstance(recorded, _Graph):
-            self._streams[stream].graph = recorded
-        else:
-            self._queue(stream, _NOTHING, recorded)
+        if isinstance(recorded, _Captured):
+            self._streams[stream].graph = recorded.graph
+        self._follow(recorded, stream)
 
     def follow(self, other: int, stream: int) -> None:
-        self._queue(stream, _NOTHING, self._streams[other].last)
+        theirs = self._streams[other]
+        self._follow(self._queue(other, _NOTHING) if theirs.graph else theirs.last, stream)
+
+    def _follow(self, earlier: Task | _Captured | None, stream: int) -> None:
+        if isinstance(earlier, _Captured):
+            self._queue(stream, _NOTHING, earlier.position)
+        elif not self._streams[stream].graph:
+            self._run(stream, _NOTHING, "", [earlier])
 
     def call_host(self, function: Callable[[], None], stream: int) -> None:
         # Weak, as the driver's pointer is: a graph must not keep its own callbacks alive.
-        self._queue(stream, Work(weakref.proxy(function), is_callback=True))
+        call = weakref.proxy(function)
+
+        def run(moment: Moment | None) -> None:
+            try:
+                if self._traffic:  # It may read a download, or tell a thread that all is done.
+                    self._traffic.waited_for([moment])
+            finally:
+                call()
+
+        self._queue(stream, Work(run, is_callback=True))
 
     def copy_on_host(self, target: HostArray, source: HostArray, keep: Keep, stream: int) -> bool:
-        self._submit(stream, lambda: np.copyto(target, source))
+        def run(check: Check | None) -> None:
+            if check:
+                check.read_host(source)
+                check.write_host(target, source)
+            else:
+                np.copyto(target, source)
+
+        self._submit(stream, run)
         return True
 
     def create_event(self, flags: int) -> int:
@@ -144,10 +237,15 @@ class Streams:
         return recorded if isinstance(recorded, Task) else None
 
     def query_event(self, event: int) -> int:
-        return self._status([self._task(event)])
+        task = self._task(event)
+        if event > 0:
+            return self._query(task)
+        # A marker is the binding's own look at a stream. It must not pass for the user's wait.
+        pending = task and task.moment and not task.moment.is_waited_for
+        return CudaError.NotReady if pending else self._status([task])
 
     def synchronize_event(self, event: int, timeout: float, spin: bool) -> bool:
-        return self._tasks.wait([self._task(event)], timeout)
+        return self._wait([self._task(event)], timeout)
 
     def elapsed_time(self, start: int, end: int) -> float:
         first, last = self._task(start), self._task(end)
@@ -158,7 +256,7 @@ class Streams:
     def mark(self, stream: int) -> Marker | None:
         if self.is_capturing(stream):
             return None
-        self._events[event := next(self._handles)] = None
+        self._events[event := -next(self._handles)] = None
         marker = Marker(event, self._events.pop)
         self.record_event(marker.event, stream)
         return None if self.is_capturing(stream) else marker
@@ -197,8 +295,24 @@ class Streams:
         return graph.number
 
     def replay(self, graph: int, stream: int) -> None:
-        for work in self._graphs[graph].work:
-            self._queue(stream, work)
+        ours = self._graphs[graph]
+        if not self._traffic:
+            for node in ours.nodes:
+                self._run(stream, node.work, "")
+            return
+        # The nodes run one after another, but are ordered only as the graph says.
+        done = [self._run(stream, _NOTHING, "", [ours.last])]
+
+        def stamp(node: _Node, earlier: list[Task | None]) -> Moment:
+            after = [done[0], None if node.after is None else done[node.after + 1]]
+            return node.branch.advance(_moments(after), node.call)
+
+        chain, before = self._streams[stream], partial(self._before, stream)
+        try:
+            for node in ours.nodes:
+                done.append(self._tasks.add(chain, node.work, before, partial(stamp, node)))
+        finally:
+            ours.last = self._run(stream, _NOTHING, "", done)
 
     def destroy_graph(self, graph: int) -> None:
         self._graphs.pop(graph, None)

@@ -16,16 +16,20 @@ from typing import NamedTuple
 from .._backend.locks import locked
 from .._backend.protocol import FOREVER
 from ..errors import IllegalStateException
+from .strict.timeline import Moment
 
 _RECHECK_SECONDS = 0.1
 
 
 class Work(NamedTuple):
-    action: Callable[[], object]
+    action: Callable[[Moment | None], object]
     is_callback: bool = False
 
 
 class Task:
+    #: Its place in the order of work, where the strict checks follow that.
+    moment: Moment | None = None
+
     def __init__(self) -> None:
         self.done, self.time = False, time.perf_counter()
         # Not an Event, whose methods Ctrl-C or a finalizer can leave with its inner lock held.
@@ -72,7 +76,13 @@ class Tasks:
                 "child; start workers with multiprocessing's 'spawn' method"
             )
 
-    def add(self, chain: Chain, work: Work, before: Callable[[], list[Task | None]]) -> Task:
+    def add(
+        self,
+        chain: Chain,
+        work: Work,
+        before: Callable[[], list[Task | None]],
+        stamp: Callable[[list[Task | None]], Moment] | None,
+    ) -> Task:
         """Run the work here and let it raise, if what comes `before` is done; or else later."""
         self.check()
         task, runs_here, served = Task(), False, True
@@ -81,7 +91,9 @@ class Tasks:
             nonlocal runs_here, served
             while True:
                 last = chain.last
-                after = [each for each in before() if each and not each.done]
+                earlier = before()
+                task.moment = stamp(earlier) if stamp else None
+                after = [each for each in earlier if each and not each.done]
                 entry, deferred = (task, work, after), bool(after or work.is_callback)
                 if deferred and not chain.backlog:
                     served = self._start_serving(chain)
@@ -95,7 +107,7 @@ class Tasks:
         try:
             locked(self._adding, enter)
             if runs_here:
-                work.action()
+                work.action(task.moment)
                 task.time = time.perf_counter()
         finally:
             if runs_here:
@@ -128,7 +140,7 @@ class Tasks:
         for each in after:
             each.wait(FOREVER)
         try:
-            work.action()
+            work.action(task.moment)
         except Exception as error:
             self.errors.append(error)
         return task

@@ -10,22 +10,20 @@ import numpy as np
 
 from .._backend.protocol import Dims
 from .barriers import BlockBarriers, WarpMeetings
-from .datatypes import Array
+from .datatypes import Array, unravel
 from .faults import Fault
 from .flow import Block
 from .frame import Frame, Register, merge
 from .memory import (
     GLOBAL_BASE,
-    GLOBAL_WINDOW_BITS,
     SPACE_BASES,
     WINDOW_BITS,
     Region,
     slot_address,
     slot_at,
 )
-from .races import Races
+from .strict.monitor import Monitor
 from .symbols import RESERVED
-from .unset import Unset
 
 if TYPE_CHECKING:
     from .launch import Launch
@@ -51,8 +49,7 @@ class Wave:
         #: Per thread, the number of recursive calls under way; and per depth, what they saved.
         self.depth: Array = np.zeros(self.size, np.int64)
         self.saved: dict[Register, Array] = {}
-        self.races = Races(self) if launch.memory.strict else None
-        self.unset = Unset()
+        self.strict: Monitor | None = Monitor(self, launch.history) if launch.history else None
         self.barriers, self.meetings = BlockBarriers(), WarpMeetings(self.size)
         self._homes: dict[Register, Array] = {}
         self._regions = {region.base >> WINDOW_BITS: region for region in launch.parameters}
@@ -74,7 +71,7 @@ class Wave:
     def region(self, address: int) -> Region | None:
         """Return the buffer or variable in whose window a generic address lies."""
         if address >= GLOBAL_BASE:
-            return self.launch.memory.regions.get(address >> GLOBAL_WINDOW_BITS)
+            return self.launch.memory.find(address)
         return self._regions.get(address >> WINDOW_BITS) or self._new_region(address)
 
     def _new_region(self, address: int) -> Region | None:
@@ -101,10 +98,10 @@ class Wave:
         ]
 
     def block_index(self, lane: int) -> Dims:
-        return _unravel(self.first_block + lane // self.block_stride, self.launch.grid)
+        return unravel(self.first_block + lane // self.block_stride, self.launch.grid)
 
     def thread_index(self, lane: int) -> Dims:
-        return _unravel(lane % self.block_stride, self.launch.block)
+        return unravel(lane % self.block_stride, self.launch.block)
 
     def send(self, frame: Frame, block: Block) -> None:
         """Make threads ready to run a block."""
@@ -118,9 +115,9 @@ class Wave:
         self.alive[frame.where] = False
         self.alive_count -= len(frame.lanes)
         self.launch.progress += 1
-        if self.races:
-            self.races.note(self.races.warp_synced, frame.where)
-            self.races.note(self.races.warp_met, frame.where)
+        if self.strict:
+            self.strict.shared.sync_warps(frame.where)
+            self.strict.meet(frame)
 
     def repeat(self, frame: Frame, latch: Block) -> Block | None:
         """Go round a loop, or first let the others run, since it may be waiting for them."""
@@ -152,12 +149,12 @@ class Wave:
         return False
 
     def _run(self, frame: Frame, block: Block) -> None:
-        ranks, drop, strict = self._ranks, frame.pop, self.launch.memory.strict
+        ranks, drop, strict = self._ranks, frame.pop, self.strict
         while True:
             try:
                 for step in block.steps:
                     if strict:
-                        self.unset.run(frame, step)
+                        strict.run(frame, step)
                     else:
                         step.run(frame)
                     for register in step.dead:
@@ -165,6 +162,8 @@ class Wave:
             except Fault as fault:
                 raise fault.report(frame, step.instruction) from None
             frame.dirty |= block.results
+            if strict:
+                strict.unset.before_transfer(frame, block)
             try:
                 following = block.transfer(frame, block)
             except Fault as fault:
@@ -194,7 +193,3 @@ class Wave:
         for home in self._homes.values():
             digest = zlib.crc32(home.tobytes(), digest)
         return digest
-
-
-def _unravel(index: int, dims: Dims) -> Dims:
-    return index % dims[0], index // dims[0] % dims[1], index // (dims[0] * dims[1])

@@ -45,5 +45,5 @@ def test_debug_build_on_a_gpu(gpu, case):
         if case.capability <= target
     ],
 )
-def test_other_builds_on_the_simulator(sim, case, target, options):
-    check(sim, case, f"-arch=compute_{target}", *options)
+def test_other_builds_on_the_simulator(case, target, options):
+    check(CudaDevice.simulated(strict=True), case, f"-arch=compute_{target}", *options)

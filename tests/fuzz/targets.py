@@ -13,6 +13,7 @@ import pickle
 import re
 import struct
 import tempfile
+import warnings
 from pathlib import Path
 from unittest import mock
 
@@ -27,6 +28,7 @@ from pycudadrv import (
     CudaKernel,
     CudaModule,
     GpuException,
+    HazardWarning,
     InvalidPtxCudaException,
 )
 from pycudadrv._compiler import build, cache, nvrtc, toolchain
@@ -109,6 +111,7 @@ def simulate(text, strict=False):
         contextlib.redirect_stdout(io.StringIO()),
         contextlib.redirect_stderr(io.StringIO()),
         contextlib.suppress(_Endless),
+        warnings.catch_warnings(action="ignore", category=HazardWarning),
     ):
         buffer.fill_byte(0, 8192)
         for symbol in module.function_names:

@@ -81,9 +81,10 @@ __global__ void write_after_read(int* out, bool fixed) {
     __shared__ int cells[64];
     cells[threadIdx.x] = 1;
     __syncthreads();
-    out[threadIdx.x] = cells[63];
+    int seen = cells[63];
+    out[threadIdx.x] = seen;
     if (fixed) __syncthreads();
-    if (threadIdx.x == 63) cells[63] = out[63] + 1;
+    if (threadIdx.x == 63) cells[63] = seen + 1;
     __syncthreads();
     out[threadIdx.x] = cells[63] - 1;
 }

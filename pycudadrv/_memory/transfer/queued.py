@@ -13,7 +13,7 @@ from ..._runtime.work import Work
 from ...errors import IllegalArgumentException
 from .. import pinned
 from ..allocation import open_memory
-from ..host import DOWNLOAD, UPLOAD, Array, Direction, Range, exchange
+from ..host import DOWNLOAD, UPLOAD, Array, Direction, Range, ends, exchange
 from ..interop.foreign import hand_back
 from . import steps
 
@@ -75,11 +75,12 @@ def _move_in_steps(
     handle: int,
 ) -> None:
     """The driver would make the caller wait for ordinary memory, so the stream itself stages it."""
-    backend, is_plain = stream.backend, host.plain() is not None
+    backend = stream.backend
+    takes_it = backend.finds_hazards or host.plain() is not None
 
     def on_host(piece: Array, part: Array) -> None:
-        ends = (part, piece) if direction is UPLOAD else (piece, part)
-        if not (is_plain and backend.copy_on_host(*ends, held.append, handle)):
+        target, source = ends(direction, piece, part)
+        if not (takes_it and backend.copy_on_host(target, source, held.append, handle)):
             held.append(call := host_work.guard(stream, partial(exchange, direction, piece, part)))
             backend.call_host(call, handle)
 

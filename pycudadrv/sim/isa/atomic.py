@@ -137,7 +137,7 @@ def _real_update(op: Op, name: str, kind: str) -> access.Update:
 
 @action("atom", "red")
 def _atomic(op: Op) -> Action:
-    order, space = memory_order(op), SPACES.get(op.choice(SPACES), "generic")
+    ordering, space = memory_order(op, "relaxed"), SPACES.get(op.choice(SPACES), "generic")
     name, count = (
         op.required((*_ASSOCIATIVE, "cas", "inc", "dec")),
         VECTORS.get(op.choice(VECTORS), 1),
@@ -160,7 +160,7 @@ def _atomic(op: Op) -> Action:
     ]
     writers = [op.target(item, kind) for item in op.vector(given[0], count)] if returns else []
     dtype, verb = dtype_of(kind), "exchange" if name == "exch" else "atomic update"
-    how = access.Access(verb, space, dtype, 1, op.instruction.line, strong=True)
+    how = op.access(access.Access(verb, space, dtype, **ordering))
     op.polls = returns
     op.routine.program.locks |= name in ("cas", "exch")
 
@@ -172,4 +172,4 @@ def _atomic(op: Op) -> Action:
             if writers:
                 writers[element](frame, found)
 
-    return releasing(order, run)
+    return releasing(how.order, run)

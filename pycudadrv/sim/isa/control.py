@@ -89,6 +89,7 @@ def _barrier(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
     mode = op.required(("sync", "arrive", "red"))
     given = op.operands(3, 4)[1:-1] if mode == "red" else op.operands(1, 2)
     number, *count = (op.source(operand, "u32") for operand in given)
+    op.routine.program.subtle |= bool(count)
     barrier = Barrier(number, count[0] if count else None, waits=mode != "arrive")
     if mode == "red":
         how, kind = op.required(("popc", "and", "or")), op.required(("u32", "pred"))

@@ -1,14 +1,17 @@
-"""Asynchronous copies. They happen at once, so there is never anything to wait for."""
+"""Asynchronous copies. They happen at once, so only the strict checks care about the waits."""
 
 from __future__ import annotations
+
+from dataclasses import replace
 
 import numpy as np
 
 from ..._image.ptx_operands import Number, Operand
 from .. import access
-from ..datatypes import spread
+from ..access import Access
+from ..datatypes import DType, spread
 from ..faults import Invalid
-from ..frame import Action, Frame, Reader
+from ..frame import Action, Frame, Reader, Register
 from ..op import Op
 from .mbarrier import arrival
 from .ordering import SPACES, memory_order, operands
@@ -19,14 +22,40 @@ from .table import action
 def _copy(op: Op) -> Action:
     op.required(("async",))
     bulk = op.flag("bulk")
-    if op.choice(("commit_group", "wait_group", "wait_all")):
-        op.flag("read")
-        return lambda frame: None
+    if verb := op.choice(("commit_group", "wait_group", "wait_all")):
+        return _group(op, verb, "bulk" if bulk else "small")
     if op.flag("mbarrier") and op.flag("arrive"):  # Without .noinc it undoes its own arrival.
         op.required(("b64",))
         return arrival(op, None, op.operands(1)[0], Number(int(op.flag("noinc"))))
     memory_order(op)
     return _bulk(op) if bulk else _small(op)
+
+
+def _group(op: Op, verb: str, family: str) -> Action:
+    op.flag("read")
+    pending = op.source(op.operands(1)[0], "u32") if verb == "wait_group" else None
+
+    def run(frame: Frame) -> None:
+        if strict := frame.wave.strict:
+            if verb != "wait_group":
+                strict.commit_copies(frame, family)
+            if verb != "commit_group":
+                strict.wait_for_copies(frame, family, pending(frame).item(0) if pending else 0)
+
+    return run
+
+
+def _ends(
+    op: Op, family: str, spaces: tuple[str, str], dtype: DType, count: int
+) -> tuple[Access, Access]:
+    """Return a read and a write, which hand on unset bytes through registers of their own."""
+    carriers = [Register(dtype) for _ in range(count)]
+    op.writes.update(carriers)
+    read, write = (
+        op.access(Access(verb, space, dtype, count, asynchronous=family, registers=carriers))
+        for verb, space in zip(("read", "write"), spaces, strict=True)
+    )
+    return read, write
 
 
 def _small(op: Op) -> Action:
@@ -39,8 +68,8 @@ def _small(op: Op) -> Action:
     target, source = op.address(op.base(to), "shared"), op.address(op.base(origin), "global")
     wanted = _copied_bytes(op, rest[0] if rest else length, size)
     byte = np.dtype(np.uint8)
-    one, whole = access.Access("read", "global", byte), access.Access("read", "global", byte, size)
-    write = access.Access("write", "shared", byte, size, op.instruction.line)
+    whole, write = _ends(op, "small", ("global", "shared"), byte, size)
+    ones = [replace(whole, count=1, registers=[each]) for each in whole.registers]
 
     def run(frame: Frame) -> None:
         count = len(frame.lanes)
@@ -52,7 +81,9 @@ def _small(op: Op) -> Action:
             if length >= size:
                 data[:, chosen] = access.load(part, whole, at)
             else:
-                data[:length, chosen] = [access.load(part, one, at + i)[0] for i in range(length)]
+                data[:length, chosen] = [
+                    access.load(part, ones[i], at + i)[0] for i in range(length)
+                ]
         access.store(frame, write, target(frame), list(data))
 
     return run
@@ -77,10 +108,7 @@ def _bulk(op: Op) -> Action:
     target, source = op.address(op.base(to), to_space), op.address(op.base(origin), from_space)
     wanted = op.source(length, "u32")
     signal = arrival(op, None, barrier[0], completes=length) if signals else None
-    read, write = (
-        access.Access(verb, space, np.dtype(np.uint64), 2, op.instruction.line)
-        for verb, space in (("read", from_space), ("write", to_space))
-    )
+    read, write = _ends(op, "bulk", (from_space, to_space), np.dtype(np.uint64), 2)
 
     def run(frame: Frame) -> None:
         sources, targets, lengths = (
@@ -90,6 +118,8 @@ def _bulk(op: Op) -> Action:
             part = frame.select(chosen := lengths > at)
             data = access.load(part, read, sources[chosen] + at)
             access.store(part, write, targets[chosen] + at, data)
+            if strict := frame.wave.strict:
+                strict.unset.taints.clear(part.lanes, op.writes)
         if signal:
             signal(frame)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..._image.ptx_operands import Number, Operand
 from .. import access
-from ..datatypes import Array
+from ..datatypes import Array, spread
 from ..frame import Action, Frame, Reader
 from ..memory import Region
 from ..op import Op
@@ -27,7 +27,7 @@ _U64, _NONE = np.dtype(np.uint64), Number(0)
 def _place(op: Op, operand: Operand, verb: str) -> tuple[access.Access, Reader]:
     op.choice(SPACES)
     space = "shared" if SPACES.keys() & op.instruction.modifiers else "generic"
-    how = access.Access(verb, space, _U64, 1, op.instruction.line, strong=True)
+    how = op.access(access.Access(verb, space, _U64, order="mbarrier", scope="block"))
     return how, op.address(op.base(operand), space)
 
 
@@ -41,10 +41,14 @@ def arrival(
     expects: Operand = _NONE,
     completes: Operand = _NONE,
 ) -> Action:
-    """Decode `count` arrivals, and bytes that are announced or delivered."""
+    """Decode `count` arrivals, and bytes that are announced or delivered.
+
+    An instruction that copies stands for the thread's copies, and any other for the thread itself.
+    """
     how, address = _place(op, place, "atomic update")
     amounts = [op.source(amount, "u32") for amount in (count, expects, completes)]
     write = target and op.target(target, "b64")
+    flipped: dict[Region, list[int]] = {}  # The barriers whose phase this run of it has ended.
 
     def update(region: Region, cells: Array, index: Array, values: Sequence[Array]) -> Array:
         found = []
@@ -55,11 +59,21 @@ def arrival(
             owed = ((state >> _BYTES) + more - fewer) % (1 << 64 - _BYTES)
             if not pending and not owed:
                 pending, phase = expected, phase ^ 1
+                flipped.setdefault(region, []).append(at)
             cells[at] = owed << _BYTES | phase << _PHASE | expected << _FIELD | pending
         return np.array(found, _U64)
 
     def run(frame: Frame) -> None:
-        states = access.modify(frame, how, address(frame), [a(frame) for a in amounts], update)
+        at = spread(address(frame), len(frame.lanes))
+        states = access.modify(frame, how, at, [amount(frame) for amount in amounts], update)
+        if strict := frame.wave.strict:
+            nodes = (strict.order.copies if op.opcode == "cp" else strict.order.snapshot)(
+                frame.lanes
+            )
+            for region, chosen, offsets in access.locate(frame, how, at):
+                ended = np.isin(offsets >> how.shift, flipped.pop(region, []))
+                strict.order.arrive(region, offsets, nodes[chosen], ended)
+        flipped.clear()
         if write:
             write(frame, states)
 
@@ -98,7 +112,13 @@ def _test(op: Op) -> Action:
     op.polls = True
 
     def run(frame: Frame) -> None:
-        (state,) = access.load(frame, how, address(frame))
-        write(frame, (state >> _PHASE ^ awaited(frame) >> _PHASE * (not by_parity)) & 1)
+        (state,) = access.load(frame, how, at := address(frame))
+        over = (state >> _PHASE ^ awaited(frame) >> _PHASE * (not by_parity)) & 1
+        if (strict := frame.wave.strict) and over.any():
+            passing = spread(over != 0, len(frame.lanes))
+            for region, chosen, offsets in access.locate(frame, how, spread(at, len(passing))):
+                own = passing[chosen]
+                strict.order.pass_mbarrier(region, frame.lanes[chosen][own], offsets[own])
+        write(frame, over)
 
     return run

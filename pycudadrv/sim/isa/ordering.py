@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ..._image.ptx_operands import Operand
 from ..frame import Action, Frame
 from ..op import Op
@@ -20,12 +22,15 @@ _SCOPES = ("cta", "cluster", "gpu", "sys", "gl")
 _CACHING = ("ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "mmio")
 
 
-def memory_order(op: Op) -> str:
-    """Take the modifiers of ordering and caching. With one memory, only strict mode cares."""
-    order = op.choice(_ORDERS, "weak")
-    op.choice(_SCOPES)
+def memory_order(op: Op, default: str = "weak") -> dict[str, Any]:
+    """Take the modifiers of ordering and caching, and return them as keywords of an `Access`.
+
+    With one memory, only strict mode cares.
+    """
+    order, uncached = op.choice(_ORDERS, default), bool({"cg", "cv"} & {*op.modifiers})
+    scope = "block" if op.choice(_SCOPES) in ("cta", "cluster") else "device"
     op.modifiers = [m for m in op.modifiers if m not in _CACHING and m[:4] not in ("L1::", "L2::")]
-    return order
+    return {"order": order, "scope": scope, "uncached": uncached}
 
 
 def operands(op: Op, least: int, most: int | None = None) -> tuple[Operand, ...]:
@@ -40,8 +45,8 @@ def releasing(order: str, run: Action) -> Action:
         return run
 
     def release_first(frame: Frame) -> None:
-        if races := frame.wave.races:
-            races.release(frame.lanes)
+        if strict := frame.wave.strict:
+            strict.shared.release(frame.lanes)
         run(frame)
 
     return release_first

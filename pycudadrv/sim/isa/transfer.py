@@ -7,6 +7,7 @@ import numpy as np
 from ..._image.ptx import Variable
 from ..._image.ptx_operands import Name, Operand
 from .. import access
+from ..access import Access
 from ..datatypes import STORABLE, dtype_of, raw_dtype
 from ..faults import Invalid
 from ..frame import Action, Frame, Register
@@ -19,7 +20,7 @@ _U64 = np.dtype(np.uint64)
 
 @action("ld", "ldu", "st")
 def _load_or_store(op: Op) -> Action:
-    order, space = memory_order(op), SPACES.get(op.choice(SPACES), "generic")
+    ordering, space = memory_order(op), SPACES.get(op.choice(SPACES), "generic")
     count, kind = VECTORS.get(op.choice(VECTORS), 1), op.required(STORABLE)
     stores = op.opcode == "st"
     place, data = operands(op, 2)[:: 1 if stores else -1]
@@ -29,17 +30,17 @@ def _load_or_store(op: Op) -> Action:
         return _call_parameter(op, variable, base.offset, items, kind)
     if space == "param" and not op.routine.function.is_entry:
         space = "local"
-    verb, line = "write" if stores else "read", op.instruction.line
-    how = access.Access(verb, space, dtype_of(kind), count, line, strong=order != "weak")
+    verb, registers = "write" if stores else "read", op.registers(items)
+    how = op.access(Access(verb, space, dtype_of(kind), count, registers=registers, **ordering))
     address = op.address(base, space)
     if stores:
         readers = [op.source(item, kind) for item in items]
         return releasing(
-            order,
+            how.order,
             lambda frame: access.store(frame, how, address(frame), [r(frame) for r in readers]),
         )
     writers = [op.target(item, kind) for item in items]
-    op.polls = how.strong or "cv" in op.instruction.modifiers or "cg" in op.instruction.modifiers
+    op.polls = how.strong or how.uncached
 
     def load(frame: Frame) -> None:
         for write, value in zip(writers, access.load(frame, how, address(frame)), strict=True):
@@ -92,8 +93,15 @@ def _put(op: Op, word: Register, shift: np.uint64, item: Operand, kind: str, who
 
 @action("membar", "fence")
 def _fence(op: Op) -> Action:
-    op.modifiers.clear()  # With one memory and no asynchrony, all kinds are alike.
-    return releasing("release", lambda frame: None)
+    ordering, between_threads = memory_order(op, "acq_rel"), not op.flag("proxy")
+    op.modifiers.clear()
+    op.routine.program.subtle = True
+
+    def run(frame: Frame) -> None:
+        if (strict := frame.wave.strict) and between_threads:
+            strict.fence(frame, ordering["order"], ordering["scope"])
+
+    return releasing("release", run)
 
 
 @action("prefetch", "prefetchu", "applypriority", "nanosleep", "pmevent", "griddepcontrol")

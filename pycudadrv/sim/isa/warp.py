@@ -10,9 +10,10 @@ from ..._image.ptx_operands import Operand
 from ..barriers import Meeting, lane_bits, warp_bits
 from ..datatypes import Array, dtype_of
 from ..flow import Block, Transfer
-from ..frame import Action, Frame, Reader
+from ..frame import Action, Frame
 from ..memory import GARBAGE
 from ..op import Op
+from ..strict import exchanges
 from .table import REDUCTIONS, action, ends_block, unpack
 
 _ABSENT = GARBAGE * 0x01010101
@@ -22,13 +23,18 @@ def _meeting(
     op: Op,
     after: Block,
     mask: Operand,
-    offer: Reader | None,
+    offer: tuple[Operand, str] | None,
     finish: Callable[[Frame, Array, Array], None],
 ) -> tuple[Transfer, list[Block]]:
+    """`offer` is the operand that the other lanes get, and its type."""
     op.required(("sync",))
+    op.routine.program.subtle = True
     kinds = op.routine.program.meeting_kinds
     kind = kinds.setdefault((op.opcode, *sorted(op.instruction.modifiers)), len(kinds))
-    meeting = Meeting(kind, op.source(mask, "b32"), offer, finish)
+    meeting = Meeting(kind, op.source(mask, "b32"), offer and op.source(*offer), finish)
+    meeting.offered = op.registers(offer[:1])[0] if offer else None
+    meeting.orders = op.opcode in ("bar", "barrier")
+    op.passed = op.reads - {*op.registers([mask])}
     return (lambda frame, block: frame.wave.meetings.arrive(frame, block, meeting)), [after]
 
 
@@ -40,18 +46,15 @@ def _groups(frame: Frame, offers: Array, members: Array) -> tuple[Array, Array, 
 
 
 def synchronize(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
-    def finish(frame: Frame, offers: Array, members: Array) -> None:
-        if races := frame.wave.races:
-            races.note(races.warp_synced, frame.where)
-
-    return _meeting(op, after, op.operands(1)[0], None, finish)
+    return _meeting(op, after, op.operands(1)[0], None, lambda frame, offers, members: None)
 
 
 @ends_block("shfl")
 def _shuffle(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
     mode, kind = op.required(("up", "down", "bfly", "idx")), op.required(("b32",))
-    target, *given, mask = op.operands(5)
-    offer, distance, bounds = (op.source(operand, kind) for operand in given)
+    target, offer, *given, mask = op.operands(5)
+    distance, bounds = (op.source(operand, kind) for operand in given)
+    choosers = op.registers(given)
     write, write_valid = op.target_pair(target, kind)
 
     def finish(frame: Frame, offers: Array, members: Array) -> None:
@@ -67,11 +70,14 @@ def _shuffle(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
         source = np.where(valid, source, lane)
         values = offers.take(frame.lanes - lane + source)
         # What a thread that takes no part would give is undefined.
-        write(frame, np.where(members >> source & 1, values, np.uint64(_ABSENT)))
+        present = members >> source & 1 != 0
+        write(frame, np.where(present, values, np.uint64(_ABSENT)))
+        if strict := frame.wave.strict:
+            exchanges.shuffle(strict.unset, frame, op, choosers, source, present)
         if write_valid:
             write_valid(frame, valid)
 
-    return _meeting(op, after, mask, offer, finish)
+    return _meeting(op, after, mask, (offer, kind), finish)
 
 
 @ends_block("vote")
@@ -85,8 +91,10 @@ def _vote(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
         if mode in ("all", "uni"):
             yes = (yes == members) | (yes == 0) & (mode == "uni")
         write(frame, yes)
+        if strict := frame.wave.strict:
+            exchanges.combine(strict.unset, frame, op, offers, members, mode)
 
-    return _meeting(op, after, mask, op.source(vote, "pred"), finish)
+    return _meeting(op, after, mask, (vote, "pred"), finish)
 
 
 @ends_block("match")
@@ -101,8 +109,10 @@ def _match(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
         write(frame, same if mode == "any" else members * (same == members))
         if write_all:
             write_all(frame, same == members)
+        if strict := frame.wave.strict:
+            exchanges.combine(strict.unset, frame, op, offers, members)
 
-    return _meeting(op, after, mask, op.source(value, kind), finish)
+    return _meeting(op, after, mask, (value, kind), finish)
 
 
 @ends_block("redux")
@@ -117,8 +127,10 @@ def _reduce(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
         values, belongs, rows = _groups(frame, offers, members)
         taken = np.where(belongs, values.astype(dtype), dtype.type(neutral))
         write(frame, REDUCTIONS[name].reduce(taken, 1)[rows])
+        if strict := frame.wave.strict:
+            exchanges.combine(strict.unset, frame, op, offers, members)
 
-    return _meeting(op, after, mask, op.source(value, kind), finish)
+    return _meeting(op, after, mask, (value, kind), finish)
 
 
 @ends_block("elect")
@@ -131,6 +143,8 @@ def _elect(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
         write(frame, np.frexp(lowest)[1] - 1)
         if write_elected:
             write_elected(frame, lowest == lane_bits(frame.lanes))
+        if strict := frame.wave.strict:
+            strict.unset.taints.clear(frame.lanes, op.writes)
 
     return _meeting(op, after, mask, None, finish)
 

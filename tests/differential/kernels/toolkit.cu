@@ -51,7 +51,6 @@ KERNEL cub_sorts(const u32* in, u32* out) {
     using Merge = cub::BlockMergeSort<u32, 64, 2>;
     __shared__ Radix::TempStorage first;
     __shared__ Merge::TempStorage second;
-    if (threadIdx.x == 0) memset(&second, 0, sizeof second);  // Merging reads one key too many.
     u32 at = 2 * threadIdx.x, values[2] = {in[at], in[at + 1]};
     short keys[2] = {short(values[0] >> 16), short(values[1] >> 16)};
     Radix(first).SortDescending(keys, values);

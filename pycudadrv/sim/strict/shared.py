@@ -1,7 +1,8 @@
-"""Finds races in shared memory: two threads, one writing, with nothing to order them.
+"""The races in shared memory that raise: those where nothing at all may order the two threads.
 
 Each word remembers its last writer and two of its readers. Fences, named barriers and warp
-barriers are taken to order more than they may, so some races escape, but none is invented.
+barriers are taken to order more than they do. What escapes so, `races.py` warns of. Users' tests
+count on which races raise, so this rule stays as it is.
 """
 
 from __future__ import annotations
@@ -11,42 +12,60 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..errors import IllegalAddressCudaException
-from .access import Access, Part
-from .datatypes import Array, spread
-from .faults import Fault, whereabouts
-from .frame import Frame
+from ...errors import IllegalAddressCudaException
+from ..access import Access, Part
+from ..datatypes import Array, spread
+from ..faults import Fault, whereabouts
+from ..flow import Step
+from ..frame import Frame
+from ..memory import Region
 
 if TYPE_CHECKING:
-    from .wave import Wave
+    from ..wave import Wave
 
 # A record is one int64: the time, the PTX line, whether the access was strong, and the thread.
 _THREAD, _STRONG, _LINE_SHIFT, _LINE, _TIME_SHIFT = 0x3FF, 0x400, 11, 0x1FFFFF, 32
+_MOST_UNRECORDED = 32
 
 
-class History:
+class _History:
     """The records of one variable, per word until a narrower access calls for more."""
 
     def __init__(self, size: int) -> None:
         self.grain = 4
         self.records: Array = np.zeros((3, size // 4), np.int64)
+        self.last_write = 0
+        #: Reads that no write could race with when they were made. Most never need a record,
+        #: because a barrier comes before the next write. Each is a stamp, size, lanes and offsets.
+        self.unrecorded: list[tuple[int, int, Array, Array]] = []
 
     def refine(self, grain: int) -> None:
         if grain < self.grain:
             self.records, self.grain = self.records.repeat(self.grain // grain, axis=1), grain
 
 
-class Races:
+class SharedRaces:
     """When each thread of a wave last took part in each kind of synchronisation."""
 
     def __init__(self, wave: Wave) -> None:
-        self._time = 0
+        self._time = self._all_synced = 0
+        self._histories: dict[Region, _History] = {}
         self.block_synced = np.zeros(wave.block_count, np.int64)
         self.warp_synced = np.zeros(wave.size, np.int64)
         #: Shuffles and votes publish no write, but cooperative groups count on them to end a read.
         self.warp_met = np.zeros(wave.size, np.int64)
         # By warp, because one thread often signals or waits for all of its own.
         self._released, self._acquired = np.zeros((2, wave.size // 32), np.int64)
+
+    def sync_blocks(self, blocks: slice | Array) -> None:
+        self.note(self.block_synced, blocks)
+        self._all_synced = int(self.block_synced.min())
+
+    def sync_warps(self, lanes: slice | Array) -> None:
+        self.note(self.warp_synced, lanes)
+
+    def meet(self, lanes: slice | Array) -> None:
+        self.note(self.warp_met, lanes)
 
     def release(self, lanes: Array) -> None:
         self.note(self._released, lanes >> 5)
@@ -58,19 +77,30 @@ class Races:
         self._time += 1
         times[where] = self._time
 
-    def check(self, frame: Frame, access: Access, part: Part, values: Sequence[Array] = ()) -> None:
+    def check(
+        self, frame: Frame, step: Step, access: Access, part: Part, values: Sequence[Array] = ()
+    ) -> None:
         """Check and record an access; `values` are what a plain store is about to write."""
         region, lanes = part.region, frame.lanes[part.chosen]
         if access.strong and access.verb != "write":
             self.acquire(lanes)
         if region.space != "shared":
             return
-        history = region.history = region.history or History(region.data.size)
+        if region not in self._histories:
+            self._histories[region] = _History(region.data.size)
+        history, line = self._histories[region], step.instruction.line if step.instruction else 0
         history.refine(access.size)
         self._time += 1
-        stamp = self._time << _TIME_SHIFT | (access.line & _LINE) << _LINE_SHIFT
-        mine = lanes % frame.wave.block_stride | stamp | _STRONG * access.strong
-        offsets = spread(part.offsets, len(lanes))
+        stamp = self._time << _TIME_SHIFT | (line & _LINE) << _LINE_SHIFT | _STRONG * access.strong
+        if access.verb == "read" and history.last_write <= self._all_synced:
+            if len(history.unrecorded) == _MOST_UNRECORDED:
+                self._record_reads(history, frame.wave)
+            history.unrecorded.append((stamp, access.size, lanes, part.offsets))
+            return
+        self._record_reads(history, frame.wave)
+        if access.verb != "read":
+            history.last_write = self._time
+        mine, offsets = lanes % frame.wave.block_stride | stamp, spread(part.offsets, len(lanes))
         first, word = offsets // history.grain, np.dtype(f"u{history.grain}")
         if values:
             stored = np.stack([spread(value, len(lanes)) for value in values], 1).view(word)
@@ -98,6 +128,17 @@ class Races:
                     at = racing[0]
                     address = region.base + offsets.item(at) % region.stride
                     raise _race(frame.wave, access, lanes[at], address, verb, records.item(at))
+
+    def _record_reads(self, history: _History, wave: Wave) -> None:
+        for stamp, size, lanes, offsets in history.unrecorded:
+            if stamp >> _TIME_SHIFT > self._all_synced:
+                mine, first = (
+                    lanes % wave.block_stride | stamp,
+                    spread(offsets, len(lanes)) // history.grain,
+                )
+                for position in range(size // history.grain):
+                    _add_readers(history.records[1], history.records[2], first + position, mine)
+        history.unrecorded.clear()
 
     def _unordered(
         self, wave: Wave, records: Array, lanes: Array, strong: bool, verb: str

@@ -1,0 +1,1 @@
+"""The strict checks. docs/architecture.md says how they fit together."""

@@ -1,0 +1,54 @@
+"""Groups of asynchronous copies. A wait turns those that it covers into its thread's accesses."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from ..datatypes import Array
+from ..memory import Region
+from .history import History
+from .order import Order
+from .records import THREAD, TIME_SHIFT, Kind, Records, Strength
+
+_GROUPS_KEPT = 64
+
+
+class CopyGroups:
+    """One wave's, of either the small or the bulk copies."""
+
+    def __init__(self, history: History, order: Order, family: str) -> None:
+        self._history, self._order, self._family = history, order, family
+        size = len(order.threads)
+        self._counts = np.zeros(size, np.int64)
+        #: When each lane committed its last groups, in a ring.
+        self._times = np.zeros((_GROUPS_KEPT, size), np.int32)
+
+    def commit(self, lanes: Array) -> None:
+        self._times[self._counts[lanes] % _GROUPS_KEPT, lanes] = self._history.now
+        self._counts[lanes] += 1
+
+    def wait(self, lanes: Array, pending: int, shared: dict[Region, Records]) -> None:
+        """Complete all but each lane's `pending` newest groups."""
+        group = self._counts[lanes] - 1 - min(pending, _GROUPS_KEPT - 1)
+        until = np.zeros(len(self._counts), np.int64)
+        until[lanes] = self._times[group % _GROUPS_KEPT, lanes] * (group >= 0)
+        # A bulk copy into shared memory belongs to an mbarrier, not to a group.
+        kind = Kind(self._family != "bulk", Strength.IN_FLIGHT)
+        for records in shared.values():
+            for slot in records.slots.get(kind, ()):
+                self._complete(records, kind, slot, until)
+
+    def _complete(self, records: Records, kind: Kind, slot: Array, until: Array) -> None:
+        history, order, cells = self._history, self._order, np.flatnonzero(slot)
+        times, threads = slot[cells] >> TIME_SHIFT, slot[cells] & THREAD
+        lanes = order.lanes_of(threads)
+        done, plain = times <= until[lanes], Kind(kind.writes, Strength.PLAIN)
+        for time in np.unique(times[done]).tolist():
+            site = history.cast.sites[time - 1]
+            if site.access.asynchronous == self._family:
+                at = done & (times == time)
+                slot[cells[at]] = 0
+                mine = threads[at] | history.tick(site._replace(kind=plain))
+                records.add(plain, cells[at], mine, partial(order.before_barrier, lanes=lanes[at]))

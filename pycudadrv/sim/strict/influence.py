@@ -1,0 +1,97 @@
+"""Where each register's value may go, read from the code alone."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING
+
+from ..flow import Block, Step
+
+if TYPE_CHECKING:
+    from ..program import Program
+
+_Edges = defaultdict[Hashable, set[Hashable]]
+# What these make of a pointer is no pointer.
+_SCALING = ("mul", "shl", "shr", "cvt", "div", "rem", "setp")
+#: Stands for any pointer that was read from memory.
+_LOADED = "loaded"
+_OWN_SPACES = ("shared", "local")
+
+
+def _reach(edges: _Edges, starts: Iterable[Hashable]) -> set[Hashable]:
+    found = set(starts)
+    pending = list(found)
+    while pending:
+        new = edges.get(pending.pop(), set()) - found
+        found |= new
+        pending += new
+    return found
+
+
+class Influence:
+    def __init__(self, program: Program) -> None:
+        #: What each register is computed from; and the part of that which may carry a pointer.
+        self._sources: _Edges = defaultdict(set)
+        self._pointers: _Edges = defaultdict(set)
+        self._arguments: dict[Step, list[int]] = {}
+        steps = [step for block in program.blocks for step in block.steps]
+        for step in steps:
+            self._add_step(step)
+        for block in program.blocks:
+            self._add_transfer(block)
+        for call in program.calls:
+            for target, source in call.moves():
+                self._link([target], [source] if source else [], pointer=True)
+        accesses = [step for step in steps if step.accesses]
+        for step in accesses:
+            self._add_memory(step)
+        deciding = [register for block in program.blocks for register in block.decides]
+        self._deciding = _reach(self._sources, deciding)
+        self._used = _reach(self._sources, [*deciding, *(r for s in accesses for r in s.reads)])
+        #: Whether threads of a block order their accesses by anything but `__syncthreads()`.
+        self.subtle = program.subtle or any(
+            access.strong or access.asynchronous for step in accesses for access in step.accesses
+        )
+
+    def _link(
+        self, targets: Iterable[Hashable], sources: Iterable[Hashable], pointer: bool
+    ) -> None:
+        for target in targets:
+            self._sources[target].update(sources)
+            if pointer:
+                self._pointers[target].update(sources)
+
+    def _add_step(self, step: Step) -> None:
+        if step.accesses:
+            wide = [register for register in step.writes if register.dtype.itemsize >= 8]
+            self._link(wide, [_LOADED if step.parameter is None else step.parameter], True)
+        elif step.instruction:
+            self._link(step.writes, step.reads, step.instruction.opcode not in _SCALING)
+
+    def _add_transfer(self, block: Block) -> None:
+        if block.instruction and block.instruction.opcode not in ("call", "ret"):
+            self._link(block.writes, block.reads, pointer=False)
+
+    def _add_memory(self, step: Step) -> None:
+        """A value that is put in shared or local memory may come out of any load from there."""
+        for access in step.accesses:
+            generic = access.space == "generic" and not self.arguments(step)
+            spaces = [space for space in _OWN_SPACES if generic or space == access.space]
+            self._link(step.writes, spaces, pointer=False)
+            self._link(spaces, step.reads - step.addresses, pointer=False)
+
+    def decides(self, step: Step) -> bool:
+        """Return whether the result may choose a branch, as a flag's value does."""
+        return not self._deciding.isdisjoint(step.writes)
+
+    def is_used(self, step: Step) -> bool:
+        return not self._used.isdisjoint(step.writes)
+
+    def arguments(self, step: Step) -> list[int]:
+        """Return the kernel's parameters that the address is made from: none, unless all known."""
+        if step not in self._arguments:
+            found = _reach(self._pointers, step.addresses)
+            positions = [each for each in found if isinstance(each, int)]
+            self._arguments[step] = [] if _LOADED in found else positions
+        return self._arguments[step]

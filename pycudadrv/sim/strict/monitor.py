@@ -1,0 +1,124 @@
+"""The one object that a wave tells of its accesses and barriers. It runs the strict checks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..datatypes import Array, spread
+from ..flow import Step
+from ..frame import Frame
+from ..memory import Region
+from .copies import CopyGroups
+from .history import History
+from .order import Order
+from .races import Races
+from .shared import SharedRaces
+from .unset import Unset
+from .views import Views
+
+if TYPE_CHECKING:
+    from ..access import Access, Part
+    from ..wave import Wave
+
+
+class Monitor:
+    #: The instruction that is running.
+    step: Step
+
+    def __init__(self, wave: Wave, history: History) -> None:
+        self._history, self._views = history, Views(wave.launch, history)
+        self.order = Order(wave, history)
+        self.unset, self.shared = Unset(wave.size, history, self.order), SharedRaces(wave)
+        self._races = Races(history, self.order)
+        # Where `__syncthreads()` is all there is, `SharedRaces` misses nothing.
+        self._watched = ("global", "const", "shared")[: 2 + history.influence.subtle]
+        self._groups: dict[str, CopyGroups] = {}
+
+    def run(self, frame: Frame, step: Step) -> None:
+        self.step = step
+        self.unset.run(frame, step)
+
+    def load(self, frame: Frame, access: Access, part: Part) -> None:
+        lanes = frame.lanes[part.chosen]
+        self.unset.read(frame, self.step, access, part)
+        self.shared.check(frame, self.step, access, part)
+        if part.region.space in self._watched:
+            self._check(access, part.region, lanes, part.offsets, writes=False)
+            if access.strong:
+                self._use_flag(access, part, lanes, np.zeros(len(lanes), bool))
+
+    def store(self, frame: Frame, access: Access, part: Part, values: Sequence[Array]) -> None:
+        """Called before the memory changes."""
+        lanes = frame.lanes[part.chosen]
+        self.shared.check(frame, self.step, access, part, values)
+        self.unset.write(frame, self.step, access, part)
+        if part.region.space in self._watched:
+            self._history.before_write(part.region)
+            self._check(access, part.region, lanes, part.offsets, writes=True, values=values)
+            if access.strong:
+                self._use_flag(access, part, lanes, np.ones(len(lanes), bool))
+
+    def before_update(self, frame: Frame, access: Access, part: Part) -> None:
+        if access.verb == "atomic update":  # An exchange may be what initialises.
+            self.unset.read(frame, self.step, access, part)
+        self.shared.check(frame, self.step, access, part)
+        self.unset.write(frame, self.step, access, part)
+        self._history.before_write(part.region)
+
+    def after_update(self, frame: Frame, access: Access, part: Part, wrote: Array | None) -> None:
+        """`wrote` flags the threads whose compare-and-swap succeeded. The others only read."""
+        if part.region.space not in self._watched:
+            return
+        lanes = frame.lanes[part.chosen]
+        if wrote is None:
+            wrote = np.ones(len(lanes), bool)
+            self._check(access, part.region, lanes, part.offsets, writes=True)
+        else:
+            for writes, chosen in ((True, wrote), (False, ~wrote)):
+                if chosen.any():
+                    self._check(access, part.region, lanes[chosen], part.offsets[chosen], writes)
+        self._use_flag(access, part, lanes, wrote)
+
+    def _check(
+        self,
+        access: Access,
+        region: Region,
+        lanes: Array,
+        offsets: Array,
+        writes: bool,
+        values: Sequence[Array] = (),
+    ) -> None:
+        if self._views.concern(region):
+            self._views.check(self.step, access, region, self.order.threads[lanes], offsets)
+        self._races.check(self.step, access, region, lanes, offsets, writes=writes, values=values)
+
+    def _use_flag(self, access: Access, part: Part, lanes: Array, wrote: Array) -> None:
+        if access.order != "mbarrier":
+            offsets, seen = spread(part.offsets, len(lanes)), self._history.influence.is_used
+            self.order.use_flag(access, part.region, lanes, offsets, wrote, seen(self.step))
+
+    def fence(self, frame: Frame, order: str, scope: str) -> None:
+        self.order.fence(frame.lanes, order, far=scope == "device")
+
+    def sync_warps(self, lanes: Array, members: Array, alive: Array) -> None:
+        """Both masks are per thread: the lanes that it met, and those of its warp that run."""
+        self.shared.meet(lanes)
+        self.shared.sync_warps(lanes)
+        self.order.sync_warps(lanes, members, members == alive)
+
+    def meet(self, frame: Frame) -> None:
+        """Note a shuffle, a vote or an exit."""
+        self.shared.meet(frame.where)
+        self.order.meet(frame.where)
+
+    def commit_copies(self, frame: Frame, family: str) -> None:
+        if family not in self._groups:
+            self._groups[family] = CopyGroups(self._history, self.order, family)
+        self._groups[family].commit(frame.lanes)
+
+    def wait_for_copies(self, frame: Frame, family: str, pending: int) -> None:
+        if family in self._groups:
+            self._groups[family].wait(frame.lanes, pending, self._races.shared)

@@ -1,0 +1,228 @@
+"""Happens-before among the threads of a launch, by the PTX memory model.
+
+Barriers are kept as the time of the last one. What passes through fences and flags is kept as
+nodes of the launch's `Knowledge`.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..datatypes import Array
+from ..memory import Region
+from .knowledge import COPIES
+from .records import BLOCK_SHIFT, THREAD, TIME_SHIFT
+
+if TYPE_CHECKING:
+    from ..access import Access
+    from ..wave import Wave
+    from .history import History
+
+# What a thread has acquired; what it has seen in flags, and a fence would acquire; and what its
+# last fence has made ready for a flag. The last two for its block, and for the whole device.
+_KNOWN, _SEEN_NEAR, _SEEN_FAR, _READY_NEAR, _READY_FAR = _ROWS = range(5)
+_BITS = np.arange(32, dtype=np.uint32)
+
+#: The node that each flag in a region carries.
+Flags = defaultdict[Region, dict[int, int]]
+
+
+class Order:
+    """One wave's part. Threads are given as lanes, in rising order."""
+
+    def __init__(self, wave: Wave, history: History) -> None:
+        self._history, self._knowledge = history, history.knowledge
+        self._stride, self._size = wave.block_stride, wave.size
+        self._first = wave.first_block % (THREAD + 1 >> BLOCK_SHIFT)
+        blocks = np.arange(self._first, self._first + wave.block_count) << BLOCK_SHIFT
+        #: Each lane's thread, as records name it.
+        self.threads = (blocks[:, None] + np.arange(self._stride)).ravel() & THREAD
+        self._block_synced = np.zeros(wave.block_count, np.int64)
+        self._warp_synced = np.zeros(wave.size // 32, np.int64)
+        self._any_barrier = False
+        #: When a lane last shuffled or voted. That publishes no write, but its reads are over.
+        self._met = np.zeros(wave.size, np.int64)
+        #: How far each lane knows the others of its warp, once a barrier has had only some.
+        self._mates: Array | None = None
+        self._nodes: Array | None = None
+        self._near: Flags = defaultdict(dict)
+        #: What an mbarrier carried when its last phase ended.
+        self._completed: Flags = defaultdict(dict)
+
+    @property
+    def nodes(self) -> Array:
+        if self._nodes is None:
+            self._nodes = np.zeros((len(_ROWS), self._size), np.int64)
+        return self._nodes
+
+    def lanes_of(self, threads: Array) -> Array:
+        return ((threads >> BLOCK_SHIFT) - self._first) * self._stride + threads % (
+            1 << BLOCK_SHIFT
+        )
+
+    def sync_blocks(self, blocks: slice | Array) -> None:
+        self._block_synced[blocks], self._any_barrier = self._history.now, True
+        if self._nodes is not None:
+            lanes = np.arange(self._size).reshape(-1, self._stride)[blocks].ravel()
+            self._share(lanes, lanes // self._stride)
+
+    def sync_some(self, lanes: Array, tickets: Array, waiting: Array) -> None:
+        """Open a barrier for part of a block. Each of `lanes` took its ticket on arrival."""
+        blocks, now = lanes // self._stride, self._history.now
+        self._share(lanes, blocks, waiting)
+        self._learn(
+            lanes[waiting], _KNOWN, self._knowledge.join_groups(tickets, blocks, now)[waiting]
+        )
+
+    def sync_warps(self, lanes: Array, members: Array, whole: Array) -> None:
+        """Each of `lanes` has met the lanes in `members`, which may be the `whole` of its warp."""
+        now, self._any_barrier = self._history.now, True
+        self._warp_synced[lanes[whole] >> 5] = now
+        # A group goes by its lowest lane.
+        groups = lanes & ~31 | np.frexp(members & ~members + 1)[1] - 1
+        if not whole.all():
+            if self._mates is None:
+                self._mates = np.zeros((self._size, 32), np.int32)
+            order = np.argsort(groups, kind="stable")
+            first = np.diff(groups[order], prepend=-1) != 0
+            rows = np.maximum.reduceat(self._mates[lanes[order]], np.flatnonzero(first))
+            rows[members[order][first, None] >> _BITS & 1 != 0] = now
+            self._mates[lanes[order]] = rows[first.cumsum() - 1]
+        if self._nodes is not None:
+            self._share(lanes, groups)
+
+    def meet(self, lanes: slice | Array) -> None:
+        self._met[lanes] = self._history.now
+
+    def _share(self, lanes: Array, groups: Array, receivers: slice | Array = slice(None)) -> None:
+        """Fences count across a barrier too: often all threads fence, and one sets the flag."""
+        for row in self.nodes if len(lanes) else ():
+            joined = self._knowledge.join_groups(row[lanes], groups, self._history.now)
+            row[lanes[receivers]] = joined[receivers]
+
+    def _learn(self, lanes: Array, row: int, nodes: Array) -> None:
+        if nodes.any():
+            mine = self.nodes[row]
+            mine[lanes] = self._knowledge.join(mine[lanes], nodes, self._history.now)
+
+    def snapshot(self, lanes: Array) -> Array:
+        """Return a node for each lane, with all that is ordered before it now."""
+        now, warp = self._history.now, self._warp_synced[lanes >> 5]
+        reads, block = np.maximum(warp, self._met[lanes]), self._block_synced[lanes // self._stride]
+        facts = np.stack([self.threads[lanes], np.full(len(lanes), now), warp, reads, block], 1)
+        mates = None if self._mates is None else self._mates[lanes]
+        return self._knowledge.leaves(self.nodes[_KNOWN, lanes], facts, mates, now)
+
+    def copies(self, lanes: Array) -> Array:
+        """Return a node for each lane, with the asynchronous copies that it has begun."""
+        facts = np.zeros((len(lanes), 5), np.int64)
+        facts[:, 0], facts[:, 1] = self.threads[lanes] + COPIES, self._history.now
+        return self._knowledge.leaves(np.zeros_like(lanes), facts, None, self._history.now)
+
+    def fence(self, lanes: Array, order: str, *, far: bool) -> None:
+        nodes = self.nodes
+        if order != "release":
+            for row in (_SEEN_NEAR, _SEEN_FAR)[: 1 + far]:
+                self._learn(lanes, _KNOWN, nodes[row, lanes])
+                nodes[row, lanes] = 0
+        if order != "acquire":
+            nodes[_READY_NEAR : _READY_NEAR + 1 + far, lanes] = self.snapshot(lanes)
+            if far:
+                self._history.cast.released = self._history.now
+
+    def use_flag(
+        self, access: Access, region: Region, lanes: Array, offsets: Array, wrote: Array, seen: bool
+    ) -> None:
+        """Pass nodes through an atomic or volatile access. `seen`: its result is of any use."""
+        far_flags = self._history.flags
+        if self._nodes is None and not (access.releases or far_flags):
+            return
+        far = access.scope == "device" and region.space == "global"
+        ready = self.nodes[_READY_NEAR:, lanes] * wrote
+        if access.releases:
+            ready[: 1 + (access.scope == "device"), wrote] = self.snapshot(lanes[wrote])
+            if far:
+                self._history.cast.released = self._history.now
+        near_keys = offsets << BLOCK_SHIFT | lanes // self._stride
+        sides = [(self._near[region], near_keys, ready[0], _SEEN_NEAR)]
+        sides += [(far_flags[region], offsets, ready[1], _SEEN_FAR)] if far else []
+        for flags, keys, sent, row in sides:
+            found = self._pass(flags, keys, sent, replaces=access.verb == "write")
+            if access.verb != "write" and (seen or access.acquires):
+                self._learn(lanes, _KNOWN if access.acquires else row, found)
+
+    def arrive(self, region: Region, offsets: Array, nodes: Array, ended: Array) -> None:
+        """Leave nodes in mbarriers. `ended` flags the arrivals whose phase is now over."""
+        flags = self._near[region]
+        self._pass(flags, ~offsets, nodes, replaces=False)
+        for key in np.unique(~offsets[ended]).tolist():
+            self._completed[region][key] = flags[key]
+
+    def pass_mbarrier(self, region: Region, lanes: Array, offsets: Array) -> None:
+        nothing = np.zeros_like(lanes)
+        self._learn(lanes, _KNOWN, self._pass(self._completed[region], ~offsets, nothing, False))
+
+    def _pass(self, flags: dict[int, int], keys: Array, sent: Array, replaces: bool) -> Array:
+        """Add what each thread has `sent` to its flag, in turn, and return what each found."""
+        senders = np.flatnonzero(sent)
+        if not (flags or len(senders)):
+            return sent
+        unique, groups = np.unique(keys, return_inverse=True)
+        tips = np.array([0 if replaces else flags.get(key, 0) for key in unique.tolist()], np.int64)
+        if not len(senders):
+            return tips[groups]
+        senders = senders[np.argsort(groups[senders], kind="stable")]
+        owners = groups[senders]
+        nodes = self._knowledge.extend(tips, owners, sent[senders], self._history.now)
+        flags.update(zip(unique[owners].tolist(), nodes.tolist(), strict=True))
+        count = len(keys)
+        last = np.searchsorted(owners * count + senders, groups * count + np.arange(count)) - 1
+        return np.where((last >= 0) & (owners[last] == groups), nodes[last], tips[groups])
+
+    def before_barrier(self, records: Array, lanes: Array) -> Array:
+        """Flag the records of each lane's own block that its last barrier came after."""
+        if not self._any_barrier:
+            return np.zeros(len(records), bool)
+        same_block = (records ^ self.threads[lanes]) & THREAD < 1 << BLOCK_SHIFT
+        return same_block & (records >> TIME_SHIFT <= self._block_synced[lanes // self._stride])
+
+    def unsynced(self, records: Array, lanes: Array, *, reads: bool) -> Array:
+        """Return the positions of other threads' records that no barrier puts before `lanes`."""
+        apart = (records ^ self.threads[lanes]) & THREAD
+        at = np.flatnonzero((apart != 0) & (records != 0) & ~self.before_barrier(records, lanes))
+        if len(near := np.flatnonzero(apart[at] < 32)):
+            lanes, times = lanes[at[near]], records[at[near]] >> TIME_SHIFT
+            others = lanes ^ apart[at[near]]
+            ordered = times <= self._warp_synced[lanes >> 5]
+            if self._mates is not None:
+                ordered |= times <= self._mates[lanes, others & 31]
+            if reads:
+                ordered |= times <= np.minimum(self._met[lanes], self._met[others])
+            at = np.delete(at, near[ordered])
+        return at
+
+    def unacquired(
+        self, records: Array, lanes: Array, *, reads: bool, copies: bool, fresh: bool
+    ) -> Array:
+        """Return the positions of the records that no release and acquire put before `lanes`.
+
+        A `fresh` access goes past the cache, so that seeing the flag is enough without a fence.
+        """
+        at = np.arange(len(records))
+        for row in (_KNOWN, _SEEN_FAR, _SEEN_NEAR)[: 3 if fresh else 1]:
+            if self._nodes is None or not (nodes := self._nodes[row, lanes[at]]).any():
+                continue
+            asked = records[at]
+            # Neighbours often ask the same.
+            first = (np.diff(nodes, prepend=-1) != 0) | (np.diff(asked, prepend=-1) != 0)
+            covers, extra = self._knowledge.covers, COPIES * copies
+            answers = [
+                node != 0
+                and covers(node, (record & THREAD) + extra, record >> TIME_SHIFT, read=reads)
+                for node, record in zip(nodes[first].tolist(), asked[first].tolist(), strict=True)
+            ]
+            at = at[~np.array(answers)[first.cumsum() - 1]]
+        return at

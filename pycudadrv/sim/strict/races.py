@@ -1,0 +1,218 @@
+"""Finds two accesses to one byte, one of them a write, that nothing orders."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..datatypes import Array, spread
+from ..flow import Step
+from ..memory import Region
+from .history import History, Site
+from .order import Order
+from .records import (
+    BLOCK_SHIFT,
+    THREAD,
+    TIME_SHIFT,
+    WRITE,
+    Conflict,
+    Kind,
+    Records,
+    Strength,
+    conflict,
+)
+
+if TYPE_CHECKING:
+    from ..access import Access
+
+_POLLED = Kind(False, Strength.DEVICE)
+_WAIT = (
+    "wait for the copy first (cp.async.wait_group, or its barrier or pipeline), and if another "
+    "thread began it, put __syncthreads() after the wait"
+)
+
+
+@dataclass(slots=True)
+class _Touch:
+    """One cell for each thread of an access."""
+
+    site: Site
+    region: Region
+    lanes: Array
+    offsets: Array
+    mine: Array
+    #: What a store is about to put there, a row of bytes for each thread.
+    stored: Array | None
+
+
+class Races:
+    def __init__(self, history: History, order: Order) -> None:
+        self._history, self._order = history, order
+        #: Of the wave's shared memory.
+        self.shared: dict[Region, Records] = {}
+        #: For each read that may poll: the address that each lane read last, and its record.
+        self._polls: dict[Step, Array] = {}
+
+    def _site(self, step: Step, access: Access, space: str, writes: bool) -> Site:
+        history, key = self._history, (step, access, space, writes)
+        if key not in history.sites:
+            strength = Strength.BLOCK if access.scope == "block" else Strength.DEVICE
+            if not access.strong:
+                in_flight = access.asynchronous and space == "shared"
+                strength = Strength.IN_FLIGHT if in_flight else Strength.PLAIN
+            elif access.order == "volatile" and space != "shared":
+                # To PTX all are atomic. But if no branch depends on it, this is data, not a flag.
+                strength = strength if history.influence.decides(step) else Strength.VOLATILE
+            place = history.cast.place(step.instruction)
+            history.sites[key] = Site(step, access, Kind(writes, strength), place)
+        return history.sites[key]
+
+    def check(
+        self,
+        step: Step,
+        access: Access,
+        region: Region,
+        lanes: Array,
+        offsets: Array,
+        *,
+        writes: bool,
+        values: Sequence[Array] = (),
+    ) -> None:
+        """Check and record an access; `values` are what a store is about to write."""
+        history, order = self._history, self._order
+        table = self.shared if region.space == "shared" else history.records
+        if region not in table:
+            table[region] = Records(region.data.size)
+        records, site = table[region], self._site(step, access, region.space, writes)
+        rivals = [kind for kind in records.slots if conflict(kind, site.kind) is not Conflict.NEVER]
+        if len(offsets) == 1 and not (rivals or access.strong):
+            lanes = lanes[[0, -1]]  # Of all that read one address, only these would be kept.
+        offsets = spread(offsets, len(lanes))
+        mine = order.threads[lanes] | history.tick(site)
+        if access.strong:
+            history.cast.first_atomic.setdefault(region.base, history.now)
+        first, grain = records.claim(offsets, access.size), records.grain
+        stored = None
+        if values and (rivals or len(lanes) > 1):
+            stored = np.stack([spread(value, len(lanes)) for value in values], 1).view(np.uint8)
+        for start in range(0, access.size, grain):
+            cells = first + start // grain if start else first
+            part = None if stored is None else stored[:, start : start + grain]
+            touch = _Touch(site, region, lanes, offsets + start if start else offsets, mine, part)
+            for kind in rivals:
+                for slot in records.slots[kind]:
+                    if (theirs := slot.take(cells)).any():
+                        self._judge(touch, kind, theirs)
+            kept = records.add(site.kind, cells, mine, lambda old: order.before_barrier(old, lanes))
+            if conflict(site.kind, site.kind) is not Conflict.NEVER and (kept != mine).any():
+                self._judge(touch, site.kind, np.where(kept == mine, 0, kept), together=True)
+            if site.kind == WRITE:
+                records.forget_readers(cells)
+        if access.strong and history.influence.decides(step):
+            if step not in self._polls:
+                self._polls[step] = np.zeros((2, len(order.threads)), np.int64)
+            self._polls[step][:, lanes] = region.base + offsets, mine
+
+    def _judge(self, touch: _Touch, kind: Kind, theirs: Array, together: bool = False) -> None:
+        """Report the rivals that are not ordered. `together`: they are of this very instruction."""
+        history, order, site = self._history, self._order, touch.site
+        copies, reads = kind.strength is Strength.IN_FLIGHT, not kind.writes
+        at = np.flatnonzero(theirs) if copies else order.unsynced(theirs, touch.lanes, reads=reads)
+        if conflict(kind, site.kind) is Conflict.ACROSS_BLOCKS:
+            at = at[(theirs[at] ^ touch.mine[at]) & THREAD >= 1 << BLOCK_SHIFT]
+        if not len(at):
+            return
+        times, which = np.unique(theirs[at] >> TIME_SHIFT, return_inverse=True)
+        numbers: dict[int, tuple[int, Site]] = {}
+        sites = [history.cast.sites[time - 1] for time in times.tolist()]
+        groups = np.array([numbers.setdefault(id(s), (len(numbers), s))[0] for s in sites])[which]
+        for number, other in numbers.values():
+            if history.findings.has(site.place, other.place):
+                continue
+            racing = at[groups == number]
+            if touch.stored is not None and other.access.verb == "write":
+                racing = self._differing(touch, other, racing, theirs if together else None)
+            fresh = site.access.strong or site.access.uncached
+            racing = racing[
+                order.unacquired(
+                    theirs[racing], touch.lanes[racing], reads=reads, copies=copies, fresh=fresh
+                )
+            ]
+            polled = other.access.strong and kind.writes
+            for position in racing.tolist():
+                if not (polled and self._has_read(touch, position, theirs.item(position))):
+                    self._report(touch, position, theirs.item(position))
+                    break
+
+    def _differing(self, touch: _Touch, other: Site, at: Array, winners: Array | None) -> Array:
+        """Leave out the writes that are harmless in either order."""
+        assert touch.stored is not None
+        if winners is None:
+            present = touch.region.data[touch.offsets[at, None] + np.arange(touch.stored.shape[1])]
+        else:
+            present = touch.stored[np.searchsorted(touch.mine, winners[at])]
+        at = at[(touch.stored[at] != present).any(1)]
+        if touch.site.kind.strength is other.kind.strength is Strength.VOLATILE:
+            records = self._history.records[touch.region]
+            if _POLLED in records.slots:  # It is a flag after all, which several may set.
+                return at[records.newest(_POLLED, touch.offsets[at]) == 0]
+        return at
+
+    def _has_read(self, touch: _Touch, position: int, record: int) -> bool:
+        """Return whether an atomic write comes first because this block has tested its value.
+
+        That takes no fence: the block that counts last may reset the counter with a plain store.
+        """
+        lane, order = touch.lanes.item(position), self._order
+        address = touch.region.base + touch.offsets.item(position)
+        thread = order.threads.item(lane)
+        start = lane - thread % (1 << BLOCK_SHIFT)
+        block = slice(start, start + (1 << BLOCK_SHIFT))
+        for step, (addresses, records) in self._polls.items():
+            within = (address - addresses[block]).view(np.uint64) < step.accesses[0].size
+            polls = records[block][within & (records[block] >= record)]
+            if len(order.unsynced(polls, np.full(len(polls), lane), reads=False)) < len(polls):
+                return True
+        return False
+
+    def _report(self, touch: _Touch, position: int, theirs: int) -> None:
+        history, mine = self._history, touch.mine.item(position)
+        cast, other = history.cast, history.cast.site(theirs)
+        what = f"race in {touch.region.space} memory"
+        if other.kind.strength is Strength.IN_FLIGHT:
+            what, advice = "an asynchronous copy may still be under way", _WAIT
+        else:
+            advice = self._advice(touch, position, other, theirs)
+        history.findings.add(
+            (touch.site.place, other.place),
+            f"{cast.name}: {what}; {advice}",
+            history.element(touch.region, touch.offsets.item(position)),
+            cast.describe(mine),
+            f"is not ordered with the {cast.describe(theirs)}",
+        )
+
+    def _advice(self, touch: _Touch, position: int, other: Site, theirs: int) -> str:
+        apart = (touch.mine.item(position) ^ theirs) & THREAD
+        strengths = {touch.site.kind.strength, other.kind.strength}
+        lanes, reads = touch.lanes[position : position + 1], not other.kind.writes
+        if apart >= 1 << BLOCK_SHIFT and Strength.BLOCK in strengths:
+            return "an atomic of block scope is atomic only within its block; use device scope"
+        if not len(
+            self._order.unacquired(np.array([theirs]), lanes, reads=reads, copies=False, fresh=True)
+        ):
+            return "the flag was seen but not acquired; put __threadfence() after reading it"
+        if other.access.asynchronous:
+            return "put __syncthreads() after the wait for the copy, not before it"
+        if Strength.PLAIN in strengths and strengths & {Strength.BLOCK, Strength.DEVICE}:
+            return "make both accesses atomic, or put a barrier or another launch between them"
+        volatile = " (volatile alone is not enough)" * (Strength.VOLATILE in strengths)
+        if apart >= 1 << BLOCK_SHIFT:
+            return (
+                f"__syncthreads() does not order blocks, so use atomics{volatile}, a separate "
+                "output or a second launch, or a flag with __threadfence() on both sides"
+            )
+        barrier = "__syncwarp()" if apart < 32 else "__syncthreads()"
+        return f"put {barrier} between them, or use atomics{volatile}"

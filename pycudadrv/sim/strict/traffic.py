@@ -1,0 +1,67 @@
+"""The one object that the device tells of queued work and of waits. It runs the checks on them."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+
+from ..._backend.protocol import HostArray, Shape, View
+from ..memory import GlobalMemory
+from ..program import Program
+from .findings import Findings
+from .footprints import Comparison, Footprints, Span, Trace
+from .history import History
+from .host import HostArrays
+from .records import READ, WRITE
+from .timeline import Moment
+
+
+class Check:
+    """Of one piece of queued work."""
+
+    def __init__(self, traffic: Traffic, moment: Moment) -> None:
+        self._traffic, self.moment, self.findings = traffic, moment, Findings()
+        self.comparison = Comparison(traffic.footprints, moment, self.findings)
+
+    def read_host(self, array: HostArray) -> None:
+        self._traffic.host.read(array, self.moment, self.findings)
+
+    def write_host(self, array: HostArray, data: HostArray) -> None:
+        self._traffic.host.write(array, data, self.moment, self.findings)
+
+    def read_device(self, memory: GlobalMemory, address: int, count: int) -> None:
+        region = memory[address]
+        low = address - region.base
+        self.comparison.finish([(region, Span(self.moment, READ, low, low + count))])
+
+    @contextlib.contextmanager
+    def writing_device(self, memory: GlobalMemory, address: int, count: int) -> Iterator[None]:
+        region = memory[address]
+        low = address - region.base
+        self.comparison.before_write(region, low, low + count)
+        yield
+        self.comparison.finish([(region, Span(self.moment, WRITE, low, low + count))])
+
+    def begin_launch(self, program: Program, shape: Shape, views: Sequence[View]) -> History:
+        return History(program, shape, views, self.findings, self.comparison.before_write)
+
+    def end_launch(self, memory: GlobalMemory, history: History, key: Hashable) -> None:
+        self.comparison.finish(
+            [
+                (region, Trace(self.moment, records, history.cast, history.views, key))
+                for region, records in history.records.items()
+                if memory.find(region.base)  # The kernel may have freed it.
+            ]
+        )
+
+
+class Traffic:
+    def __init__(self) -> None:
+        self.footprints, self.host = Footprints(), HostArrays()
+
+    def waited_for(self, moments: Iterable[Moment | None]) -> None:
+        for moment in filter(None, moments):
+            moment.wait()
+        self.footprints.forget_waited()
+        self.host.settle(findings := Findings())
+        findings.warn()

@@ -1,0 +1,3 @@
+import strict
+
+sim, device = strict.sim, strict.device
