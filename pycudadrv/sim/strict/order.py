@@ -112,14 +112,16 @@ class Order:
         """Return a node for each lane, with all that is ordered before it now."""
         now, warp = self._history.now, self._warp_synced[lanes >> 5]
         reads, block = np.maximum(warp, self._met[lanes]), self._block_synced[lanes // self._stride]
-        facts = np.stack([self.threads[lanes], np.full(len(lanes), now), warp, reads, block], 1)
+        facts = np.stack(
+            [self.threads.take(lanes), np.full(len(lanes), now), warp, reads, block], 1
+        )
         mates = None if self._mates is None else self._mates[lanes]
         return self._knowledge.leaves(self.nodes[_KNOWN, lanes], facts, mates, now)
 
     def copies(self, lanes: Array) -> Array:
         """Return a node for each lane, with the asynchronous copies that it has begun."""
         facts = np.zeros((len(lanes), 5), np.int64)
-        facts[:, 0], facts[:, 1] = self.threads[lanes] + COPIES, self._history.now
+        facts[:, 0], facts[:, 1] = self.threads.take(lanes) + COPIES, self._history.now
         return self._knowledge.leaves(np.zeros_like(lanes), facts, None, self._history.now)
 
     def fence(self, lanes: Array, order: str, *, far: bool) -> None:
@@ -186,21 +188,23 @@ class Order:
         """Flag the records of each lane's own block that its last barrier came after."""
         if not self._any_barrier:
             return np.zeros(len(records), bool)
-        same_block = (records ^ self.threads[lanes]) & THREAD < 1 << BLOCK_SHIFT
+        same_block = (records ^ self.threads.take(lanes)) & THREAD < 1 << BLOCK_SHIFT
         return same_block & (records >> TIME_SHIFT <= self._block_synced[lanes // self._stride])
 
     def unsynced(self, records: Array, lanes: Array, *, reads: bool) -> Array:
         """Return the positions of other threads' records that no barrier puts before `lanes`."""
-        apart = (records ^ self.threads[lanes]) & THREAD
-        at = np.flatnonzero((apart != 0) & (records != 0) & ~self.before_barrier(records, lanes))
+        apart = (records ^ self.threads.take(lanes)) & THREAD
+        if not (others := (apart != 0) & (records != 0)).any():
+            return lanes[:0]
+        at = np.flatnonzero(others & ~self.before_barrier(records, lanes))
         if len(near := np.flatnonzero(apart[at] < 32)):
             lanes, times = lanes[at[near]], records[at[near]] >> TIME_SHIFT
-            others = lanes ^ apart[at[near]]
+            mates = lanes ^ apart[at[near]]
             ordered = times <= self._warp_synced[lanes >> 5]
             if self._mates is not None:
-                ordered |= times <= self._mates[lanes, others & 31]
+                ordered |= times <= self._mates[lanes, mates & 31]
             if reads:
-                ordered |= times <= np.minimum(self._met[lanes], self._met[others])
+                ordered |= times <= np.minimum(self._met[lanes], self._met[mates])
             at = np.delete(at, near[ordered])
         return at
 

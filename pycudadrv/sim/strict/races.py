@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -91,30 +92,36 @@ class Races:
         if len(offsets) == 1 and not (rivals or access.strong):
             lanes = lanes[[0, -1]]  # Of all that read one address, only these would be kept.
         offsets = spread(offsets, len(lanes))
-        mine = order.threads[lanes] | history.tick(site)
+        mine = order.threads.take(lanes) | history.tick(site)
         if access.strong:
             history.cast.first_atomic.setdefault(region.base, history.now)
-        first, grain = records.claim(offsets, access.size), records.grain
-        stored = None
-        if values and (rivals or len(lanes) > 1):
-            stored = np.stack([spread(value, len(lanes)) for value in values], 1).view(np.uint8)
-        for start in range(0, access.size, grain):
-            cells = first + start // grain if start else first
-            part = None if stored is None else stored[:, start : start + grain]
-            touch = _Touch(site, region, lanes, offsets + start if start else offsets, mine, part)
-            for kind in rivals:
-                for slot in records.slots[kind]:
-                    if (theirs := slot.take(cells)).any():
-                        self._judge(touch, kind, theirs)
-            kept = records.add(site.kind, cells, mine, lambda old: order.before_barrier(old, lanes))
-            if conflict(site.kind, site.kind) is not Conflict.NEVER and (kept != mine).any():
-                self._judge(touch, site.kind, np.where(kept == mine, 0, kept), together=True)
-            if site.kind == WRITE:
-                records.forget_readers(cells)
+        first = records.claim(offsets, access.size)
+        if access.size > records.grain or not records.add_fresh_run(site.kind, first, mine):
+            stored = None
+            if values and (rivals or len(lanes) > 1):
+                stored = np.stack([spread(each, len(lanes)) for each in values], 1).view(np.uint8)
+            for start in range(0, access.size, grain := records.grain):
+                part = None if stored is None else stored[:, start : start + grain]
+                touch = _Touch(site, region, lanes, offsets + start, mine, part)
+                self._check_cells(touch, records, rivals, first + start // grain)
         if access.strong and history.influence.decides(step):
             if step not in self._polls:
                 self._polls[step] = np.zeros((2, len(order.threads)), np.int64)
             self._polls[step][:, lanes] = region.base + offsets, mine
+
+    def _check_cells(
+        self, touch: _Touch, records: Records, rivals: list[Kind], cells: Array
+    ) -> None:
+        own, mine = touch.site.kind, touch.mine
+        for kind in rivals:
+            for slot in records.slots[kind]:
+                if (theirs := slot.take(cells)).any():
+                    self._judge(touch, kind, theirs)
+        kept = records.add(own, cells, mine, partial(self._order.before_barrier, lanes=touch.lanes))
+        if conflict(own, own) is not Conflict.NEVER and (kept != mine).any():
+            self._judge(touch, own, np.where(kept == mine, 0, kept), together=True)
+        if own == WRITE:
+            records.forget_readers(cells)
 
     def _judge(self, touch: _Touch, kind: Kind, theirs: Array, together: bool = False) -> None:
         """Report the rivals that are not ordered. `together`: they are of this very instruction."""

@@ -15,7 +15,7 @@ from ..datatypes import Array
 
 BLOCK_SHIFT, TIME_SHIFT = 10, 36
 THREAD = (1 << TIME_SHIFT) - 1
-_PAGE_BITS, _WIDEST_GRAIN = 12, 16
+_PAGE_BITS, _WIDEST_GRAIN, _SPARE_PAGES = 12, 16, 1 << 14
 
 
 class Strength(enum.Enum):
@@ -73,6 +73,8 @@ class Records:
     def __init__(self, size: int) -> None:
         self.grain = _WIDEST_GRAIN
         self.slots: dict[Kind, list[Array]] = {}
+        #: From where on each kind's cells are empty.
+        self._ends: dict[Kind, int] = {}
         self._page_bits = min(_PAGE_BITS, max(size - 1, _WIDEST_GRAIN - 1).bit_length())
         #: Where each page's cells are. Untouched pages share place 0, which stays empty.
         self._places = np.zeros((size >> self._page_bits) + 1, np.int64)
@@ -80,19 +82,22 @@ class Records:
 
     @property
     def nbytes(self) -> int:
-        return sum(slot.nbytes for slots in self.slots.values() for slot in slots)
+        """Of the pages in use."""
+        return (
+            sum(map(len, self.slots.values())) * 8 * (self._used << self._page_bits) // self.grain
+        )
 
     def _empty(self) -> Array:
         return np.zeros((self._capacity << self._page_bits) // self.grain, np.int64)
 
-    def _remake(self, change: Callable[[Array], Array]) -> None:
+    def _resize(self, capacity: int, grain: int) -> None:
+        used, times = (self._used << self._page_bits) // self.grain, self.grain // grain
+        self._capacity, self.grain = capacity, grain
+        self._ends = {kind: end * times for kind, end in self._ends.items()}
         for slots in self.slots.values():
-            slots[:] = map(change, slots)
-
-    def _grown(self, slot: Array) -> Array:
-        grown = self._empty()
-        grown[: len(slot)] = slot
-        return grown
+            for number, old in enumerate(slots):
+                slots[number] = self._empty()
+                slots[number][: used * times].reshape(used, times)[:] = old[:used, None]
 
     def cells(self, offsets: Array) -> Array:
         bits = self._page_bits
@@ -102,20 +107,51 @@ class Records:
     def claim(self, offsets: Array, size: int) -> Array:
         """Make room for aligned accesses of `size` bytes, and return the first cell of each."""
         if size < self.grain:
-            self._remake(lambda slot: slot.repeat(self.grain // size))
-            self.grain = size
-        cells = self.cells(offsets)
-        if cells.min() * self.grain >> self._page_bits:
-            return cells
-        pages = offsets >> self._page_bits
-        pages = pages[np.diff(pages, prepend=-1) != 0]
-        pages = np.unique(pages[self._places.take(pages) == 0])
-        self._places[pages] = np.arange(self._used, self._used + len(pages))
-        self._used += len(pages)
-        if self._used > self._capacity:
-            self._capacity = min(2 * self._used, len(self._places) + 1)
-            self._remake(self._grown)
+            self._resize(self._capacity, size)
+        bits = self._page_bits
+        first, last = int(offsets.min()) >> bits, int(offsets.max()) >> bits
+        if last - first > len(offsets) >> 5:
+            pages = offsets >> bits
+            self._place(np.unique(pages[self._places.take(pages) == 0]))
+            return self.cells(offsets)
+        # A dense access, which is the usual kind, mostly finds its pages side by side.
+        places = self._places[first : last + 1]
+        self._place(first + np.flatnonzero(places == 0))
+        if first == last or (places[1:] - places[:-1] == 1).all():
+            return offsets + (places.item(0) - first << bits) >> self.grain.bit_length() - 1
         return self.cells(offsets)
+
+    def _place(self, pages: Array) -> None:
+        used = self._used + len(pages)
+        if used > self._capacity:
+            # Generously once it is not tiny, since zeros take no memory until they are written.
+            more = used if used < 8 else max(used, _SPARE_PAGES)
+            self._resize(min(used + more, len(self._places) + 1), self.grain)
+        if len(pages):
+            self._places[pages], self._used = np.arange(self._used, used), used
+
+    def add_fresh_run(self, kind: Kind, cells: Array, mine: Array) -> bool:
+        """Record accesses to consecutive cells that no other thread has touched, if these are such.
+
+        Most kernels do little else, and nothing here can race.
+        """
+        start, end = cells.item(0), cells.item(-1) + 1
+        if end - start != len(cells) or not (cells[1:] - cells[:-1] == 1).all():
+            return False
+        for each, slots in self.slots.items():
+            if (each.writes or kind.writes or each == kind) and start < self._ends[each]:
+                theirs = slots[0][start:end]
+                others = (theirs ^ mine) & THREAD
+                if len(slots) > 1 or (others.any() and others[theirs != 0].any()):
+                    return False
+        self._slots_for(kind, end)[0][start:end] = mine
+        return True
+
+    def _slots_for(self, kind: Kind, end: int) -> list[Array]:
+        if kind not in self.slots:
+            self.slots[kind] = [self._empty()]
+        self._ends[kind] = max(self._ends.get(kind, 0), end)
+        return self.slots[kind]
 
     def add(
         self, kind: Kind, cells: Array, mine: Array, outdated: Callable[[Array], Array]
@@ -124,9 +160,7 @@ class Records:
 
         `outdated` flags the records that a barrier has put before those of `mine`.
         """
-        if kind not in self.slots:
-            self.slots[kind] = [self._empty()]
-        slots = self.slots[kind]
+        slots = self._slots_for(kind, (self._used << self._page_bits) // self.grain)
         before = slots[0].take(cells)
         slots[0][cells] = mine
         kept = slots[0].take(cells)
