@@ -40,6 +40,8 @@ class Access:
     #: What each element is loaded into or stored from, and the register's first byte that is.
     registers: Sequence[Register | None] = ()
     skip: int = 0
+    #: What holds the value that a compare-and-swap expects.
+    expected: Sequence[Register | None] = ()
     size: int = field(init=False)
     shift: int = field(init=False)
 
@@ -109,7 +111,7 @@ def modify(
         own = [spread(value, count)[part.chosen] for value in values]
         found.append(update(part.region, cells, index, own))
         if wave.strict:
-            swapped = found[-1] == own[0] if len(own) == 2 else None  # Only `cas` has two.
+            swapped = found[-1] == own[0] if access.expected else None
             wave.strict.after_update(frame, access, part, swapped)
         if cells.take(index).tobytes() != found[-1].tobytes():
             wave.launch.effects += 1

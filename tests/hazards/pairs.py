@@ -23,6 +23,7 @@ HAZARDS = {
         "plain_histogram": (ANY, 256),
         "plain_maximum": (ANY, 255),
         "test_before_atomic": (ATOMIC, 255),
+        "exchange_for_compare_and_swap": (ATOMIC, 512),
         "shift_in_place": (ANY, sum(range(257))),
         "stencil_in_place": (ANY, 2 * sum(range(257))),
         "index_without_block": (BLOCKS, 64 * 6),

@@ -161,6 +161,7 @@ def _atomic(op: Op) -> Action:
     writers = [op.target(item, kind) for item in op.vector(given[0], count)] if returns else []
     dtype, verb = dtype_of(kind), "exchange" if name == "exch" else "atomic update"
     how = op.access(access.Access(verb, space, dtype, **ordering))
+    how.expected = op.registers(op.vector(given[returns + 1], count)) if name == "cas" else ()
     op.polls = returns
     op.routine.program.locks |= name in ("cas", "exch")
 

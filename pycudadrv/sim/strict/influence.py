@@ -49,6 +49,8 @@ class Influence:
         deciding = [register for block in program.blocks for register in block.decides]
         self._deciding = _reach(self._sources, deciding)
         self._used = _reach(self._sources, [*deciding, *(r for s in accesses for r in s.reads)])
+        expected = [each for step in accesses for each in step.accesses[0].expected]
+        self._guessing = _reach(self._sources, expected)
         #: Whether threads of a block order their accesses by anything but `__syncthreads()`.
         self.subtle = program.subtle or any(
             access.strong or access.asynchronous for step in accesses for access in step.accesses
@@ -84,6 +86,10 @@ class Influence:
     def decides(self, step: Step) -> bool:
         """Return whether the result may choose a branch, as a flag's value does."""
         return not self._deciding.isdisjoint(step.writes)
+
+    def guesses(self, step: Step) -> bool:
+        """Return whether a compare-and-swap checks the result, so that a stale one does no harm."""
+        return not self._guessing.isdisjoint(step.writes)
 
     def is_used(self, step: Step) -> bool:
         return not self._used.isdisjoint(step.writes)

@@ -57,16 +57,23 @@ class Races:
         #: For each read that may poll: the address that each lane read last, and its record.
         self._polls: dict[Step, Array] = {}
 
+    def _strength(self, step: Step, access: Access, space: str) -> Strength:
+        influence = self._history.influence
+        if access.asynchronous:
+            return Strength.IN_FLIGHT if space == "shared" else Strength.PLAIN
+        if access.order in ("weak", "volatile") and influence.guesses(step):
+            return Strength.DEVICE
+        if not access.strong:
+            return Strength.PLAIN
+        # To PTX it is atomic. But if no branch depends on it, it is data rather than a flag.
+        if access.order == "volatile" and space != "shared" and not influence.decides(step):
+            return Strength.VOLATILE
+        return Strength.BLOCK if access.scope == "block" else Strength.DEVICE
+
     def _site(self, step: Step, access: Access, space: str, writes: bool) -> Site:
         history, key = self._history, (step, access, space, writes)
         if key not in history.sites:
-            strength = Strength.BLOCK if access.scope == "block" else Strength.DEVICE
-            if not access.strong:
-                in_flight = access.asynchronous and space == "shared"
-                strength = Strength.IN_FLIGHT if in_flight else Strength.PLAIN
-            elif access.order == "volatile" and space != "shared":
-                # To PTX all are atomic. But if no branch depends on it, this is data, not a flag.
-                strength = strength if history.influence.decides(step) else Strength.VOLATILE
+            strength = self._strength(step, access, space)
             place = history.cast.place(step.instruction)
             history.sites[key] = Site(step, access, Kind(writes, strength), place)
         return history.sites[key]
@@ -93,7 +100,7 @@ class Races:
             lanes = lanes[[0, -1]]  # Of all that read one address, only these would be kept.
         offsets = spread(offsets, len(lanes))
         mine = order.threads.take(lanes) | history.tick(site)
-        if access.strong:
+        if site.kind.strength is Strength.DEVICE:
             history.cast.first_atomic.setdefault(region.base, history.now)
         first = records.claim(offsets, access.size)
         if access.size > records.grain or not records.add_fresh_run(site.kind, first, mine):

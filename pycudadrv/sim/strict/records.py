@@ -142,6 +142,8 @@ class Records:
             if (each.writes or kind.writes or each == kind) and start < self._ends[each]:
                 theirs = slots[0][start:end]
                 others = (theirs ^ mine) & THREAD
+                if each.strength is Strength.IN_FLIGHT:  # Not ordered even with their own thread.
+                    others = theirs
                 if len(slots) > 1 or (others.any() and others[theirs != 0].any()):
                     return False
         self._slots_for(kind, end)[0][start:end] = mine

@@ -32,6 +32,14 @@ KERNEL(test_before_atomic) {
         atomicMax(out, data[I]);  // !
 }
 
+KERNEL(exchange_for_compare_and_swap) {
+    int seen = *out, assumed;  // !
+    do {
+        assumed = seen;
+        seen = FIXED ? atomicCAS(out, assumed, assumed + 2) : atomicExch(out, assumed + 2);  // !
+    } while (FIXED && seen != assumed);
+}
+
 KERNEL(shift_in_place) {
     (FIXED ? out : data)[I] = data[I + 1];  // !
 }
@@ -83,7 +91,7 @@ KERNEL(overwritten_broadcast) {
 KERNEL(reader_after_old_readers) {
     out[I] = data[B];
     __syncthreads();
-    if (T < 2) out[I] += ((int*)__builtin_assume_aligned(data, 4))[B];  // !
+    if (T < 2) out[I] += data[B];  // !
     if (FIXED) __syncwarp();
     if (T == 1) data[B] = 9;  // !
 }
