@@ -66,7 +66,7 @@ class Release:
         require(not stray, f"the sdist should not hold {sorted(stray)}; see MANIFEST.in")
         with zipfile.ZipFile(self.wheel) as wheel:
             held = {name for name in wheel.namelist() if not re.search(r"\.so$|dist-info/", name)}
-        wanted = {name for name in self.files if name.startswith("pycudadrv/")}
+        wanted = {name for name in self.files if name.startswith(("pycudadrv/", "_pycudadrv"))}
         require(wanted <= held, f"the wheel lacks {sorted(wanted - held)}; see setup.cfg")
         require(held <= wanted, f"the wheel should not hold {sorted(held - wanted)}")
 

@@ -85,7 +85,7 @@ class CudaDevice(DeviceAttributes):
 
     @classmethod
     def simulated(cls, *, strict: bool = False) -> CudaDevice:
-        """Return the CPU simulator; `strict` also finds uninitialised reads and shared races."""
+        """Return the CPU simulator; `strict` also finds races and the use of unset values."""
         device = cls.__new__(cls)
         device._key = (0, bool(strict))
         return device

@@ -23,12 +23,12 @@ from ..errors import (
 )
 from . import limits
 from .absent import Absent
+from .graphs import Graphs
 from .kernel import Kernel
 from .launch import Launch
 from .memory import CAPACITY, SET, GlobalMemory
 from .module import Module
 from .program import Program
-from .streams import Streams
 from .strict.traffic import Check
 
 _FOUR_BYTE_BANKS = 1
@@ -38,7 +38,7 @@ def _bytes(array: HostArray) -> HostArray:
     return array.reshape(-1).view(np.uint8)
 
 
-class SimBackend(Streams, Absent):
+class SimBackend(Graphs, Absent):
     runs_cubins = releases_block = False
     spare_bytes = 0
 

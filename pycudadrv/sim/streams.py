@@ -1,4 +1,4 @@
-"""The simulator's streams, events and graphs."""
+"""The simulator's streams and events."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import os
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,14 +19,14 @@ from .strict.timeline import Line, Moment
 from .strict.traffic import Check, Traffic
 from .tasks import Chain, Task, Tasks, Work
 
-_NOTHING = Work(lambda moment: None)
+NOTHING = Work(lambda moment: None)
 
 #: Gets the strict checks' part of it, if they are on and the work is queued.
 Action = Callable[[Check | None], object]
 
 
 @dataclass(eq=False)
-class _Node:
+class Node:
     work: Work
     branch: Line
     #: The position of the node on another branch that it waits for.
@@ -36,22 +35,22 @@ class _Node:
 
 
 @dataclass(eq=False)
-class _Graph:
+class Graph:
     number: int
-    nodes: list[_Node] = field(default_factory=list)  # In one valid order.
+    nodes: list[Node] = field(default_factory=list)  # In one valid order.
     branches: dict[_Stream, Line] = field(default_factory=dict)
     #: The end of its last replay, which the next follows on any stream.
     last: Task | None = None
 
 
 class _Captured(NamedTuple):
-    graph: _Graph
+    graph: Graph
     position: int
 
 
 class _Stream(Chain):
     #: The graph that it records into.
-    graph: _Graph | None = None
+    graph: Graph | None = None
 
     def __init__(self, name: str, blocking: bool = True, priority: int = 0) -> None:
         super().__init__()
@@ -63,7 +62,7 @@ class _Stream(Chain):
         return self.is_busy() or bool(moment and not moment.is_waited_for)
 
 
-def _moments(tasks: Iterable[Task | None]) -> list[Moment | None]:
+def moments(tasks: Iterable[Task | None]) -> list[Moment | None]:
     return [task.moment for task in tasks if task]
 
 
@@ -77,7 +76,6 @@ class Streams:
         self._streams = {DEFAULT_STREAM: _Stream("the default stream")}
         self._closed: set[_Stream] = set()  # Those that may still be busy.
         self._events: dict[int, Task | _Captured | None] = {}
-        self._graphs: dict[int, _Graph] = {}
         os.register_at_fork(after_in_child=self._after_fork)
 
     def _after_fork(self) -> None:
@@ -105,12 +103,12 @@ class Streams:
         if not (graph := ours.graph):
             return self._run(stream, work, call)
         branch = graph.branches.setdefault(ours, Line(f"a graph's branch from {ours.line.name}"))
-        graph.nodes.append(_Node(work, branch, after, call))
+        graph.nodes.append(Node(work, branch, after, call))
         return _Captured(graph, len(graph.nodes) - 1)
 
     def _run(self, stream: int, work: Work, call: str, after: Sequence[Task | None] = ()) -> Task:
         def stamp(earlier: list[Task | None]) -> Moment:
-            return ours.line.advance(_moments(earlier), call)
+            return ours.line.advance(moments(earlier), call)
 
         ours, strict = self._streams[stream], stamp if self._traffic else None
         return self._tasks.add(ours, work, lambda: [*self._before(stream), *after], strict)
@@ -132,7 +130,7 @@ class Streams:
 
     def _waited_for(self, tasks: Iterable[Task | None]) -> None:
         if self._traffic:
-            self._traffic.waited_for(_moments(tasks))
+            self._traffic.waited_for(moments(tasks))
 
     def _wait(self, tasks: list[Task | None], timeout: float) -> bool:
         if done := self._tasks.wait(tasks, timeout):
@@ -189,13 +187,13 @@ class Streams:
 
     def follow(self, other: int, stream: int) -> None:
         theirs = self._streams[other]
-        self._follow(self._queue(other, _NOTHING) if theirs.graph else theirs.last, stream)
+        self._follow(self._queue(other, NOTHING) if theirs.graph else theirs.last, stream)
 
     def _follow(self, earlier: Task | _Captured | None, stream: int) -> None:
         if isinstance(earlier, _Captured):
-            self._queue(stream, _NOTHING, earlier.position)
+            self._queue(stream, NOTHING, earlier.position)
         elif not self._streams[stream].graph:
-            self._run(stream, _NOTHING, "", [earlier])
+            self._run(stream, NOTHING, "", [earlier])
 
     def call_host(self, function: Callable[[], None], stream: int) -> None:
         # Weak, as the driver's pointer is: a graph must not keep its own callbacks alive.
@@ -230,7 +228,7 @@ class Streams:
         self._events.pop(event, None)
 
     def record_event(self, event: int, stream: int) -> None:
-        self._events[event] = self._queue(stream, _NOTHING)
+        self._events[event] = self._queue(stream, NOTHING)
 
     def _task(self, event: int) -> Task | None:
         recorded = self._events.get(event)
@@ -261,58 +259,7 @@ class Streams:
         self.record_event(marker.event, stream)
         return None if self.is_capturing(stream) else marker
 
-    def begin_capture(self, stream: int) -> None:
-        self._streams[stream].graph = _Graph(next(self._handles))
-
     def is_capturing(self, stream: int) -> bool:
         if stream == DEFAULT_STREAM:
             return any(each.graph and each.blocking for each in self._all())
         return self._streams[stream].graph is not None
-
-    def _graph(self, stream: int) -> _Graph:
-        graph = self._streams[stream].graph
-        assert graph
-        return graph
-
-    def capture_id(self, stream: int) -> int:
-        return self._graph(stream).number
-
-    def watch_capture(self, stream: int) -> Callable[[], bool]:
-        graph = weakref.ref(self._graph(stream))
-        return lambda: not graph()
-
-    def cancel_capture(self, stream: int) -> None:
-        graph = self._graph(stream)
-        for each in self._all():
-            if each.graph is graph and each is not self._streams[stream]:
-                each.graph = None
-        self._streams[stream].graph = None  # Last, so that an interrupted call is repeated.
-
-    def end_capture(self, stream: int) -> int:
-        graph = self._graph(stream)
-        self.cancel_capture(stream)
-        self._graphs[graph.number] = graph
-        return graph.number
-
-    def replay(self, graph: int, stream: int) -> None:
-        ours = self._graphs[graph]
-        if not self._traffic:
-            for node in ours.nodes:
-                self._run(stream, node.work, "")
-            return
-        # The nodes run one after another, but are ordered only as the graph says.
-        done = [self._run(stream, _NOTHING, "", [ours.last])]
-
-        def stamp(node: _Node, earlier: list[Task | None]) -> Moment:
-            after = [done[0], None if node.after is None else done[node.after + 1]]
-            return node.branch.advance(_moments(after), node.call)
-
-        chain, before = self._streams[stream], partial(self._before, stream)
-        try:
-            for node in ours.nodes:
-                done.append(self._tasks.add(chain, node.work, before, partial(stamp, node)))
-        finally:
-            ours.last = self._run(stream, _NOTHING, "", done)
-
-    def destroy_graph(self, graph: int) -> None:
-        self._graphs.pop(graph, None)

@@ -17,7 +17,7 @@ UNACQUIRED, COPY, ABSENT = "seen but not acquired", "copy may still be under way
 
 HAZARDS = {
     "barriers": {
-        "plain_increment": (ANY, 256),
+        "plain_increment": ("use atomics, or write to elements", 256),
         "increment_once_a_block": (BLOCKS, 4),
         "volatile_increment": ("volatile alone is not enough", 256),
         "plain_histogram": (ANY, 256),

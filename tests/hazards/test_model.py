@@ -145,5 +145,5 @@ def test_any_working_directory_compiles(sim, tmp_path, monkeypatch, name):
     (tmp_path / name).mkdir()
     monkeypatch.chdir(tmp_path / name)
     kernel = CudaKernel(CudaModule.compile(sim, "__global__ void k(int* p) { *p += 1; }"), "k")
-    with pytest.warns(HazardWarning, match="PTX line"):
+    with pytest.warns(HazardWarning, match="race in global memory"):
         kernel.launch(CudaGrid(1, 2), zeros(sim, 1, "i4"))

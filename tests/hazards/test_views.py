@@ -34,7 +34,7 @@ def test_past_either_end(sim, launch, whole, shift, element, thread):
     out = zeros(sim, 8, "i4")
     report = (
         rf"(?s)^copy: read of 4 bytes outside the view.*element {element} of argument 2 "
-        rf"\(8 elements\).*thread \({thread}, 0, 0\), at \S*source.cu:3"
+        rf"\(length 8\).*thread \({thread}, 0, 0\), at \S*source.cu:3"
     )
     with pytest.warns(HazardWarning, match=report):
         launch("copy", 8, out, whole[8:16], shift)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -59,8 +62,9 @@ class Cast:
         if not instruction:
             return "the start of a function"
         source = self._module.source(instruction)
-        line = f"PTX line {instruction.line}"
-        return f"{source} ({line})" if source else f"{line}: {self._module.line(instruction.line)}"
+        with contextlib.suppress(OSError):  # NVRTC puts the working directory before every name.
+            source = re.sub(f"(^| ){re.escape(os.getcwd())}/", r"\1", source)
+        return source or f"PTX line {instruction.line}: {self._module.line(instruction.line)}"
 
     def describe(self, record: int) -> str:
         step, access, *_ = self.site(record)
@@ -75,7 +79,7 @@ class Cast:
 def within(view: View, start: int) -> str:
     unit = "byte" if view.dtype is None else "element"
     size = 1 if view.dtype is None else view.dtype.itemsize
-    return f"{unit} {start // size} of argument {view.position + 1} ({view.length // size} {unit}s)"
+    return f"{unit} {start // size} of argument {view.position + 1} (length {view.length // size})"
 
 
 def element(region: Region, offset: int, views: Sequence[View]) -> str:

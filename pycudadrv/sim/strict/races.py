@@ -228,5 +228,7 @@ class Races:
                 f"__syncthreads() does not order blocks, so use atomics{volatile}, a separate "
                 "output or a second launch, or a flag with __threadfence() on both sides"
             )
+        if other.place == touch.site.place:  # There is no room for a barrier.
+            return f"use atomics{volatile}, or write to elements that no other thread uses"
         barrier = "__syncwarp()" if apart < 32 else "__syncthreads()"
         return f"put {barrier} between them, or use atomics{volatile}"

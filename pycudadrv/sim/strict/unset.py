@@ -125,7 +125,7 @@ class Unset:
             if access.registers:
                 self.taints.put(lanes, register, taint)
             else:  # An atomic, a barrier or printf uses it at once; perhaps only a part of it.
-                taint = taint.excused()
+                taint = taint.excused() if access.verb == "read" else taint
                 counts = np.flatnonzero(taint.flags & (FATAL | COMPUTED) | (own == SET).all(1))
                 self._report(frame, lanes[counts], taint.take(counts), step.instruction, "is used")
 
