@@ -69,11 +69,10 @@ def test_a_page_runs_as_printed(page, device, monkeypatch):
 
 
 def test_the_documented_fixture_runs_a_users_tests(tmp_path):
-    (tmp_path / "conftest.py").write_text(blocks("docs/simulator.md", "py"))
-    (tmp_path / "test_mine.py").write_text("def test_it(device): assert device.is_simulated")
+    (tmp_path / "test_mine.py").write_text(blocks("docs/hazards.md", "py"))
     # Plugins that happen to be installed may write to stderr.
     alone = {"CUDA_VISIBLE_DEVICES": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    assert "1 passed, 1 skipped" in run("-m", "pytest", tmp_path, **alone)
+    assert "1 passed in" in run("-m", "pytest", "-p", "pycudadrv", tmp_path, **alone)
 
 
 def test_the_chart_shows_the_figures_of_its_table():

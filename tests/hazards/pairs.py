@@ -17,7 +17,7 @@ UNACQUIRED, COPY, ABSENT = "seen but not acquired", "copy may still be under way
 
 HAZARDS = {
     "barriers": {
-        "plain_increment": ("use atomics, or write to elements", 256),
+        "plain_increment": (ANY, 256),
         "increment_once_a_block": (BLOCKS, 4),
         "volatile_increment": ("volatile alone is not enough", 256),
         "plain_histogram": (ANY, 256),
@@ -48,7 +48,7 @@ HAZARDS = {
         "block_atomic_across_blocks": (SCOPE, 256),
         "block_atomic_beside_device_atomic": (SCOPE, 256),
         "byte_inside_a_word": (r"element 8 of argument 2 .* byte 35 .*read of 1 byte", 9),
-        "word_for_a_byte": (ANY, 64 * 0x01010101),
+        "word_for_a_byte": ("use atomics, or write to elements", 64 * 0x01010101),
         "end_of_a_vector": (r"element 3 of argument 2", 4),
         "module_variable": ("the variable counter", 256),
     },

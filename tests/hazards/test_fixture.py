@@ -52,10 +52,10 @@ def test_on_demand(request):
 '''
 
 
-def test_a_hazard_fails_the_test_that_has_it(tmp_path):
+def test_a_hazard_fails_the_test_that_has_it(tmp_path, monkeypatch):
     (tmp_path / "test_mine.py").write_text(TESTS)
-    # Hypothesis brings a plugin of its own.
-    command = [sys.executable, "-m", "pytest", "-v", "-p", "no:hypothesispytest"]
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # Other plugins may import NumPy.
+    command = [sys.executable, "-m", "pytest", "-v", "-p", "pycudadrv"]
     output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     outcomes = dict(
         line.removeprefix("test_mine.py::test_").split()[:2]
