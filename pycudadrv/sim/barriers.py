@@ -37,6 +37,11 @@ def lane_bits(lanes: Array) -> Array:
     return (1 << (lanes & 31)).astype(np.uint32)
 
 
+def lowest_lane(masks: Array) -> Array:
+    """Return the lowest lane in each mask, or -1 if it has none."""
+    return np.frexp(masks & ~masks + 1)[1] - 1
+
+
 def _leave(frame: Frame, ready: Array) -> tuple[Frame | None, Frame | None]:
     """Split a frame into the threads that go on and those that stay."""
     if ready.all():

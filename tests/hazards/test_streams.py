@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from pycudadrv import (
-    Cuda,
     CudaBuffer,
     CudaEvent,
     CudaGraph,
@@ -19,7 +18,7 @@ from pycudadrv import (
     CudaStream,
     HazardWarning,
 )
-from support import zeros
+from support import pinned, zeros
 
 SOURCE = """
 __global__ void set(int* to, int value, int step) { to[threadIdx.x * step] = value; }
@@ -239,7 +238,7 @@ def strided_array_changed_under_an_upload(g, fixed):
 
 @scene(CHANGED, 1)
 def pinned_array_refilled_too_early(g, fixed):
-    staging = np.frombuffer(Cuda.allocate_pinned_host_buffer(4 * N, g.device), "i4")
+    staging = pinned(g.device, N, "i4")
     for value in range(2):
         staging[:] = value
         g.y.copy_from(staging, stream=g.a)
@@ -306,7 +305,7 @@ WAITS = {
 ARRAYS = {
     "ordinary": lambda g: np.zeros(N, "i4"),
     "strided": lambda g: np.zeros(2 * N, "i4")[::2],
-    "pinned": lambda g: np.frombuffer(Cuda.allocate_pinned_host_buffer(4 * N, g.device), "i4"),
+    "pinned": lambda g: pinned(g.device, N, "i4"),
 }
 
 

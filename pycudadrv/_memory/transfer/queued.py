@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
+import numpy as np
+
 from ..._backend.locks import locked
 from ..._backend.protocol import FOREVER
 from ..._native import Region
@@ -13,7 +15,7 @@ from ..._runtime.work import Work
 from ...errors import IllegalArgumentException
 from .. import pinned
 from ..allocation import open_memory
-from ..host import DOWNLOAD, UPLOAD, Array, Direction, Range, ends, exchange
+from ..host import DOWNLOAD, UPLOAD, Array, Direction, Range, ends
 from ..interop.foreign import hand_back
 from . import steps
 
@@ -81,7 +83,7 @@ def _move_in_steps(
     def on_host(piece: Array, part: Array) -> None:
         target, source = ends(direction, piece, part)
         if not (takes_it and backend.copy_on_host(target, source, held.append, handle)):
-            held.append(call := host_work.guard(stream, partial(exchange, direction, piece, part)))
+            held.append(call := host_work.guard(stream, partial(np.copyto, target, source)))
             backend.call_host(call, handle)
 
     for offset, piece in host.pieces(_BLOCK_BYTES):

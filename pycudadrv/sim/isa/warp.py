@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..._image.ptx_operands import Operand
-from ..barriers import Meeting, lane_bits, warp_bits
+from ..barriers import Meeting, lowest_lane, warp_bits
 from ..datatypes import Array, dtype_of
 from ..flow import Block, Transfer
 from ..frame import Action, Frame
@@ -139,10 +139,9 @@ def _elect(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
     write, write_elected = op.target_pair(target, "b32")
 
     def finish(frame: Frame, offers: Array, members: Array) -> None:
-        lowest = members & ~members + 1
-        write(frame, np.frexp(lowest)[1] - 1)
+        write(frame, lowest := lowest_lane(members))
         if write_elected:
-            write_elected(frame, lowest == lane_bits(frame.lanes))
+            write_elected(frame, lowest == frame.lanes & 31)
         if strict := frame.wave.strict:
             strict.unset.taints.clear(frame.lanes, op.writes)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..barriers import OFFER, warp_bits
+from ..barriers import OFFER, lowest_lane, warp_bits
 from ..datatypes import Array
 from ..frame import Frame, Register
 from ..memory import SET
@@ -57,7 +57,7 @@ def combine(
     if vote in ("any", "all"):  # One lane whose vote is set may settle it.
         settling = warp_bits((offers != 0) == (vote == "any")).take(lanes >> 5) & members
         doubtful *= settling & ~doubtful == 0
-    first = np.maximum(np.frexp(doubtful & ~doubtful + 1)[1] - 1, 0)
+    first = np.maximum(lowest_lane(doubtful), 0)
     origins = offered.origins[:, lanes & ~31 | first] * (doubtful != 0)
     for register in op.writes:
         bits = all_bits(register, doubtful != 0)

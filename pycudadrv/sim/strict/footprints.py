@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -85,8 +85,10 @@ def _overlap(old: Footprint, theirs: Kind, new: Footprint, mine: Kind) -> tuple[
     """Return the offsets of the cells that both touch, and the cells' width."""
     low, high = max(old.low, new.low), min(old.high, new.high)
     traces = [(f, kind) for f, kind in ((old, theirs), (new, mine)) if isinstance(f, Trace)]
-    if low >= high or not traces:
-        return np.arange(low, high)[:0] if low >= high else np.array([low]), high - low
+    if low >= high:
+        return np.zeros(0, np.int64), 0
+    if not traces:
+        return np.array([low]), high - low
     finer, kind = min(traces, key=lambda pair: pair[0].records.grain)
     offsets, width = finer.records.touched(kind), finer.records.grain
     return offsets[
@@ -147,7 +149,7 @@ class Comparison:
         rivals = [
             (r, old, new) for r, new in work for old in self._footprints.unordered(r, self.moment)
         ]
-        handed = dict(_handed_over(rivals))
+        handed = _handed_over(rivals)
         for region, old, new in rivals:
             for theirs, mine in product(old.kinds, new.kinds):
                 if conflict(theirs, mine) is not Conflict.NEVER:
@@ -199,17 +201,15 @@ def _only_stores(*kinds: Kind) -> bool:
     return all(kind.strength in (Strength.PLAIN, Strength.VOLATILE) for kind in kinds)
 
 
-def _handed_over(rivals: list[tuple[Region, Footprint, Footprint]]) -> Iterator[tuple[Cast, int]]:
-    """Yield the earlier launches whose flag or lock the new one has read, and when it began to.
-
-    The latest times come first, so that the earliest is what a dict keeps.
-    """
-    found = [
-        (old.cast, new.cast.first_atomic[region.base])
-        for region, old, new in rivals
-        if isinstance(old, Trace) and isinstance(new, Trace) and old.cast.released
-        for theirs, mine in product(old.kinds, new.kinds)
-        if theirs.writes and theirs.strength in _ATOMIC and mine.strength is Strength.DEVICE
-        if len(_overlap(old, theirs, new, mine)[0])
-    ]
-    yield from sorted(found, key=lambda pair: -pair[1])
+def _handed_over(rivals: list[tuple[Region, Footprint, Footprint]]) -> dict[Cast, int]:
+    """Return the earlier launches whose flag or lock the new one has read, and when it began to."""
+    handed: dict[Cast, int] = {}
+    for region, old, new in rivals:
+        if not (isinstance(old, Trace) and isinstance(new, Trace) and old.cast.released):
+            continue
+        for theirs, mine in product(old.kinds, new.kinds):
+            flag = theirs.writes and theirs.strength in _ATOMIC and mine.strength is Strength.DEVICE
+            if flag and len(_overlap(old, theirs, new, mine)[0]):
+                time = new.cast.first_atomic[region.base]
+                handed[old.cast] = min(time, handed.get(old.cast, time))
+    return handed

@@ -10,7 +10,6 @@ import numpy as np
 from ..datatypes import Array, spread
 from ..flow import Step
 from ..frame import Frame
-from ..memory import Region
 from .copies import CopyGroups
 from .history import History
 from .order import Order
@@ -29,8 +28,8 @@ class Monitor:
     step: Step
 
     def __init__(self, wave: Wave, history: History) -> None:
-        self._history, self._views = history, Views(wave.launch, history)
-        self.order = Order(wave, history)
+        self._history, self.order = history, Order(wave, history)
+        self._views = Views(wave.launch, history, self.order.threads)
         self.unset, self.shared = Unset(wave.size, history, self.order), SharedRaces(wave)
         self._races = Races(history, self.order)
         # Where `__syncthreads()` is all there is, `SharedRaces` misses nothing.
@@ -42,22 +41,24 @@ class Monitor:
         self.unset.run(frame, step)
 
     def load(self, frame: Frame, access: Access, part: Part) -> None:
-        lanes = frame.lanes[part.chosen]
         self.unset.read(frame, self.step, access, part)
         self.shared.check(frame, self.step, access, part)
         if part.region.space in self._watched:
-            self._check(access, part.region, lanes, part.offsets, writes=False)
+            lanes = frame.lanes[part.chosen]
+            self._views.check(self.step, access, part, lanes)
+            self._races.check(self.step, access, part, lanes, writes=False)
             if access.strong:
                 self._use_flag(access, part, lanes, np.zeros(len(lanes), bool))
 
     def store(self, frame: Frame, access: Access, part: Part, values: Sequence[Array]) -> None:
         """Called before the memory changes."""
-        lanes = frame.lanes[part.chosen]
         self.shared.check(frame, self.step, access, part, values)
         self.unset.write(frame, self.step, access, part)
         if part.region.space in self._watched:
             self._history.before_write(part.region)
-            self._check(access, part.region, lanes, part.offsets, writes=True, values=values)
+            lanes = frame.lanes[part.chosen]
+            self._views.check(self.step, access, part, lanes)
+            self._races.check(self.step, access, part, lanes, writes=True, values=values)
             if access.strong:
                 self._use_flag(access, part, lanes, np.ones(len(lanes), bool))
 
@@ -73,27 +74,16 @@ class Monitor:
         if part.region.space not in self._watched:
             return
         lanes = frame.lanes[part.chosen]
+        self._views.check(self.step, access, part, lanes)
         if wrote is None:
             wrote = np.ones(len(lanes), bool)
-            self._check(access, part.region, lanes, part.offsets, writes=True)
+            self._races.check(self.step, access, part, lanes, writes=True)
         else:
             for writes, chosen in ((True, wrote), (False, ~wrote)):
                 if chosen.any():
-                    self._check(access, part.region, lanes[chosen], part.offsets[chosen], writes)
+                    some = part._replace(offsets=part.offsets[chosen])
+                    self._races.check(self.step, access, some, lanes[chosen], writes=writes)
         self._use_flag(access, part, lanes, wrote)
-
-    def _check(
-        self,
-        access: Access,
-        region: Region,
-        lanes: Array,
-        offsets: Array,
-        writes: bool,
-        values: Sequence[Array] = (),
-    ) -> None:
-        if self._views.concern(region):
-            self._views.check(self.step, access, region, self.order.threads[lanes], offsets)
-        self._races.check(self.step, access, region, lanes, offsets, writes=writes, values=values)
 
     def _use_flag(self, access: Access, part: Part, lanes: Array, wrote: Array) -> None:
         if access.order != "mbarrier":

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..barriers import lowest_lane
 from ..datatypes import Array
 from ..memory import Region
 from .knowledge import COPIES
@@ -79,10 +80,9 @@ class Order:
 
     def sync_warps(self, lanes: Array, members: Array, whole: Array) -> None:
         """Each of `lanes` has met the lanes in `members`, which may be the `whole` of its warp."""
-        now, self._any_barrier = self._history.now, True
+        now = self._history.now
         self._warp_synced[lanes[whole] >> 5] = now
-        # A group goes by its lowest lane.
-        groups = lanes & ~31 | np.frexp(members & ~members + 1)[1] - 1
+        groups = lanes & ~31 | lowest_lane(members)
         if not whole.all():
             if self._mates is None:
                 self._mates = np.zeros((self._size, 32), np.int32)

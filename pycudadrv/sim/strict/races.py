@@ -27,7 +27,7 @@ from .records import (
 )
 
 if TYPE_CHECKING:
-    from ..access import Access
+    from ..access import Access, Part
 
 _POLLED = Kind(False, Strength.DEVICE)
 _WAIT = (
@@ -82,15 +82,14 @@ class Races:
         self,
         step: Step,
         access: Access,
-        region: Region,
+        part: Part,
         lanes: Array,
-        offsets: Array,
         *,
         writes: bool,
         values: Sequence[Array] = (),
     ) -> None:
         """Check and record an access; `values` are what a store is about to write."""
-        history, order = self._history, self._order
+        history, order, region, offsets = self._history, self._order, part.region, part.offsets
         table = self.shared if region.space == "shared" else history.records
         if region not in table:
             table[region] = Records(region.data.size)
@@ -108,8 +107,8 @@ class Races:
             if values and (rivals or len(lanes) > 1):
                 stored = np.stack([spread(each, len(lanes)) for each in values], 1).view(np.uint8)
             for start in range(0, access.size, grain := records.grain):
-                part = None if stored is None else stored[:, start : start + grain]
-                touch = _Touch(site, region, lanes, offsets + start, mine, part)
+                own = None if stored is None else stored[:, start : start + grain]
+                touch = _Touch(site, region, lanes, offsets + start, mine, own)
                 self._check_cells(touch, records, rivals, first + start // grain)
         if access.strong and history.influence.decides(step):
             if step not in self._polls:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -100,10 +99,7 @@ class Taints:
         for depth in np.unique(depths).tolist() if self.held else ():
             own = lanes[depths == depth]
             for register in registers:
-                key = register, depth
-                saved = self._stacks.get(key) or self._stacks.setdefault(
-                    key, Register(key[0].dtype)
-                )
+                saved = self._stacks.setdefault((register, depth), Register(register.dtype))
                 target, source = (register, saved) if restore else (saved, register)
                 self.put(own, target, self.get(own, source))
 
@@ -135,19 +131,14 @@ def all_bits(register: Register, unset: Array) -> Array:
     return (unset * full)[:, None].repeat(register.dtype.itemsize, 1)
 
 
-@functools.lru_cache(maxsize=4096)
-def _effect_of(opcode: str, modifiers: tuple[str, ...]) -> tuple[int, bool]:
-    whole_numbers = _WHOLE_NUMBERS.issuperset(modifiers)
+def _effect(instruction: Instruction) -> tuple[int, bool]:
+    """Return the flag that the result gains, and whether some of its bits may be set."""
+    opcode, whole_numbers = instruction.opcode, _WHOLE_NUMBERS.issuperset(instruction.modifiers)
     if opcode in _MOVES:
         return 0, True
     if opcode in _BIT_MOVES and (opcode != "cvt" or whole_numbers):
         return MIXED, True
     return COMPUTED, opcode in ("xor", "lop3") or (opcode in _CARRYING and whole_numbers)
-
-
-def _effect(instruction: Instruction) -> tuple[int, bool]:
-    """Return the flag that the result gains, and whether some of its bits may be set."""
-    return _effect_of(instruction.opcode, instruction.modifiers)
 
 
 def _mixes(instruction: Instruction) -> bool:

@@ -46,7 +46,7 @@ class Moment(NamedTuple):
 
     def is_ordered_with(self, other: Moment) -> bool:
         return (
-            other.number <= self.clock.get(other.line, other.line.waited)
+            other.number <= self.clock.get(other.line, 0)
             or self.number <= other.clock.get(self.line, 0)
             or other.is_waited_for
         )

@@ -62,10 +62,7 @@ class Unset:
             if (taint := taints.get(frame.lanes, register))
         }
         opcode = step.instruction.opcode if step.instruction else "st"
-        if not inputs:
-            taints.clear(frame.lanes, step.writes)
-            step.run(frame)
-        elif step.accesses or opcode == "call":
+        if not inputs or step.accesses or opcode == "call":
             for register, taint in inputs.items():
                 if register in step.addresses:
                     self._report(frame, frame.lanes, taint, step.instruction, "forms an address")

@@ -13,15 +13,15 @@ from ..memory import Region
 from .history import History, within
 
 if TYPE_CHECKING:
-    from ..access import Access
+    from ..access import Access, Part
     from ..launch import Launch
 
 
 class Views:
     """A pointer is held to the arguments that the code makes it from."""
 
-    def __init__(self, launch: Launch, history: History) -> None:
-        self._history = history
+    def __init__(self, launch: Launch, history: History, threads: Array) -> None:
+        self._history, self._threads = history, threads
         #: For each allocation of which a part was passed: the positions of all that point into it.
         self._pointing: dict[Region, list[int]] = {}
         self._bounds: dict[tuple[Step, Region], list[View]] = {}
@@ -30,18 +30,16 @@ class Views:
             if region and view.length < region.size:
                 self._pointing[region] = [n - 1 for n in launch.arguments_near(region.base)]
 
-    def concern(self, region: Region) -> bool:
-        return region in self._pointing
-
     def _allowed(self, step: Step, region: Region) -> list[View]:
         """Return the views that the access may reach, or none if that is not known."""
         sources = {*self._history.influence.arguments(step)} & {*self._pointing[region]}
         views = [view for view in self._history.views_of(region) if view.position in sources]
         return views if len(views) == len(sources) else []  # A bare address has no bounds.
 
-    def check(
-        self, step: Step, access: Access, region: Region, threads: Array, offsets: Array
-    ) -> None:
+    def check(self, step: Step, access: Access, part: Part, lanes: Array) -> None:
+        region, _, offsets = part
+        if region not in self._pointing:
+            return
         if (step, region) not in self._bounds:
             self._bounds[step, region] = self._allowed(step, region)
         if not (views := self._bounds[step, region]):
@@ -56,7 +54,7 @@ class Views:
             view = min(
                 views, key=lambda v: max(v.address - address, address - v.address - v.length)
             )
-            self._report(step, access, view, address, threads.item(first))
+            self._report(step, access, view, address, self._threads.item(lanes[first]))
             self._bounds[step, region] = []
 
     def _report(self, step: Step, access: Access, view: View, address: int, thread: int) -> None:
