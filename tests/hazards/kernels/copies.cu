@@ -111,8 +111,8 @@ KERNEL(source_reused_too_early) {
     __syncthreads();
     if (T == 0) {
         unsigned from = __cvta_generic_to_shared(cells);
-        asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], 256;"  // !
-                     :: "l"(out + 64 * B), "r"(from) : "memory");
+        // On one line, because versions of NVRTC differ on which of its lines they name.
+        asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], 256;" :: "l"(out + 64 * B), "r"(from) : "memory");  // !
         asm volatile("cp.async.bulk.commit_group;");
         if (FIXED) asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
     }
