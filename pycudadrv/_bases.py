@@ -82,8 +82,8 @@ class StreamBase(Waitable):
 def stream_of(stream: object, context: Context) -> Stream:
     """Check a `stream=` argument, and return its record."""
     if not isinstance(stream, StreamBase):
-        advice = "; wrap another library's with CudaStream.wrap" * (stream is not None)
-        raise IllegalArgumentException(f"stream must be a CudaStream, not {stream!r}{advice}")
+        callbacks.forbid()
+        return context.adopted.as_named(stream)
     if callbacks.RUNNING:
         callbacks.forbid()
     record = stream._resource

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from typing import Any, NoReturn, Self
 
@@ -16,7 +17,7 @@ from ._launch.signature import KernelParameter
 from ._memory import allocation, host, views
 from ._memory.allocation import open_memory
 from ._memory.host import DOWNLOAD, UPLOAD
-from ._memory.interop import dlpack, foreign, lending
+from ._memory.interop import foreign, lending
 from ._memory.transfer import blocking, queued, requests
 from ._native import Region, RegionOwner
 from ._runtime.context import Context
@@ -24,10 +25,10 @@ from ._runtime.streams import Stream
 from .device import CudaDevice
 from .errors import IllegalArgumentException
 from .ipc import CudaIpcHandle
-from .stream import CudaStream
+from .stream import CudaStream, StreamLike
 
 _Shape = int | tuple[int, ...]
-_Stream = CudaStream | None
+_Stream = StreamLike | None
 
 
 class CudaBuffer(Unique, Argument, RegionOwner):
@@ -81,37 +82,36 @@ class CudaBuffer(Unique, Argument, RegionOwner):
     @staticmethod
     def from_array(device: CudaDevice, array: Any, stream: _Stream = None) -> CudaBuffer:
         """Return a typed copy of a host or device array, in C order and native byte order."""
-        if isinstance(array, CudaBuffer) or foreign.is_device_array(array):
-            on = (
-                None
-                if stream is None
-                else stream_of(stream, _checks.instance(device, CudaDevice, "device")._context)
-            )
-            array = _source(array, on)
-            buffer = CudaBuffer(device, array._region.length, stream)
+        if source := _source(array, _checks.instance(device, CudaDevice, "device"), stream):
+            array, buffer = source, CudaBuffer(device, source._region.length, stream)
             views.typed(buffer._region, array.dtype, array.shape)
         else:
-            array = host.from_values(array)
+            array = host.from_values(foreign.for_numpy(array))
             buffer = CudaBuffer.empty(device, array.shape, array.dtype, stream)
         buffer.copy_from(array, stream=stream)
         return buffer
 
     @staticmethod
-    def wrap(array: Any, stream: _Stream = None) -> CudaBuffer:
+    def wrap(array: Any, stream: _Stream = None, *, device: CudaDevice | None = None) -> CudaBuffer:
         """Return a view of a DLPack or `__cuda_array_interface__` array, which it keeps alive.
 
         Work on the view follows what the array's library has queued so far. Giving the `stream`
-        that will use it spares the default stream that wait.
+        that will use it spares other streams that wait. `device` is where the array must be; the
+        simulator takes CPU arrays.
         """
         if isinstance(array, CudaBuffer):
             return CudaBuffer._of(array._device, views.whole(array._region))
-        context = CudaDevice._gpu(foreign.ordinal_of(array))._context
-        return _wrap(
-            array, context.default_stream if stream is None else stream_of(stream, context)
-        )
+        if device is None:
+            device = _home_of(array, stream)
+        context = _checks.instance(device, CudaDevice, "device")._context
+        on = None if stream is None else stream_of(stream, context)
+        region = foreign.wrap(array, context, on, hold=isinstance(stream, CudaStream))
+        buffer = CudaBuffer._of(device, region)
+        buffer._origin = region.memory.kept._describe()
+        return buffer
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return dlpack.CUDA, lending.ordinal(self._region)
+        return lending.device_of(self._region)
 
     def __dlpack__(
         self,
@@ -122,6 +122,8 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         copy: bool | None = None,
     ) -> Any:
         """Lend the memory, which stays allocated for as long as the other library holds it."""
+        if lending.wants_host_copy(self._region, dl_device, copy):
+            return lending.host_capsule(self.to_array(), max_version)
         lent = CudaBuffer.from_array(self._device, self) if copy else self
         return lending.capsule(lent._region, stream, max_version, dl_device, bool(copy))
 
@@ -222,8 +224,8 @@ class CudaBuffer(Unique, Argument, RegionOwner):
             return
         requests.writable(region)
         on = self._on(stream)
-        if isinstance(source, CudaBuffer) or foreign.is_device_array(source):
-            requests.copy(region, _source(source, on)._region, from_index, to_index, on)
+        if buffer := _source(source, self._device, stream):
+            requests.copy(region, buffer._region, from_index, to_index, on)
         else:
             requests.move(UPLOAD, region, source, from_index, to_index, on)
 
@@ -321,20 +323,28 @@ class CudaBuffer(Unique, Argument, RegionOwner):
 CudaBuffer._use_shortcuts(CudaDevice, CudaStream)
 
 
-def _wrap(array: Any, on: Stream) -> CudaBuffer:
-    region = foreign.wrap(array, on)
-    buffer = CudaBuffer._of(CudaDevice._gpu(on.context.ordinal), region)
-    buffer._origin = region.memory.kept._describe()
-    return buffer
+def _home_of(array: object, stream: _Stream) -> CudaDevice:
+    """Return the GPU that has the array or, for a CPU array, the simulator if that is in use."""
+    if foreign.is_array(array) and foreign.is_on_host(array):
+        device = stream.device if isinstance(stream, CudaStream) else CudaDevice(0)
+        if device.is_simulated:
+            return device
+    return CudaDevice._gpu(foreign.ordinal_of(array))
 
 
-def _source(array: Any, on: Stream | None) -> CudaBuffer:
-    """Return a copy's source, taken on the copy's own stream if that is on its device."""
+def _source(array: Any, device: CudaDevice, stream: _Stream) -> CudaBuffer | None:
+    """Return a copy's source if it is a device array, taken on the copy's stream if possible."""
     if isinstance(array, CudaBuffer):
         return array
-    if on and on.context.ordinal == foreign.ordinal_of(array):
-        return _wrap(array, on)
-    return CudaBuffer.wrap(array)
+    if not foreign.is_array(array):
+        return None
+    if not foreign.is_on_host(array):
+        home = CudaDevice._gpu(foreign.ordinal_of(array))
+        return CudaBuffer.wrap(array, stream if home == device else None, device=home)
+    if device.is_simulated and not host.is_bytes_like(array):
+        with contextlib.suppress(IllegalArgumentException):  # It may still do as host data.
+            return CudaBuffer.wrap(array, stream, device=device)
+    return None
 
 
 class CudaGlobal(CudaBuffer):

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import weakref
-from typing import Final
+from typing import Any, Final
 
 from . import _checks, ipc
 from ._backend.protocol import FOREVER
-from ._bases import Status, StreamBase, Waitable, stream_of
+from ._bases import Status, Waitable, stream_of
 from ._runtime.capture import Capture, ForeignGraph
 from ._runtime.context import timed_out
 from ._runtime.resources import Resource
@@ -69,7 +69,7 @@ class CudaEvent(Waitable):
                 "it again outside"
             )
 
-    def record(self, stream: StreamBase | CudaDevice | None = None) -> None:
+    def record(self, stream: Any = None) -> None:
         """Place the event after a stream's work. A device, or None, means the default stream."""
         context = self._resource.context
         if stream is None or isinstance(stream, CudaDevice):

@@ -8,17 +8,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Self, TypeVar, cast
 
-from . import _checks
+from ._backend import loader
 from ._backend.locks import locked
+from ._backend.protocol import DEFAULT_STREAM
 from ._bases import Unique, stream_of
-from ._runtime import host_work
+from ._runtime import adopted, host_work
 from ._runtime.capture import Capture
 from ._runtime.resources import Asset, Resource
 from ._runtime.streams import Stream
 from ._runtime.work import Work
 from .device import CudaDevice
 from .errors import IllegalArgumentException, IllegalStateException
-from .stream import CudaStream
+from .stream import CudaStream, StreamLike
 
 F = TypeVar("F", bound=Callable[..., Any])
 _GONE = "the graph is closed; capture another"
@@ -66,13 +67,17 @@ class CudaGraph(Unique):
         raise IllegalArgumentException("a CudaGraph comes from `with CudaGraph.capture(stream)`")
 
     @staticmethod
-    def capture(stream: CudaStream) -> CudaGraph:
+    def capture(stream: StreamLike) -> CudaGraph:
         """Return a graph whose `with` block records, rather than runs, the work given to `stream`.
 
         A stream that waits for an event recorded in the block is captured too.
         """
         graph = CudaGraph.__new__(CudaGraph)
-        graph._stream = _checks.instance(stream, CudaStream, "stream")
+        if not isinstance(stream, CudaStream):
+            handle = adopted.handle_of(stream)
+            ordinal = 0 if handle == DEFAULT_STREAM else loader.device_of_stream(handle)
+            stream = CudaStream.wrap(CudaDevice._gpu(ordinal), stream)
+        graph._stream = stream
         graph._resource = graph._capture = None
         return graph
 
@@ -116,7 +121,7 @@ class CudaGraph(Unique):
         graph.handle = capture.end()
         self._resource = graph
 
-    def replay(self, stream: CudaStream | None = None) -> None:
+    def replay(self, stream: StreamLike | None = None) -> None:
         """Queue the captured work on `stream`, by default the one that it was captured on."""
         graph = self._resource
         if graph is None:

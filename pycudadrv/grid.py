@@ -8,8 +8,9 @@ from typing import Any, SupportsIndex
 from . import _checks
 from ._backend.protocol import Dims, Shape
 from ._native import Geometry
+from ._runtime import adopted
 from .errors import IllegalArgumentException
-from .stream import CudaStream
+from .stream import CudaStream, StreamLike
 
 _MOST = (1 << 32) - 1
 
@@ -26,8 +27,8 @@ class Dim3:
 Extents = SupportsIndex | tuple[SupportsIndex, ...] | Dim3
 
 
-def _dims(given: Any, what: str) -> Dims:
-    if type(given) is int and 0 <= given <= _MOST:  # Grids are often built in the launch call.
+def _dims(given: Any, what: str, most: int = _MOST) -> Dims:
+    if type(given) is int and 0 <= given <= most:  # Grids are often built in the launch call.
         return given, 1, 1
     if isinstance(given, Dim3):
         given = (given.x, given.y, given.z)
@@ -35,26 +36,28 @@ def _dims(given: Any, what: str) -> Dims:
         given = (given,)
     if not 1 <= len(given) <= 3:
         raise IllegalArgumentException(f"the {what} has {len(given)} dimensions; give 1 to 3")
-    x, y, z = (_checks.in_range(n, f"a {what} dimension", 0, _MOST) for n in (*given, 1, 1)[:3])
+    name = f"{'an' if what == 'extent' else 'a'} {what} dimension"
+    x, y, z = (_checks.in_range(n, name, 0, most) for n in (*given, 1, 1)[:3])
     return x, y, z
 
 
 class CudaGrid(Geometry):
     """Blocks per grid, threads per block, bytes of dynamic shared memory, and a stream.
 
-    It is immutable. As in Java, the stream may stand in the place of `shared_mem_bytes`.
+    It is immutable. As in Java, the stream may stand in the place of `shared_mem_bytes`. Without
+    one, a launch on another library's arrays takes that library's current stream.
     `cooperative` runs all blocks at once, so that they can wait for each other. `cluster` is the
     blocks per cluster, from compute capability 9.0.
     """
 
-    __slots__ = ("_stream",)
+    __slots__ = ()
 
     def __init__(
         self,
         grid: Extents,
         block: Extents,
-        shared_mem_bytes: int | CudaStream | None = 0,
-        stream: CudaStream | None = None,
+        shared_mem_bytes: int | StreamLike | None = 0,
+        stream: StreamLike | None = None,
         cooperative: bool = False,
         cluster: Extents | None = None,
     ) -> None:
@@ -62,19 +65,44 @@ class CudaGrid(Geometry):
         self._block_x, self._block_y, self._block_z = _dims(block, "block")
         shared: Any = shared_mem_bytes
         if type(shared) is not int or not 0 <= shared <= _MOST:
-            if stream is None and (shared is None or isinstance(shared, CudaStream)):
+            if stream is None and (shared is None or adopted.is_stream(shared)):
                 shared, stream = 0, shared
             shared = _checks.in_range(shared, "shared_mem_bytes", 0, _MOST)
         self._shared, self._stream = shared, stream
-        self._on = (
-            None if stream is None else _checks.instance(stream, CudaStream, "stream")._resource
-        )
+        self._on = stream._resource if isinstance(stream, CudaStream) else None
+        if not (stream is None or adopted.is_stream(stream)):
+            raise adopted.no_stream(stream)
         if cooperative is not False:
             self._cooperative = _checks.flag(cooperative, "cooperative")
         if cluster is not None:
             self._cluster_x, self._cluster_y, self._cluster_z = extents = _dims(cluster, "cluster")
             if 0 in extents:
                 raise IllegalArgumentException(f"the cluster {extents} is empty; use None for none")
+
+    @staticmethod
+    def covering(
+        extent: Extents,
+        block: Extents = 256,
+        shared_mem_bytes: int | StreamLike | None = 0,
+        stream: StreamLike | None = None,
+        cooperative: bool = False,
+        cluster: Extents | None = None,
+    ) -> CudaGrid:
+        """Return the fewest blocks, or whole clusters, that have a thread for all of `extent`.
+
+        If `extent` is empty, a launch checks its arguments and queues nothing.
+        """
+        threads = _dims(block, "block")
+        group = (1, 1, 1) if cluster is None else _dims(cluster, "cluster")
+        if 0 in threads or 0 in group:
+            raise IllegalArgumentException(
+                "an empty block or cluster covers nothing; make each dimension at least 1"
+            )
+        sizes = zip(_dims(extent, "extent", (1 << 63) - 1), threads, group, strict=True)
+        blocks = tuple(-(-size // (each * count)) * count for size, each, count in sizes)
+        grid = CudaGrid(blocks, threads, shared_mem_bytes, stream, cooperative, cluster)
+        grid._covers_nothing = 0 in blocks
+        return grid
 
     @property
     def grid_dim_x(self) -> int:
@@ -105,8 +133,8 @@ class CudaGrid(Geometry):
         return self._shared
 
     @property
-    def stream(self) -> CudaStream | None:
-        """The stream, or None for the default one."""
+    def stream(self) -> Any:
+        """The stream as it was given, or None."""
         return self._stream
 
     @property
@@ -133,6 +161,9 @@ class CudaGrid(Geometry):
 
     def __reduce__(self) -> tuple[Any, ...]:
         shape = self._shape()
+        if self._covers_nothing:
+            extent = tuple(map(int.__mul__, shape.grid, shape.block))
+            return _covering, (extent, *shape[1:3], self._stream, *shape[3:])
         return CudaGrid, (*shape[:3], self._stream, *shape[3:])
 
     def __repr__(self) -> str:
@@ -140,3 +171,10 @@ class CudaGrid(Geometry):
         shown += ["cooperative=True"] * self._cooperative
         shown += [f"cluster={self.cluster}"] * bool(self.cluster)
         return f"CudaGrid({', '.join(shown)})"
+
+
+def _covering(*arguments: Any) -> CudaGrid:
+    return CudaGrid.covering(*arguments)
+
+
+CudaGrid._use_shortcuts(CudaStream)

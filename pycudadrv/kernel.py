@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any, TypeAlias, cast
 
 from . import _checks
 from ._backend.attributes import FunctionAttributes
 from ._backend.protocol import Shape, View
+from ._bases import stream_of
 from ._launch import pack, refusals
 from ._launch.signature import KernelSignature, declare
-from ._memory.interop import foreign
+from ._memory.interop import foreign, libraries
+from ._memory.interop.guests import Guests, is_guest
 from ._native import Launcher
-from ._runtime import host_work
+from ._runtime import adopted, host_work
 from ._runtime.streams import Stream
 from ._runtime.work import Work
 from .device import CudaDevice
-from .errors import CudaException, GpuWarning, IllegalArgumentException
+from .errors import CudaException, GpuWarning
 from .function import CudaFunction
 from .grid import CudaGrid, Extents
 from .module import CudaModule
@@ -29,15 +33,23 @@ class CudaKernel(Launcher, FunctionAttributes):
 
     `signature="int, float, const float*, float*"` declares the parameters' types. It overrides
     what was inferred, and must agree with the kernel's count and sizes.
+
+    `strided` lists the arguments, counted from 0, at which another library's array may have any
+    layout, or is True for all. The kernel gets the address of the first element.
     """
 
     # Without a __dict__, finding `launch` is quicker.
-    __slots__ = ("__declared", "__function", "__signature")
+    __slots__ = ("__declared", "__function", "__signature", "__strided")
 
     Parameters: TypeAlias = _Parameters
 
     def __init__(
-        self, module: CudaModule, name: str | CudaFunction, signature: str | None = None
+        self,
+        module: CudaModule,
+        name: str | CudaFunction,
+        signature: str | None = None,
+        *,
+        strided: bool | Iterable[int] = False,
     ) -> None:
         context = _checks.instance(module, CudaModule, "module")._resource.context
         function = name if isinstance(name, CudaFunction) else module.get_function(name)
@@ -46,10 +58,12 @@ class CudaKernel(Launcher, FunctionAttributes):
         self.__function, self.__declared = function, signature
         inferred = function._signature
         self.__signature = inferred if signature is None else declare(inferred, signature)
+        self.__strided = loose = pack.strided_positions(self.__signature, strided)
+        libraries.running_pytorch(context)  # So that a launch in its capture joins its graph.
         self._least_shared = int(function._uses_dynamic_shared)
         self._most_shared = function._most_shared
         if context.backend.native and not context.launches_wait:
-            rules: list[tuple[int, ...]] = [pack.fast_rule(p) for p in self.__signature]
+            rules = [pack.fast_rule(p, i in loose) for i, p in enumerate(self.__signature)]
             self._prepare(function._handle, rules, function._resource, inferred.name)
 
     @property
@@ -94,20 +108,33 @@ class CudaKernel(Launcher, FunctionAttributes):
     setSharedMemConfig = set_shared_mem_config
 
     def _launch_checked(self, grid: object, args: tuple[object, ...]) -> None:
+        # torch.compile would trace into this, with tensors that are fakes.
+        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            sys.modules["torch"].compiler.disable(CudaKernel._launch_checked)(self, grid, args)
+            return
         function, name = self.__function, self.__signature.name
         context = function._resource.context
         if not isinstance(grid, CudaGrid):
             grid = _checks.instance(grid, CudaGrid, f"{name}: launch's first argument")
-        on = grid._on or context.default_stream
-        if on.context is not context:
+        on = grid._on
+        if on is None:
+            on = None if grid._stream is None else stream_of(grid._stream, context)
+        elif on.context is not context:
             context.require(on.context, f"{name}: the grid's stream")
         if len(args) == 1 and isinstance(args[0], _Parameters):
             args = args[0]._complete(name)
         function._resource.check()
-        borrowed = None
-        if any(map(foreign.is_array, args)) and len(args) == len(self.__signature):
-            args, borrowed = self.__borrow(args, on)
+        guests = None
+        if any(map(is_guest, args)) and len(args) == len(self.__signature):
+            guests = Guests(context, args, partial(refusals.position, self.__signature))
+            on = on or guests.stream()
+            guests.take(on, self.__strided, hold_all=bool(grid._on or on.capture))
+            args = tuple(guests.args)
+        on = on or libraries.stream_for(context, ())
         block, packed = pack.pack(self.__signature, args, context)
+        if grid._covers_nothing:
+            on.check()
+            return
         if grid._shared < self._least_shared:
             warnings.warn(
                 f"{name} uses dynamic shared memory but was given none; set CudaGrid's "
@@ -118,17 +145,13 @@ class CudaKernel(Launcher, FunctionAttributes):
             )
         uses = [function._resource, *[each.uses for each in packed if each.uses]]
         views = pack.views(self.__signature, args, packed) if on.backend.finds_hazards else ()
-        arguments = grid._shape(), block, views, on, borrowed
-        on.submit(Work(self.__queue, arguments, uses, packed, None, borrowed))
+        arguments, held = (grid._shape(), block, views, on), (guests and guests.held) or None
+        on.submit(Work(self.__queue, arguments, uses, packed, None, held))
+        if guests:
+            guests.hand_back(on)
 
     def __queue(
-        self,
-        shape: Shape,
-        block: bytes,
-        views: Sequence[View],
-        on: Stream,
-        borrowed: list[foreign.Array] | None,
-        stream: int,
+        self, shape: Shape, block: bytes, views: Sequence[View], on: Stream, stream: int
     ) -> None:
         function = self.__function
         function._allow_shared(shape.shared)
@@ -137,37 +160,32 @@ class CudaKernel(Launcher, FunctionAttributes):
             on.backend.launch(function._handle, shape, block, stream, views)
         except CudaException as error:
             raise function._explain(error, "launch", shape) from None
-        for array in borrowed or ():
-            foreign.hand_back(array.stream, on)
         host_work.note_launch(on, self.__signature.name)
-
-    def __borrow(
-        self, args: tuple[object, ...], on: Stream
-    ) -> tuple[tuple[object, ...], list[foreign.Array]]:
-        """Return `args` with other libraries' arrays taken for this stream, and those arrays."""
-        taken, arrays = list(args), []
-        for index in filter(lambda index: foreign.is_array(args[index]), range(len(args))):
-            try:
-                taken[index] = array = foreign.borrow(args[index], on)
-            except IllegalArgumentException as error:
-                where = refusals.position(self.__signature, index)
-                raise IllegalArgumentException(f"{where}: {error}") from error.__cause__
-            arrays.append(array)
-        return tuple(taken), arrays
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Not through __init__, which a subclass may have changed.
-        arguments = type(self), self.__function, self.__declared
+        arguments = type(self), self.__function, self.__declared, self.__strided
         return _rebuild, arguments, getattr(self, "__dict__", None) or None
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.__signature} on {self.__function._module.device}>"
 
 
-def _rebuild(kind: type[CudaKernel], function: CudaFunction, signature: str | None) -> CudaKernel:
-    kernel = kind.__new__(kind)
-    CudaKernel.__init__(kernel, cast(CudaModule, function._module), function, signature)
+def _rebuild(
+    kind: type[CudaKernel],
+    function: CudaFunction,
+    signature: str | None,
+    strided: Iterable[int] = (),
+) -> CudaKernel:
+    kernel, module = kind.__new__(kind), cast(CudaModule, function._module)
+    CudaKernel.__init__(kernel, module, function, signature, strided=strided)
     return kernel
 
 
-CudaKernel._use_shortcuts()
+CudaKernel._use_shortcuts(
+    libraries.BY_TYPE,
+    foreign.element_bits(),
+    foreign.element_of,
+    adopted.handle_of,
+    pack.is_plain_struct,
+)

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Final
+from typing import Any, Final, Protocol
 from weakref import WeakValueDictionary
 
 from . import _checks
 from ._backend.protocol import DEFAULT_STREAM, FOREVER
 from ._bases import Status, StreamBase, stream_of
-from ._runtime import host_work
+from ._memory.interop.guests import Guests
+from ._runtime import adopted, host_work
 from ._runtime.streams import Stream
 from .device import CudaDevice
 from .errors import IllegalArgumentException, IllegalStateException
 from .event import CudaEvent
 
-_PER_THREAD_STREAM = 2
 #: Our streams whose handles other libraries have, and may hand back as their own.
 _lent: WeakValueDictionary[int, CudaStream] = WeakValueDictionary()
+
+
+class StreamLike(Protocol):
+    """A `CudaStream`, or a stream of PyTorch, CuPy or another library."""
+
+    def __cuda_stream__(self) -> tuple[int, int]: ...
 
 
 class CudaStream(StreamBase):
@@ -30,6 +36,9 @@ class CudaStream(StreamBase):
     _flags: int | None
     #: The stream of ours that this one is a view of.
     _viewed: CudaStream | None = None
+    #: Whether its record is the device's own, and what keeps that open.
+    _is_shared = False
+    _owner: object = None
 
     def __init__(self, device: CudaDevice, flags: int = FLAG_DEFAULT, priority: int = 0) -> None:
         self._device = _checks.instance(device, CudaDevice, "device")
@@ -41,14 +50,14 @@ class CudaStream(StreamBase):
         self._resource = record = Stream(context, context.backend.destroy_stream)
         record.owned_by(self)
         record.handle = context.backend.create_stream(flags, priority)
-        record.register()
+        record.register(None if flags else context.default_stream)
 
     @staticmethod
     def default(device: CudaDevice) -> CudaStream:
         """Return the default stream, for pooled buffers and queued copies. It cannot be closed."""
         view = CudaStream.__new__(CudaStream)
         view._device, view._flags = _checks.instance(device, CudaDevice, "device"), 0
-        view._resource = device._context.default_stream
+        view._resource, view._is_shared = device._context.default_stream, True
         return view
 
     @staticmethod
@@ -57,7 +66,7 @@ class CudaStream(StreamBase):
         context = _checks.instance(device, CudaDevice, "device")._context
         view = CudaStream.__new__(CudaStream)
         if not isinstance(stream, CudaStream):
-            handle = _handle_of(stream)
+            handle = adopted.handle_of(stream)
             ours = _lent.get(handle)
             stream = ours if ours and not ours._resource.closed else stream
         if isinstance(stream, CudaStream):  # Its bare handle would dangle once it is closed.
@@ -65,14 +74,25 @@ class CudaStream(StreamBase):
             view._resource.check()
             view._device, view._flags = device, stream._flags
             return view
-        if not context.backend.has_stream(handle):
-            raise IllegalArgumentException(f"the stream is not on {device}; give its own device")
-        view._resource = record = Stream(context, None)
+        view._resource = record = adopted.borrowed(context, handle, stream)
         view._device, view._flags = device, None
-        record.borrowed, record.kept, record.handle = True, stream, handle
         record.may_vanish = hasattr(stream, "close") or "External" in type(stream).__name__
         record.owned_by(view)
-        record.register()
+        record.register(context.default_stream if handle == DEFAULT_STREAM else None)
+        return view
+
+    @staticmethod
+    def for_arrays(device: CudaDevice, *arrays: Any) -> CudaStream:
+        """Return the stream that a launch on these arrays takes if its grid has none.
+
+        Use it for the rest of an operation on them, such as its scratch memory. Its work keeps its
+        order with all that is given no stream. It cannot be closed.
+        """
+        view = CudaStream.__new__(CudaStream)
+        context = _checks.instance(device, CudaDevice, "device")._context
+        record = Guests(context, arrays, lambda index: f"array {index + 1}").stream()
+        view._device, view._resource, view._flags = device, record, None
+        view._is_shared, view._owner = True, context.adopted.owner(record)
         return view
 
     def __cuda_stream__(self) -> tuple[int, int]:
@@ -85,7 +105,7 @@ class CudaStream(StreamBase):
 
     def close(self) -> None:
         """Release the handle without waiting; queued work still runs. Closing twice is harmless."""
-        if not self._viewed and self._resource is not self._resource.context.default_stream:
+        if not (self._viewed or self._is_shared):
             super().close()
 
     def get_flags(self) -> int:
@@ -113,6 +133,7 @@ class CudaStream(StreamBase):
                     "the stream cannot be queried while a graph is being captured; leave the "
                     "`with` block first"
                 )
+            self._resource.keep_place()
             return Status(self._resource.backend.query_stream(stream))
 
     def synchronize(self, timeout: float | None = None) -> None:
@@ -140,23 +161,3 @@ class CudaStream(StreamBase):
     getPriority = get_priority
     waitFor = wait_for
     addCallback = add_callback
-
-
-def _handle_of(stream: Any) -> int:
-    offered = getattr(stream, "__cuda_stream__", None)
-    if offered is not None:
-        handle = (offered() if callable(offered) else offered)[1]
-    elif "Stream" in type(stream).__name__:  # Older PyTorch and CuPy.
-        handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", None))
-    else:
-        handle = None
-    if handle is None:
-        raise IllegalArgumentException(
-            f"a {type(stream).__name__} is no stream; give one of PyTorch or CuPy, or an object "
-            "with __cuda_stream__"
-        )
-    if handle == _PER_THREAD_STREAM:
-        raise IllegalArgumentException(
-            "the per-thread default stream is another stream in each thread; create a stream"
-        )
-    return _checks.size(handle, "a stream's handle") or DEFAULT_STREAM

@@ -145,6 +145,8 @@ class StandIn:
                 if not flags:
                     self._blocking.add(stream)
                 return 0, stream
+            case "cuCtxGetDevice", _:
+                return 0, 0
             case "cuStreamGetCtx", _:
                 return 0, PRIMARY
             case "cuStreamBeginCapture", [stream, _]:

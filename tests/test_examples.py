@@ -9,7 +9,7 @@ from support import ROOT, backend_of, run_python
 
 SAXPY = ROOT / "examples" / "saxpy.py"
 EXAMPLES = sorted(SAXPY.parent.glob("*.py"))
-NEEDS = {"dask_pi": "distributed", "triton_ptx": "triton"}
+NEEDS = {"dask_pi": "distributed", "torch_op": "torch", "triton_ptx": "triton"}
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
 
 

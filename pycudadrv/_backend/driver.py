@@ -17,6 +17,7 @@ class DriverBackend(Memory, Modules, Kernels, Streams, Graphs, Textures):
 
     runs_cubins = releases_block = True
     finds_hazards = False
+    host_memory = None
     spare_bytes = 4 << 20
 
     def let_go(self, holder: object, attribute: str) -> None:

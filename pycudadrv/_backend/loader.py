@@ -64,6 +64,21 @@ def device_of(address: int) -> int | None:
     return None if kind in (0, int(cu.CUmemorytype.CU_MEMORYTYPE_HOST)) else ordinal
 
 
+def device_of_stream(handle: int) -> int:
+    """Return the ordinal of the GPU that another library's stream is on."""
+    cu = bindings()
+    status, context = cu.cuStreamGetCtx(handle)
+    status = status or cu.cuCtxPushCurrent(context)[0]
+    if not status:
+        try:
+            status, device = cu.cuCtxGetDevice()
+        finally:
+            cu.cuCtxPopCurrent()
+    if status:
+        raise failure(int(status), "examining a stream")
+    return int(device)
+
+
 def forked() -> IllegalStateException:
     return IllegalStateException(
         "CUDA was started before this process was forked, and does not work in the child; "

@@ -124,6 +124,16 @@ class Marker:
         self.event, self.__del__ = event, partial(give_back, event)
 
 
+class HostMemory(Protocol):
+    """For a device whose memory is the host's."""
+
+    def map(self, low: int, high: int, *, writable: bool) -> tuple[int, object]:
+        """Return what to add to these host addresses, and an object that keeps the sums valid."""
+
+    def expose(self, address: int, length: int) -> int:
+        """Return the host address of device memory, which others may then write."""
+
+
 class Backend(Protocol):
     """One device. Handles are ints; any method may be called from any thread.
 
@@ -149,6 +159,8 @@ class Backend(Protocol):
     #: Kernels that may still be running. The caller keeps it; fatal errors quote it.
     recent_launches: deque[str]
 
+    @property
+    def host_memory(self) -> HostMemory | None: ...
     @property
     def native(self) -> Any:
         """The compiled `Driver` that the shortcuts call, or None."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .. import CudaBuffer, CudaStream, IllegalArgumentException, IllegalStateException
+from .. import CudaBuffer, CudaDevice, CudaGrid, IllegalArgumentException, IllegalStateException
 
 
 def is_array(given: object) -> bool:
@@ -12,10 +12,16 @@ def is_array(given: object) -> bool:
     return hasattr(type(given), "__dlpack__") or hasattr(given, "__cuda_array_interface__")
 
 
-def opened(given: Any, what: str, stream: CudaStream | None) -> tuple[CudaBuffer, int]:
+def check_stream(stream: Any) -> None:
+    if stream is not None:
+        CudaGrid(1, 1, 0, stream)  # The binding knows what a stream is.
+
+
+def opened(given: Any, what: str, stream: Any, device: CudaDevice | None) -> tuple[CudaBuffer, int]:
     """Return `given` as a buffer, and its address. A refusal begins with `what`."""
     try:
-        buffer = given if isinstance(given, CudaBuffer) else CudaBuffer.wrap(given, stream)
-        return buffer, buffer.address
+        if not isinstance(given, CudaBuffer):
+            given = CudaBuffer.wrap(given, stream, device=device)
+        return given, given.address
     except (IllegalArgumentException, IllegalStateException) as error:
         raise type(error)(f"{what}: {error}") from error.__cause__

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import _checks
 from .._backend.protocol import View
 from .._native import Region
 from .._runtime.context import Context
 from .._runtime.resources import Resource
 from ..errors import IllegalArgumentException, IllegalStateException
-from . import refusals, types
+from . import narrow, refusals, types
 from .arguments import Argument, Packed
 from .numbers import real_bytes
 from .refusals import Refusal
@@ -22,6 +24,7 @@ from .types import CType, Kind
 
 _INTEGERS = (Kind.INTEGER, Kind.WORD)
 _POINTERS = (Kind.POINTER, Kind.WORD, Kind.UNKNOWN)
+_STRUCTS = (Kind.UNKNOWN, Kind.AGGREGATE)
 _COMPLEX = (complex, np.complexfloating)
 _C_STRUCTS = (ctypes.Structure, ctypes.Union)
 # Pointers to host memory and strings are deliberately absent.
@@ -49,9 +52,15 @@ class FastRule(NamedTuple):
     elements: int
     misalignment: int
     raw: bool
+    #: The significant bits of a 16-bit float.
+    precision: int
+    #: Whether it takes np.uint64 as an address, a struct, and an array of any layout.
+    address: bool
+    takes_struct: bool
+    strided: bool
 
 
-def fast_rule(parameter: KernelParameter) -> FastRule:
+def fast_rule(parameter: KernelParameter, strided: bool) -> FastRule:
     ctype, size = parameter._ctype, parameter.size
     pointee = ctype.pointee
     return FastRule(
@@ -60,12 +69,43 @@ def fast_rule(parameter: KernelParameter) -> FastRule:
         integer=ctype.kind in _INTEGERS and size <= 8,
         low=max(ctype.low, -(1 << 63)),
         high=min(ctype.high, (1 << 63) - 1),
-        real=ctype.kind is Kind.FLOAT and size >= 4,
+        real=ctype.kind is Kind.FLOAT,
         pointer=_takes_pointer(parameter),
         elements=pointee.element_bits if pointee else types.ANY_ELEMENT,
         misalignment=pointee.align - 1 if pointee else 0,
         raw=ctype.kind is Kind.UNKNOWN,
+        precision={"float16": 11, "bfloat16": 8}.get(str(ctype.name), 0),
+        address=ctype.kind is Kind.POINTER,
+        takes_struct=ctype.kind in _STRUCTS,
+        strided=strided,
     )
+
+
+@functools.lru_cache(maxsize=256)
+def is_plain_struct(kind: Any) -> bool:
+    """Return whether a value of this type or dtype is a struct, whose bytes pass as they lie."""
+    if isinstance(kind, np.dtype):
+        return not kind.hasobject and kind == kind.newbyteorder("=")
+    return issubclass(kind, (*_C_STRUCTS, bytes, bytearray)) and not issubclass(kind, np.generic)
+
+
+def strided_positions(signature: KernelSignature, strided: Any) -> tuple[int, ...]:
+    """Check a `strided=` argument, and return the positions that it means."""
+    pointers = tuple(index for index, each in enumerate(signature) if _takes_pointer(each))
+    if isinstance(strided, bool | np.bool_):
+        return pointers if strided else ()
+    if not isinstance(strided, Iterable):
+        raise IllegalArgumentException(
+            f"strided must be True or a list of positions, such as [0, 2], not {strided!r}"
+        )
+    positions = tuple(strided)
+    for index in positions:
+        if isinstance(index, bool) or _checks.integer(index, "each of strided") not in pointers:
+            raise IllegalArgumentException(
+                f"strided has {index}, but counted from 0, {signature} has its pointers at "
+                f"{list(pointers)}; list some of those"
+            )
+    return positions
 
 
 class Closed(Exception):
@@ -101,7 +141,7 @@ def views(signature: KernelSignature, args: Sequence[object], used: list[Packed]
     for position, (_, _, region) in zip(positions, used, strict=True):
         if isinstance(region, Region):
             ctype, dtype = signature[position]._ctype, region.dtype
-            kind = "" if dtype is None else dtype.kind
+            kind = "" if dtype is None else "f" if narrow.is_narrow(dtype) else dtype.kind
             declared = ctype.pointee is not None and kind != "V"
             # Bytes may stand for structs, and so may anything where C++ names no number.
             unnamed = ctype.name in (None, types.WORD.name, types.POINTER.name)
@@ -184,14 +224,24 @@ def _value(parameter: KernelParameter, given: object) -> bytes:
         raise Refusal(refusals.fix_for_stranger(given))
     if box.may_be_address and ctype.kind is Kind.POINTER:
         return box.data
-    if box.number is not None and ctype.size:
+    if box.number is not None and ctype.size and not _is_bits(given, box, ctype):
         return _number(ctype, size, box.number)
-    if ctype.kind not in (Kind.UNKNOWN, Kind.AGGREGATE):
+    if ctype.kind not in _STRUCTS:
         raise Refusal
     if len(box.data) != size:
         hint = "" if box.number is not None else " (mind the padding: np.dtype(..., align=True))"
         raise Refusal(f"that is {len(box.data)} bytes, and it must be {size}{hint}")
     return box.data
+
+
+def _is_bits(given: object, box: _Box, ctype: CType) -> bool:
+    """Return whether a boxed number is the very bits of a struct of the smallest floats."""
+    own = isinstance(given, np.generic) and (given.dtype.name,) == ctype.elements[:1]
+    return ctype.smallest_floats and (own or isinstance(box.number, int))
+
+
+def _takes_float8(ctype: CType) -> bool:
+    return ctype.size == 1 and ctype.elements[0] in ("float8_e4m3fn", "float8_e5m2")
 
 
 def _number(ctype: CType, size: int, number: Any) -> bytes:
@@ -202,22 +252,26 @@ def _number(ctype: CType, size: int, number: Any) -> bytes:
     is_complex = isinstance(number, _COMPLEX)
     try:
         if ctype.kind is Kind.FLOAT and not is_complex:
-            return real_bytes(number, ctype.name)
+            return real_bytes(number, str(ctype.name))
+        if _takes_float8(ctype) and not is_complex:
+            return real_bytes(number, ctype.elements[0])
         if ctype.complex_part and is_complex:
-            part = ctype.complex_part.name
+            part = str(ctype.complex_part.name)
             return real_bytes(number.real, part) + real_bytes(number.imag, part)
     except OverflowError:
-        raise Refusal("it overflows; pass a smaller value, or an infinity") from None
+        infinity = ", or an infinity" * ("float8_e4m3fn" not in ctype.elements)
+        raise Refusal(f"it overflows; pass a smaller value{infinity}") from None
     raise Refusal
 
 
 def _box(given: Any) -> _Box | None:
     if isinstance(given, np.generic):
         dtype = given.dtype
-        if dtype.kind in "biufc" or dtype.name == "bfloat16":
+        if dtype.kind in "biufc" or narrow.is_narrow(dtype):
             return _Box(given.tobytes(), given.item(), dtype == np.uint64)
         if dtype.kind in "VS" and not dtype.hasobject:
-            return _Box(np.asarray(given).astype(dtype.newbyteorder("=")).tobytes())
+            native = np.asarray(given).astype(dtype.newbyteorder("="), copy=False)
+            return _Box(native.tobytes())
         return None
     if isinstance(given, ctypes._SimpleCData):
         code = getattr(given, "_type_", None)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._native import Slots
+from . import narrow
 from .arguments import Argument
 from .signature import KernelParameter, KernelSignature
 from .types import Kind
@@ -56,6 +57,8 @@ def argument(
 def describe(given: Any) -> str:
     if isinstance(given, Argument):
         return given._describe()
+    if isinstance(given, np.generic) and narrow.is_narrow(given.dtype):
+        return f"{given.dtype}({given})"
     if isinstance(given, np.ndarray):
         return f"a host array ({given.dtype}, shape {given.shape})"
     if isinstance(given, np.number):
@@ -94,6 +97,8 @@ def _usual_fix(signature: KernelSignature, args: Sequence[object], index: int) -
         return "pass an integer"
     if ctype.kind is Kind.FLOAT:
         return "pass a real number"
+    if ctype.smallest_floats:
+        return f"pass its bits, as np.uint{8 * size}"
     if ctype.complex_part:
         return f"pass a complex number, or a struct of {size} bytes"
     if not ctype.size and (boxes := _boxes(given, size)):

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._image import names
 from .._image.limits import MAX_POINTER_NESTING
+from . import narrow
 
 
 class Kind(enum.Enum):
@@ -34,6 +35,8 @@ class CType:
     elements: tuple[str, ...] = ()  # The dtypes of a buffer of these; () for any.
     complex_part: CType | None = None
     pointee: CType | None = None
+    #: Whether it is a struct of floats of at most 8 bits, whose bits an integer may carry.
+    smallest_floats: bool = False
 
     @functools.cached_property
     def element_bits(self) -> int:
@@ -61,11 +64,17 @@ def _vector(name: str, lane: CType, lanes: int, align: int = 0) -> CType:
     return CType(Kind.AGGREGATE, name, size, align, elements=elements, complex_part=part)
 
 
+def _packed_floats(name: str, dtype: str, size: int) -> CType:
+    carriers = dict.fromkeys(f"{sign}int{8 * each}" for each in (1, size) for sign in ("u", ""))
+    elements = (dtype, *carriers)
+    return CType(Kind.AGGREGATE, name, size, size, elements=elements, smallest_floats=True)
+
+
 UNKNOWN = CType(Kind.UNKNOWN, None)
 POINTER = CType(Kind.POINTER, "pointer", 8, 8, elements=("uint64", "int64"))
 WORD = CType(Kind.WORD, "int64 or pointer", 8, 8, -(1 << 63), (1 << 64) - 1)
 FLOAT16, FLOAT32, FLOAT64 = _real("float16", 2), _real("float32", 4), _real("float64", 8)
-BFLOAT16 = _real("bfloat16", 2, "uint16")  # NumPy has no bfloat16 of its own.
+BFLOAT16 = _real("bfloat16", 2, "uint16")  # For bits that are kept without ml_dtypes.
 
 _LONG = ctypes.sizeof(ctypes.c_long)
 _LANES = {
@@ -82,9 +91,27 @@ _LANES = {
     "float": FLOAT32,
     "double": FLOAT64,
 }
+_FLOAT8 = {"e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2", "e8m0": "float8_e8m0fnu"}
+_SMALLEST = [
+    *(_packed_floats(name, name, 1) for name in narrow.FLOAT8_NAMES),
+    *(
+        _packed_floats(f"__nv_fp8{lanes}_{form}", name, size)
+        for form, name in _FLOAT8.items()
+        for lanes, size in (("", 1), ("x2", 2), ("x4", 4))
+    ),
+    *(
+        _packed_floats(f"__nv_fp6{lanes}_{form}", f"float6_{form}fn", size)
+        for form in ("e2m3", "e3m2")
+        for lanes, size in (("", 1), ("x2", 2), ("x4", 4))
+    ),
+    _packed_floats("__nv_fp4_e2m1", "float4_e2m1fn", 1),
+    _packed_floats("__nv_fp4x2_e2m1", "float4_e2m1fn_x2", 1),
+    _packed_floats("__nv_fp4x4_e2m1", "float4_e2m1fn_x2", 2),
+]
 _SIZED = [integer(size, signed) for size in (1, 2, 4, 8, 16) for signed in (True, False)]
 _BY_NAME: dict[str, CType] = {
     **{str(each.name): each for each in (*_SIZED, FLOAT16, BFLOAT16, FLOAT32, FLOAT64, POINTER)},
+    **{str(each.name): each for each in _SMALLEST},
     **_LANES,
     **{
         f"{name}{lanes}": _vector(f"{name}{lanes}", lane, lanes)
@@ -118,6 +145,9 @@ _BY_NAME: dict[str, CType] = {
     "__half": FLOAT16,
     "_Float16": FLOAT16,
     "__nv_bfloat16": BFLOAT16,
+    "c10::Half": FLOAT16,
+    "c10::BFloat16": BFLOAT16,
+    **{f"c10::F{name[1:]}": _packed_floats(name, name, 1) for name in narrow.FLOAT8_NAMES},
     "__half2": _vector("half2", FLOAT16, 2),
     "__nv_bfloat162": _vector("bfloat162", BFLOAT16, 2),
     "dim3": _vector("dim3", _LANES["uint"], 3),
@@ -129,7 +159,8 @@ _LIBRARY_TYPE = re.compile(
 )
 _ELEMENTS = [
     *(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")),
-    *("bool", "float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
+    *("bool", "float16", "float32", "float64", "complex64", "complex128", *narrow.NAMES),
+    *("float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn", "float4_e2m1fn_x2"),
 ]
 ANY_ELEMENT = (1 << len(_ELEMENTS) + 1) - 1
 
@@ -146,7 +177,7 @@ def element_of(dtype: np.dtype[np.generic] | None) -> int:
 
 def pointer_to(pointee: CType) -> CType:
     """Return a pointer type, which takes any buffer if it points to bytes or to a struct."""
-    typed = bool(pointee.elements) and (pointee.size > 1 or pointee.name == "bool")
+    typed = bool(pointee.elements) and pointee.name not in ("int8", "uint8")
     return CType(
         Kind.POINTER,
         f"{pointee.name}*",

@@ -23,6 +23,8 @@ class Memory(Asset):
     read_only = False
     #: For another library's memory, the stream that it names.
     producer: int | None = None
+    #: The handle of a stream on which its library orders its reuse, so that work need not keep it.
+    trusted = 0
 
     def export(self) -> None:
         """Note that others may queue work on this that we never see."""
@@ -46,7 +48,8 @@ class Ordered(Memory):
         self.home, self.streams, self.recyclable = home, {home: None}, True
 
     def prepare_release(self) -> bool:
-        busy = [stream for stream in self.streams if stream.busy]
+        trusted = self.context.adopted.records(self.trusted) if self.trusted else ()
+        busy = [stream for stream in self.streams if stream.busy and stream not in trusted]
         if not (busy or self.blocks):
             return True
         if not self.blocks:
@@ -112,7 +115,8 @@ def allocate(context: Context, length: int, stream: Stream | None) -> Region:
     if stream:
         with stream.acquire():
             # In a graph, pooled memory would exist only during each replay.
-            if not stream.graph() and length and backend.has_pool():
+            # A fleeting stream may be gone before it can take the memory back.
+            if not (stream.graph() or stream.fleeting) and length and backend.has_pool():
                 return _from_pool(stream, length, action)
     region = region_of(memory := Plain(context, None, BUFFER_CLOSED), 0, length)
     if length:  # The driver refuses 0 bytes, but empty arrays are ordinary data.

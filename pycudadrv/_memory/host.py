@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _checks
+from .._launch import narrow
 from ..errors import IllegalArgumentException
 
 Array = NDArray[Any]
@@ -45,6 +46,14 @@ def as_array(data: Any) -> Array:
     return array
 
 
+def is_bytes_like(data: Any) -> bool:
+    try:
+        memoryview(data)
+    except (TypeError, BufferError):
+        return False
+    return True
+
+
 def from_values(data: Any) -> Array:
     """As `as_array`, but also for lists, numbers and whatever else NumPy can convert."""
     if not isinstance(data, np.ndarray | bytes):
@@ -63,7 +72,7 @@ def is_raw(data: Any, array: Array) -> bool:
 def element_type(dtype: Any) -> DType:
     """Return a dtype that a device can hold, in native byte order."""
     try:
-        result: DType | None = None if dtype is None else np.dtype(dtype)
+        result: DType | None = None if dtype is None else narrow.dtype_of(dtype)
     except (TypeError, ValueError):
         result = None
     if result is None:

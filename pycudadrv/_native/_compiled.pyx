@@ -2,8 +2,8 @@
 """The records of `stand_ins.py` with C fields, and the shortcuts that read them.
 
 A shortcut acts only on a stream whose `fast` flag Python has set, and words no error: whatever is
-unusual, wrong, or refused by the driver is handed to Python untouched. No bytecode runs here, so
-neither Ctrl-C nor another thread comes between two statements unless one releases the GIL.
+unusual, wrong, or refused by the driver is handed to Python untouched. Neither Ctrl-C nor
+another thread comes between two statements, unless one calls Python or releases the GIL.
 """
 
 cimport cython
@@ -11,10 +11,10 @@ from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
+from cpython.object cimport Py_TYPE, PyObject, PyObject_TypeCheck, PyTypeObject
 from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport Py_DECREF, Py_INCREF
-from libc.math cimport isinf, isnan
+from libc.math cimport fabs, frexp, isinf, isnan, ldexp, rint, signbit
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
@@ -32,18 +32,47 @@ cdef extern from "Python.h":
         int ml_flags
         const char* ml_doc
 
-    enum: METH_FASTCALL, METH_NOARGS
+    enum: METH_FASTCALL, METH_KEYWORDS, METH_NOARGS
     void PyErr_SetInterrupt()
     Py_ssize_t Py_REFCNT(PyObject*)
     Py_ssize_t PyVectorcall_NARGS(size_t)
     object PyDescr_NewMethod(PyTypeObject*, PyMethodDef*)
+    object PyCFunction_New(PyMethodDef*, PyObject*)
     PyObject** PySequence_Fast_ITEMS(object)
+
+cdef extern from *:
+    """
+    #define set_constructor(kind, function) (((PyTypeObject*)(kind))->tp_vectorcall = (function))
+    #define call_class PyType_Type.tp_call
+    """
+    void set_constructor(object kind, void* function)
+    object call_class(object kind, tuple args, dict keywords)
+
+
+cdef tuple positional(PyObject** args, Py_ssize_t count):
+    return tuple([<object>args[index] for index in range(count)])
+
+
+cdef dict named(PyObject** args, tuple names):
+    return {names[index]: <object>args[index] for index in range(len(names))}
 
 
 cdef class Handle:
-    cdef public object handle, context, lease, queued, cache
+    cdef public object handle, context, lease, queued, cache, place, library
     cdef public dict streams
     cdef public bint fast, recyclable
+
+
+cdef class LineState:
+    cdef public object head
+    cdef public dict pending
+
+
+cdef class Producer:
+    cdef public uint64_t view, work_stream
+    cdef public object find_stream
+    cdef public bint has_lazy_signs
+    cdef public (uint64_t, uint64_t, uint64_t) signs
 
 
 @cython.final
@@ -73,8 +102,13 @@ cdef class RegionOwner:
 cdef class Geometry:
     cdef public unsigned _grid_x, _grid_y, _grid_z, _block_x, _block_y, _block_z, _shared
     cdef public unsigned _cluster_x, _cluster_y, _cluster_z
-    cdef public bint _cooperative
+    cdef public bint _cooperative, _covers_nothing
+    cdef public object _stream
     cdef public Handle _on
+
+    @classmethod
+    def _use_shortcuts(cls, stream_class):
+        take_over_grids(cls, stream_class)
 
 
 cdef class Slots:
@@ -82,5 +116,8 @@ cdef class Slots:
 
 
 include "driver.pxi"
+include "values.pxi"
+include "arrays.pxi"
 include "launch.pxi"
+include "grid.pxi"
 include "pool.pxi"

@@ -1,4 +1,4 @@
-# Launches with common arguments. `_launch/pack.py` must produce the same bytes.
+# Launches with common arguments. `CudaKernel._launch_checked` must do the same.
 
 cdef struct LaunchAttribute:  # CUlaunchAttribute
     int id, padding
@@ -14,82 +14,28 @@ cdef enum:
     # The argument block is on the stack, so threads never share one.
     MAX_ARGUMENTS = 128
     MAX_BYTES = 1024
-    BOX_COUNT = 10
     COOPERATIVE = 2
     CLUSTER_DIMENSION = 4
 
-# What one parameter takes; `pack.fast_rule` makes these.
-cdef struct Rule:
-    int offset
-    int size
-    bint integer
-    int64_t low
-    int64_t high
-    bint real
-    bint pointer
-    uint64_t elements
-    uint64_t misalignment
-    bint raw
+# One launch in the making.
+cdef struct Call:
+    char block[MAX_BYTES + 8]
+    PyObject* kept[2 * MAX_ARGUMENTS + 2]  # Leases and more, until the driver has returned.
+    PyObject* ordered[MAX_ARGUMENTS]  # Each `streams` of memory that is ready only on those.
+    PyObject* arrays[MAX_ARGUMENTS]  # Other libraries'.
+    Py_ssize_t kept_count, ordered_count, array_count
+    PyObject* library  # The last that was asked for its current stream.
+    Word theirs  # That stream, or 0.
 
-cdef union Value:
-    int64_t integer
-    double wide
-    float narrow
-
-cdef struct Box:
-    PyTypeObject* type
-    char kind
-    int size
-
-cdef Box boxes[BOX_COUNT]
-for index, name in enumerate("f4 i4 i8 f8 u4 u8 i2 u2 i1 u1".split()):
-    boxes[index] = Box(<PyTypeObject*><PyObject*>numpy.dtype(name).type, ord(name[0]), int(name[1]))
+cdef dict libraries
+cdef object handle_of
 
 
-cdef inline bint put_real(Rule* rule, double number, Value* value) noexcept:
-    if not rule.real or isnan(number):
-        return False
-    if rule.size == 8:
-        value.wide = number
-        return True
-    value.narrow = <float>number
-    return isinf(number) or not isinf(value.narrow)
-
-
-cdef inline bint put_integer(Rule* rule, int64_t number, Value* value) noexcept:
-    if rule.integer:
-        value.integer = number  # A narrower parameter reads the low bytes.
-        return rule.low <= number <= rule.high
-    # Larger ones would be rounded twice on the way to a float.
-    return -(1LL << 53) <= number <= (1LL << 53) and put_real(rule, <double>number, value)
-
-
-cdef inline bint put_box(Rule* rule, PyObject* given, Value* value) noexcept:
-    # NumPy's C ABI puts a scalar's value straight after the object's header.
-    cdef void* data = <char*>given + sizeof(PyObject)
-    cdef Box* box = boxes
-    while box.type != Py_TYPE(<object>given):
-        box += 1
-        if box == boxes + <int>BOX_COUNT:
-            return False
-    if rule.raw:
-        memcpy(value, data, box.size)
-        return box.size == rule.size
-    if box.kind == b"f":
-        return put_real(rule, (<float*>data)[0] if box.size == 4 else (<double*>data)[0], value)
-    cdef bint is_signed = box.kind == b"i"
-    cdef int64_t number
-    if box.size == 8:
-        number = (<int64_t*>data)[0]
-        if number < 0 and not is_signed:
-            return False
-    elif box.size == 4:
-        number = <int64_t>(<int32_t*>data)[0] if is_signed else <int64_t>(<uint32_t*>data)[0]
-    elif box.size == 2:
-        number = <int64_t>(<int16_t*>data)[0] if is_signed else <int64_t>(<uint16_t*>data)[0]
-    else:
-        number = <int64_t>(<int8_t*>data)[0] if is_signed else <int64_t>(<uint8_t*>data)[0]
-    return put_integer(rule, number, value)
+cdef inline PyObject* keep(Call* call, thing) noexcept:
+    Py_INCREF(thing)
+    call.kept[call.kept_count] = <PyObject*>thing
+    call.kept_count += 1
+    return <PyObject*>thing
 
 
 cdef class Launcher:
@@ -102,6 +48,14 @@ cdef class Launcher:
     cdef Driver driver
     cdef Handle module, default_stream
     cdef object remember, name
+    cdef int ordinal
+    cdef LineState line
+    cdef dict named, current, known_libraries
+    # The last of each that was looked up, which the next launch nearly always needs again.
+    cdef object array_type
+    cdef Producer library
+    cdef Handle their_stream
+    cdef Word their_handle
 
     def __dealloc__(self):
         PyMem_Free(self.rules)
@@ -116,45 +70,51 @@ cdef class Launcher:
         context = module.context
         self.function, self.module, self.name = function, module, name
         self.driver, self.default_stream = context.backend.native, context.default_stream
+        self.ordinal, self.line = context.ordinal, context.line
+        self.named, self.current = context.adopted.named, context.adopted.current
+        self.known_libraries = context.libraries
         self.remember = context.backend.recent_launches.append
         cdef Rule* table = <Rule*>PyMem_Calloc(len(rules) + 1, sizeof(Rule))
         if table == NULL:
             raise MemoryError()
         for index, rule in enumerate(rules):
-            table[index] = Rule(
-                rule.offset, rule.size, rule.integer, rule.low, rule.high, rule.real, rule.pointer,
-                rule.elements, rule.misalignment, rule.raw)
+            table[index] = rule._asdict()
         self.count, self.rules, self.prepared = len(rules), table, True
 
     @classmethod
-    def _use_shortcuts(cls):
+    def _use_shortcuts(cls, by_type, elements, find_element, find_handle, tell_struct):
+        global libraries, element_of, handle_of, is_plain_struct
+        libraries, element_of = by_type, find_element
+        handle_of, is_plain_struct = find_handle, tell_struct
+        learn_elements(elements)
         # CPython calls a C method directly only if it belongs to the instance's exact class.
         cls.launch = PyDescr_NewMethod(<PyTypeObject*>cls, &LAUNCH)
 
     @cython.final
     cdef bint attempt(self, Geometry grid, PyObject** given) except -1:
         """Launch and return True, or return False with nothing queued."""
-        cdef char[MAX_BYTES + 8] block
+        cdef Call call
+        cdef Py_ssize_t index
+        cdef bint launched
+        call.kept_count = call.ordered_count = call.array_count = call.theirs = 0
+        call.library = NULL
+        try:
+            launched = self.gather(&call, grid, given) and self.queue(&call, grid)
+        finally:
+            for index in range(call.kept_count):
+                Py_DECREF(<object>call.kept[index])
+        return launched
+
+    @cython.final
+    cdef inline bint gather(self, Call* call, Geometry grid, PyObject** given) except -1:
+        """Check and pack the arguments. Asking another library may let other threads run."""
         cdef Value value = Value(integer=0)
-        cdef (PyObject*)[MAX_ARGUMENTS + 2] leases
-        cdef Py_ssize_t index, held = 2
-        cdef int overflow, status
+        cdef Py_ssize_t index
+        cdef int overflow
         cdef int64_t number
         cdef Rule* rule
+        cdef Box* box
         cdef PyObject* argument
-        cdef PyObject* region
-        cdef PyObject* memory
-        cdef Handle stream = self.default_stream if grid._on is None else grid._on
-
-        if not stream.fast or stream.context is not self.module.context:
-            return False
-        if self.module.lease is None:
-            return False
-        if not self._least_shared <= grid._shared <= self._most_shared:
-            return False
-        leases[0], leases[1] = <PyObject*>stream.lease, <PyObject*>self.module.lease
-
-        # No Python code runs from here until the leases are held, so nothing can close.
         for index in range(self.count):
             rule, argument = self.rules + index, given[index]
             if type(<object>argument) is int or type(<object>argument) is bool:
@@ -164,43 +124,130 @@ cdef class Launcher:
             elif type(<object>argument) is float:
                 if not put_real(rule, PyFloat_AS_DOUBLE(<object>argument), &value):
                     return False
+            elif type(<object>argument) is self.array_type:
+                if not self.put_guest(call, rule, self.library, <object>argument, &value):
+                    return False
             elif isinstance(<object>argument, RegionOwner):
-                region = <PyObject*>(<RegionOwner>argument)._region
-                if <object>region is None:  # A subclass has not called __init__.
+                if not self.put_buffer(call, grid, rule, (<RegionOwner>argument)._region, &value):
                     return False
-                memory = <PyObject*>(<Region>region).memory
-                if (
-                    not rule.pointer
-                    or (<Region>region).closed
-                    or (<Handle>memory).lease is None
-                    or (<Handle>memory).context is not stream.context
-                    or not (<Region>region).element & rule.elements
-                    or (<Region>region).address & rule.misalignment
-                    or not ((<Handle>memory).streams is None or stream in (<Handle>memory).streams)
-                ):
-                    return False
-                value.integer = <int64_t>(<Region>region).address
-                leases[held] = <PyObject*>(<Handle>memory).lease
-                held += 1
             elif <object>argument is None and rule.pointer:
                 value.integer = 0
-            elif not put_box(rule, argument, &value):
+            elif (box := box_of(argument)) != NULL:
+                if not put_box(rule, box, argument, &value):
+                    return False
+            elif (library := libraries.get(type(<object>argument))) in self.known_libraries:
+                self.array_type, self.library = type(<object>argument), library
+                if not self.put_guest(call, rule, library, <object>argument, &value):
+                    return False
+            else:
+                keep(call, <object>argument)
+                find_bfloat16()
+                if put_struct(rule, <object>argument, call.block + rule.offset):
+                    continue
                 return False
             # Offsets ascend, so the excess lands in padding or is overwritten by the next.
-            memcpy(block + rule.offset, &value, 8)
+            memcpy(call.block + rule.offset, &value, 8)
+        return True
 
+    @cython.final
+    cdef inline bint put_guest(
+        self, Call* call, Rule* rule, Producer library, given, Value* value
+    ) except -1:
+        call.arrays[call.array_count] = keep(call, given)  # A `Parameters` may drop it meanwhile.
+        call.array_count += 1
+        return put_array(rule, library, given, self.ordinal, value) and self.agrees(call, library)
+
+    @cython.final
+    cdef inline bint put_buffer(
+        self, Call* call, Geometry grid, Rule* rule, Region region, Value* value
+    ) except -1:
+        if region is None:  # A subclass has not called __init__.
+            return False
+        cdef Handle memory = region.memory
+        if (
+            not rule.pointer
+            or region.closed
+            or memory.lease is None
+            or memory.context is not self.module.context
+            or not region.element & rule.elements
+            or region.address & rule.misalignment
+        ):
+            return False
+        value.integer = <int64_t>region.address
+        keep(call, memory.lease)
+        if memory.streams is not None:
+            call.ordered[call.ordered_count] = keep(call, memory.streams)
+            call.ordered_count += 1
+        if memory.library is None:
+            return True
+        # A view's library matters only to work that has a place of its own in the line.
+        if grid._on is not None and grid._on.place is not grid._on:
+            return True
+        return self.agrees(call, <Producer>memory.library)
+
+    @cython.final
+    cdef inline bint agrees(self, Call* call, Producer library) except -1:
+        """Note a library's current stream, and return whether the others so far have the same."""
+        if <PyObject*>library == call.library:
+            return True
+        cdef Word before = call.theirs
+        call.library, call.theirs = <PyObject*>library, current_stream(library, self.ordinal)
+        return call.theirs != 0 and (before == 0 or before == call.theirs)
+
+    @cython.final
+    cdef inline Handle choose(self, Call* call, Geometry grid):
+        """Return the stream, or None if it takes Python to find it."""
+        cdef Word handle
+        if grid._on is not None:
+            return grid._on
+        if grid._stream is not None:
+            return self.named.get(handle_of(grid._stream))
+        if call.theirs > DEFAULT_STREAM:
+            if call.theirs != self.their_handle or not self.their_stream.fast:
+                stream = self.current.get(call.theirs)
+                if stream is None:
+                    return None
+                self.their_stream, self.their_handle = stream, call.theirs
+            return self.their_stream
+        if not call.theirs and self.known_libraries:
+            for library in list(self.known_libraries):
+                handle = current_stream(<Producer>library, self.ordinal)
+                if handle != DEFAULT_STREAM and not (handle and self.driver.is_free_to_run(handle)):
+                    return None
+        return self.default_stream
+
+    @cython.final
+    cdef inline bint queue(self, Call* call, Geometry grid) except -1:
+        cdef Handle stream = self.choose(call, grid)
+        cdef Py_ssize_t index
+        cdef int status
+        if stream is None or not stream.fast or stream.context is not self.module.context:
+            return False
+        if self.module.lease is None:
+            return False
+        if not self._least_shared <= grid._shared <= self._most_shared:
+            return False
         cdef Word on = stream.handle
-        for index in range(held):
-            Py_INCREF(<object>leases[index])
+        place = stream.place
+        if (call.theirs and call.theirs != on) or not (place is None or place is self.line.head):
+            return False
+        for index in range(call.ordered_count):
+            if stream not in <dict>call.ordered[index]:
+                return False
+        keep(call, stream.lease)
+        keep(call, self.module.lease)
         with nogil:  # The driver blocks when its queue is full.
-            status = self.submit(grid, on, block)
-        if status == 0:
+            status = self.submit(grid, on, call.block)
+        if status:
+            return False
+        if Py_REFCNT(<PyObject*>stream.queued) > 1:  # A ticket that no wait has seen is still new.
             stream.queued = []
-        for index in range(held):
-            Py_DECREF(<object>leases[index])
-        if status == 0:
-            self.remember(self.name)
-        return status == 0
+        if not (place is None or place is self.line.head):  # Another thread came between.
+            self.line.head, self.line.pending[place] = None, []
+        self.remember(self.name)
+        if call.array_count and grid._on is not None:
+            stream.hold(positional(call.arrays, call.array_count))
+        return True
 
     @cython.final
     cdef inline int submit(self, Geometry grid, Word stream, char* block) noexcept nogil:
@@ -225,18 +272,19 @@ cdef class Launcher:
 # Written against the C API, because `def launch(self, grid, *args)` would build a tuple.
 cdef object launch(Launcher self, PyObject** args, Py_ssize_t count):
     cdef PyObject** given = args + 1
-    cdef Py_ssize_t index, given_count = count - 1
+    cdef Py_ssize_t given_count = count - 1
+    cdef list values
     if count == 2 and isinstance(<object>args[1], Slots):
-        given_count = len((<Slots>args[1])._values)
-        given = PySequence_Fast_ITEMS((<Slots>args[1])._values)
+        values = (<Slots>args[1])._values
+        given_count, given = len(values), PySequence_Fast_ITEMS(values)
     if not (
         self.prepared
         and given_count == self.count
         and isinstance(<object>args[0], Geometry)
         and self.attempt(<Geometry>args[0], given)
     ):
-        everything = [<object>args[index] for index in range(count)] or [None]
-        self._launch_checked(everything[0], tuple(everything[1:]))
+        everything = positional(args, count) or (None,)
+        self._launch_checked(everything[0], everything[1:])
 
 
 DOC = f"launch($self, grid, /, *args)\n--\n\n{stand_ins.Launcher.launch.__doc__}".encode()

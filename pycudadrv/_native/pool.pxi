@@ -1,13 +1,5 @@
 # Allocating and closing pooled buffers that stay on one stream.
 
-cdef extern from *:
-    """
-    #define set_constructor(kind, function) (((PyTypeObject*)(kind))->tp_vectorcall = (function))
-    #define call_class PyType_Type.tp_call
-    """
-    void set_constructor(object kind, void* function)
-    object call_class(object kind, tuple args, dict keywords)
-
 cdef enum:
     MOST_SPARES = 8
 
@@ -160,15 +152,13 @@ cdef RegionOwner allocate(kind, device, length, stream):
 # Python calls this for `CudaBuffer(...)`, but not for a subclass. It spares the frame of
 # `__init__` and a dict of keywords, which together cost a third as much as the driver.
 cdef object construct(kind, PyObject** args, size_t flagged_count, PyObject* keywords):
-    cdef Py_ssize_t index, count = PyVectorcall_NARGS(flagged_count)
+    cdef Py_ssize_t count = PyVectorcall_NARGS(flagged_count)
     cdef tuple names = <tuple>keywords if keywords else ()
     if count + len(names) == 3 and (count == 3 or (count == 2 and names[0] == "stream")):
         buffer = allocate(kind, <object>args[0], <object>args[1], <object>args[2])
         if buffer is not None:
             return buffer
-    given = tuple([<object>args[index] for index in range(count)])
-    named = {names[index]: <object>args[count + index] for index in range(len(names))}
-    return call_class(kind, given, named)
+    return call_class(kind, positional(args, count), named(args + count, names))
 
 
 cdef object close(RegionOwner self, PyObject* _):

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 #: These two only make other code quicker, so they need no stand-in.
@@ -22,9 +23,34 @@ class Handle:
     fast: bool
     queued: object
     cache: Any
+    place: Any
     # Memory only.
+    library: Any
     streams: dict[Any, None] | None
     recyclable: bool
+
+
+class LineState:
+    """The base of `_runtime.line.Line`."""
+
+    #: The place that has followed all the others, if there is one.
+    head: Any
+    #: The places whose work no other has followed. Work at one of them stores a new ticket.
+    pending: dict[Any, object]
+
+
+class Producer:
+    """The base of `_memory.interop.libraries.Library`."""
+
+    # The addresses of two functions of its DLPack table, or 0.
+    view: int
+    work_stream: int
+    #: For CuPy, which has no table: its function from an ordinal to the current stream.
+    find_stream: Any
+    #: Whether an array may stand for its conjugate or its negative, which DLPack does not tell.
+    has_lazy_signs: bool
+    #: Where it says so; see `_memory.interop.signs`.
+    signs: tuple[int, int, int]
 
 
 class Region:
@@ -67,7 +93,13 @@ class Geometry:
     _cluster_y: int = 0
     _cluster_z: int = 0
     _cooperative: bool = False
-    _on: Any  # The stream's record, or None for the default stream.
+    _covers_nothing: bool = False
+    _stream: Any
+    _on: Any  # The stream's record, if it is a `CudaStream`.
+
+    @classmethod
+    def _use_shortcuts(cls, stream_class: type) -> None:
+        """Let the compiled class build common grids by itself."""
 
 
 class Slots:
@@ -94,13 +126,20 @@ class Launcher:
         self._launch_checked(grid, args)
 
     @classmethod
-    def _use_shortcuts(cls) -> None:
-        """Give the public class the compiled `launch`."""
+    def _use_shortcuts(
+        cls,
+        libraries: dict[type, Any],
+        elements: dict[tuple[int, int, int], int],
+        element_of: Callable[[Any], int],
+        handle_of: Callable[[Any], int],
+        is_plain_struct: Callable[[Any], bool],
+    ) -> None:
+        """Give the public class the compiled `launch`, and that what it must ask Python."""
 
     def _launch_checked(self, grid: object, args: tuple[object, ...]) -> None:
         raise NotImplementedError
 
     def _prepare(
-        self, function: int, rules: list[tuple[int, ...]], module: Handle, name: str
+        self, function: int, rules: Sequence[tuple[int, ...]], module: Handle, name: str
     ) -> None:
         """Tell the compiled `launch` about its kernel."""

@@ -113,8 +113,9 @@ class ForeignGraph:
     def add(self, stream: Stream, work: Work, leases: list[Lease]) -> None:
         if work.refusal:
             raise work.refusal()
-        self.threads[stream] = threading.get_ident()
-        self._context.foreign_captures[self] = None
+        if not stream.fleeting:
+            self.threads[stream] = threading.get_ident()
+            self._context.foreign_captures[self] = None
         self.kept[id(work.held)] = work.held
         for resource, lease in zip(work.uses, leases, strict=True):
             if resource.home and resource.home.busy:  # A replay cannot be ordered after it.

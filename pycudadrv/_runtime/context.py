@@ -6,7 +6,7 @@ import contextlib
 import gc
 import threading
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from .._backend.protocol import DEFAULT_STREAM, FOREVER, Backend
 from ..errors import (
@@ -18,7 +18,9 @@ from ..errors import (
     TimeoutCudaException,
 )
 from . import callbacks, settings
+from .adopted import Adopted
 from .capture import Capture, ForeignGraph
+from .line import Line
 from .releases import Releases
 from .resources import Lease, Resource
 from .shutdown import ExitGate
@@ -66,7 +68,10 @@ class Context:
         self.untracked.register()
         self.default_stream = Stream(self, None)
         self.default_stream.handle = DEFAULT_STREAM
-        self.default_stream.register()
+        self.default_stream.register(self.default_stream)
+        self.line, self.adopted = Line(self), Adopted(self)
+        #: The other libraries that are known to use this device.
+        self.libraries: dict[Any, None] = {}
 
     def __str__(self) -> str:
         return self._label
@@ -127,6 +132,8 @@ class Context:
         return False
 
     def synchronize(self, stream: Stream, timeout: float) -> None:
+        if stream.place is not None and self.line.head is not stream.place:
+            stream.keep_place()
         # Inlined from progress() and reached(), whose calls add a tenth to a short wait.
         ticket, holds = stream.queued, stream.holds.copy() if stream.holds else ()
         lease = stream.acquire()

@@ -56,7 +56,7 @@ class Resource(Handle):
     def __init__(self, context: Any, free: Callable[[int], None] | None, gone: str) -> None:
         self.context, self.free, self.gone = context, free, gone
         self.backend: Backend = context.backend
-        self.handle, self.lease, self.streams = 0, Lease(), None
+        self.handle, self.lease, self.streams, self.library = 0, Lease(), None, None
 
     @property
     def closed(self) -> bool:

@@ -38,21 +38,27 @@ class Stream(Resource):
     end: Marker | None = None
     #: Whether another library may destroy the handle before we let go of it.
     may_vanish = False
+    #: Whether that can happen at any time, so that only a call that names the stream may use it.
+    fleeting = False
 
     def __init__(self, context: Any, free: Callable[[int], None] | None) -> None:
         super().__init__(context, free, "the stream is closed; create another")
         # Queueing stores a new ticket, and a wait stores the one that it saw when it began.
         # Unlike a flag or a count, that stays right while other threads do either.
         self.finished: object = None
-        self.queued = self.cache = None
+        self.queued = self.cache = self.place = None
         self.fast, self.staging_lock = False, threading.RLock()
         self.holds: deque[Hold] = deque()
         assert self.lease
         #: Returns the lease while anyone holds it, even after `close`.
         self.lingering: Callable[[], Lease | None] = weakref.ref(self.lease)
 
-    def register(self) -> None:
-        """Count this among the device's streams, now that it has a handle."""
+    def register(self, place: Stream | None = None) -> None:
+        """Count this among the device's streams, now that it has a handle.
+
+        With a `place`, its work keeps its order with all that is given no stream; see line.py.
+        """
+        self.place = place
         self.context.streams[self] = None
         self.allow_shortcuts()
 
@@ -82,8 +88,14 @@ class Stream(Resource):
     def submit(self, work: Work) -> Any:
         """Queue or capture `work`, and return what its function does."""
         leases = [self.acquire(), *map(Resource.acquire, work.uses)]
+        place, line = self.place, self.context.line
         try:
-            if graph := self.graph():
+            graph = self.graph()
+            if graph and place is not self:  # A captured stream is not tied to the default one.
+                place = None
+            if place is not None and line.head is not place:
+                line.join(place)
+            if graph:
                 graph.add(self, work, leases[1:])
                 return work.function(*work.arguments, self.handle)
             for resource in work.uses:
@@ -99,7 +111,17 @@ class Stream(Resource):
             finally:  # Part of the work may have been queued.
                 self.queued = []  # Unlike `object()`, this is no call for Ctrl-C to follow.
         finally:
+            if place is not None and line.head is not place:  # Another thread came between.
+                line.head, line.pending[place] = None, []
             del leases  # A traceback would otherwise hold them.
+
+    def keep_place(self) -> None:
+        """Follow the work without a stream that has gone elsewhere, as a wait or a query must."""
+        line = self.context.line
+        if self.place is not None and line.head is not self.place:
+            with self.acquire() as handle:
+                if not self.backend.is_capturing(handle):
+                    line.join(self.place)
 
     def _submit_holding(self, work: Work) -> Any:
         hold = Hold((work.held, work.borrowed))

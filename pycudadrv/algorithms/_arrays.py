@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ class Array:
     __slots__ = ("buffer", "count", "dtype", "end", "kind", "start", "what")
 
     def __init__(self, given: Any, what: str, policy: ExecutionPolicy) -> None:
-        buffer, start = opened(given, what, policy._queue)
+        buffer, start = opened(given, what, policy._stream, policy._device)
         dtype = buffer.dtype
         if dtype is None:
             raise IllegalArgumentException(
@@ -62,6 +63,8 @@ class Array:
 
 def dtype_of(given: Any) -> DType:
     """Check a `dtype=` argument."""
+    if isinstance(given, str) and given == "bfloat16":
+        importlib.import_module("ml_dtypes")  # NumPy learns the name from it.
     try:
         dtype: DType | None = np.dtype(given)
     except (TypeError, ValueError):

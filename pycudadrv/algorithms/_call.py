@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import CudaBuffer, CudaGrid, IllegalArgumentException
+from .. import CudaBuffer, CudaGrid, CudaStream, IllegalArgumentException
 from .._common.arguments import refusal
 from .._common.arrays import is_array
 from ._arrays import Array, dtype_of
@@ -25,12 +25,13 @@ FEW_TILES = 4
 
 
 class Call:
-    __slots__ = ("_arguments", "_arrays", "_policy", "target", "values")
+    __slots__ = ("_arguments", "_arrays", "_policy", "_queue", "_stream", "target", "values")
 
     def __init__(self, policy: ExecutionPolicy, values: Values) -> None:
         if not isinstance(policy, ExecutionPolicy):
             raise refusal("the first argument", "an ExecutionPolicy", policy)
         self._policy, self.target = policy, policy._target
+        self._stream, self._queue = policy._stream, policy._queue
         self._arrays: list[Array] = []
         self._arguments: tuple[object, ...] = ()
         #: All that a kernel is compiled for, of `values`.
@@ -56,14 +57,21 @@ class Call:
         self._arguments += (argument(given, dtype, what),)
         return Value(name, dtype, "copy", 0)
 
+    def _open(self, given: Any, what: str) -> Array:
+        array, policy = Array(given, what, self._policy), self._policy
+        if array.buffer is not given and policy._stream is None:
+            buffers = [each.buffer for each in (*self._arrays, array)]
+            self._stream = self._queue = CudaStream.for_arrays(policy._device, *buffers)
+        return array
+
     def read(self, given: Any, what: str) -> Array:
-        array = Array(given, what, self._policy)
+        array = self._open(given, what)
         self._arrays.append(array)
         return array
 
     def write(self, given: Any, what: str, *may_be: Array | None) -> Array:
         """Check an output against the arrays so far. It may be exactly any of `may_be`."""
-        array = Array(given, what, self._policy)
+        array = self._open(given, what)
         if array.buffer.is_read_only:
             raise IllegalArgumentException(
                 f"{what} is read-only; copy it with CudaBuffer.from_array"
@@ -86,20 +94,20 @@ class Call:
         return unused, array
 
     def empty(self, shape: Any, dtype: DType) -> CudaBuffer:
-        return CudaBuffer.empty(self._policy._device, shape, dtype, self._policy._queue)
+        return CudaBuffer.empty(self._policy._device, shape, dtype, self._queue)
 
     def scratch(self, byte_count: int) -> CudaBuffer:
         """Return memory to drop, not to close: a graph that captures the call must keep it."""
-        return CudaBuffer(self._policy._device, byte_count, self._policy._queue)
+        return CudaBuffer(self._policy._device, byte_count, self._queue)
 
     def grid(self, program: Program, blocks: int) -> CudaGrid:
-        return self._policy._grids[blocks, program.threads, program.shared]
+        return CudaGrid(blocks, program.threads, program.shared, self._stream)
 
     def launch(self, program: Program, kernel: str, blocks: int, *arguments: object) -> None:
         program.kernels[kernel].launch(self.grid(program, blocks), *arguments + self._arguments)
 
     def assist(self, program: Program, kernel: str, threads: int, *arguments: object) -> None:
-        grid = self._policy._grids[-(-threads // HELPER_THREADS), min(threads, HELPER_THREADS), 0]
+        grid = CudaGrid.covering(threads, min(threads, HELPER_THREADS), 0, self._stream)
         program.kernels[kernel].launch(grid, *arguments + self._arguments)
 
 

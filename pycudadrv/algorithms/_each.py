@@ -6,6 +6,7 @@ from typing import Any
 
 from .. import IllegalArgumentException
 from .._common.arguments import integer
+from .._common.tracing import untraced
 from ._arrays import Kind
 from ._call import Call, Values, text
 from ._policy import ExecutionPolicy
@@ -18,6 +19,7 @@ _LONG = -(1 << 63), (1 << 63) - 1
 _MOST_BLOCKS = 1 << 30
 
 
+@untraced
 def single_task(policy: ExecutionPolicy, body: str, *, values: Values = None) -> None:
     """Run the statements `body` once, in one thread."""
     call = Call(policy, values)
@@ -25,6 +27,7 @@ def single_task(policy: ExecutionPolicy, body: str, *, values: Values = None) ->
     call.launch(program, "for_each_index", 1, 0, 0, 1)
 
 
+@untraced
 def for_each_index(
     policy: ExecutionPolicy, first: int, last: int, step: int, body: str, *, values: Values = None
 ) -> None:
@@ -46,6 +49,7 @@ def _index_program(target: Target, body: str, index: str, values: tuple[Value, .
     return Program(target, "index.cu", tiling, [operator], values, {})
 
 
+@untraced
 def for_each(policy: ExecutionPolicy, data: Any, body: str, *, values: Values = None) -> None:
     """Run `body` with `x` as a reference to each element, in no set order."""
     call = Call(policy, values)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .. import CudaBuffer
+from .._common.tracing import untraced
 from ._arrays import ALIGNED, Kind
 from ._call import FEW_TILES, Call, Values, text
 from ._order import LESS, comparison
@@ -19,6 +20,7 @@ from ._types import INDEX, words
 _SEARCHING_BLOCKS = 1024
 
 
+@untraced
 def find_if(
     policy: ExecutionPolicy, data: Any, predicate: str, *, out: Any = None, values: Values = None
 ) -> Any:
@@ -50,6 +52,7 @@ def _find_program(
     return Program(target, "find.cu", tiling, [operator], values, {"Data": data, "Out": out})
 
 
+@untraced
 def min_element(
     policy: ExecutionPolicy,
     data: Any,
@@ -62,6 +65,7 @@ def min_element(
     return _extreme(Call(policy, values), data, text(compare, "compare"), False, out)
 
 
+@untraced
 def max_element(
     policy: ExecutionPolicy,
     data: Any,

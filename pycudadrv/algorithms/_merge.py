@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from .. import CudaBuffer
 from .._common.arguments import refusal
+from .._common.tracing import untraced
 from ._arrays import Array, Kind, common
 from ._call import Call, Values, text
 from ._order import LESS, SELF_SPLITTING_TILES, merging_program
@@ -21,6 +22,7 @@ class _Sides(NamedTuple):
     kind: Kind | None = None
 
 
+@untraced
 def merge(
     policy: ExecutionPolicy,
     left: Any,
@@ -38,6 +40,7 @@ def merge(
     return keys.out if out is None else out
 
 
+@untraced
 def merge_by_key(
     policy: ExecutionPolicy,
     left_keys: Any,

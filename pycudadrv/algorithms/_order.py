@@ -8,7 +8,7 @@ from ._arrays import ALIGNED, Kind
 from ._program import Program, remembered
 from ._source import Operator, Value
 from ._tiling import Target, in_shared_memory
-from ._types import DType
+from ._types import DType, kind_of
 
 LESS = "a < b"
 #: Up to this many tiles, each block finds its own place in a merge, which saves a launch.
@@ -18,7 +18,7 @@ _WITH_NANS_LAST = {"a<b": "!(a >= b) && a == a", "a>b": "!(a <= b) && a == a"}
 
 
 def comparison(compare: str, dtype: DType) -> list[Operator]:
-    is_nan = "a != a" if dtype.kind == "f" else "false"
+    is_nan = "a != a" if kind_of(dtype) == "f" else "false"
     return [
         Operator("compare", compare, {"a": dtype, "b": dtype}, bool, "only_bool"),
         Operator("is_nan", is_nan, {"a": dtype}, bool, is_users=False),
@@ -35,7 +35,8 @@ def merging_program(
     values: tuple[Value, ...],
 ) -> Program:
     dtype = keys[0]
-    total = _WITH_NANS_LAST.get(compare.replace(" ", "")) if dtype.kind == "f" else None
+    is_real = kind_of(dtype) == "f"
+    total = _WITH_NANS_LAST.get(compare.replace(" ", "")) if is_real else None
     return Program(
         target,
         f"{family}.cu",
@@ -43,5 +44,5 @@ def merging_program(
         comparison(total or compare, dtype),
         values,
         {"Keys": keys, "Items": items or (np.dtype(np.uint8), ALIGNED)},
-        {"BY_KEY": bool(items), "HAS_NANS": dtype.kind == "f" and not total},
+        {"BY_KEY": bool(items), "HAS_NANS": is_real and not total},
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from .. import CudaDevice, CudaGrid, CudaStream, IllegalArgumentException
+from .. import CudaDevice, CudaStream, IllegalArgumentException
 from .._common.arguments import instance, integer, refusal
 from ._tiling import Target
 
@@ -23,35 +23,28 @@ class _Memo(dict[Any, Any]):
         super().__setitem__(key, value)
 
 
-class _Grids(_Memo):
-    """By blocks, threads and shared bytes. Building a grid costs a third of a launch."""
-
-    def __init__(self, stream: CudaStream | None) -> None:
-        self._stream = stream
-
-    def __missing__(self, shape: tuple[int, int, int]) -> CudaGrid:
-        grid = self[shape] = CudaGrid(*shape, self._stream)
-        return grid
-
-
 class ExecutionPolicy:
-    """A device, a stream (None for the default one) and a tile shape. It is immutable.
+    """A device, a stream and a tile shape. It is immutable.
+
+    Without a stream, each call goes where a launch on its arrays would.
 
     Where `threads_per_block` or `items_per_thread` is None, each algorithm chooses by the size of
     its elements.
     """
 
-    __slots__ = ("_device", "_grids", "_queue", "_stream", "_target", "_transforms")
+    __slots__ = ("_device", "_queue", "_stream", "_target", "_transforms")
 
     def __init__(
         self,
         device: CudaDevice,
-        stream: CudaStream | None = None,
+        stream: Any = None,
         threads_per_block: int | None = None,
         items_per_thread: int | None = None,
     ) -> None:
         instance(device, CudaDevice, "device")
-        if stream is not None and instance(stream, CudaStream, "stream").device != device:
+        if not (stream is None or isinstance(stream, CudaStream)):
+            CudaStream.wrap(device, stream)  # Only for its checks: arrays on it would be held.
+        elif stream is not None and stream.device != device:
             raise IllegalArgumentException(
                 f"the stream is on {stream.device}; create one on {device}"
             )
@@ -62,9 +55,8 @@ class ExecutionPolicy:
         if items_per_thread is not None:
             items_per_thread = integer(items_per_thread, "items_per_thread", 1, 64)
         self._device, self._stream = device, stream
-        self._queue = stream or CudaStream.default(device)
+        self._queue = CudaStream.default(device) if stream is None else stream
         self._target = _target(device, threads_per_block, items_per_thread)
-        self._grids: dict[tuple[int, int, int], CudaGrid] = _Grids(stream)
         self._transforms = _Memo()
 
     @property
@@ -72,7 +64,7 @@ class ExecutionPolicy:
         return self._device
 
     @property
-    def stream(self) -> CudaStream | None:
+    def stream(self) -> Any:
         return self._stream
 
     @property

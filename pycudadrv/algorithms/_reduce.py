@@ -7,6 +7,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from .. import CudaBuffer, IllegalArgumentException
+from .._common.tracing import untraced
 from ._call import FEW_TILES, Call, Values, text
 from ._fold import Fold
 from ._policy import ExecutionPolicy
@@ -16,6 +17,7 @@ from ._program import Program
 MOST_BLOCKS = 4096
 
 
+@untraced
 def reduce(
     policy: ExecutionPolicy,
     data: Any,
@@ -34,6 +36,7 @@ def reduce(
     return _reduce(Call(policy, values), data, text(op, "op"), None, init, out, dtype)
 
 
+@untraced
 def transform_reduce(
     policy: ExecutionPolicy,
     data: Any,

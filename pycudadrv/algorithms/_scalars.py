@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 import operator
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from .. import IllegalArgumentException
 from .._common.arguments import refusal, shown
-from ._types import PLAIN, DType, words
+from ._types import PLAIN, DType, kind_of, words
 
 #: The C++ type of each of Python's numbers.
 PYTHON: dict[type, DType] = {
@@ -55,7 +56,7 @@ def _exactly(value: Any, dtype: DType, what: str) -> Any:
         return [_exactly(each, row, f"each of {what}") for each in value]
     if dtype.kind in "biu":
         return _integer(value, dtype, what)
-    if dtype.kind in _KINDS:
+    if kind_of(dtype) in _KINDS:
         return _inexact(value, dtype, what)
     try:
         converted = np.array(value).astype(dtype, casting="safe")
@@ -77,16 +78,22 @@ def _integer(value: Any, dtype: DType, what: str) -> int:
 
 
 def _inexact(value: Any, dtype: DType, what: str) -> Any:
-    if type(value) in (int, float) and abs(value) < 65504:  # Which any float holds.
+    if type(value) in (int, float) and abs(value) < 65504 and dtype.itemsize > 1:  # It fits.
         return dtype.type(value)
-    kinds, wanted = _KINDS[dtype.kind]
+    kinds, wanted = _KINDS[kind_of(dtype)]
+    if isinstance(value, np.generic) and value.dtype.name == "bfloat16":
+        value = value.item()
     if not isinstance(value, kinds):
         raise refusal(what, f"{wanted}, to become {dtype}", value)
+    is_narrow = dtype.type.__module__ == "ml_dtypes"  # Which overflows without a word.
     try:
         with np.errstate(over="raise"):
-            return dtype.type(value)
+            rounded = dtype.type(float(value) if is_narrow else value)
     except (OverflowError, FloatingPointError):
         raise _overflow(value, dtype, what) from None
+    if is_narrow and math.isinf(rounded) and not math.isinf(value):
+        raise _overflow(value, dtype, what)
+    return rounded
 
 
 def _overflow(value: object, dtype: DType, what: str) -> IllegalArgumentException:

@@ -6,12 +6,14 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
+from .._common.tracing import untraced
 from ._call import Call, Values, text
 from ._fold import Fold
 from ._policy import ExecutionPolicy
 from ._types import words
 
 
+@untraced
 def inclusive_scan(
     policy: ExecutionPolicy,
     data: Any,
@@ -26,6 +28,7 @@ def inclusive_scan(
     return _scan(Call(policy, values), "inclusive", data, op, None, init, out, dtype)
 
 
+@untraced
 def exclusive_scan(
     policy: ExecutionPolicy,
     data: Any,
@@ -43,6 +46,7 @@ def exclusive_scan(
     return _scan(Call(policy, values), "exclusive", data, op, None, init, out, dtype)
 
 
+@untraced
 def transform_inclusive_scan(
     policy: ExecutionPolicy,
     data: Any,
@@ -59,6 +63,7 @@ def transform_inclusive_scan(
     return _scan(call, "inclusive", data, op, transform, init, out, dtype)
 
 
+@untraced
 def transform_exclusive_scan(
     policy: ExecutionPolicy,
     data: Any,

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._common.tracing import untraced
 from ._arrays import Array
 from ._call import Call, Values, text
 from ._order import LESS, SELF_SPLITTING_TILES, merging_program
 from ._policy import ExecutionPolicy
 
 
+@untraced
 def sort(policy: ExecutionPolicy, keys: Any, compare: str = LESS, *, values: Values = None) -> None:
     """Sort `keys` so that `compare` is never true of an element `a` and an earlier one `b`."""
     call = Call(policy, values)
     _sort(call, call.write(keys, "keys"), None, compare)
 
 
+@untraced
 def sort_by_key(
     policy: ExecutionPolicy, keys: Any, items: Any, compare: str = LESS, *, values: Values = None
 ) -> None:

@@ -7,6 +7,7 @@ from typing import Any, overload
 from numpy.typing import DTypeLike
 
 from .. import CudaBuffer
+from .._common.tracing import untraced
 from ._arrays import ALIGNED, Kind, dtype_of
 from ._call import Call, Values, text
 from ._policy import ExecutionPolicy
@@ -36,7 +37,8 @@ def transform(
     dtype: DTypeLike | None = None,
     values: Values = None,
 ) -> Any: ...
-def transform(  # type: ignore[misc]
+@untraced  # type: ignore[misc]
+def transform(
     policy: ExecutionPolicy,
     data: Any,
     other: Any = None,

@@ -35,8 +35,8 @@ class CType(NamedTuple):
 
     @property
     def seen(self) -> str:
-        """The type of an operand. C++ finds most arithmetic on `__half` ambiguous."""
-        return "float" if self.name == "::__half" else self.name
+        """The type of an operand. C++ finds most arithmetic on 16-bit floats ambiguous."""
+        return "float" if self.name in ("::__half", _BFLOAT16.name) else self.name
 
 
 _NUMBERS = {
@@ -46,6 +46,13 @@ _NUMBERS = {
     np.dtype(np.complex64): CType("::cuda::std::complex<float>", 8, "cuda/std/complex"),
     np.dtype(np.complex128): CType("::cuda::std::complex<double>", 16, "cuda/std/complex"),
 }
+# Its dtype exists only once ml_dtypes has been imported, which is slow.
+_BFLOAT16 = CType("::__nv_bfloat16", 2, "cuda_bf16.h")
+
+
+def kind_of(dtype: DType) -> str:
+    """As `dtype.kind`, by which bfloat16 would be raw bytes."""
+    return "f" if dtype.type.__name__ == "bfloat16" else dtype.kind
 
 
 def is_name(text: object) -> bool:
@@ -79,6 +86,8 @@ class Types:
         self._known = dict(_NUMBERS)
 
     def __getitem__(self, dtype: DType) -> CType:
+        if dtype.name == "bfloat16":
+            self._known[dtype] = _BFLOAT16
         if dtype not in self._known:
             if not dtype.names:
                 raise IllegalArgumentException(

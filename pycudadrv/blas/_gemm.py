@@ -12,7 +12,8 @@ import numpy as np
 
 from .. import CudaBuffer, CudaDevice, CudaStream, IllegalArgumentException, tuning
 from .._common.arguments import flag, instance, refusal
-from .._common.arrays import opened
+from .._common.arrays import check_stream, opened
+from .._common.tracing import untraced
 from . import _choice
 from ._layout import WIDEST, DType, Form
 from ._parameters import GemmParameters
@@ -31,6 +32,7 @@ class _Matrix(NamedTuple):
     aligned: bool
 
 
+@untraced
 def gemm(
     a: Any,
     b: Any,
@@ -40,7 +42,7 @@ def gemm(
     beta: float = 0,
     trans_a: bool = False,
     trans_b: bool = False,
-    stream: CudaStream | None = None,
+    stream: Any = None,
     parameters: GemmParameters | None = None,
 ) -> Any:
     """Queue `c = alpha * op(a) @ op(b) + beta * c`, and return `c`, or a new buffer for None.
@@ -48,11 +50,12 @@ def gemm(
     The matrices are row-major, and all float32 or all float64. With `beta=0`, `c` is not read, and
     with `alpha=0`, neither are `a` and `b`. `parameters` takes the place of the tuned ones.
     """
-    if stream is not None:
-        instance(stream, CudaStream, "stream")
+    check_stream(stream)
     trans_a, trans_b = flag(trans_a, "trans_a"), flag(trans_b, "trans_b")
-    left = _matrix(a, "a", stream, None)
-    right, dtype, device = _matrix(b, "b", stream, left), left.dtype, left.buffer.device
+    known = [each.device for each in (a, b, c) if isinstance(each, CudaBuffer)]
+    left = _matrix(a, "a", stream, known[0] if known else None, None)
+    dtype, device = left.dtype, left.buffer.device
+    right = _matrix(b, "b", stream, device, left)
     alpha, beta = _factor(alpha, "alpha", dtype), _factor(beta, "beta", dtype)
     m, k = left.shape[:: -1 if trans_a else 1]
     depth, n = right.shape[:: -1 if trans_b else 1]
@@ -61,15 +64,18 @@ def gemm(
             f"a{'.T' * trans_a} is {m} by {k} and b{'.T' * trans_b} is {depth} by {n}; the first "
             "needs as many columns as the second has rows, so check trans_a and trans_b"
         )
-    if stream is not None and stream.device != device:
+    if isinstance(stream, CudaStream) and stream.device != device:
         raise IllegalArgumentException(
             f"the stream is on {stream.device} and a on {device}; give a stream of that device"
         )
-    if c is None:
+    out = None if c is None else _matrix(c, "c", stream, device, left)
+    if stream is None and len(known) < (3 if out else 2):
+        stream = CudaStream.for_arrays(device, left.buffer, right.buffer, out and out.buffer)
+    if out is None:
         if beta:
             raise IllegalArgumentException("beta is not 0, so there must be a c to add; give one")
         c = CudaBuffer.empty(device, (m, n), dtype, stream or CudaStream.default(device))
-    out = _matrix(c, "c", stream, left)
+        out = _matrix(c, "c", stream, device, left)
     _check_output(out, (m, n), left, right)
 
     form = Form(dtype, trans_a, trans_b, (left.aligned, right.aligned, out.aligned))
@@ -83,8 +89,10 @@ def gemm(
     return c
 
 
-def _matrix(given: Any, what: str, stream: CudaStream | None, a: _Matrix | None) -> _Matrix:
-    buffer, start = opened(given, what, stream)
+def _matrix(
+    given: Any, what: str, stream: Any, device: CudaDevice | None, a: _Matrix | None
+) -> _Matrix:
+    buffer, start = opened(given, what, stream, device)
     dtype, shape = buffer.dtype, buffer.shape
     if dtype is None or shape is None or len(shape) != 2:
         raise IllegalArgumentException(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import CudaDevice, CudaGrid, CudaStream
+from .. import CudaDevice, CudaGrid
 from ._parameters import STAGED, WARP, GemmParameters, broken
 
 DType = np.dtype[Any]
@@ -112,7 +112,7 @@ class Layout:
         depth = self._parameters.depth
         return -(-k // (depth * slices)) * depth
 
-    def grid(self, m: int, n: int, slices: int = 1, stream: CudaStream | None = None) -> CudaGrid:
+    def grid(self, m: int, n: int, slices: int = 1, stream: Any = None) -> CudaGrid:
         return CudaGrid((self.blocks(m, n), slices), self._threads, self.shared, stream)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 from .. import CudaBuffer, CudaDevice, CudaGrid, CudaKernel, CudaModule, CudaStream
 from .._common.cpp import kernel_files
@@ -35,7 +36,7 @@ class _Program:
         b: CudaBuffer,
         beta: float,
         c: CudaBuffer,
-        stream: CudaStream | None,
+        stream: Any,
     ) -> None:
         layout = self._layout
         most = min(self._wanted // layout.blocks(m, n), most_slices(m, n, k))

@@ -15,10 +15,11 @@ from .. import (
     CudaGrid,
     CudaKernel,
     CudaModule,
-    CudaStream,
     IllegalArgumentException,
 )
 from .._common.arguments import instance, integer, refusal
+from .._common.arrays import check_stream
+from .._common.tracing import untraced
 from . import _code
 from ._generate import Generator
 from ._segments import GENERAL, INSTANCES, Segment, segment
@@ -34,7 +35,8 @@ _MOST_PLANS = 64
 
 class _Plan(NamedTuple):
     kernel: CudaKernel
-    grid: CudaGrid
+    blocks: tuple[int, ...]
+    threads: tuple[int, ...]
 
 
 class Kernel:
@@ -46,6 +48,7 @@ class Kernel:
 
     A block has at most `max_threads` threads, and a launch at most `max_blocks` blocks. With
     `occupancy`, loop mappings get only as many of either as the device runs at once.
+    `strided` is `CudaKernel`'s, for `arguments`.
 
     Raises `IllegalArgumentException`, naming the statement, for a tree that cannot run correctly,
     and `CompilationException`, naming the body.
@@ -65,6 +68,7 @@ class Kernel:
         max_threads: int | None = None,
         max_blocks: int | None = None,
         occupancy: bool = False,
+        strided: bool | Sequence[int] = False,
     ) -> None:
         self._device = instance(device, CudaDevice, "device")
         self._occupancy = instance(occupancy, bool, "occupancy")
@@ -89,7 +93,7 @@ class Kernel:
             self._module = CudaModule.compile(device, self._source, options, instances)
         except CompilationException as error:
             raise generator.source.blame(error) from None
-        self._instances = [CudaKernel(self._module, each) for each in instances]
+        self._instances = [CudaKernel(self._module, each, strided=strided) for each in instances]
         self._counted = [node for node in tree.nodes if node.counter]
         self._types = self._check_types(generator)
         self._plans: dict[object, _Plan] = {}
@@ -106,19 +110,19 @@ class Kernel:
 
     def grid(self, segments: Sequence[Any]) -> CudaGrid:
         """Return the blocks and threads that a launch over `segments` would have."""
-        return self._plan(self._segments(segments, None), None).grid
+        _, blocks, threads = self._plan(self._segments(segments, None))
+        return CudaGrid(blocks, threads)
 
-    def launch(
-        self, segments: Sequence[Any], /, *args: Any, stream: CudaStream | None = None
-    ) -> None:
+    @untraced
+    def launch(self, segments: Sequence[Any], /, *args: Any, stream: Any = None) -> None:
         """Queue the kernel, with one range or device array of integers for each index.
 
         `args` follow the rules of `CudaKernel.launch`. No segments cause a compilation.
         """
-        if stream is not None:
-            instance(stream, CudaStream, "stream")
+        check_stream(stream)
         described = self._segments(segments, stream)
-        kernel, grid = self._plan(described, stream)
+        kernel, blocks, threads = self._plan(described)
+        grid = CudaGrid(blocks, threads, 0, stream)
         name, signature = self._program.name, kernel.signature
         if len(args) != (count := len(signature) - 4 * len(described)):
             raise IllegalArgumentException(
@@ -131,15 +135,15 @@ class Kernel:
             error.args = (str(error).replace(signature.name, name, 1),)
             raise
 
-    def _segments(self, given: Sequence[Any], stream: CudaStream | None) -> list[Segment]:
+    def _segments(self, given: Sequence[Any], stream: Any) -> list[Segment]:
         indices = self._program.indices
         if not isinstance(given, list | tuple) or len(given) != len(indices):
             raise refusal("segments", f"a list with one segment for each of {indices}", given)
         return [segment(*each, self._device, stream) for each in zip(given, indices, strict=True)]
 
-    def _plan(self, segments: list[Segment], stream: CudaStream | None) -> _Plan:
+    def _plan(self, segments: list[Segment]) -> _Plan:
         kind = max([each.kind for each in segments], default=0)
-        key = stream, kind, *[each.length for each in segments]
+        key = kind, *[each.length for each in segments]
         if plan := self._plans.get(key):
             return plan
         lengths = {i: each.length for i, each in zip(self._program.indices, segments, strict=True)}
@@ -148,7 +152,7 @@ class Kernel:
             grid, block = self._dimensions(kernel, lengths)
             if max(sum(lengths.values()), self._shapes.reach(grid, block)) <= _NARROW:
                 break
-        plan = _Plan(kernel, CudaGrid(grid, block, 0, stream))
+        plan = _Plan(kernel, grid, block)
         if len(self._plans) >= _MOST_PLANS:
             self._plans.clear()
         self._plans[key] = plan
@@ -193,9 +197,6 @@ class Kernel:
             kind, last = self._types[str(node.counter)], longest(node, lengths) - 1
             if not _holds(kind, last):
                 node.refuse(f"the {kind} {node.counter!r} cannot count to {last}; use long long")
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_plans": {}}  # They hold streams.
 
     def __repr__(self) -> str:
         return f"<Kernel {self._program.name} over {self._program.indices} on {self._device}>"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import CudaDevice, CudaStream, IllegalArgumentException
+from .. import CudaDevice, IllegalArgumentException
 from .._common.arguments import refusal
 from .._common.arrays import is_array, opened
 
@@ -34,14 +34,14 @@ class Segment(NamedTuple):
         return int(self.step != 1)
 
 
-def segment(given: Any, index: str, device: CudaDevice, stream: CudaStream | None) -> Segment:
+def segment(given: Any, index: str, device: CudaDevice, stream: Any) -> Segment:
     what = f"the segment of {index!r}"
     if isinstance(given, range):
         return _of_range(given, what)
     if isinstance(given, np.ndarray) or not is_array(given):
         wanted = "a range, or integers on the device from CudaBuffer.from_array(device, array)"
         raise refusal(what, wanted, given)
-    buffer, address = opened(given, what, stream)
+    buffer, address = opened(given, what, stream, device)
     dtype, shape = buffer.dtype, buffer.shape
     if dtype is None or shape is None or dtype.kind not in "iu" or len(shape) != 1:
         held = "is untyped" if dtype is None else f"holds {dtype} in the shape {shape}"
@@ -54,7 +54,7 @@ def segment(given: Any, index: str, device: CudaDevice, stream: CudaStream | Non
         )
     if address % dtype.itemsize:
         raise IllegalArgumentException(f"{what} is not aligned for {dtype}; move its start")
-    return Segment(0, dtype.itemsize * (-1 if dtype.kind == "i" else 1), given, shape[0])
+    return Segment(0, dtype.itemsize * (-1 if dtype.kind == "i" else 1), buffer, shape[0])
 
 
 def _of_range(values: range, what: str) -> Segment:

@@ -164,7 +164,7 @@ def _part(frame: Frame, access: Access, chosen: slice | Array, addresses: Array)
     region = wave.region(low)
     if (
         region is None
-        or low < region.base
+        or low < region.base + region.start
         or high + access.size > region.base + region.size
         or bits % access.size
         or not _permits(region, access)
@@ -187,7 +187,7 @@ def _check_one(frame: Frame, access: Access, lane: int, address: int) -> None:
     region, kind = frame.wave.region(address), IllegalAddressCudaException
     space = region.space if region else access.space
     place = "" if space == "generic" else f" in {space} memory"
-    inside = region is not None and 0 <= address - region.base < region.size
+    inside = region is not None and region.start <= address - region.base < region.size
     if inside and address % access.size:
         detail = whereabouts(frame.wave, lane, address, access.size)
         advice = f"align the address to {access.size} bytes, or use a narrower type"

@@ -24,6 +24,7 @@ from ..errors import (
 from . import limits
 from .absent import Absent
 from .graphs import Graphs
+from .host_memory import HostMemory
 from .kernel import Kernel
 from .launch import Launch
 from .memory import CAPACITY, SET, GlobalMemory
@@ -47,6 +48,7 @@ class SimBackend(Graphs, Absent):
         self.finds_hazards = strict
         self.recent_launches: deque[str] = deque(maxlen=16)
         self._memory = GlobalMemory(strict)
+        self.host_memory = HostMemory(self._memory)
         self._pinned: dict[int, HostArray] = {}
         self._limits, self._cache_config = dict(limits.DEFAULT_LIMITS), 0
         self._modules: dict[int, tuple[Module, dict[str, int]]] = {}

@@ -69,7 +69,7 @@ def whereabouts(wave: Wave, lane: int, address: int, size: int) -> str:
     if space:
         known = wave.variables(space, lane)
     else:
-        known = [(r.label, r.base, r.size) for r in list(memory.regions.values())]
+        known = [region.extent() for region in list(memory.regions.values())]
         known += [
             (f"the freed {label.removeprefix('the ')}", base, length)
             for label, base, length in list(memory.freed)

@@ -42,6 +42,9 @@ def slot_at(address: int) -> int:
 class Region:
     """A buffer or a variable. A shared one has a row per block, and a local one per thread."""
 
+    #: The offset of its first valid byte. Only a CPU array may begin within a wide word.
+    start = 0
+
     def __init__(
         self, label: str, space: str, base: int, size: int, rows: int = 1, tracked: bool = False
     ) -> None:
@@ -53,6 +56,10 @@ class Region:
         #: Which bits hold a value; None where that is not checked.
         self.written: Array | None = np.zeros(self.data.size, np.uint8) if tracked else None
         self._views: dict[DType, Array] = {}
+
+    def extent(self) -> tuple[str, int, int]:
+        """Return its label, and the address and the number of its valid bytes."""
+        return self.label, self.base + self.start, self.size - self.start
 
     def view(self, dtype: DType) -> Array:
         if dtype not in self._views:
@@ -93,8 +100,7 @@ class GlobalMemory:
         return self._at_most_used <= CAPACITY
 
     def allocate(self, size: int, label: str = "the buffer", space: str = "global") -> Region:
-        window = next(self._windows)
-        base = (2 * window + 1) << GLOBAL_WINDOW_BITS - 1
+        base = self.new_base()
         try:
             if not self._has_room(size):
                 raise MemoryError
@@ -103,12 +109,20 @@ class GlobalMemory:
             raise OutOfMemoryCudaException(
                 f"the simulator has no room for {label} of {size} bytes; use less memory"
             ) from None
-        self.regions[window], self._newest = region, window
+        self.place(region)
         return region
+
+    def new_base(self) -> int:
+        """Return the middle of a window that has never been used."""
+        self._newest = window = next(self._windows)
+        return (2 * window + 1) << GLOBAL_WINDOW_BITS - 1
+
+    def place(self, region: Region) -> None:
+        self.regions[region.base >> GLOBAL_WINDOW_BITS] = region
 
     def free(self, address: int) -> None:
         if region := self.regions.pop(address >> GLOBAL_WINDOW_BITS, None):
-            self.freed.append((region.label, region.base, region.size))
+            self.freed.append(region.extent())
 
     def malloc(self, size: int, heap_size: int) -> int:
         """Allocate for a kernel; returns 0 when the heap is full."""

@@ -44,7 +44,8 @@ class Bench:
         for index, given in enumerate(self._arguments):
             # A NumPy array is left for the launch to refuse, which says what to do.
             if is_array(given) and not hasattr(given, "__array_interface__"):
-                buffer = self._arguments[index] = opened(given, f"arguments[{index}]", stream)[0]
+                buffer, _ = opened(given, f"arguments[{index}]", stream, device)
+                self._arguments[index] = buffer
                 if not buffer.is_read_only:
                     writable[index] = buffer
         if not isinstance(expected, Mapping) or not expected:

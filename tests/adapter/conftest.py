@@ -4,11 +4,16 @@ import weakref
 
 import pytest
 
+from producer import Library
 from pycudadrv import CudaDevice, CudaKernel, CudaModule
 from pycudadrv._backend import loader
+from pycudadrv._memory.interop import libraries
 from pycudadrv._native import COMPILED
-from stand_in import StandIn
+from stand_in import PRIMARY, StandIn
+from strict_driver import StrictDriver
 from support import HEADER
+
+_made = []  # A library's C functions must outlive all that they have lent.
 
 
 @pytest.fixture
@@ -25,6 +30,28 @@ def cu(monkeypatch):
 
 
 @pytest.fixture
+def strict(cu, monkeypatch):
+    driver = StrictDriver()
+    driver.symbol, driver.layout, driver.script = "put", [(0, 8), (8, 4)], cu.script
+    driver.contexts = [PRIMARY + 7]  # Another library's.
+    monkeypatch.setitem(sys.modules, "cuda.bindings.driver", driver)
+    return driver
+
+
+@pytest.fixture
+def library(cu, monkeypatch):
+    """Makes a `producer.Library`, under the name of the package that it poses as."""
+    monkeypatch.setattr(libraries, "_by_name", {})
+
+    def make(kind):
+        _made.append(made := Library(kind))
+        monkeypatch.setitem(sys.modules, made.package, made)
+        return made
+
+    return make
+
+
+@pytest.fixture
 def compiled():
     if not COMPILED:
         pytest.skip("the extension is not in use")
@@ -34,7 +61,7 @@ def compiled():
 def make_kernel(cu):
     """Makes a kernel from its parameters' sizes and, if known, their types in C++ or PTX."""
 
-    def make(sizes=(), signature=None, ptx=None, symbol="k", ordinal=0):
+    def make(sizes=(), signature=None, ptx=None, symbol="k", ordinal=0, strided=False):
         cu.symbol, cu.layout, end = symbol, [], 0
         for size in sizes:
             offset = end + -end % min(size & -size, 16)
@@ -46,6 +73,6 @@ def make_kernel(cu):
             for index, (kind, size) in enumerate(zip(declared, sizes, strict=True))
         )
         module = CudaModule(CudaDevice(ordinal), f"{HEADER}.entry {symbol}({parameters}) {{ret;}}")
-        return CudaKernel(module, symbol, signature)
+        return CudaKernel(module, symbol, signature, strided=strided)
 
     return make

@@ -2,11 +2,13 @@
 
 import ctypes
 
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from producer import Library
 from pycudadrv import (
     CudaBuffer,
     CudaDevice,
@@ -22,6 +24,7 @@ compiled_only = pytest.mark.usefixtures("compiled")
 CPP = {"bool": 1, "int8_t": 1, "uint8_t": 1, "short": 2, "uint16_t": 2, "half": 2, "int": 4}
 CPP |= {"unsigned": 4, "float": 4, "long long": 8, "size_t": 8, "double": 8, "float2": 8}
 CPP |= {"float*": 8, "int*": 8, "void*": 8, "float4*": 8, "Pair": 8, "__int128": 16}
+CPP |= {"__nv_bfloat16": 2, "__nv_fp8_e4m3": 1, "__nv_fp8x2_e5m2": 2}
 PTX = {".u8": 1, ".b16": 2, ".u32": 4, ".b32": 4, ".u64": 8, ".b64": 8, ".u64 .ptr": 8}
 EDGES = [
     s * 2**n + d
@@ -30,6 +33,15 @@ EDGES = [
     for d in (-1, 0, 1)
 ]
 BOXES = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "q", "f2", "f4", "f8", "c8"]
+BOXES += [ml_dtypes.bfloat16, ml_dtypes.float8_e5m2]
+
+
+class Pair(ctypes.Structure):
+    _fields_ = (("a", ctypes.c_int), ("b", ctypes.c_float))
+
+
+STRUCTS = [Pair(1, 2), bytearray(8), b"abcd", np.bytes_(b"abcdefgh"), np.void(b"abcdefgh")]
+STRUCTS += [np.ones((), d)[()] for d in ("i4,f4", ">i4,>f4", "(2,)>i2,f4", "i2,f4", "O,")]
 VALUES = st.one_of(
     st.integers(),
     st.floats(),
@@ -41,6 +53,8 @@ VALUES = st.one_of(
     ),
     st.builds(lambda d, n: np.array(n).astype(d)[()], st.sampled_from(BOXES), st.integers(-2, 2)),
     st.sampled_from([None, True, 3.4028235677973366e38, 3.4028235677973362e38, "", 1j, bytes(8)]),
+    st.sampled_from(STRUCTS),
+    st.builds(lambda m, e: m * 2.0**e, st.integers(-4097, 4097), st.integers(-145, 120)),
     st.integers(0, 9).map(ctypes.c_int),
 )
 
@@ -78,6 +92,62 @@ def test_same_bytes_or_same_error(cu, kernels, buffers, data):
         cu.layout, cu.calls, grid = [(0, size)], [], CudaGrid(1, 1)
         expected = outcome(cu, stand_ins.Launcher.launch, kernel, grid, value)
         assert outcome(cu, kernel.launch, grid, value) == expected, kernel
+
+
+@compiled_only
+@pytest.mark.parametrize(("cpp", "kind"), [("half", np.float16), ("bfloat16", ml_dtypes.bfloat16)])
+def test_half_precision_is_packed_alike_around_every_exponent(cu, make_kernel, cpp, kind):
+    kernel, grid = make_kernel([2], cpp), CudaGrid(1, 1)
+    codes = (np.arange(0, 1 << 16, 128)[:, None] + [0, 127]).astype("u2").ravel()
+    for box, following in zip(codes.view(kind), (codes + 1).view(kind), strict=True):
+        tie = (float(box) + float(following)) / 2
+        for value in (box, tie, float(np.nextafter(tie, 0)), tie * (1 + 2**-52)):
+            expected = outcome(cu, stand_ins.Launcher.launch, kernel, grid, value)
+            assert outcome(cu, kernel.launch, grid, value) == expected, value
+
+
+@compiled_only
+def test_halves_addresses_and_structs_stay_compiled(cu, make_kernel):
+    kernel = make_kernel([2, 2, 2, 8, 8, 8, 8], "half, half, bfloat16, int*, Pair, Pair, int2")
+    record, halves = np.ones((), "i4,f4")[()], (0.1, np.float16(2), ml_dtypes.bfloat16(3))
+    args = (*halves, np.uint64(1 << 63), Pair(1, 2), record, b"abcdefgh")
+    for _ in range(2):
+        kernel.launch(CudaGrid(1, 1), *args)
+    stand_ins.Launcher.launch(kernel, CudaGrid(1, 1), *args)
+    assert [launch.path for launch in cu.launches[1:]] == ["compiled", "python"]
+    assert cu.launches[1][1:] == cu.launches[2][1:]
+
+
+SIZES = st.sampled_from([0, 1, 7, 256, 2**32 - 1, 2**32, 2**40, 2**63, -1, True, 1.0, np.int8(2)])
+EXTENTS = SIZES | st.integers(1, 999) | st.lists(SIZES | st.integers(1, 99), max_size=4).map(tuple)
+
+
+@compiled_only
+@settings(max_examples=400)
+@given(data=st.data(), covering=st.booleans(), by_name=st.integers(0, 4))
+def test_grids_are_built_alike(cu, data, covering, by_name):
+    streams = st.sampled_from([None, CudaStream(CudaDevice(0)), Library("torch").stream(77), "s"])
+    values = [data.draw(each) for each in (EXTENTS, EXTENTS, SIZES | streams, streams)]
+    names = ["extent" if covering else "grid", "block", "shared_mem_bytes", "stream"]
+    values = values[: data.draw(st.integers(1, 4))]
+    named = dict(zip(names[by_name:], values[by_name:], strict=False))
+
+    def build(make, **more):
+        try:
+            grid = make(*values[:by_name], **named, **more)
+        except TypeError as error:
+            return type(error), str(error)
+        return repr(grid), grid._on, grid._covers_nothing
+
+    make = CudaGrid.covering if covering else CudaGrid
+    assert build(make) == build(make, cluster=None)  # Only Python takes that keyword.
+
+
+def test_a_grid_never_changes_while_it_is_held():
+    grids = [CudaGrid(n, 1) for n in (1, 2)] + [CudaGrid.covering(n, 1) for n in (3, 4)]
+    CudaGrid.covering(0)
+    assert not CudaGrid(5, 1)._covers_nothing
+    assert [grid.grid_dim_x for grid in grids] == [1, 2, 3, 4]
 
 
 @compiled_only
@@ -122,6 +192,7 @@ def test_a_launch_inside_a_launch_has_its_own_arguments(cu, make_kernel):
 def test_the_twins_have_the_same_fields():
     from pycudadrv._native import _compiled
 
-    for name in ("Handle", "Region", "RegionOwner", "Geometry", "Slots", "Launcher"):
+    records = "Handle", "Region", "RegionOwner", "Geometry", "Slots", "LineState", "Producer"
+    for name in (*records, "Launcher"):
         fields = set(getattr(stand_ins, name).__annotations__)
         assert fields and fields <= set(dir(getattr(_compiled, name)))

@@ -4,10 +4,10 @@ This runs on a model of the driver, so it is no evidence about a GPU.
 """
 
 import contextlib
+import ctypes
 import gc
 import itertools
 import random
-import sys
 
 import numpy as np
 import pytest
@@ -28,16 +28,6 @@ from pycudadrv import (
     IllegalStateException,
 )
 from stand_in import GLOBAL_MODE, PRIMARY
-from strict_driver import StrictDriver
-
-
-@pytest.fixture
-def strict(cu, monkeypatch):
-    driver = StrictDriver()
-    driver.symbol, driver.layout, driver.script = "put", [(0, 8), (8, 4)], cu.script
-    driver.contexts = [PRIMARY + 7]  # Another library's.
-    monkeypatch.setitem(sys.modules, "cuda.bindings.driver", driver)
-    return driver
 
 
 class Lender:
@@ -119,8 +109,8 @@ class Program:
         self.keep("pinned", Cuda.allocate_pinned_host_buffer(16))
 
     def do_launch(self):
-        for _ in range(2):
-            self.any("module")[1].launch(CudaGrid(1, 1, self.stream()), self.any("buffer"), 1)
+        for one in (1, ctypes.c_int(1), 1):  # Only Python packs the second.
+            self.any("module")[1].launch(CudaGrid(1, 1, self.stream()), self.any("buffer"), one)
 
     def do_fill(self):
         self.any("buffer").fill_int(1, 4, stream=self.stream())

@@ -15,7 +15,6 @@ from pycudadrv import (
     CudaGrid,
     CudaModule,
     CudaStream,
-    GpuNotSupportedException,
     IllegalArgumentException,
     IllegalStateException,
     PeerAccessAlreadyEnabledCudaException,
@@ -106,15 +105,15 @@ def test_a_capsule_says_that_it_is_empty_or_a_copy(cu):
     buffer = CudaBuffer(CudaDevice(0), 4)
     empty = buffer[2:2].__dlpack__()
     plain, copied = (buffer.__dlpack__(max_version=(1, 0), copy=copy) for copy in (None, True))
-    assert dlpack.read(empty)[0].data == 0 and dlpack.read(copied)[0].data != buffer.address
-    assert (dlpack.read(plain)[1], dlpack.read(copied)[1]) == (0, 2)
+    assert dlpack.read(empty).tensor.data == 0 and dlpack.read(copied).tensor.data != buffer.address
+    assert (dlpack.read(plain).flags, dlpack.read(copied).flags) == (0, 2)
 
 
 def test_a_capsules_flags_are_obeyed(cu):
     def wrap(flags, bits=8):
         producer = Capsules(CudaBuffer(CudaDevice(0), 6))
-        capsule = dlpack.write(producer.buffer.address, 0, (6,), "uint8", flags, (1, 0), None)
-        dlpack.read(capsule)[0].bits = bits
+        capsule = dlpack.write(producer.buffer.address, (2, 0), (6,), "uint8", flags, (1, 0), None)
+        dlpack.read(capsule).tensor.bits = bits
         producer.__dlpack__ = lambda **_: capsule
         return CudaBuffer.wrap(producer)
 
@@ -217,9 +216,7 @@ def test_what_dlpack_cannot_carry(cu, sim):
     with pytest.raises(BufferError, match="no type for"):
         buffer.__dlpack__()
     with pytest.raises(BufferError, match="to_array"):
-        buffer.view("u1").__dlpack__(dl_device=(1, 0))
-    with pytest.raises(GpuNotSupportedException, match="use a GPU"):
-        CudaBuffer(sim, 4).__dlpack__()
+        buffer.view("u1").__dlpack__(dl_device=(1, 0), copy=False)
     assert not hasattr(CudaBuffer(sim, 4), "__cuda_array_interface__")
 
 

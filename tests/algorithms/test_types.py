@@ -2,11 +2,12 @@
 
 import enum
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from pycudadrv import CudaBuffer
+from pycudadrv import CudaBuffer, IllegalArgumentException
 from pycudadrv import algorithms as alg
 
 N = 500
@@ -69,6 +70,23 @@ def exercise(policy, up, host, offsets):
 def test_numbers(dtype, device, up):
     host = np.random.default_rng(0).integers(0, 4, 1100).astype(dtype)
     exercise(alg.ExecutionPolicy(device, None, 32, 8), up, host, (0, 0))
+
+
+def test_bfloat16_is_a_float_like_the_others(policy, up):
+    data = up(np.array([2, np.nan, -1, 0.5], ml_dtypes.bfloat16))
+    alg.sort(policy, data)
+    assert_array_equal(data.to_array().astype("f4"), [-1, 0.5, 2, np.nan])
+    alg.for_each(policy, data, "x *= 2")
+    alg.for_each(policy, data, "x /= 2")
+    assert alg.inclusive_scan(policy, data[:3]).to_array().tolist() == [-1, -0.5, 1.5]
+    half = {"half": ml_dtypes.bfloat16(0.5)}
+    total = alg.transform_reduce(policy, data[:3], "a + b", "x * half", init=1.5, values=half)
+    assert (total.dtype, total.item()) == (ml_dtypes.bfloat16, 2.25)
+    assert alg.transform(policy, up(np.int32([3])), "x", dtype="bfloat16").item() == 3
+    with pytest.raises(IllegalArgumentException, match="bfloat16 cannot hold"):
+        alg.reduce(policy, data, init=1e39)
+    with pytest.raises(IllegalArgumentException, match="cannot work on float8_e5m2"):
+        alg.reduce(policy, data.view("float8_e5m2"))
 
 
 @pytest.mark.parametrize(("dtype", "offsets"), [("f4", (4, 8)), ("f4", (1, 2)), ("u1", (3, 0))])

@@ -1,3 +1,4 @@
+import copy
 import ctypes
 import warnings
 
@@ -216,3 +217,20 @@ def test_cubin_takes_boxes_or_a_signature(gpu):
     CudaKernel(module, "saxpy", "int, float, const float*, float*").launch(ONE, 1, 3, x, y)
     CudaKernel(module, "scale(float*, float)").launch(ONE, y, 2)
     assert y.item() == 10
+
+
+def test_a_grid_that_covers_nothing_checks_but_does_not_launch(module):
+    saxpy, y = CudaKernel(module, "saxpy"), CudaBuffer.from_array(module.device, np.ones(1, "f4"))
+    for grid in (CudaGrid.covering(0), copy.copy(CudaGrid.covering((5, 0), (4, 4)))):
+        saxpy.launch(grid, 1, 2.0, y, y)
+        with pytest.raises(IllegalArgumentException, match="argument 1"):
+            saxpy.launch(grid, 1.5, 2.0, y, y)
+    saxpy.launch(CudaGrid.covering(1), 1, 2.0, y, y)
+    assert y.item() == 3
+
+
+def test_numpy_takes_a_copy_by_dlpack(device):
+    buffer = CudaBuffer.from_array(device, values := np.arange(6).reshape(2, 3))
+    taken = np.from_dlpack(buffer, device="cpu", copy=True)
+    buffer.fill_byte(0, buffer.get_length())
+    assert taken.dtype == values.dtype and np.array_equal(taken, values)

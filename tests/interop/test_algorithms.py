@@ -39,8 +39,8 @@ def test_pytorch(gpu, own_stream):
         )
         with pytest.raises(IllegalArgumentException, match="data: .* not C-contiguous"):
             alg.reduce(policy, x[::2])
-        with pytest.raises(IllegalArgumentException, match="data has no dtype that NumPy knows"):
-            alg.reduce(policy, x.bfloat16())
+        halves = x.bfloat16()
+        assert alg.reduce(policy, halves, "max(a, b)").item() == halves.max().item()
 
 
 def test_cupy_and_jax(gpu):

@@ -112,6 +112,7 @@ def test_our_buffers_are_read_after_our_producer(request, gpu, kernels, stream, 
         "jax": lambda: lib.numpy.from_dlpack(buffer),
     }[name]
     theirs = {"torch": lambda: lib.cuda.stream(lib.cuda.Stream())}
+    theirs["torch interface"] = theirs["torch"]
     theirs["cupy"] = theirs["cupy interface"] = lambda: lib.cuda.Stream(non_blocking=True)
     with theirs.get(name, contextlib.nullcontext)():
         assert (take() + 1).tolist() == [[1] * 3] * 2
@@ -174,7 +175,6 @@ def test_what_is_refused_is_named(gpu, sim, torch, cupy, kernels):
         (cupy.ones(4, "f4")[::-1], "not C-contiguous"),
         (cupy.ones(4), "got a float64 cupy.ndarray"),
         (torch.ones(4, dtype=torch.bfloat16, device="cuda"), "got a bfloat16 torch.Tensor"),
-        (torch.ones(4, device="cuda", requires_grad=True), "cannot be shared.*detach"),
         (torch.ones(4, dtype=torch.cfloat, device="cuda").conj(), "cannot be shared"),
         (torch.ones(1, dtype=torch.cfloat, device="cuda").conj().imag, "resolve_neg"),
     ):

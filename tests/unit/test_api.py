@@ -89,6 +89,27 @@ def test_grid():
 
 
 @pytest.mark.parametrize(
+    ("args", "keywords", "shown"),
+    [
+        ((257,), {}, "(2, 1, 1), (256, 1, 1), 0"),
+        ((256, 128, 16), {}, "(2, 1, 1), (128, 1, 1), 16"),
+        ((2**33,), {"block": 1024}, f"({2**23}, 1, 1), (1024, 1, 1), 0"),
+        (((33, 16, 3), (16, 16)), {}, "(3, 1, 3), (16, 16, 1), 0"),
+        ((Dim3(5, 2), np.int32(4)), {}, "(2, 2, 1), (4, 1, 1), 0"),
+        ((100, 32), {"cluster": 3}, "(6, 1, 1), (32, 1, 1), 0"),
+    ],
+)
+def test_a_covering_grid(args, keywords, shown):
+    assert repr(CudaGrid.covering(*args, **keywords)).startswith(f"CudaGrid({shown}, None")
+
+
+@pytest.mark.parametrize("args", [(-1,), (1.5,), (1, 0), (2**50, 1), ((1,) * 4,)])
+def test_what_cannot_be_covered(args):
+    with pytest.raises(IllegalArgumentException, match="dimension"):
+        CudaGrid.covering(*args)
+
+
+@pytest.mark.parametrize(
     "args", [(-1, 1), (1, 2**32), (1.0, 1), ((), 1), ((1,) * 4, 1), (1, 1, -1), (1, 1, 0, "s")]
 )
 def test_bad_grids(args):

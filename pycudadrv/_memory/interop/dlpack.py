@@ -1,24 +1,32 @@
-"""DLPack's C structures, inside their capsules."""
+"""DLPack's C structures, inside their capsules and behind its table of functions."""
 
 from __future__ import annotations
 
 import ctypes
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ..._launch import narrow
+from ...errors import GpuNotSupportedException
+
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 VERSION = (1, 0)
 READ_ONLY, COPIED, PADDED = 1, 2, 4  # A tensor's flags.
-#: Each type's code and bits, by NumPy's name for it.
+NO_ORDERING = -1  # In place of a stream.
+#: Each type's code, bits and lanes, by the name of its dtype.
 TYPES = {
-    **{f"int{bits}": (0, bits) for bits in (8, 16, 32, 64)},
-    **{f"uint{bits}": (1, bits) for bits in (8, 16, 32, 64)},
-    **{f"float{bits}": (2, bits) for bits in (16, 32, 64)},
-    "bfloat16": (4, 16),
-    **{f"complex{bits}": (5, bits) for bits in (64, 128)},
-    "bool": (6, 8),
+    **{f"int{bits}": (0, bits, 1) for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": (1, bits, 1) for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": (2, bits, 1) for bits in (16, 32, 64)},
+    "bfloat16": (4, 16, 1),
+    **{f"complex{bits}": (5, bits, 1) for bits in (64, 128)},
+    "bool": (6, 8, 1),
+    **{name: (code, 8, 1) for code, name in enumerate(narrow.FLOAT8_NAMES, 7)},
 }
+#: The names of types that have no dtype, but that a kernel's pointer can ask for.
+PACKED_TYPES = {(17, 4, 2): "float4_e2m1fn_x2"}
 
 
 class Tensor(ctypes.Structure):
@@ -39,10 +47,58 @@ class Tensor(ctypes.Structure):
 class _Versioned(ctypes.Structure):
     _fields_ = (
         ("version", ctypes.c_uint32 * 2),
-        ("manager", ctypes.c_void_p * 2),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.PYFUNCTYPE(None, ctypes.c_void_p)),
         ("flags", ctypes.c_uint64),
         ("tensor", Tensor),
     )
+
+
+class Table(ctypes.Structure):
+    """DLPackExchangeAPI, through which a library lends arrays without running Python."""
+
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("older", ctypes.c_size_t),
+        ("allocate", ctypes.c_size_t),
+        ("export", ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p)),
+        ("take", ctypes.c_size_t),
+        ("view", ctypes.c_size_t),  # May be null.
+        ("work_stream", ctypes.c_size_t),
+    )
+
+    def lend(self, given: object) -> Loan:
+        made = ctypes.c_void_p()
+        if self.export(given, ctypes.byref(made)) or not made.value:
+            raise BufferError("its library refuses to lend it")
+        managed = _Versioned.from_address(made.value)
+        loan = Loan(managed.tensor, managed.flags, None)
+        if managed.deleter:
+            loan.__del__ = partial(managed.deleter, made.value)
+        return loan
+
+    def current_stream(self, ordinal: int) -> int:
+        found = ctypes.c_void_p()
+        if _WORK_STREAM(self.work_stream)(CUDA, ordinal, ctypes.byref(found)):
+            raise GpuNotSupportedException(
+                "an array's library does not tell its current stream; pass CudaBuffer.from_array "
+                "of a host copy"
+            )
+        return found.value or 0
+
+
+_WORK_STREAM = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_int32, ctypes.c_void_p)
+
+
+class Loan:
+    """A tensor that is valid while this lives. `flags` is None before version 1."""
+
+    # The finalizer is a C function, because Python loses a Ctrl-C that lands in one of its own.
+    __slots__ = ("__del__", "capsule", "flags", "tensor")
+    __del__: Any
+
+    def __init__(self, tensor: Tensor, flags: int | None, capsule: object) -> None:
+        self.tensor, self.flags, self.capsule = tensor, flags, capsule
 
 
 def _python_api(name: str, result: Any) -> Any:
@@ -63,11 +119,32 @@ def _versioned(capsule: object) -> _Versioned | None:
     return managed
 
 
-def read(capsule: object) -> tuple[Tensor, int]:
-    """Return the tensor and its flags. The capsule still owns it."""
+def read(capsule: object) -> Loan:
     if managed := _versioned(capsule):
-        return managed.tensor, managed.flags
-    return Tensor.from_address(_pointer(capsule, b"dltensor")), 0
+        return Loan(managed.tensor, managed.flags, capsule)
+    return Loan(Tensor.from_address(_pointer(capsule, b"dltensor")), None, capsule)
+
+
+def ask(given: Any, stream: int | None) -> Loan:
+    try:
+        return read(given.__dlpack__(stream=stream, max_version=VERSION))
+    except TypeError:  # The standard's way to find a producer from before version 1.
+        return read(given.__dlpack__(stream=stream))
+
+
+def refuse_negated(given: object) -> None:
+    # PyTorch lends such a view without its sign.
+    if getattr(given, "is_neg", bool)():
+        raise BufferError("its values are negated lazily; call resolve_neg()")
+
+
+def table_of(kind: type) -> Table | None:
+    """Return the table of an array type, if it has one of our major version."""
+    capsule, name = getattr(kind, "__dlpack_c_exchange_api__", None), b"dlpack_exchange_api"
+    address = _is_named(capsule, name) and _pointer(capsule, name)
+    while address and (table := Table.from_address(address)).version[0] != VERSION[0]:
+        address = table.older
+    return table if address else None
 
 
 class _Carrier(np.ndarray[Any, Any]):
@@ -78,7 +155,7 @@ class _Carrier(np.ndarray[Any, Any]):
 
 def write(
     address: int,
-    ordinal: int,
+    device: tuple[int, int],
     shape: tuple[int, ...],
     element: str,
     flags: int,
@@ -94,10 +171,10 @@ def write(
     capsule = carrier.__dlpack__(max_version=max_version)
     if managed := _versioned(capsule):
         managed.flags = flags
-    tensor = read(capsule)[0]
+    tensor = read(capsule).tensor
     tensor.data, tensor.byte_offset = 0 if 0 in shape else address, 0
-    tensor.device_type, tensor.device_id = CUDA, ordinal
-    tensor.code, tensor.bits = TYPES[element]
+    tensor.device_type, tensor.device_id = device
+    tensor.code, tensor.bits, tensor.lanes = TYPES[element]
     stride = 1
     for axis in reversed(range(len(shape) if tensor.strides else 0)):
         tensor.strides[axis] = stride

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from ... import _checks
 from ..._backend import loader
 from ..._backend.protocol import DEFAULT_STREAM
-from ..._launch import pack, types
+from ..._launch import narrow, pack, types
 from ..._launch.arguments import Argument, Packed
 from ..._launch.signature import KernelParameter
 from ..._native import Region
@@ -21,44 +22,75 @@ from ..._runtime import callbacks
 from ..._runtime.context import Context
 from ..._runtime.streams import Stream
 from ..._runtime.work import Work
-from ...errors import GpuException, IllegalArgumentException, IllegalStateException
+from ...errors import GpuException, IllegalArgumentException
 from .. import host, views
 from ..allocation import Borrowed, Memory, region_of
-from . import dlpack
+from . import dlpack, libraries
 
 _INTERFACE = "__cuda_array_interface__"
 _NAMES = {numbers: name for name, numbers in dlpack.TYPES.items()}
 _ON_HOST = (dlpack.CPU, dlpack.CUDA_HOST)
-_OURS = (int, float, Argument, np.ndarray, np.generic)
+_OURS = (int, float, Argument, np.ndarray, np.generic, type(None))
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Array(Argument):
-    """Contiguous device memory, which stays allocated while this lives."""
+    """Device memory, which stays allocated while this lives."""
 
     source: object
-    address: int
+    address: int  # Of the first element.
     shape: tuple[int, ...]
     length: int
     element: str
-    dtype: host.DType | None  # None for a type that NumPy lacks.
+    #: None for a type that NumPy lacks, and until it is needed for one of ml_dtypes.
+    dtype: host.DType | None
     read_only: bool
-    capsule: object = None
+    #: Its strides if it is not C-contiguous, in the unit that its protocol uses.
+    strides: tuple[int, ...] | None
+    kept: object = None
     stream: int | None = None  # The producer's, if it names one.
+    library: libraries.Library | None = None
 
     def _describe(self) -> str:
         return f"a {self.element} {_name(self.source)}"
 
     def _pack(self, parameter: KernelParameter, context: Context) -> Packed:
-        # The launch holds the array itself, so the runtime need not know of its memory.
+        # The launch or its library holds the array, so the runtime need not know of its memory.
         region = self.region(Memory(context, None, ""), owner=self)
-        return Packed(pack.pointer(parameter, region, context).data, None, None)
+        data = pack.pointer(parameter, region, context).data
+        if self.strides or not context.backend.finds_hazards:
+            return Packed(data, None, None)
+        return Packed(data, None, self.typed(region))
 
     def region(self, memory: Memory, owner: object = None) -> Region:
         region = region_of(memory, self.address, self.length, owner)
         views.typed(region, self.dtype, None if self.dtype is None else self.shape)
         region.element = types.element_bit(self.element)
         return region
+
+    def typed(self, region: Region) -> Region:
+        if self.element in narrow.NAMES:
+            views.typed(region, narrow.dtype_of(self.element), self.shape)
+        return region
+
+    def require_contiguous(self, advice: str = "") -> None:
+        if self.strides:
+            raise IllegalArgumentException(
+                f"the {_name(self.source)} is not C-contiguous (shape {self.shape}, strides "
+                f"{self.strides}); make it so with its library's contiguous() or "
+                f"ascontiguousarray(){advice}"
+            )
+
+
+def element_bits() -> dict[tuple[int, int, int], int]:
+    """Return `Region.element` for each DLPack type that has a dtype."""
+    return {form: types.element_bit(name) for form, name in _NAMES.items()}
+
+
+@functools.lru_cache(maxsize=256)
+def element_of(dtype: host.DType) -> int:
+    """Return `Region.element` for an array of this dtype, or 0 if its bytes are swapped."""
+    return types.element_of(dtype) if dtype == host.element_type(dtype) else 0
 
 
 def _name(given: object) -> str:
@@ -76,39 +108,56 @@ def is_array(given: object) -> bool:
     )
 
 
+def is_on_host(given: Any) -> bool:
+    """Return whether an array of either protocol is in host memory."""
+    with _Lending(given):
+        return hasattr(given, "__dlpack__") and given.__dlpack_device__()[0] in _ON_HOST
+
+
 def is_device_array(given: Any) -> bool:
+    return is_array(given) and not is_on_host(given)
+
+
+class _Lending:
+    """Each library refuses with exceptions of its own, which this turns into ours."""
+
+    def __init__(self, given: object) -> None:
+        self._given = given
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, GpuException):
+            cause = str(error).partition("\n")[0]  # PyTorch adds a C++ backtrace.
+            raise IllegalArgumentException(
+                f"the {_name(self._given)} cannot be shared: {type(error).__name__}: {cause}"
+            ) from error
+
+
+def require_array(given: object) -> None:
+    if isinstance(given, np.ndarray):
+        raise _misplaced(given, "host memory")
     if not is_array(given):
-        return False
-    with _lending(given):
-        return not hasattr(given, "__dlpack__") or given.__dlpack_device__()[0] not in _ON_HOST
-
-
-@contextlib.contextmanager
-def _lending(given: object) -> Iterator[None]:
-    try:
-        yield
-    except GpuException:
-        raise
-    except Exception as error:  # Each library refuses with exceptions of its own.
         raise IllegalArgumentException(
-            f"the {_name(given)} cannot be shared: {type(error).__name__}: {error}"
-        ) from error
+            f"a {_name(given)} is no device array; give one with __dlpack__ or {_INTERFACE}"
+        )
 
 
 def ordinal_of(given: Any) -> int:
     """Return which GPU has the array."""
     callbacks.forbid()
-    if not (is_array(given) or isinstance(given, np.ndarray)):
-        raise IllegalArgumentException(
-            f"a {_name(given)} is no device array; give one with __dlpack__ or {_INTERFACE}"
-        )
-    with _lending(given):
+    require_array(given)
+    with _Lending(given):
         if hasattr(given, "__dlpack__"):
-            kind, ordinal = given.__dlpack_device__()
-            if kind not in (dlpack.CUDA, dlpack.CUDA_MANAGED):
-                raise _misplaced(given, "host memory" if kind in _ON_HOST else "no CUDA device")
-            return int(ordinal)
+            return _ordinal_in(given, *given.__dlpack_device__())
         return _ordinal_at(given, getattr(given, _INTERFACE)) or 0
+
+
+def _ordinal_in(given: object, kind: int, ordinal: int) -> int:
+    if kind not in (dlpack.CUDA, dlpack.CUDA_MANAGED):
+        raise _misplaced(given, "host memory" if kind in _ON_HOST else "no CUDA device")
+    return int(ordinal)
 
 
 def _ordinal_at(given: object, interface: dict[str, Any]) -> int | None:
@@ -127,22 +176,84 @@ def _misplaced(given: object, where: str) -> IllegalArgumentException:
     )
 
 
+def _require_home(given: object, home: int | None, context: Context) -> None:
+    if home not in (None, context.ordinal):
+        raise IllegalArgumentException(
+            f"the {_name(given)} is on CudaDevice({home}), not on {context}; copy it over with "
+            "CudaBuffer.from_array(device, array)"
+        )
+
+
+def look(given: Any, context: Context) -> Array | None:
+    """Return the array if its library has a current stream, and else None. Nothing is ordered."""
+    with _Lending(given):
+        library = libraries.of_type(type(given))
+        if context.backend.host_memory and is_on_host(given):
+            loan = library.lend(given) if library else dlpack.ask(given, None)
+            return _mapped(_from(given, loan), context)
+        if not library:
+            return None
+        if isinstance(loan := library.lend(given), dict):
+            home = loan["ordinal"]
+        else:
+            home = _ordinal_in(given, loan.tensor.device_type, loan.tensor.device_id)
+        _require_home(given, home, context)
+        array = _from(given, loan)
+    array.library, context.libraries[library] = library, None
+    return array
+
+
+def _mapped(array: Array, context: Context) -> Array:
+    """Return a CPU array as the simulator's memory."""
+    memory = context.backend.host_memory
+    assert memory
+    array.library, low, high = libraries.ON_HOST, array.address, array.address + array.length
+    if array.strides:
+        size = array.length // math.prod(array.shape)
+        reaches = [
+            (n - 1) * step * size for n, step in zip(array.shape, array.strides, strict=True)
+        ]
+        low += sum(each for each in reaches if each < 0)
+        high = array.address + size + sum(each for each in reaches if each > 0)
+    if array.length:
+        shift, window = memory.map(low, high, writable=not array.read_only)
+        array.address, array.kept = array.address + shift, (array.kept, window)
+    else:
+        array.address = 0
+    return array
+
+
+def for_numpy(given: Any) -> Any:
+    """Return a CPU tensor as a NumPy array, and anything else as it is.
+
+    PyTorch's own conversion refuses bfloat16, and a tensor that requires a gradient.
+    """
+    if not (library := is_array(given) and libraries.of_type(type(given))):
+        return given
+    with _Lending(given):
+        array = _from(given, library.lend(given))
+        dtype = narrow.dtype_of(array.element)
+    if not array.length:
+        return np.empty(array.shape, dtype)
+    facts = {
+        "version": 3,
+        "shape": array.shape,
+        "typestr": f"|V{dtype.itemsize}",
+        "strides": array.strides and tuple(step * dtype.itemsize for step in array.strides),
+        "data": (array.address, True),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=facts, kept=array)).view(dtype)
+
+
 def borrow(given: Any, on: Stream) -> Array:
-    """Return the array's memory, with later work on the stream ordered after the producer's."""
+    """For what `look` cannot take: return the array, with `on` ordered after its producer."""
     context = on.context
-    with _lending(given):
+    with _Lending(given):
         interface = None if hasattr(given, "__dlpack__") else getattr(given, _INTERFACE)
         home = ordinal_of(given) if interface is None else _ordinal_at(given, interface)
-        if home not in (None, context.ordinal):
-            raise IllegalArgumentException(
-                f"the {_name(given)} is on CudaDevice({home}), not on {context}; copy it over with "
-                "CudaBuffer.from_array(device, array)"
-            )
+        _require_home(given, home, context)
         if on.capture:
-            raise IllegalStateException(
-                f"a graph cannot wait for the stream of a {_name(given)}; take "
-                "CudaBuffer.wrap(array) before the `with` block"
-            )
+            raise libraries.cannot_wait()
         if on.handle == DEFAULT_STREAM:
             context.refuse_default_stream(f"taking a {_name(given)} on the default stream")
         array: Array = on.submit(Work(_take, (given, interface, context)))
@@ -151,20 +262,33 @@ def borrow(given: Any, on: Stream) -> Array:
 
 def _take(given: Any, interface: dict[str, Any] | None, context: Context, stream: int) -> Array:
     if interface is None:
-        return _from_capsule(given, _capsule(given, int(stream)))
+        dlpack.refuse_negated(given)
+        return _from_loan(given, dlpack.ask(given, int(stream)))
     array = _from_interface(given, interface)
     if array.stream not in (None, stream):
         context.backend.follow(array.stream or 0, stream)
     return array
 
 
-def wrap(given: Any, on: Stream) -> Region:
-    """As `borrow`, as a region that keeps the array alive."""
-    on.context.collect(only_if_cluttered=True)
-    array, memory = borrow(given, on), Borrowed(on, None)
-    memory.kept, memory.handle = array, array.address
+def wrap(given: Any, context: Context, on: Stream | None, *, hold: bool) -> Region:
+    """Return a region that keeps the array alive, and that is ready in the order of `on`.
+
+    Without `hold`, work on the library's current stream does not keep it alive any longer.
+    """
+    require_array(given)
+    context.collect(only_if_cluttered=True)
+    array = look(given, context)
+    library = array and array.library
+    on = on or (library.current_stream(context) if library else context.default_stream)
+    array = array or borrow(given, on)
+    array.require_contiguous()
+    memory = Borrowed(on, None)
+    if library and library.precede(on):
+        on.submit(Work(int, ()))  # Marks it as busy, so that other streams will follow it.
+        memory.trusted = on.handle if library.orders_reuse and not hold else 0
+    memory.kept, memory.handle, memory.library = array, array.address, library
     memory.read_only, memory.producer = array.read_only, array.stream
-    return array.region(memory)
+    return array.typed(array.region(memory))
 
 
 def hand_back(producer: int | None, on: Stream) -> None:
@@ -173,31 +297,39 @@ def hand_back(producer: int | None, on: Stream) -> None:
         on.backend.follow(on.handle, producer)
 
 
-def _capsule(given: Any, stream: int) -> object:
-    # PyTorch 2.11 lends such a view without its sign.
-    if getattr(given, "is_neg", bool)():
-        raise BufferError("its values are negated lazily; call resolve_neg()")
+def _is_read_only(given: object, flags: int | None) -> bool:
+    if flags is not None:
+        return bool(flags & dlpack.READ_ONLY)
+    # DLPack cannot say so before version 1. JAX has no interface for bfloat16, or on the CPU.
+    if _name(given).startswith(("jax.", "jaxlib.")):
+        return True
     try:
-        return given.__dlpack__(stream=stream, max_version=dlpack.VERSION)
-    except TypeError:  # The standard's way to find a producer from before version 1.
-        return given.__dlpack__(stream=stream)
+        return bool(getattr(given, _INTERFACE)["data"][1])
+    except Exception:  # Each library refuses with exceptions of its own.
+        return False
 
 
-def _from_capsule(given: object, capsule: object) -> Array:
-    tensor, flags = dlpack.read(capsule)
+def _from(given: object, lent: dlpack.Loan | dict[str, Any]) -> Array:
+    return _from_interface(given, lent) if isinstance(lent, dict) else _from_loan(given, lent)
+
+
+def _from_loan(given: object, loan: dlpack.Loan) -> Array:
+    tensor, flags = loan.tensor, loan.flags or 0
     if flags & dlpack.COPIED:
         raise BufferError("it lends only a copy, so what a kernel writes would be lost")
-    read_only = bool(flags & dlpack.READ_ONLY)
-    shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
-    if tensor.strides:
-        _require_contiguous(given, shape, tensor.strides[: tensor.ndim], 1)
+    ndim, form = tensor.ndim, (tensor.code, tensor.bits, tensor.lanes)
+    shape = tuple(tensor.shape[:ndim]) if ndim else ()
+    strides = _unless_contiguous(shape, tensor.strides[:ndim], 1) if tensor.strides else None
     bits = tensor.bits * tensor.lanes
     if flags & dlpack.PADDED:
         bits += -bits % 8
-    name = _NAMES.get((tensor.code, tensor.bits)) if tensor.lanes == 1 else None
-    dtype = np.dtype(name) if name and name != "bfloat16" else None
+    name = _NAMES.get(form) or dlpack.PACKED_TYPES.get(form) or f"{bits}-bit"
+    dtype = np.dtype(name) if form in _NAMES and name not in narrow.NAMES else None
     address, length = tensor.data + tensor.byte_offset, -(-math.prod(shape) * bits // 8)
-    return Array(given, address, shape, length, name or f"{bits}-bit", dtype, read_only, capsule)
+    if length and not tensor.data:
+        raise BufferError("it has no memory")
+    read_only = _is_read_only(given, loan.flags)
+    return Array(given, address, shape, length, name, dtype, read_only, strides, loan)
 
 
 def _from_interface(given: object, interface: dict[str, Any]) -> Array:
@@ -210,24 +342,23 @@ def _from_interface(given: object, interface: dict[str, Any]) -> Array:
         raise IllegalArgumentException(
             f"the {_name(given)} is masked or byte-swapped; give a plain array"
         )
-    if interface.get("strides") is not None:
-        _require_contiguous(given, shape, interface["strides"], dtype.itemsize)
-    stream = interface.get("stream")
+    strides, stream = interface.get("strides"), interface.get("stream")
+    if strides is not None:
+        strides = _unless_contiguous(shape, strides, dtype.itemsize)
     if stream is not None:
         stream = _checks.in_range(stream, f"the stream of the {_name(given)}", 1, (1 << 63) - 1)
     address, read_only = interface["data"]
     address = _checks.size(address or 0, "the address")
-    return Array(given, address, shape, length, native.name, native, read_only, stream=stream)
+    return Array(
+        given, address, shape, length, native.name, native, read_only, strides, None, stream
+    )
 
 
-def _require_contiguous(
-    given: object, shape: tuple[int, ...], strides: Sequence[int], step: int
-) -> None:
+def _unless_contiguous(
+    shape: tuple[int, ...], strides: Sequence[int], step: int
+) -> tuple[int, ...] | None:
     for extent, stride in zip(reversed(shape), reversed(strides), strict=True):
         if extent > 1 and stride != step and 0 not in shape:
-            raise IllegalArgumentException(
-                f"the {_name(given)} is not C-contiguous (shape {shape}, strides "
-                f"{tuple(strides)}); make it so with its library's contiguous() or "
-                "ascontiguousarray()"
-            )
+            return tuple(strides)
         step *= extent
+    return None

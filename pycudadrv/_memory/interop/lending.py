@@ -8,14 +8,15 @@ import numpy as np
 
 from ... import _checks
 from ..._backend.protocol import DEFAULT_STREAM
+from ..._launch import narrow
 from ..._native import Region
 from ..._runtime import callbacks
 from ...errors import GpuNotSupportedException, IllegalArgumentException
 from .. import host
 from ..allocation import open_memory
-from . import dlpack
+from . import dlpack, libraries
 
-_NO_ORDERING = -1
+_CPU = dlpack.CPU, 0
 
 
 class _Unshareable(IllegalArgumentException, BufferError):
@@ -26,13 +27,9 @@ class _NoInterface(GpuNotSupportedException, AttributeError):
     """So that `hasattr` can ask."""
 
 
-def ordinal(region: Region) -> int:
-    found: int | None = region.memory.context.ordinal
-    if found is None:
-        raise GpuNotSupportedException(
-            "the simulator cannot lend memory to another library; use a GPU"
-        )
-    return found
+def device_of(region: Region) -> tuple[int, int]:
+    ordinal = region.memory.context.ordinal
+    return _CPU if ordinal is None else (dlpack.CUDA, ordinal)
 
 
 def _layout(region: Region) -> tuple[tuple[int, ...], host.DType]:
@@ -48,7 +45,7 @@ def _hand_over(region: Region, consumer: int) -> bool:
     context, backend = memory.context, memory.backend
     memory.shared = True
     memory.export()
-    if consumer == _NO_ORDERING:
+    if consumer == dlpack.NO_ORDERING:
         return False
     context.refuse_in_capture("lending a buffer to another library")
     busy = context.busy()
@@ -77,26 +74,53 @@ def capsule(
     device: tuple[int, int] | None,
     copied: bool,
 ) -> object:
-    home, (shape, dtype) = ordinal(region), _layout(region)
-    if device is not None and tuple(device) != (dlpack.CUDA, home):
+    home, (shape, dtype) = device_of(region), _layout(region)
+    if device is not None and tuple(device) != home:
         raise _Unshareable(
-            f"the buffer stays on {region.memory.context}; for the host, use to_array()"
+            f"the buffer stays on {region.memory.context}; ask for a copy on the CPU, or use "
+            "to_array()"
         )
-    if dtype.name not in dlpack.TYPES:
-        raise _Unshareable(f"DLPack has no type for {dtype}; lend a view(), such as of uint8")
-    memory = open_memory(region)
+    element, memory, address = _element(dtype), open_memory(region), region.address
     if memory.read_only and (max_version or (0, 0)) < dlpack.VERSION:
         raise _Unshareable("the buffer is read-only, which DLPack can say only from version 1")
     kept = memory.acquire(), region
-    _hand_over(region, _checks.in_range(stream or DEFAULT_STREAM, "stream", -1, (1 << 63) - 1))
+    if host_memory := memory.backend.host_memory:
+        _hand_over(region, dlpack.NO_ORDERING)
+        memory.context.wait()  # The CPU has no stream that could.
+        address = region.length and host_memory.expose(address, region.length)
+    else:
+        libraries.running_pytorch(memory.context)
+        _hand_over(region, _checks.in_range(stream or DEFAULT_STREAM, "stream", -1, (1 << 63) - 1))
     flags = dlpack.READ_ONLY * memory.read_only | dlpack.COPIED * copied
-    return dlpack.write(region.address, home, shape, dtype.name, flags, max_version, kept)
+    return dlpack.write(address, home, shape, element, flags, max_version, kept)
+
+
+def _element(dtype: host.DType) -> str:
+    if dtype.name not in dlpack.TYPES:
+        raise _Unshareable(f"DLPack has no type for {dtype}; lend a view(), such as of uint8")
+    return dtype.name
+
+
+def wants_host_copy(region: Region, device: tuple[int, int] | None, copy: bool | None) -> bool:
+    return device is not None and tuple(device) == _CPU != device_of(region) and copy is not False
+
+
+def host_capsule(array: host.Array, max_version: tuple[int, int] | None) -> object:
+    """NumPy's own capsule would do, but for the dtypes of ml_dtypes."""
+    address, element = array.ctypes.data, _element(array.dtype)
+    return dlpack.write(address, _CPU, array.shape, element, dlpack.COPIED, max_version, array)
 
 
 def interface(region: Region) -> dict[str, Any]:
     if region.memory.context.ordinal is None:
-        raise _NoInterface("the simulator cannot lend memory to another library; use a GPU")
+        raise _NoInterface("the simulator lends its memory only by DLPack; use from_dlpack")
     shape, dtype = _layout(region)
+    if narrow.is_narrow(dtype):  # The interface has no name for these.
+        dtype = np.dtype(f"V{dtype.itemsize}")
+    context = region.memory.context
+    torch = libraries.running_pytorch(context)
+    if torch and (current := torch.current_handle(context)) != DEFAULT_STREAM:
+        _hand_over(region, current)  # PyTorch ignores the stream that the interface names.
     return {
         "version": 3,
         "shape": shape,

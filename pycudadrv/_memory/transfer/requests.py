@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ... import _checks
-from ..._launch import types
+from ..._launch import narrow, types
 from ..._launch.numbers import real_bytes
 from ..._native import Region
 from ..._runtime.streams import Stream
@@ -57,7 +57,8 @@ def move(
 
 def copy(target: Region, source: Region, start: Any, end: Any, on: Stream | None) -> None:
     start, end = _checks.bounds(start, end, source.length, "bytes of the source")
-    _require_fit(target, source.dtype, end - start)
+    as_bits = source.dtype is not None and target.dtype is not None and _suits(source, target.dtype)
+    _require_fit(target, None if as_bits else source.dtype, end - start)
     ends = open_memory(target), target.address, open_memory(source), source.address + start
     if on:
         queued.copy(on, target, source, start, end - start)
@@ -94,9 +95,15 @@ def float_pattern(value: float) -> bytes:
         raise IllegalArgumentException("the value overflows float32; scale it down") from None
 
 
+def _suits(region: Region, dtype: host.DType) -> bool:
+    # Programs without ml_dtypes copy the bits of another library's bfloat16 as integers.
+    as_bits = region.memory.borrowed and narrow.is_narrow(region.dtype) and dtype.kind in "iu"
+    return bool(dtype == region.dtype or as_bits)
+
+
 def _require_fit(region: Region, dtype: host.DType | None, length: int) -> None:
     # Not `!=` alone: NumPy reads None as float64.
-    if dtype is not None and region.dtype is not None and dtype != region.dtype:
+    if dtype is not None and region.dtype is not None and not _suits(region, dtype):
         raise IllegalArgumentException(
             f"the buffer holds {region.dtype} and the other side {dtype}; convert the array "
             "with astype(), or reinterpret the buffer with view()"

@@ -46,17 +46,22 @@ template <class Result, class T> INLINE Result only_bool(T value) {
 
 template <class T, class Body> INLINE void visit(T* element, Body body) { body(*element); }
 
+#define VISIT_AS_FLOAT(T)                                                  \
+    template <class Body> INLINE void visit(const T* element, Body body) { \
+        const float x = *element;                                          \
+        body(x);                                                           \
+    }                                                                      \
+    template <class Body> INLINE void visit(T* element, Body body) {       \
+        float before = *element, x = before;                               \
+        body(x);                                                           \
+        if (__float_as_uint(x) != __float_as_uint(before)) *element = x;   \
+    }
 #ifdef __CUDA_FP16_H__
-template <class Body> INLINE void visit(const __half* element, Body body) {
-    const float x = *element;
-    body(x);
-}
-
-template <class Body> INLINE void visit(__half* element, Body body) {
-    float before = *element, x = before;
-    body(x);
-    if (__float_as_uint(x) != __float_as_uint(before)) *element = x;
-}
+VISIT_AS_FLOAT(__half)
 #endif
+#ifdef __CUDA_BF16_H__
+VISIT_AS_FLOAT(__nv_bfloat16)
+#endif
+#undef VISIT_AS_FLOAT
 
 }  // namespace algorithms

@@ -84,7 +84,8 @@ def within(view: View, start: int) -> str:
 
 def element(region: Region, offset: int, views: Sequence[View]) -> str:
     """Name a byte of a region, by the argument that holds it if there is one."""
-    address, owner = region.base + offset, f"{region.label} of {region.size} bytes"
+    address, (label, first, size) = region.base + offset, region.extent()
+    offset, owner = address - first, f"{label} of {size} bytes"
     for view in views:
         if 0 <= (start := address - view.address) < view.length:
             return f"{within(view, start)}: byte {offset} of {owner}"

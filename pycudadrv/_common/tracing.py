@@ -1,0 +1,22 @@
+"""Keeps `torch.compile` from tracing into a call, which it would do with tensors that are fakes."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def untraced(function: F) -> F:
+    """Make `function` a break in PyTorch's graph, as a launch is."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **keywords: Any) -> Any:
+        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            return sys.modules["torch"].compiler.disable(function)(*args, **keywords)
+        return function(*args, **keywords)
+
+    return cast(F, call)

@@ -1,0 +1,73 @@
+"""Other libraries' arrays among a launch's arguments: the stream that they call for, and holds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Sequence
+from typing import Any
+
+from ..._native import RegionOwner
+from ..._runtime.context import Context
+from ..._runtime.streams import Stream
+from ...errors import IllegalArgumentException
+from . import foreign, libraries
+from .libraries import Library
+
+
+def is_guest(given: object) -> bool:
+    """Return whether `given` is another library's array, or a view of one."""
+    if isinstance(given, RegionOwner):
+        return given._region.memory.library is not None
+    return foreign.is_array(given)
+
+
+class Guests:
+    """`args` has each array in the form that packs. `where` names a position in a refusal."""
+
+    def __init__(self, context: Context, args: Sequence[Any], where: Callable[[int], str]) -> None:
+        self._context, self._where, self.args = context, where, list(args)
+        self._places = [index for index, given in enumerate(args) if foreign.is_array(given)]
+        self._succeeding: list[Library] = []
+        found: dict[Library | None, None] = {}
+        for index, given in enumerate(args):
+            if index in self._places:
+                self.args[index] = array = self._named(index, foreign.look, given, context) or given
+                found[array.library if array is not given else None] = None
+            elif isinstance(given, RegionOwner) and given._region.memory.context is context:
+                found[given._region.memory.library] = None
+        self._libraries = [library for library in found if library]
+        #: The arrays that must live until the work is done.
+        self.held: list[foreign.Array] = []
+
+    def _named(self, index: int, step: Callable[..., Any], *arguments: object) -> Any:
+        try:
+            return step(*arguments)
+        except IllegalArgumentException as error:
+            raise IllegalArgumentException(f"{self._where(index)}: {error}") from error.__cause__
+
+    def stream(self) -> Stream:
+        """Return the stream for work that was given none."""
+        return libraries.stream_for(self._context, self._libraries)
+
+    def take(self, on: Stream, strided: Container[int], *, hold_all: bool) -> None:
+        """Order `on` after the arrays' producers."""
+        arrays = []
+        for index in self._places:
+            if not isinstance(self.args[index], foreign.Array):
+                self.args[index] = self._named(index, foreign.borrow, self.args[index], on)
+            arrays.append(array := self.args[index])
+            if index not in strided:
+                advice = f", or let the kernel take any layout there with strided=[{index}]"
+                self._named(index, array.require_contiguous, advice)
+        # On a stream that the caller chose, a view follows only the work from before `wrap`.
+        is_in_line, lending = on.place is on, {array.library for array in arrays}
+        ordered = [each for each in self._libraries if is_in_line or each in lending]
+        at_home = [each for each in ordered if each.precede(on) and each.orders_reuse]
+        self._succeeding = ordered if is_in_line else []
+        self.held = [each for each in arrays if hold_all or each.library not in at_home]
+
+    def hand_back(self, on: Stream) -> None:
+        """Order the libraries' later work after what has been queued."""
+        for array in self.held:
+            foreign.hand_back(array.stream, on)
+        for library in self._succeeding:
+            library.succeed(on)

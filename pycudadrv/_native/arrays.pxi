@@ -1,0 +1,105 @@
+# Other libraries' arrays as launch arguments. `_memory/interop` must come to the same result.
+
+cdef struct Tensor:  # DLTensor
+    Word data
+    int32_t device_type, device_id, ndim
+    uint8_t code, bits
+    uint16_t lanes
+    int64_t* shape
+    int64_t* strides
+    Word byte_offset
+
+ctypedef int (*View)(PyObject*, Tensor*) except? -1
+ctypedef int (*WorkStream)(int, int32_t, Word*) except? -1
+
+cdef enum:
+    DL_CUDA = 2
+    DL_COMPLEX = 5
+    PER_THREAD_STREAM = 2
+    CODE_COUNT = 16
+    MOST_ELEMENT_BYTES = 16
+
+cdef Word elements[CODE_COUNT][MOST_ELEMENT_BYTES + 1]  # By DLPack's code and the size.
+cdef object element_of, last_dtype
+cdef Word last_element
+
+
+cdef learn_elements(dict by_form):
+    for (code, bits, _), element in by_form.items():
+        elements[code][bits // 8] = element
+
+
+cdef inline bint is_contiguous(Tensor* tensor) noexcept:
+    cdef int64_t step = 1
+    cdef int axis
+    for axis in reversed(range(tensor.ndim if tensor.strides else 0)):
+        if tensor.shape[axis] > 1 and tensor.strides[axis] != step:
+            return False
+        step *= tensor.shape[axis]
+    return True
+
+
+cdef inline bint put_tensor(Rule* rule, Tensor* tensor, int ordinal, Value* value) noexcept:
+    cdef Word address = tensor.data + tensor.byte_offset
+    value.integer = <int64_t>address
+    return (
+        tensor.device_type == DL_CUDA
+        and tensor.device_id == ordinal
+        and tensor.data >> 32 != 0  # A tensor without memory lends an offset from null.
+        and not address & rule.misalignment
+        and tensor.lanes == 1
+        and tensor.code < CODE_COUNT
+        and tensor.bits % 8 == 0
+        and tensor.bits // 8 <= MOST_ELEMENT_BYTES
+        and elements[tensor.code][tensor.bits // 8] & rule.elements != 0
+        and (rule.strided or is_contiguous(tensor)))
+
+
+cdef inline bint is_lazy(Producer library, given, bint is_complex) except -1:
+    cdef Word pointer, offset, bits
+    pointer, offset, bits = library.signs
+    if bits:
+        return (<Word*>((<Word*>(<char*><PyObject*>given + pointer))[0] + offset))[0] & bits != 0
+    return library.has_lazy_signs and (given.is_neg() or (is_complex and given.is_conj()))
+
+
+cdef inline bint put_cupy(Rule* rule, given, int ordinal, Value* value) except -1:
+    global last_dtype, last_element
+    dtype, data = given.dtype, given.data
+    if dtype is not last_dtype:
+        element = element_of(dtype)
+        last_element, last_dtype = element, dtype
+    if not last_element & rule.elements:
+        return False
+    value.integer = data.ptr
+    return (
+        <int>data.device_id == ordinal
+        and not value.integer & rule.misalignment
+        and (rule.strided or given._c_contiguous))
+
+
+cdef inline bint put_array(Rule* rule, Producer library, given, int ordinal, Value* value) except -1:
+    cdef Tensor tensor
+    if not rule.pointer:
+        return False
+    try:
+        if library.view:
+            return (
+                (<View>library.view)(<PyObject*>given, &tensor) == 0
+                and put_tensor(rule, &tensor, ordinal, value)
+                and not is_lazy(library, given, tensor.code == DL_COMPLEX))
+        return library.find_stream is not None and put_cupy(rule, given, ordinal, value)
+    except Exception:  # Python will meet it too, and word it.
+        return False
+
+
+cdef Word current_stream(Producer library, int ordinal) except? 0:
+    """Return the handle, or 0 if the library does not tell."""
+    cdef Word handle = 0
+    if library.find_stream is not None:
+        handle = library.find_stream(ordinal).ptr
+    elif not library.work_stream:
+        handle = library.ask_stream(ordinal)
+    elif (<WorkStream>library.work_stream)(DL_CUDA, ordinal, &handle):
+        return 0
+    return handle if handle > PER_THREAD_STREAM else DEFAULT_STREAM
