@@ -15,3 +15,9 @@ extern "C" __global__ void args16(
     if (i < n2) y2[i] = a2 * x2[i] + y2[i];
     if (i < n3) y3[i] = a3 * x3[i] + y3[i];
 }
+
+// Three arrays and two numbers.
+extern "C" __global__ void axpy3(int n, float a, const float* x, const float* y, float* z) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) z[i] += a * x[i] + y[i];
+}

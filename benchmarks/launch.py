@@ -1,6 +1,8 @@
-"""Host time per launch, beside C, cuda.bindings, cuda.core and CuPy. Needs a GPU and nvcc.
+"""Host time per launch, beside C and the peers: on our buffers, and on other libraries' arrays.
 
-Every caller launches one warp on the same non-blocking stream. The figure is the median over
+Needs a GPU, nvcc, cuda.core, CuPy, PyTorch, Triton and apache-tvm-ffi.
+
+Every caller launches one warp on a non-blocking stream. The figure is the median over
 batches of 200 launches, with a synchronize between batches and outside the timing. The callers
 take turns, in a shuffled order, so that drift in the machine's speed reaches all alike.
 """
@@ -12,7 +14,9 @@ import timeit
 from pathlib import Path
 
 import cupy
+import launch_arrays
 import numpy as np
+import torch
 from cuda import core
 from cuda.bindings import driver
 from timing import describe, medians
@@ -112,10 +116,10 @@ def callers(count, ptx, c_batch, stream):
     return timers, verify
 
 
-def measure(timers, stream):
+def measure(timers, waited):
     def batch(timer):
         seconds = timer()
-        stream.synchronize()
+        waited.synchronize()
         return seconds / BATCH * 1e6
 
     return medians({label: lambda t=t: batch(t) for label, t in timers.items()}, ROUNDS)
@@ -125,7 +129,7 @@ def main():
     device = drv.CudaDevice(0)
     stream = drv.CudaStream(device, drv.CudaStream.FLAG_NON_BLOCKING)
     core.Device(0).set_current()
-    describe(device, core, cupy)
+    describe(device, core, cupy, torch, launch_arrays.triton, launch_arrays.tvm_ffi)
     on_cupy = cupy.cuda.Stream.from_external(core.Stream.from_handle(stream._resource.handle))
     with tempfile.TemporaryDirectory() as folder, on_cupy:
         ptx, c_batch = build(folder)
@@ -137,6 +141,13 @@ def main():
             print(f"\n{f'{count} arguments':28}{'us':>7}{'x C':>7}{'x best peer':>13}")
             for label, time in times.items():
                 print(f"{label:28}{time:7.2f}{time / times['C']:7.2f}{time / best_peer:13.2f}")
+        with torch.cuda.stream(torch.cuda.Stream()), cupy.cuda.Stream(non_blocking=True):
+            timers, verify = launch_arrays.callers(ptx, c_batch, device, BATCH)
+            verify()
+            times = measure(timers, device)
+        print(f"\n{'3 arrays and 2 numbers':28}{'us':>7}{'x C':>7}")
+        for label, time in times.items():
+            print(f"{label:28}{time:7.2f}{time / times['C']:7.2f}")
 
 
 if __name__ == "__main__":
