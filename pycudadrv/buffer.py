@@ -17,7 +17,7 @@ from ._launch.signature import KernelParameter
 from ._memory import allocation, host, views
 from ._memory.allocation import open_memory
 from ._memory.host import DOWNLOAD, UPLOAD
-from ._memory.interop import foreign, lending
+from ._memory.interop import foreign, host_arrays, lending
 from ._memory.transfer import blocking, queued, requests
 from ._native import Region, RegionOwner
 from ._runtime.context import Context
@@ -86,7 +86,8 @@ class CudaBuffer(Unique, Argument, RegionOwner):
             array, buffer = source, CudaBuffer(device, source._region.length, stream)
             views.typed(buffer._region, array.dtype, array.shape)
         else:
-            array = host.from_values(foreign.for_numpy(array))
+            is_foreign = foreign.is_array(array)
+            array = host.from_values(host_arrays.for_numpy(array) if is_foreign else array)
             buffer = CudaBuffer.empty(device, array.shape, array.dtype, stream)
         buffer.copy_from(array, stream=stream)
         return buffer

@@ -14,7 +14,7 @@ from ._backend.protocol import Shape, View
 from ._bases import stream_of
 from ._launch import pack, refusals
 from ._launch.signature import KernelSignature, declare
-from ._memory.interop import foreign, libraries
+from ._memory.interop import arrays, libraries
 from ._memory.interop.guests import Guests, is_guest
 from ._native import Launcher
 from ._runtime import adopted, host_work
@@ -184,8 +184,8 @@ def _rebuild(
 
 CudaKernel._use_shortcuts(
     libraries.BY_TYPE,
-    foreign.element_bits(),
-    foreign.element_of,
+    arrays.element_bits(),
+    arrays.element_of,
     adopted.handle_of,
     pack.is_plain_struct,
 )

@@ -10,6 +10,7 @@ from ..._runtime.context import Context
 from ..._runtime.streams import Stream
 from ...errors import IllegalArgumentException
 from . import foreign, libraries
+from .arrays import Array
 from .libraries import Library
 
 
@@ -36,7 +37,7 @@ class Guests:
                 found[given._region.memory.library] = None
         self._libraries = [library for library in found if library]
         #: The arrays that must live until the work is done.
-        self.held: list[foreign.Array] = []
+        self.held: list[Array] = []
 
     def _named(self, index: int, step: Callable[..., Any], *arguments: object) -> Any:
         try:
@@ -52,7 +53,7 @@ class Guests:
         """Order `on` after the arrays' producers."""
         arrays = []
         for index in self._places:
-            if not isinstance(self.args[index], foreign.Array):
+            if not isinstance(self.args[index], Array):
                 self.args[index] = self._named(index, foreign.borrow, self.args[index], on)
             arrays.append(array := self.args[index])
             if index not in strided:
