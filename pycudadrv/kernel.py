@@ -109,8 +109,9 @@ class CudaKernel(Launcher, FunctionAttributes):
 
     def _launch_checked(self, grid: object, args: tuple[object, ...]) -> None:
         # torch.compile would trace into this, with tensors that are fakes.
-        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
-            sys.modules["torch"].compiler.disable(CudaKernel._launch_checked)(self, grid, args)
+        compiler: Any = sys.modules.get("torch.compiler")
+        if hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling():
+            compiler.disable(CudaKernel._launch_checked)(self, grid, args)
             return
         function, name = self.__function, self.__signature.name
         context = function._resource.context

@@ -105,7 +105,6 @@ class Library:
             device_of=contextlib.nullcontext,
             is_initialized=lambda: True,
         )
-        self.compiler = SimpleNamespace(is_dynamo_compiling=bool)
         self._C = SimpleNamespace(_cuda_getCurrentRawStream=lambda _: self._current().ptr)
 
     def stream(self, handle, external=False):

@@ -15,8 +15,9 @@ def untraced(function: F) -> F:
 
     @functools.wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:
-        if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
-            return sys.modules["torch"].compiler.disable(function)(*args, **keywords)
+        compiler: Any = sys.modules.get("torch.compiler")
+        if hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling():
+            return compiler.disable(function)(*args, **keywords)
         return function(*args, **keywords)
 
     return cast(F, call)

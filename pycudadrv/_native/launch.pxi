@@ -223,13 +223,17 @@ cdef class Launcher:
         cdef int status
         if stream is None or not stream.fast or stream.context is not self.module.context:
             return False
+        place = stream.place
+        if not (place is None or place is self.line.head):
+            stream.keep_place()
+            if not stream.fast or place is not self.line.head:
+                return False
         if self.module.lease is None:
             return False
         if not self._least_shared <= grid._shared <= self._most_shared:
             return False
         cdef Word on = stream.handle
-        place = stream.place
-        if (call.theirs and call.theirs != on) or not (place is None or place is self.line.head):
+        if call.theirs and call.theirs != on:
             return False
         for index in range(call.ordered_count):
             if stream not in <dict>call.ordered[index]:

@@ -116,7 +116,7 @@ class Stream(Resource):
             del leases  # A traceback would otherwise hold them.
 
     def keep_place(self) -> None:
-        """Follow the work without a stream that has gone elsewhere, as a wait or a query must."""
+        """Follow the work without a stream that has gone elsewhere, unless in a capture."""
         line = self.context.line
         if self.place is not None and line.head is not self.place:
             with self.acquire() as handle:
