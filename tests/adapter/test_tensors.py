@@ -14,6 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crowd import PTX
+from interrupts import interrupt_at
 from producer import ADDRESS
 from pycudadrv import (
     CudaBuffer,
@@ -296,6 +297,22 @@ def test_order_is_paid_for_only_when_there_is_work(strict, library, kind):
         scene.launch(scene.buffer)
         scene.launch(scene.buffer)
     assert events(strict) == ["cuEventRecord", "cuStreamWaitEvent"]
+
+
+@both_ways
+def test_ctrl_c_at_any_point_keeps_the_order(strict, library, take):
+    scene = Scene(strict, library("cupy"))  # The others' C functions are Python here.
+    streams = scene.stream(), scene.stream()
+    for point in itertools.count(1):
+        scene.launch(scene.buffer)
+        with streams[point % 2]:
+            reached = interrupt_at(point, lambda: scene.launch(take(scene.tensor)))
+        with streams[1 - point % 2]:
+            assert scene.launch(scene.tensor) == set(strict.pending)
+        scene.device.synchronize()
+        if not reached:
+            break
+    assert point > 10 and not strict.faults
 
 
 @pytest.mark.parametrize("argument", ["tensor", "buffer"])
