@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from crowd import PTX
 from interrupts import interrupt_at
-from producer import ADDRESS
+from producer import ADDRESS, OnCpu
 from pycudadrv import (
     CudaBuffer,
     CudaDevice,
@@ -421,3 +421,6 @@ def test_an_old_capsule_is_read_only_if_its_array_says_so(cu):
     frozen.__cuda_array_interface__ = {"data": (buffer.address, True)}
     arrays = Unversioned(buffer), frozen, type("ArrayImpl", (Unversioned,), jax)(buffer)
     assert [CudaBuffer.wrap(each).is_read_only for each in arrays] == [False, True, True]
+    assert dlpack.read(CudaBuffer.wrap(arrays[2]).__dlpack__()).tensor.data == buffer.address
+    with pytest.raises(BufferError, match="read-only"):
+        CudaBuffer.wrap(OnCpu(CudaBuffer.wrap(frozen))).__dlpack__()

@@ -42,6 +42,7 @@ class Array(Argument):
     kept: object = None
     stream: int | None = None  # The producer's, if it names one.
     library: libraries.Library | None = None
+    came_unversioned: bool = False
 
     def _describe(self) -> str:
         return f"a {self.element} {name_of(self.source)}"
@@ -139,7 +140,9 @@ def _from_loan(given: object, loan: dlpack.Loan) -> Array:
     if length and not tensor.data:
         raise BufferError("it has no memory")
     read_only = _is_read_only(given, loan.flags)
-    return Array(given, address, shape, length, name, dtype, read_only, strides, loan)
+    array = Array(given, address, shape, length, name, dtype, read_only, strides, loan)
+    array.came_unversioned = loan.flags is None
+    return array
 
 
 def _from_interface(given: object, interface: dict[str, Any]) -> Array:

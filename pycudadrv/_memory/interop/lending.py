@@ -81,7 +81,9 @@ def capsule(
             "to_array()"
         )
     element, memory, address = _element(dtype), open_memory(region), region.address
-    if memory.read_only and (max_version or (0, 0)) < dlpack.VERSION:
+    # What came by an old capsule, as JAX's arrays do, may leave by one.
+    must_say = memory.read_only and not memory.kept.came_unversioned
+    if must_say and (max_version or (0, 0)) < dlpack.VERSION:
         raise _Unshareable("the buffer is read-only, which DLPack can say only from version 1")
     kept = memory.acquire(), region
     if host_memory := memory.backend.host_memory:
