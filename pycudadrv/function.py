@@ -13,7 +13,8 @@ from ._backend.protocol import Dims, Shape
 from ._image import ptx, usage
 from ._image.image import Image
 from ._launch import limits, signature
-from ._runtime.resources import Resource
+from ._loading.catalog import Place
+from ._loading.code import Code
 from .device import CudaDevice, _attribute
 from .errors import CudaException, FatalCudaException, InvalidValueCudaException
 from .errors._base import reworded
@@ -30,35 +31,36 @@ _SETTABLE = {
 class _Module(Protocol):
     """What a function needs of its `CudaModule`, which imports this file."""
 
-    _image: Image
-
     @property
-    def _resource(self) -> Resource: ...
+    def _resource(self) -> Code: ...
     @property
     def device(self) -> CudaDevice: ...
     def get_function(self, name: str) -> CudaFunction: ...
-    def _remember(self, symbol: str, setter: str, *args: object) -> None: ...
+    def _remember(self, name: str, setter: str, *args: object) -> None: ...
 
 
 class CudaFunction(FunctionAttributes):
     """Comes from `CudaModule.get_function`. Wrap it in a `CudaKernel` to launch it."""
 
-    def __init__(self, module: _Module, symbol: str) -> None:
-        self._module, self._symbol = module, symbol
+    def __init__(self, module: _Module, name: str, place: Place) -> None:
+        self._module, self._name, self._symbol = module, name, place.symbol
         self._resource = module._resource
-        context = self._resource.context
-        self._backend = backend = self._resource.backend
-        with self._resource.acquire() as handle:
-            context.collect()
-            self._handle: int = context.retrying(
-                lambda: backend.function(handle, symbol), f"load {symbol}"
-            )
+        self._backend = self._resource.backend
+        with self._resource.acquire():
+            self._handle = self._resource.function(*place)
+        self._image: Image = self._resource.parts[place.part]
         self._most_shared = self.get_attribute(_MOST_SHARED)
 
     @property
     def symbol(self) -> str:
         """The name in the module, which is mangled for a C++ kernel."""
         return self._symbol
+
+    @property
+    def handle(self) -> int:
+        """The driver's `CUfunction`, which is valid while the module is loaded."""
+        self._resource.check()
+        return self._handle
 
     def get_attribute(self, attribute: int) -> int:
         """Return the value of one of the ATTRIBUTE_ constants."""
@@ -83,7 +85,7 @@ class CudaFunction(FunctionAttributes):
             value = _checks.in_range(value, name, low, high)
             self._backend.set_function_attribute(self._handle, attribute, value)
         self._most_shared = self.get_attribute(_MOST_SHARED)
-        self._module._remember(self._symbol, "set_attribute", attribute, value)
+        self._module._remember(self._name, "set_attribute", attribute, value)
 
     def suggest_block_size(self, shared_mem_bytes: int = 0) -> int:
         """Return the threads per block that reach the highest occupancy."""
@@ -131,7 +133,7 @@ class CudaFunction(FunctionAttributes):
         config = _checks.instance(config, CudaDevice.CacheConfig, "config")
         with self._resource.acquire():
             self._backend.set_function_cache_config(self._handle, config.value)
-        self._module._remember(self._symbol, "set_cache_config", config)
+        self._module._remember(self._name, "set_cache_config", config)
 
     def set_shared_mem_config(self, config: CudaDevice.SharedMemConfig) -> None:
         """Ask for a bank size; current GPUs accept and ignore it."""
@@ -143,20 +145,23 @@ class CudaFunction(FunctionAttributes):
     setCacheConfig = set_cache_config
     setSharedMemConfig = set_shared_mem_config
 
+    @cached_property
+    def _outline(self) -> ptx.Module | None:
+        return self._image.outline_of(self._symbol)
+
     @property
     def _entry(self) -> ptx.Function | None:
-        outline = self._module._image.outline
-        return outline.functions.get(self._symbol) if outline else None
+        return self._outline.functions.get(self._symbol) if self._outline else None
 
     @cached_property
     def _signature(self) -> signature.KernelSignature:
         with self._resource.acquire():
             layout = self._backend.parameter_layout(self._handle, self._parameter_sizes())
-        return signature.infer(self._symbol, layout, self._entry)
+        return signature.infer(self._symbol, layout, self._entry, self._image.types)
 
     def _parameter_sizes(self) -> list[int] | None:
         """Return the sizes in the image, or None if the driver may have loaded other code."""
-        image, entry = self._module._image, self._entry
+        image, entry = self._image, self._entry
         in_ptx = [parameter.size for parameter in entry.parameters] if entry else None
         if not all(part.readable for part in image.entries):
             return None
@@ -170,7 +175,7 @@ class CudaFunction(FunctionAttributes):
     @cached_property
     def _uses_dynamic_shared(self) -> bool:
         """False also where there is no PTX to tell: a cubin does not record it per kernel."""
-        outline, entry = self._module._image.outline, self._entry
+        outline, entry = self._outline, self._entry
         return bool(outline and entry and usage.uses_dynamic_shared(outline, entry))
 
     def _allow_shared(self, wanted: int) -> bool:
@@ -193,7 +198,7 @@ class CudaFunction(FunctionAttributes):
         return reworded(error, f"cannot {action} {self._signature.name}: {next(broken, error)}")
 
     def _required_block(self) -> Dims | None:
-        cubin, entry = self._module._image.cubin, self._entry
+        cubin, entry = self._image.cubin, self._entry
         required = cubin.required_block(self._symbol) if cubin else None
         if entry:
             required = entry.directives.get("reqntid")
@@ -203,7 +208,7 @@ class CudaFunction(FunctionAttributes):
         return x, y, z
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self._module.get_function, (self._symbol,)
+        return self._module.get_function, (self._name,)
 
     def __repr__(self) -> str:
         return f"<CudaFunction {self._symbol} on {self._module.device}>"

@@ -5,24 +5,20 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Self
 
 from . import _checks
 from ._backend.protocol import Jit, JitOption
 from ._bases import Unique
-from ._image import diagnose, objects
-from ._image.image import Image, ImageSource, Linked, contents, read
+from ._image import diagnose
+from ._image.sources import ImageSource
+from ._loading import linking
 from ._runtime.resources import Resource
 from .device import CudaDevice
 from .errors import CudaException, IllegalArgumentException, IllegalStateException
 from .jit import CudaJitInputType, CudaJitOptions, _blame_target, _use
-
-_HOST_FILES = {
-    CudaJitInputType.OBJECT: objects.check_object,
-    CudaJitInputType.LIBRARY: objects.check_library,
-}
+from .module import CudaModule
 
 
 class CudaLinker(Unique):
@@ -33,8 +29,9 @@ class CudaLinker(Unique):
         self._jit, context = _use(options), device._context
         _refuse(self._jit, JitOption.FALLBACK_STRATEGY, "a linker takes no fallback strategy")
         self._capability = device.get_attribute(device.ATTRIBUTE_COMPUTE_CAPABILITY)
-        self._texts: list[str] = []
-        self._cubin: Linked | None = None
+        self._inputs: list[linking.Input] = []
+        self._by_driver = True
+        self._cubin: bytes | None = None
         self._lock = threading.Lock()
         gone = "the linker is destroyed; create another"
         self._resource = Resource(context, context.backend.destroy_linker, gone)
@@ -50,36 +47,57 @@ class CudaLinker(Unique):
 
     def add(
         self,
-        input_type: CudaJitInputType,
-        data: ImageSource,
+        input_type: CudaJitInputType | CudaModule,
+        data: ImageSource | CudaModule | None = None,
         name: str | None = None,
         options: CudaJitOptions | None = None,
     ) -> Self:
-        """Add one input, given as for a `CudaModule`. `name` labels it in the logs."""
-        kind = _checks.instance(input_type, CudaJitInputType, "input_type")
-        image = _read(kind, data).for_device(self._capability)
-        if name is not None:
-            image = replace(image, label=_checks.symbol(name, "name"))
-        backend, jit = self._resource.backend, _use(options)
+        """Add one input, given as for a `CudaModule`, or call `add(module)`.
+
+        `name` labels it in the logs.
+        """
+        if isinstance(input_type, CudaModule) and data is None:
+            found = linking.of_module(input_type._file, None, self._capability)
+        else:
+            kind = _checks.instance(input_type, CudaJitInputType, "input_type").name
+            if isinstance(data, CudaModule):
+                found = linking.of_module(data._file, kind, self._capability)
+            else:
+                found = linking.of_source(data, kind, self._capability)
+        label = None if name is None else _checks.symbol(name, "name")
+        jit = _use(options)
         _refuse(jit, JitOption.FALLBACK_STRATEGY, "a linker takes no fallback strategy")
         _refuse(jit, JitOption.TARGET, "an input has the target of the linker's own options")
-        payload = image.data + b"\0" * (kind is CudaJitInputType.PTX)
-        explain = partial(diagnose.explain_add, image=image, capability=self._capability)
+        for each in found:
+            self._add(each.named(label) if label else each, jit)
+        return self
+
+    def _add(self, given: linking.Input, jit: Jit) -> None:
+        explain = partial(diagnose.explain_add, image=given.image, capability=self._capability)
         with self._step(explain) as linker:
             if self._cubin:
                 raise IllegalStateException("the linker has completed; create another")
-            backend.add_to_linker(linker, kind.value, payload, image.label, jit)
-            self._texts.append(image.text or "")
-        return self
+            kind, label = CudaJitInputType[given.kind].value, given.image.label
+            try:
+                if self._by_driver:
+                    self._resource.backend.add_to_linker(linker, kind, given.data, label, jit)
+            except CudaException as error:
+                if not given.is_too_new(error):
+                    raise
+                self._by_driver = False
+            self._inputs.append(given)
 
     def complete(self) -> bytes:
-        """Return the cubin. This very object also tells a module the types in the PTX inputs."""
+        """Return the cubin. This very object also tells a module the types of the inputs."""
         with self._step(diagnose.explain_link) as linker:
-            if not self._texts:
+            if not self._inputs:
                 raise IllegalStateException("there is nothing to link; add an input first")
             if not self._cubin:
-                self._cubin = Linked(self._resource.backend.link(linker))
-                self._cubin.text = "".join(self._texts)
+                if self._by_driver and not linking.lacks_runtime(self._inputs):
+                    cubin = self._resource.backend.link(linker)
+                else:
+                    cubin = linking.without_driver(self._inputs, self._capability, self._jit)
+                self._cubin = linking.with_types(cubin, self._inputs)
             return self._cubin
 
     @contextmanager
@@ -124,17 +142,3 @@ class CudaLinker(Unique):
 def _refuse(jit: Jit, option: JitOption, reason: str) -> None:
     if option in jit.settings:
         raise IllegalArgumentException(f"{reason}; leave it unset")
-
-
-def _read(kind: CudaJitInputType, source: ImageSource) -> Image:
-    if kind in _HOST_FILES:
-        label, data = contents(source)
-        _HOST_FILES[kind](data, label)
-        return Image(label, data)
-    image = read(source)
-    found = "FATBINARY" if image.entries else "CUBIN" if image.cubin else "PTX"
-    if found != kind.name:
-        raise IllegalArgumentException(
-            f"{image.label} is no {kind.name}; add it as CudaJitInputType.{found}"
-        )
-    return image

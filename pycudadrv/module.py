@@ -1,25 +1,28 @@
-"""`CudaModule`: loaded PTX, cubin or fatbin."""
+"""`CudaModule`: kernels and variables that are loaded on a device."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import Any, Self, TypeAlias, TypeVar
+from functools import cached_property, partial
+from typing import Any, Literal, Self, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
 from . import _checks, jit
 from ._backend.protocol import Jit
 from ._bases import Texelled
 from ._compiler.build import build
-from ._image import diagnose
-from ._image.image import Image, ImageSource, read
-from ._image.names import find_symbol
-from ._memory.allocation import Memory, region_of
+from ._compiler.request import Source
+from ._image.files import File, read_parts
+from ._image.image import Image, read
+from ._image.sources import ImageSource
+from ._loading.catalog import Catalog
+from ._loading.code import Code
+from ._memory.allocation import region_of
 from .buffer import CudaGlobal
 from .device import CudaDevice
-from .errors import CudaException, IllegalArgumentException, NotFoundCudaException
+from .errors import IllegalArgumentException, IllegalStateException, NotFoundCudaException
 from .function import CudaFunction
 from .jit import CudaJitOptions
 from .permission import audit
@@ -57,8 +60,9 @@ class _Cache:
 class CudaModule:
     """Loads `image`: bytes-like, a path, or a binary file, which is read but not closed.
 
-    A `str` with a newline is PTX text, and any other a path. A module pickles as its image, so
-    the copy's variables start afresh.
+    It is PTX, a cubin, fatbins, or a host's library, object, archive or program, whose host code
+    is never run. A `str` with a newline is PTX text, and any other a path. A module pickles as its
+    image, so the copy's variables start afresh.
     """
 
     Cache: TypeAlias = _Cache
@@ -67,118 +71,125 @@ class CudaModule:
         self, device: CudaDevice, image: ImageSource, options: CudaJitOptions | None = None
     ) -> None:
         device = _checks.instance(device, CudaDevice, "device")
-        self._load(device, read(image), {}, jit._use(options))
+        self._load(device, read_parts(image), {}, jit._use(options))
 
     @classmethod
     def compile(
         cls,
         device: CudaDevice,
-        source: str,
+        source: Source | Sequence[Source],
         options: Iterable[str] = (),
         names: Iterable[str] = (),
         *,
         include_paths: Iterable[str | os.PathLike[str]] = (),
         headers: Mapping[str, str] | None = None,
+        compiler: Literal["nvrtc", "nvcc"] = "nvrtc",
     ) -> Self:
-        """Compile CUDA C++ with NVRTC, or take it from the disk cache, and load it.
+        """Compile CUDA C++, or take it from the disk cache, and load it.
 
-        Each of `names`, such as `"fill<size_t>"`, is instantiated and finds its kernel as spelled.
-        `headers` maps a name in an `#include` to its text. Raises `CompilationException`.
+        `source` is text, a path object, or a list of those to link. Each of `names`, such as
+        `"fill<size_t>"`, is instantiated and finds its kernel as spelled. `headers` maps a name in
+        an `#include` to its text. Host code needs `compiler="nvcc"`. Raises `CompilationException`.
         """
         backend = _checks.instance(device, CudaDevice, "device")._context.backend
         capability = device.get_attribute(device.ATTRIBUTE_COMPUTE_CAPABILITY)
         image, symbols = build(
             *(source, options, names, include_paths, headers, capability, backend.runs_cubins),
+            compiler=compiler,
             line_numbers=backend.finds_hazards,
         )
         module = cls.__new__(cls)
-        module._load(device, image, symbols, Jit())
+        module._load(device, File(image.label, None, (image,)), symbols, Jit())
         return module
 
-    def _load(
-        self, device: CudaDevice, image: Image, aliases: dict[str, str], settings: Jit
-    ) -> None:
-        audit("loadModule", device, image.data)
-        context = device._context
+    def _load(self, device: CudaDevice, file: File, aliases: dict[str, str], settings: Jit) -> None:
+        for part in file.parts:
+            for image in (part,) if part.data else part.objects:
+                audit("loadModule", device, image.data)
         capability = device.get_attribute(device.ATTRIBUTE_COMPUTE_CAPABILITY)
-        self._image = image = image.for_device(capability)
-        self._device, self._aliases, self._settings = device, aliases, settings.settings
-        may_print = bool(image.entries) or b"vprintf" in image.data  # A fatbin is compressed.
-        backend, gone = context.backend, f"the module of {image.label} is unloaded; load it again"
-        self._resource = resource = Memory(context, backend.unload_module, gone)
-        # It keeps what each of its texture and surface references stands for.
-        resource.blocks, resource.kept = backend.releases_block, {}
-        resource.owned_by(self)
-        try:
-            context.collect()
-            resource.handle = context.retrying(
-                lambda: backend.load_module(image.data, settings, may_print),
-                f"load the {len(image.data)} bytes of {image.label} and its variables",
-            )
-        except CudaException as error:
-            blamed = jit._blame_target(error, settings, capability)
-            raise blamed or diagnose.explain_load(error, image, capability) from None
+        self._device, self._file, self._aliases = device, file, aliases
+        blame = partial(jit._blame_target, jit=settings, capability=capability)
+        self._resource = Code(device._context, file.label, file.parts, capability, settings, blame)
+        self._resource.owned_by(self)
+        self._catalog = Catalog(self._resource, file.container)
+        self._catalog.load_at_once()
         # Weak, because children hold the module, and a cycle would delay its release.
         self._functions: WeakValueDictionary[str, CudaFunction] = WeakValueDictionary()
         self._globals: WeakValueDictionary[str, CudaGlobal] = WeakValueDictionary()
         self._references: WeakValueDictionary[tuple[type, str], Any] = WeakValueDictionary()
         self._tuning: dict[tuple[Any, ...], object] = {}
 
-    def _remember(self, symbol: str, setter: str, *args: object) -> None:
+    def _remember(self, name: str, setter: str, *args: object) -> None:
         """Note a call to a function's setter, for a pickled copy to repeat."""
-        self._tuning[symbol, setter, *args[:-1]] = args[-1]
+        self._tuning[name, setter, *args[:-1]] = args[-1]
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._resource.check()
-        image = replace(self._image)  # Without its parsed outline.
-        return _reload, (self._device, image, self._aliases, self._settings, self._tuning)
+        settings = self._resource.jit.settings
+        return _reload, (self._device, self._file, self._aliases, settings, self._tuning)
 
     @property
     def device(self) -> CudaDevice:
         return self._device
 
+    @property
+    def log(self) -> str | None:
+        """The compiler's warnings and the assembler's report, or None if they said nothing."""
+        return self._file.parts[0].log or self._resource.jit.info_log or None
+
+    @property
+    def ptx(self) -> str | None:
+        """The PTX for this device, or None if there is none, or the module has several parts."""
+        return image.text if (image := self._catalog.only_image()) else None
+
+    @property
+    def cubin(self) -> bytes | None:
+        """The machine code that came with the module or was compiled for it, or None."""
+        image = self._catalog.only_image()
+        code = image.cubin_bytes if image and image.has_machine_code else None
+        return None if code is None else bytes(code)
+
+    @property
+    def handle(self) -> int:
+        """The driver's `CUmodule`, which is valid while this module is loaded."""
+        with self._resource.acquire():
+            if len(parts := self._catalog.filled) > 1:
+                raise IllegalStateException(
+                    f"{self._file.label} has {len(parts)} parts, each a module to the driver; take "
+                    "a function's handle, and ask cuFuncGetModule for its module"
+                )
+            return int(self._resource.loaded(parts[0]))
+
     @cached_property
-    def _symbols(self) -> tuple[str, ...]:
-        with self._resource.acquire() as handle:
-            return tuple(sorted(self._resource.backend.function_names(handle)))
+    def _function_names(self) -> tuple[str, ...]:
+        return tuple(sorted(self._catalog.kernels.listed))
 
     @property
     def function_names(self) -> tuple[str, ...]:
         """The kernels' symbols, sorted; those of C++ kernels are mangled."""
         self._resource.check()
-        return self._symbols
+        return self._function_names
 
     def get_function(self, name: str) -> CudaFunction:
         """Find a kernel by symbol or C++ name: `"ns::fill<float>"`, `"scale(float*, int)"`."""
         name = _checks.symbol(name, "a kernel's name")
-        symbol = find_symbol(self._aliases.get(name, name), self.function_names, self._image.label)
-        known = self._functions.get(symbol)
-        return known or self._functions.setdefault(symbol, CudaFunction(self, symbol))
+        self._resource.check()
+        kernels = self._catalog.kernels
+        listed = kernels.find(self._aliases.get(name, name))
+        return self._functions.get(listed) or self._functions.setdefault(
+            listed, CudaFunction(self, listed, kernels.place(listed))
+        )
 
     def get_global(self, name: str) -> CudaGlobal:
-        """Return a view of a `__device__` or `__constant__` variable, by its symbol."""
+        """Return a view of a `__device__` or `__constant__` variable, by symbol or C++ name."""
         name = _checks.symbol(name, "a variable's name")
-        with self._resource.acquire() as handle:
+        with self._resource.acquire():
             view = self._globals.get(name)
             if view is None or view._region.closed:
-                address, size = self._find_variable(handle, self._aliases.get(name, name))
+                address, size = self._catalog.variable(self._aliases.get(name, name))
                 region = region_of(self._resource, address, size, owner=self)
                 self._globals[name] = view = CudaGlobal._of(self._device, region)
         return view
-
-    def _find_variable(self, handle: int, symbol: str) -> tuple[int, int]:
-        try:
-            return self._resource.backend.variable(handle, symbol)
-        except NotFoundCudaException:
-            outline = self._image.outline
-            variables = outline.variables.values() if outline else ()
-            held = [
-                v.name for v in variables if v.space in ("global", "const") and "$" not in v.name
-            ]
-            advice = "it has: " + ", ".join(held[:16]) if held else "check the symbol's spelling"
-            raise NotFoundCudaException(
-                f"there is no variable {symbol!r} in {self._image.label}; {advice}"
-            ) from None
 
     def get_texture(self, name: str) -> CudaTexture:
         """Return a PTX `.texref`, to `bind` a texture to."""
@@ -190,14 +201,13 @@ class CudaModule:
 
     def _reference(self, kind: type[_Reference], name: str) -> _Reference:
         name, what = _checks.symbol(name, "a reference's name"), kind._type_name
-        with self._resource.acquire() as module:
-            try:
-                handle = self._resource.backend.reference(module, name, kind is CudaSurface)
-            except NotFoundCudaException:
-                raise NotFoundCudaException(
-                    f"there is no {what} reference {name!r} in {self._image.label}; check its "
-                    f"spelling. Today's kernels take a {kind.__name__} as an argument instead"
-                ) from None
+        with self._resource.acquire():
+            handle = self._catalog.reference(name, surface=kind is CudaSurface)
+        if handle is None:
+            raise NotFoundCudaException(
+                f"there is no {what} reference {name!r} in {self._file.label}; check its "
+                f"spelling. Today's kernels take a {kind.__name__} as an argument instead"
+            )
         made = kind._of_module(self._device, self._resource, self, handle)
         found: _Reference = self._references.setdefault((kind, name), made)
         return found
@@ -215,7 +225,7 @@ class CudaModule:
 
     def __repr__(self) -> str:
         state = ", unloaded" * self._resource.closed
-        return f"<CudaModule of {self._image.label} on {self._device}{state}>"
+        return f"<CudaModule of {self._file.label} on {self._device}{state}>"
 
     getFunction = get_function
     getGlobal = get_global
@@ -225,13 +235,16 @@ class CudaModule:
 
 def _reload(
     device: CudaDevice,
-    image: Image,
+    file: File | Image,
     aliases: dict[str, str],
     settings: Mapping[int, int],
     tuning: dict[tuple[Any, ...], object],
 ) -> CudaModule:
     module = CudaModule.__new__(CudaModule)
-    module._load(device, image, aliases, Jit(settings))
+    if isinstance(file, Image):  # A pickle may also hold one image alone.
+        image = replace(read(file.data), label=file.label, own_text=file.own_text)
+        file = File(file.label, None, (image,))
+    module._load(device, file, aliases, Jit(settings))
     for (symbol, setter, *args), value in tuning.items():
         getattr(module.get_function(symbol), setter)(*args, value)
     return module

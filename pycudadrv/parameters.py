@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Self
 
 from . import _checks
-from ._launch import pack
+from ._launch import pack, tuples
 from ._memory.interop import foreign
 from ._native import Slots
 from .errors import IllegalArgumentException
@@ -15,6 +15,8 @@ _MOST = 32764  # CUDA's limit on the bytes of all parameters.
 
 
 def _snapshot(value: object) -> object:
+    if isinstance(value, tuple):
+        return tuples.rebuilt(value, map(_snapshot, tuples.items(value)))
     return value if foreign.is_array(value) else pack.snapshot(value)
 
 

@@ -7,9 +7,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from pycudadrv import Cuda, CudaBuffer, CudaGrid, CudaKernel
-from pycudadrv._compiler import nvrtc
+from pycudadrv._compiler import nvcc, nvrtc
 
 ROOT = Path(__file__).parent.parent
 KERNELS = ROOT / "tests" / "kernels"
@@ -59,6 +60,9 @@ def run_python(*args, **environment):
         timeout=120,
         env=inherited | environment,
     )
+
+
+needs_nvcc = pytest.mark.skipif(not nvcc.program("nvcc"), reason="nvcc is not installed")
 
 
 def put(expression, prelude=""):

@@ -155,7 +155,7 @@ def test_inspect_shows_the_occupancy_of_a_required_block(run, selected, tmp_path
 def test_a_cubins_layout_is_the_drivers(gpu):
     source = (KERNELS / "contract.cu").read_text() + "struct L { char b[5000]; };"
     module = CudaModule.compile(gpu, source + "__global__ void large(int, L, char) {}")
-    cubin = module._image.cubin
+    cubin = module._file.parts[0].cubin
     assert sorted(cubin.kernels) == list(module.function_names)
     for symbol in cubin.kernels:
         signature = CudaKernel(module, symbol).signature

@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib.metadata
 import os
 import platform
-import re
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -115,22 +114,22 @@ def _headers() -> Check:
         tools = nvrtc.toolchain()
     except GpuNotSupportedException:
         return Check("warning", "not looked for, without NVRTC")
-    major, minor = tools.version
-    install = f"run pip install 'cuda-toolkit[cccl,cudart,crt]=={major}.{minor}.*'"
+    install = nvrtc.installing("cccl", "cudart", "crt")
     path = os.pathsep.join(tools.include_folders) or None
 
-    def locate(name: str) -> Path | None:
-        return next((p for f in tools.include_folders if (p := Path(f, name)).is_file()), None)
+    def locate(name: str) -> str | None:
+        return next((f for f in tools.include_folders if Path(f, name).is_file()), None)
 
     wanted = ("cuda_fp16.h", "cub/cub.cuh")
     if missing := [name for name in wanted if not locate(name)]:
         return Check("warning", f"no {' or '.join(missing)}", path, install)
     found = " and ".join(wanted)
-    api = locate("cuda_runtime_api.h")
-    if version := re.search(rb"#define\s+CUDART_VERSION\s+(\d+)", api.read_bytes() if api else b""):
-        found += f" of CUDA {_dotted(int(version[1]))}"
-        if int(version[1]) // 1000 != major:
+    if (api := locate("cuda_runtime_api.h")) and (version := nvrtc.header_version(api)):
+        found += f" of CUDA {_dotted(version)}"
+        if version // 1000 != tools.version[0]:
             return Check("warning", found, path, f"they do not match NVRTC; {install}")
+    if not locate("crt/mma.h"):
+        return Check("warning", f"{found}, but no crt/mma.h for <mma.h>", path, install)
     return Check("ok", found, path)
 
 

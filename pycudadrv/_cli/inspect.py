@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
+import argparse
 import re
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-from .._image import ptx
-from .._image.image import Image, read
+from .._backend.protocol import Jit
+from .._image import contents, ptx
+from .._image.files import File
+from .._image.image import Image
 from .._image.names import demangle
 from .._launch import signature
 from ..cuda import Cuda
 from ..device import CudaDevice
-from ..errors import (
-    CudaException,
-    GpuNotSupportedException,
-    IllegalArgumentException,
-    InvalidPtxCudaException,
-)
+from ..errors import CudaException, GpuNotSupportedException, InvalidPtxCudaException
 from ..kernel import CudaKernel
 from ..module import CudaModule
+from . import machine_code, subjects
+from .subjects import Subject
 
 _ATTRIBUTES = {
     "max_threads_per_block": CudaKernel.ATTRIBUTE_MAX_THREADS_PER_BLOCK,
@@ -30,40 +28,57 @@ _ATTRIBUTES = {
     "const_size_bytes": CudaKernel.ATTRIBUTE_CONST_SIZE_BYTES,
     "local_size_bytes": CudaKernel.ATTRIBUTE_LOCAL_SIZE_BYTES,
 }
+_DEFAULT_CAPABILITY = 80
 
 
-def report(file: str, ordinal: int | None) -> dict[str, Any]:
-    if file == "-" and sys.stdin is None:
-        raise IllegalArgumentException("standard input is closed; give a path instead of -")
-    image = read(sys.stdin.buffer if file == "-" else Path(file))
+def add_arguments(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("file", metavar="FILE", help="a path, or - for standard input")
+    add("--device", type=int, metavar="N", help="load it on this device (default: 0)")
+    add("--arch", type=_architecture, metavar="sm_NN", help="look at the code for such a GPU")
+    add("--sass", action="store_true", help="show the machine code")
+    add("-I", action="append", default=[], metavar="DIR", help="search here for a source's headers")
+    add("-D", action="append", default=[], metavar="MACRO", help="define this for a source")
+
+
+def _architecture(text: str) -> str:
+    if not (found := re.fullmatch(r"(?:sm_?|compute_)?(\d{1,2})\.?(\d[af]?)", text, re.ASCII)):
+        raise argparse.ArgumentTypeError(f"{text!r} is no architecture such as sm_90 or sm_90a")
+    return f"sm_{found[1]}{found[2]}"
+
+
+def report(arguments: argparse.Namespace) -> dict[str, Any]:
+    ordinal = arguments.device
     device = CudaDevice(ordinal or 0) if ordinal is not None or Cuda.get_device_count() else None
-    if device:
-        image = image.for_device(device.get_attribute(device.ATTRIBUTE_COMPUTE_CAPABILITY))
-    signatures, variables = _declarations(image)
-    code = ptx.without_comments(image.text or "")
-    version = re.search(r"\.version\s+([\d.]+)", code)
+    own = device.get_attribute(device.ATTRIBUTE_COMPUTE_CAPABILITY) if device else None
+    subject = subjects.read(arguments, arguments.arch or f"sm_{own or _DEFAULT_CAPABILITY}")
+    texts = [ptx.without_comments(image.text or "") for image in subject.images[:1]]
+    version = re.search(r"\.version\s+([\d.]+)", texts[0])
+    targets = dict.fromkeys(name for image in subject.images for name in image.architectures)
+    kernels = [row for image in subject.images for row in _kernels(subject, image, arguments)]
+    variables = [each for i in subject.images for each in contents.sized_variables(i, True).items()]
     result: dict[str, Any] = {
-        "file": file,
-        "format": "fatbin" if image.entries else "cubin" if image.cubin else "ptx",
-        "targets": list(image.architectures) or re.findall(r"\.target\s+(\w+)", code)[:1],
+        "file": arguments.file,
+        "format": subject.format,
+        "targets": list(targets) or re.findall(r"\.target\s+(\w+)", texts[0])[:1],
         "ptx_version": version and version[1],
         "device": None,
         "note": None,
-        "kernels": [_kernel(symbol, signatures[symbol]) for symbol in sorted(signatures)],
+        "kernels": sorted(kernels, key=lambda kernel: kernel["symbol"]),
         "globals": [
             {"symbol": symbol, "name": demangle(symbol).name, "space": space, "size": size}
-            for symbol, (space, size) in sorted(variables.items())
-            if not symbol.startswith("$")  # The compiler's own, such as printf's formats.
+            for symbol, (space, size) in sorted(variables)
         ],
     }
-    if not image.text and not image.cubin:
+    if not any(image.ptx_entry or image.own_text or image.cubin for image in subject.images):
         result["note"] = "it holds no PTX or cubin that can be read; link it, or build it again"
     elif not device:
         result["note"] = "attributes and occupancy need a GPU, and there is none"
+    elif own != subject.capability:
+        result["note"] = f"no attributes or occupancy: the device is sm_{own}"
     else:
         try:
-            with CudaModule(device, image.data) as module:
-                result["kernels"] = [_loaded(module, symbol) for symbol in module.function_names]
+            result["kernels"] = _loaded(device, subject.file_for(device), result["kernels"])
             result["device"] = device.get_name()
         except (CudaException, GpuNotSupportedException) as error:
             cause = " ".join(str(error).partition("\nThe compiler's log")[0].split())
@@ -80,6 +95,8 @@ def lines(report: dict[str, Any]) -> Iterator[str]:
         yield f"  {kernel['signature']}"
         if kernel["symbol"] != kernel["name"]:
             yield f"    symbol {kernel['symbol']}"
+        if resources := kernel.get("resources"):
+            yield f"    {machine_code.summary(resources)}"
         if attributes := kernel["attributes"]:
             yield "    " + ", ".join(f"{name} {value}" for name, value in attributes.items())
         if best := kernel["occupancy"]:
@@ -87,40 +104,40 @@ def lines(report: dict[str, Any]) -> Iterator[str]:
                 f"    occupancy {best['fraction']:.0%} with {best['active_blocks']} blocks of "
                 f"{best['block_size']} threads on a multiprocessor"
             )
+        yield from (f"      {line}" for line in kernel.get("sass", ()))
     yield from ("", f"Globals: {len(report['globals'])}")
     for each in report["globals"]:
         symbol = f", symbol {each['symbol']}" * (each["symbol"] != each["name"])
         yield f"  {each['name']}: {each['size']} bytes, {each['space']}{symbol}"
 
 
-def _declarations(
-    image: Image,
-) -> tuple[dict[str, signature.KernelSignature], dict[str, tuple[str, int]]]:
-    """Return each kernel's signature, and each variable's space and size, without a device."""
+def _kernels(
+    subject: Subject, image: Image, arguments: argparse.Namespace
+) -> Iterator[dict[str, Any]]:
+    """Describe each kernel without a device."""
+    symbols = contents.kernels(image, machine_code=True)
+    by_cubin = image.cubin and (image.has_machine_code or not image.text)
+    if not by_cubin:
+        _require_whole(image)
+    wanted = symbols and (arguments.arch or arguments.sass or subject.format == "source")
+    more = machine_code.describe(image, subject.target, sass=arguments.sass) if wanted else {}
+    for symbol in symbols:
+        outline = image.outline_of(symbol)
+        entry = outline.functions.get(symbol) if outline else None
+        if image.cubin and by_cubin:
+            layout = image.cubin.parameter_layout(symbol)
+        else:
+            layout = ptx.lay_out(entry.parameters if entry else ())
+        known = signature.infer(symbol, layout, entry, image.types)
+        yield _kernel(symbol, known) | more.get(symbol, {})
+
+
+def _require_whole(image: Image) -> None:
     try:
-        outline = ptx.parse(image.text or "")
-        if image.text and not outline.target:
+        if image.text and not (image.outline or ptx.parse(image.text)).target:
             raise InvalidPtxCudaException("its PTX has no .target; it may be truncated")
     except InvalidPtxCudaException as error:
-        if not image.cubin:
-            raise InvalidPtxCudaException(f"{image.label}: {error}") from None
-        outline = ptx.Module()
-    if cubin := image.cubin:
-        layouts = {symbol: cubin.parameter_layout(symbol) for symbol in cubin.kernels}
-        variables = cubin.variables
-    else:
-        entries = [f for f in outline.functions.values() if f.is_entry and f.body is not None]
-        layouts = {entry.name: ptx.lay_out(entry.parameters) for entry in entries}
-        variables = {
-            v.name: (v.space, v.size)
-            for v in outline.variables.values()
-            if v.space in ("global", "const") and ptx.type_bits(v.type) and not v.extern
-        }
-    signatures = {
-        symbol: signature.infer(symbol, layout, outline.functions.get(symbol))
-        for symbol, layout in layouts.items()
-    }
-    return signatures, variables
+        raise InvalidPtxCudaException(f"{image.label}: {error}") from None
 
 
 def _kernel(symbol: str, known: signature.KernelSignature) -> dict[str, Any]:
@@ -134,7 +151,14 @@ def _kernel(symbol: str, known: signature.KernelSignature) -> dict[str, Any]:
     }
 
 
-def _loaded(module: CudaModule, symbol: str) -> dict[str, Any]:
+def _loaded(device: CudaDevice, file: File, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    module, by_symbol = CudaModule.__new__(CudaModule), {row["symbol"]: row for row in rows}
+    module._load(device, file, {}, Jit())
+    with module:
+        return [by_symbol.get(name, {}) | _measured(module, name) for name in module.function_names]
+
+
+def _measured(module: CudaModule, symbol: str) -> dict[str, Any]:
     kernel = CudaKernel(module, symbol)
     attributes = {name: kernel.get_attribute(number) for name, number in _ATTRIBUTES.items()}
     if module.device.is_simulated:  # Only machine code has registers.

@@ -25,7 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if arguments.command == "devices":
             lines = devices.lines(report := devices.report())
         elif arguments.command == "inspect":
-            lines = inspect.lines(report := inspect.report(arguments.file, arguments.device))
+            lines = inspect.lines(report := inspect.report(arguments))
         elif arguments.command == "tune":
             lines = tune.lines(report := tune.report(arguments))
         else:
@@ -49,17 +49,14 @@ def _parser() -> _Parser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in {
         "devices": "list the GPUs",
-        "inspect": "show the kernels and variables of a PTX file, cubin or fatbin",
+        "inspect": "show the kernels and variables of CUDA source, PTX or a binary",
         "doctor": "check the driver, the bindings, NVRTC and the compiled launcher",
         "tune": "find the fastest matrix product for a GPU, and store it",
     }.items():
         command = commands.add_parser(name, help=summary, description=summary)
         command.add_argument("--json", action="store_true", help="print JSON")
         if name == "inspect":
-            command.add_argument("file", metavar="FILE", help="a path, or - for standard input")
-            command.add_argument(
-                "--device", type=int, metavar="N", help="load it on this device (default: 0)"
-            )
+            inspect.add_arguments(command)
         elif name == "tune":
             tune.add_arguments(command)
     return parser

@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
+import hashlib
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
+from .._image import externals, merge
 from .._image.image import Image, read
 from ..errors import CompilationException, CudaException
-from . import nvrtc, toolchain
+from . import link, nvcc, unit
 from .cache import Cache
-from .inputs import Inputs, unchanged
-from .request import Request, checked
-
-# With these the output names its files by their absolute paths.
-_DEBUGGING = ("-G", "--device-debug", "-lineinfo", "--generate-line-info")
-# The fingerprint of each file that was read, the PTX, and the symbol of each name.
-_ENTRY = tuple[dict[str, str | None], str, dict[str, str]]
+from .output import Output
+from .request import Request, Source, as_bytes, checked, line_directive
 
 
 def build(
-    source: str,
+    source: Source | Sequence[Source],
     options: Iterable[str],
     names: Iterable[str],
     include_paths: Iterable[str | os.PathLike[str]],
@@ -29,68 +27,99 @@ def build(
     capability: int,
     machine_code: bool,
     *,
+    compiler: str = "nvrtc",
     line_numbers: bool = False,
 ) -> tuple[Image, dict[str, str]]:
     """Return the image, and the symbol of each of `names`."""
-    request = checked(source, options, names, include_paths, headers, capability, machine_code)
-    if line_numbers and not _is_debugging(request):
+    requests = checked(
+        source, options, names, include_paths, headers, capability, machine_code, compiler
+    )
+    cache, first = Cache.from_environment(), requests[0]
+    outputs = [_output(request, cache, line_numbers) for request in requests]
+    symbols = {name: symbol for output in outputs for name, symbol in output.symbols.items()}
+    if absent := [name for name in first.names if name not in symbols]:
+        raise CompilationException(
+            f"no source has {absent[0]!r}. Each of names= must be a kernel, or a variable's address"
+        )
+    units = [_image(each, request.file) for each, request in zip(outputs, requests, strict=True)]
+    files = [request.file for request in requests]
+    label = " and ".join(files) if all(map(os.path.isabs, files)) else "the compiled source"
+    # With -rdc=true, one source may leave symbols for a CudaLinker to find.
+    undefined = units[0].undefined if units[0].cubin else ()
+    if first.is_linked or (
+        externals.needs_runtime(undefined) and not externals.unresolved(undefined)
+    ):
+        return _linked(units, first, cache, label), symbols
+    return replace(units[0], label=label), symbols
+
+
+def _output(request: Request, cache: Cache, line_numbers: bool) -> Output:
+    if unit.is_debugging(request):
+        return _from_files(request, cache)
+    if line_numbers:
         # Some paths compile only without them, and any other failure comes again below.
         with contextlib.suppress(CompilationException):
-            return _build(request._replace(options=[*request.options, "-lineinfo"]))
-    return _build(request)
+            return unit.output_of(request._replace(options=[*request.options, "-lineinfo"]), cache)
+    return unit.output_of(request, cache)
 
 
-def _is_debugging(request: Request) -> bool:
-    return any(option.startswith(_DEBUGGING) for option in request.options)
+def _from_files(request: Request, cache: Cache) -> Output:
+    """Compile so that line information names files that exist, which a profiler needs."""
+    shown: dict[str, str] = {}
+
+    def placed(name: str, text: str) -> str:
+        path = None if os.path.isabs(name) else cache.keep_source(name, as_bytes(text))
+        if not path or '"' in path:  # The assembler fails on that.
+            return text
+        shown[path] = name
+        return line_directive(path) + text
+
+    def restored(text: str) -> str:
+        return (
+            re.sub("|".join(map(re.escape, shown)), lambda p: shown[p[0]], text) if shown else text
+        )
+
+    source = placed(request.file, request.source)
+    headers = {name: placed(name, text) for name, text in request.headers.items()}
+    try:
+        output = unit.output_of(request._replace(source=source, headers=headers), cache)
+    except CompilationException as error:
+        raise CompilationException(restored(str(error)), log=restored(error.log)) from None
+    return output._replace(log=restored(output.log))
 
 
-def _build(request: Request) -> tuple[Image, dict[str, str]]:
-    cache = Cache.from_environment()
-    return (
-        _cached(cache, request, toolchain.recall(cache))
-        or _cached(cache, request, found := toolchain.find(cache))
-        or _loadable(_compile(cache, request, found))
-    )
-
-
-def _loadable(output: nvrtc.Output) -> tuple[Image, dict[str, str]]:
+def _image(output: Output, label: str) -> Image:
     # A cubin spares the driver PTX that may be newer than itself; the PTX still gives types.
     image = read(output.cubin or output.ptx.encode(errors="replace"))
-    image = dataclasses.replace(image, label="the compiled source", own_text=output.ptx)
-    return image, output.symbols
+    return replace(image, label=label, own_text=output.ptx, log=output.log, types=output.types)
 
 
-def _key(request: Request, tools: nvrtc.Toolchain) -> object:
-    compiler = tools.version, tools.library, tools.stamp, tools.include_folders
-    return "output", request, compiler, os.getcwd() if _is_debugging(request) else None
+def _linked(units: list[Image], request: Request, cache: Cache, label: str) -> Image:
+    digests = [hashlib.sha256(each.data + as_bytes(each.text or "")).hexdigest() for each in units]
+    key = "linked", request.compiler, digests
+    if entry := cache.get(key, tuple[str, str]):
+        (ptx, log), cubin = entry
+    else:
+        ptx, log, cubin = _link(units, request, label)
+        cache.put(key, (ptx, log), cubin)
+    types = {symbol: answer for each in units for symbol, answer in each.types.items()}
+    output = Output(ptx, cubin, {}, "".join(each.log or "" for each in units) + log, types)
+    return replace(_image(output, label), objects=tuple(units))
 
 
-def _cached(
-    cache: Cache, request: Request, tools: nvrtc.Toolchain | None
-) -> tuple[Image, dict[str, str]] | None:
-    if not tools or not (entry := cache.get(_key(request, tools), _ENTRY)):
-        return None
-    (files, ptx, symbols), cubin = entry
-    if list(symbols) != request.names or not unchanged(files):
-        return None
+def _link(units: list[Image], request: Request, label: str) -> tuple[str, str, bytes]:
     try:
-        return _loadable(nvrtc.Output(ptx, cubin, symbols))
-    except CudaException:
-        return None
-
-
-def _compile(cache: Cache, request: Request, tools: nvrtc.Toolchain) -> nvrtc.Output:
-    key, inputs = _key(request, tools), Inputs(request, tools.include_folders)
-    source, options, names, headers, capability, machine_code = request
-    headers = inputs.unmarked() | headers
-    try:
-        output = nvrtc.compile_source(source, options, names, capability, machine_code, headers)
+        ptx = merge.merge([(each.label, each.text or "") for each in units])
+        merge.require_defined(ptx, label)
+        if not all(each.cubin for each in units):
+            return ptx, "", b""
+        if request.compiler == "nvcc":
+            target = link.target(units, request.capability)
+            cubin, log = nvcc.link([each.data for each in units], target)
+        else:
+            cubin, log = link.link(units, request.capability, label)
+    except CudaException as error:
+        raise CompilationException(str(error), log=error.log or str(error)) from None
     except CompilationException as error:
-        blamed = os.path.normpath(str(error).partition("(1): ")[0])
-        causes = [text for path, text in inputs.advice.items() if os.path.normpath(path) == blamed]
-        error.args = ("\n".join([*causes[:1], str(error)]),)
-        raise
-    # A header that was saved meanwhile may have been read in either state.
-    if inputs.cacheable and unchanged(inputs.files):
-        cache.put(key, (inputs.files, output.ptx, output.symbols), output.cubin)
-    return output
+        raise CompilationException(f"cannot link {label}:\n{error.log}", log=error.log) from None
+    return ptx, log, cubin

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple, get_args, get_origin
 from ..errors import IllegalArgumentException
 
 #: Starts every entry and every key. Count it up when the same key should give other contents.
-FORMAT = b"pycudadrv cache 1\n"
+FORMAT = b"pycudadrv cache 2\n"
 _DEFAULT_SIZE = "256M"
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?) *(?:([KMGT])i?)?B?", re.IGNORECASE | re.ASCII)
 # The directory may hold other files, which are never touched. A killed writer leaves a .tmp.
-_OURS = re.compile(r"[0-9a-f]{64}\.(?:entry|\w+\.tmp)")
+_OURS = re.compile(r"[0-9a-f]{64}\.(?:entry|\w+\.tmp|source\.[\w.-]*)")
 _CHECKSUM_SIZE = 32
 
 
@@ -61,7 +61,20 @@ class Cache(NamedTuple):
 
     def put(self, key: object, value: object, attached: bytes = b"") -> None:
         name, body = _name(key), json.dumps(value).encode() + b"\n" + attached
-        entry = _head(name, body) + body
+        self._write(name, self._path(name), _head(name, body) + body)
+
+    def keep_source(self, name: str, text: bytes) -> str | None:
+        """Return the path of a file with that text, for a profiler to show, or None."""
+        digest = hashlib.sha256(text).hexdigest()
+        ending = re.sub(r"[^\w.-]", "_", name.removeprefix("source."), flags=re.ASCII)[-99:]
+        path = os.path.abspath(os.path.join(self.folder, f"{digest}.source.{ending}"))
+        if os.path.isfile(path):
+            _mark_used(path)
+        else:
+            self._write(digest, path, text)
+        return path if os.path.isfile(path) else None
+
+    def _write(self, name: str, path: str, entry: bytes) -> None:
         if len(entry) > self.limit:
             return
         draft = os.path.join(self.folder, f"{name}.{os.urandom(8).hex()}.tmp")
@@ -71,7 +84,7 @@ class Cache(NamedTuple):
                 file.write(entry)
             _mark_used(draft)
             # Readers see all of it or none. After a power cut the checksum stands in for fsync.
-            os.replace(draft, self._path(name))
+            os.replace(draft, path)
         except OSError:
             _remove(draft)
         self._evict()

@@ -48,6 +48,9 @@ class Inputs:
         self.cacheable = not any(re.match(_UNPREDICTABLE_OPTION, o) for o in request.options)
         #: For a header that NVRTC refuses if it does read it, the real cause.
         self.advice: dict[str, str] = {}
+        #: The user's code, with that of each header.
+        self.texts: list[str] = []
+        self._by_nvrtc = request.compiler == "nvrtc"
         system = {os.path.realpath(folder): folder for folder in system_folders}
         ours = _values(request.options, "-I", "--include-path")
         self._folders = [(folder, os.path.realpath(folder) in system) for folder in ours]
@@ -61,15 +64,33 @@ class Inputs:
 
         forced = _values(request.options, "-include", "--pre-include")
         self._pending.append(("", False, [(name, True) for name in forced]))
-        for text in (request.source, *request.options, *request.names):
+        self._add_user_text(os.path.dirname(request.file), request.source)
+        for text in (*request.options, *request.names):
             self._add_user_text("", text)
         for name, text in request.headers.items():
             self._add_user_text(os.path.dirname(name), text)
         while self._pending:
             self._follow(*self._pending.pop())
 
-    def unmarked(self) -> dict[str, str]:
-        """Return in-memory headers to stand for files whose byte-order mark NVRTC refuses."""
+    def stand_ins(self) -> dict[str, str]:
+        """Return in-memory headers to stand for files that NVRTC refuses as they are."""
+        return self._unmarked() | self._driver_header()
+
+    def _driver_header(self) -> dict[str, str]:
+        """Kernels include cuda.h for its types, but its functions count as the host's."""
+        is_named = any(name == "cuda.h" and not theirs for name, _, theirs in self._searches)
+        marks = {
+            path: mark
+            for path in self._candidates.get("cuda.h", ())
+            if (mark := self.files.get(path))
+        }
+        if not (is_named and marks and all(mark.startswith(_STAMP) for mark in marks.values())):
+            return {}
+        text = os.fsdecode(_contents(next(iter(marks))) or b"")
+        return {"cuda.h": text.replace("CUresult CUDAAPI", "CUresult __device__")}
+
+    def _unmarked(self) -> dict[str, str]:
+        """Those with a byte-order mark."""
         headers = {}
         for name, paths in self._candidates.items() if self._marked else ():
             found = {self._place(path) for path in paths if self.files.get(path)}
@@ -114,7 +135,9 @@ class Inputs:
         self.files[path] = _digest(data)
         if data is None or not self._is_new(path):
             return
-        if data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        if not self._by_nvrtc:
+            data = re.sub(rb"\r\n?", b"\n", data)
+        elif data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             self.advice[path] = (
                 f"{path} starts with a byte-order mark, which NVRTC does not read; save it as "
                 "UTF-8 without one."
@@ -131,7 +154,7 @@ class Inputs:
         self._add_user_text(os.path.dirname(path), os.fsdecode(data))
 
     def _add_user_text(self, home: str, text: str) -> None:
-        text = _spliced(text)
+        self.texts.append(text := _spliced(text))
         self.cacheable &= not re.search(_UNPREDICTABLE, text)
         self._pending.append((home, False, _names(text)))
 

@@ -7,21 +7,20 @@ import importlib
 import os
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import CompilationException, GpuNotSupportedException, IllegalArgumentException
 from .inputs import stamp
-from .request import include_option
+from .output import Output
+from .request import as_bytes, include_option
 
-_FILE_NAME = b"source.cu"
+#: The option for a run that gives diagnostics and symbols, and no code.
+SYNTAX_ONLY = "-fdevice-syntax-only"
+STANDARD_HEADERS = os.path.join(os.path.dirname(__file__), "include")
+
 _ARCHITECTURE = ("-arch", "--gpu-architecture")
 _INSTALL = "install pycudadrv with its extra [nvrtc], or [nvrtc12] for CUDA 12, or a CUDA toolkit"
-
-
-class Output(NamedTuple):
-    ptx: str
-    cubin: bytes  # Empty for a virtual architecture.
-    symbols: dict[str, str]
 
 
 class Toolchain(NamedTuple):
@@ -43,9 +42,32 @@ def toolchain() -> Toolchain:
         raise GpuNotSupportedException(
             f"compiling CUDA C++ needs NVRTC, which was not found; {_INSTALL}"
         ) from error
-    folders = dict.fromkeys(map(finder.find_nvidia_header_directory, ("cudart", "cccl")))
+    folders = [*filter(None, map(finder.find_nvidia_header_directory, ("cudart", "cccl")))]
+    # Wheels split the headers. PyTorch's lack crt/, which a toolkit beside them has.
+    for package, header in (("nvcc", "crt/mma.h"), ("curand", "curand_kernel.h")):
+        if not any(os.path.isfile(os.path.join(folder, header)) for folder in folders):
+            other = finder.find_nvidia_header_directory(package)
+            folders += [other] if other and header_version(other) // 1000 in (0, version[0]) else []
     path, searched = loaded.abs_path or "", not loaded.was_already_loaded_from_elsewhere
-    return Toolchain(version, path, stamp(path), searched, [each for each in folders if each])
+    return Toolchain(version, path, stamp(path), searched, [*dict.fromkeys(folders)])
+
+
+def header_version(folder: str) -> int:
+    """Return the CUDA version of the headers there, such as 13020, or 0 if they do not say."""
+    try:
+        text = Path(folder, "cuda_runtime_api.h").read_bytes()
+    except OSError:
+        return 0
+    found = re.search(rb"#define\s+CUDART_VERSION\s+(\d+)", text)
+    return int(found[1]) if found else 0
+
+
+def installing(*extras: str) -> str:
+    """Return the advice that installs those parts of the toolkit, to match NVRTC."""
+    major, minor = toolchain().version
+    # CUDA 12 has crt/ in the wheel of nvcc.
+    parts = ",".join("nvcc" if (each, major) == ("crt", 12) else each for each in extras)
+    return f"run pip install 'cuda-toolkit[{parts}]=={major}.{minor}.*'"
 
 
 def capabilities() -> list[int]:
@@ -61,25 +83,28 @@ def compile_source(
     capability: int,
     machine_code: bool,
     headers: Mapping[str, str] | None = None,
+    file: str = "source.cu",
 ) -> Output:
     """Compile for that compute capability, unless `options` names an architecture."""
-    options = [*options, *map(include_option, toolchain().include_folders)]
+    options = [*options, *map(include_option, [*toolchain().include_folders, STANDARD_HEADERS])]
+    # On a hit in the driver's own cache, NVRTC would have nothing to report.
+    options += ["--no-cache"] * (toolchain().version >= [12, 9] and "--no-cache" not in options)
     if not any(option.startswith(_ARCHITECTURE) for option in options):
         _require_support(capability)
         options.insert(0, f"-arch={'sm' if machine_code else 'compute'}_{capability}")
     nvrtc, headers = _library(), headers or {}
-    texts, labels = [*map(_bytes, headers.values())], [*map(_bytes, headers)]
+    texts, labels = [*map(as_bytes, headers.values())], [*map(as_bytes, headers)]
     program = _check(
-        nvrtc.nvrtcCreateProgram(_bytes(source), _FILE_NAME, len(texts), texts, labels)
+        nvrtc.nvrtcCreateProgram(as_bytes(source), as_bytes(file), len(texts), texts, labels)
     )
     try:
         for name in names:
             _check(nvrtc.nvrtcAddNameExpression(program, name.encode()))
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [*map(os.fsencode, options)])
+        log = _text(_fetch(nvrtc, "ProgramLog", program))
         if status:
-            log = _text(_fetch(nvrtc, "ProgramLog", program))
-            raise CompilationException(_summary(log) or status.name, log=log)
-        if not (ptx := _text(_fetch(nvrtc, "PTX", program))):
+            raise CompilationException(status.name, log=log)
+        if not (ptx := _text(_fetch(nvrtc, "PTX", program))) and SYNTAX_ONLY not in options:
             raise IllegalArgumentException(
                 "with these options NVRTC makes nothing that can be loaded; remove the one that "
                 "asks for other output, such as -dlto or --optix-ir"
@@ -88,6 +113,7 @@ def compile_source(
             ptx,
             _fetch(nvrtc, "CUBIN", program) if machine_code else b"",
             {n: _text(_check(nvrtc.nvrtcGetLoweredName(program, n.encode()))) for n in names},
+            log,
         )
     finally:
         nvrtc.nvrtcDestroyProgram(program)
@@ -121,36 +147,3 @@ def _fetch(nvrtc: Any, what: str, program: Any) -> bytes:
 
 def _text(data: bytes) -> str:
     return data.rstrip(b"\0").decode(errors="replace")
-
-
-def _bytes(text: str) -> bytes:
-    return text.encode(errors="replace")
-
-
-def _summary(log: str) -> str:
-    """Return the first error with the source line under it, skipping any warnings before it."""
-    # Not just the word, which a warning may quote and a path may hold.
-    kind = r"(?:\S.*?(?:\d\): |; )|nvrtc: )?(?:[\w-]+ )?(?:error|fatal)(?: #[\w-]+)? *:"
-    found = re.search(rf"^{kind}.*(?:\n[ \t].*)*", log, re.MULTILINE)
-    if not found:
-        return log.strip()
-    first, lines = found[0].partition("\n")[0], [found[0]]
-    if "open source file" in first:
-        lines.append(
-            "Give its directory in include_paths= or its text in headers=. NVRTC has no host "
-            "headers: for <cstdint>, include <cuda/std/cstdint>."
-        )
-        if not toolchain().include_folders:
-            lines.append(f"CUDA's own headers were not found; {_INSTALL}.")
-    elif first.startswith("__nv_name_map"):
-        lines.append("Each of names= must be a kernel of the source, or a variable's address.")
-    elif "unrecognized token" in first and (
-        hidden := [c for c in found[0] if not c.isprintable() and c not in "\t\r\n"]
-    ):
-        lines.append(f"The line holds the invisible character {hidden[0]!a}; remove it.")
-    elif "Parsing error" in first:
-        lines.append(
-            "Check any inline asm. With -lineinfo or -G, a double quote in the path of a header "
-            "or of the working directory does this too."
-        )
-    return "\n".join([*lines, "The exception's .log holds all of NVRTC's output."])

@@ -4,20 +4,31 @@ from __future__ import annotations
 
 import os
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from .. import _checks
+from .._image import sources
 from ..errors import IllegalArgumentException
+
+Source = str | os.PathLike[str]
+
+_COMPILERS = ("nvrtc", "nvcc")
 
 
 class Request(NamedTuple):
+    """One source, and how to compile it."""
+
     source: str
     options: list[str]  # The include paths are among them.
     names: list[str]
     headers: dict[str, str]
     capability: int
     machine_code: bool
+    file: str = "source.cu"  # What diagnostics call it: for a file, the absolute path.
+    compiler: str = "nvrtc"
+    #: Whether it is one of a list, so that `names` may be those of another.
+    is_linked: bool = False
 
 
 def checked(
@@ -28,16 +39,52 @@ def checked(
     headers: object,
     capability: int,
     machine_code: bool,
-) -> Request:
+    compiler: object = "nvrtc",
+) -> list[Request]:
+    if not isinstance(compiler, str) or compiler not in _COMPILERS:
+        raise IllegalArgumentException(
+            f'compiler must be "nvrtc" or "nvcc", not {reprlib.repr(compiler)}; to choose among '
+            "several copies of nvcc, put one first in PATH"
+        )
     flags = [option.strip() for option in _checks.symbols(options, "options")]
-    return Request(
-        _code(source, "source"),
+    common = Request(
+        "",
         flags + [include_option(folder) for folder in _folders(include_paths)],
         list(dict.fromkeys(_checks.symbols(names, "names"))),
         _headers({} if headers is None else headers),
         capability,
         machine_code,
+        compiler=compiler,
     )
+    if not isinstance(source, list | tuple):
+        return [_with_source(common, source, "source")]
+    return _each_of(source, common._replace(is_linked=True))
+
+
+def _each_of(given: Sequence[object], common: Request) -> list[Request]:
+    if not given:
+        raise IllegalArgumentException("the list of sources is empty; give at least one")
+    return [
+        _with_source(common._replace(file=f"source{at}.cu"), source, f"source {at}")
+        for at, source in enumerate(given, 1)
+    ]
+
+
+def _with_source(request: Request, source: object, what: str) -> Request:
+    if not isinstance(source, os.PathLike):
+        if not isinstance(source, str):
+            raise IllegalArgumentException(
+                f"{what} must be a str of CUDA C++, a pathlib.Path or a list of those, not "
+                f"{type(source).__name__}"
+            )
+        return request._replace(source=_code(source, what))
+    path = os.fsdecode(source)
+    text = sources.read_file(source, "source").decode("utf-8-sig", "surrogateescape")
+    folder, name = os.path.split(path)
+    file = os.path.join(os.path.realpath(folder), name)
+    # A link's neighbours come first, as for any compiler, and then those of the file itself.
+    beside = [include_option(os.path.dirname(os.path.realpath(file)))] * os.path.islink(file)
+    return request._replace(source=_code(text, path), file=file, options=request.options + beside)
 
 
 def include_option(folder: str) -> str:
@@ -51,7 +98,8 @@ def _code(value: object, what: str) -> str:
     text = _checks.instance(value, str, what)
     if "\0" in text:  # NVRTC would stop reading there.
         raise IllegalArgumentException(
-            f"{what} holds a NUL character; remove it, or decode the file as UTF-16 if it is that"
+            f"{what} holds a NUL character, so it is binary, or is UTF-16; give CUDA C++ as UTF-8, "
+            "and load a binary with CudaModule(device, path)"
         )
     return as_code(text)
 
@@ -59,6 +107,21 @@ def _code(value: object, what: str) -> str:
 def as_code(text: str) -> str:
     # NVRTC refuses a byte-order mark, and takes a lone CR for part of the line.
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def as_bytes(text: str) -> bytes:
+    """Encode source. Bytes of a file that were not UTF-8 come back as they were."""
+    try:
+        return text.encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        return text.encode(errors="replace")
+
+
+def line_directive(file: str) -> str:
+    """Return the line that makes a compiler call what follows by that name."""
+    plain = {*range(32, 127), *range(128, 256)} - set(b'"\\?')
+    name = b"".join(bytes([c]) if c in plain else b"\\%03o" % c for c in as_bytes(file))
+    return f'#line 1 "{os.fsdecode(name)}"\n'
 
 
 def _headers(headers: object) -> dict[str, str]:

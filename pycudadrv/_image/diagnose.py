@@ -14,8 +14,9 @@ from ..errors import (
     UnsupportedPtxVersionCudaException,
 )
 from ..errors._base import reworded
-from . import ptx
+from . import externals, ptx
 from .image import Image
+from .names import demangle
 
 _IMAGE_FAULTS = (
     InvalidImageCudaException,
@@ -32,6 +33,21 @@ def explain_load(error: CudaException, image: Image, capability: int) -> CudaExc
     cause = _cause(error, image, capability) or str(error)
     log = f"\nThe compiler's log:\n{error.log}" if error.log else ""
     return reworded(error, f"cannot load {image.label}: {cause}{log}")
+
+
+def explain_missing(error: CudaException, image: Image, symbol: str) -> CudaException:
+    """Return why the driver does not find a kernel that the image has."""
+    cause = _unlinked(image)
+    return reworded(error, f"cannot load {demangle(symbol).name}: {cause}") if cause else error
+
+
+def specific_target(log: str, capability: int) -> str | None:
+    """Return the target that an assembler's log calls for, if it is of one architecture alone."""
+    specific = r"(wgmma|setmaxnreg|tcgen05|tensormap\.replace).*not supported on \.target"
+    if not (found := re.search(specific, log)):
+        return None
+    least = 100 if found[1] == "tcgen05" else 90
+    return f"sm_{least if found[1] == 'wgmma' else max(least, capability)}a"
 
 
 def explain_add(error: CudaException, image: Image, capability: int) -> CudaException:
@@ -70,6 +86,13 @@ def _cause(error: CudaException, image: Image, capability: int) -> str | None:
             f"{sides}; upgrade the driver, use an older toolkit, or load a cubin "
             f"(nvcc -cubin -arch={device})"
         )
+    if cause := _unlinked(image):
+        return cause
+    if isinstance(error, NoBinaryForGpuCudaException) and device in image.architectures:
+        return (
+            f"the driver refuses its code for {device}, as it does that of a later toolkit than "
+            "its own; upgrade the driver, or build with an older toolkit"
+        )
     if isinstance(error, NoBinaryForGpuCudaException) and image.architectures:
         return (
             f"it holds code for {', '.join(image.architectures)}, but the device is {device}; "
@@ -84,6 +107,8 @@ def _cause(error: CudaException, image: Image, capability: int) -> str | None:
             f"its PTX targets {target[1]}, but the device is {device}; "
             f"rebuild it with -arch=compute_{capability}"
         )
+    if needed := specific_target(error.log, capability):
+        return f"an instruction needs .target {needed}; rebuild it with -arch={needed}"
     lines = image.text.split("\n")
     place = re.search(r"line (\d{1,10})", error.log)
     if place and 0 < int(place[1]) <= len(lines):
@@ -92,6 +117,11 @@ def _cause(error: CudaException, image: Image, capability: int) -> str | None:
         fix = "a brace is never closed, so the file may be truncated" if unclosed else "correct it"
         return f"invalid PTX at line {place[1]}; {fix}:\n    {line}"
     return "its PTX does not compile; correct it" if error.log else None
+
+
+def _unlinked(image: Image) -> str | None:
+    missing = externals.unresolved(image.undefined)
+    return externals.advice(missing, image.label) if missing else None
 
 
 def _target_is_to_blame(error: CudaException, target: re.Match[str], capability: int) -> bool:

@@ -9,15 +9,32 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import InvalidImageCudaException
-from .binary import ELF_MAGIC, Reader, read_cubin
+from .binary import ELF_MAGIC
 from .limits import MAX_IMAGE_BYTES
+from .reader import Reader
 
 PTX, CUBIN = 1, 2
 
+_GROUP = 0x100  # From nvcc --concat: several entries that are compressed as one.
 _HEADER = struct.Struct("<4x2xHQ")
-_ENTRY = struct.Struct("<H2xIQI8xI8xQQQ")
+_ENTRY = struct.Struct("<H2xIQII4xIIIQQQ")
+_PAIR = struct.Struct("<II")
 _PREFIXES = {PTX: "compute", CUBIN: "sm", 8: "lto"}
 _LZ4, _ZSTD, _ONE_ARCHITECTURE, _ONE_FAMILY = 0x2000, 0x8000, 0x100000, 0x200000
+
+
+class _Header(NamedTuple):
+    kind: int
+    length: int  # Of this header. In a group, where the entry starts among the unpacked bytes.
+    padded_size: int
+    packed_size: int
+    options_at: int
+    architecture: int
+    name_at: int
+    name_length: int
+    flags: int
+    key: int
+    full_size: int
 
 
 class Entry(NamedTuple):
@@ -28,6 +45,7 @@ class Entry(NamedTuple):
     size: int
     full_size: int  # Once decompressed; 0 if it is not compressed.
     readable: bool  # What is obfuscated, or packed in an unknown way, is left to the driver.
+    share: tuple[int, int] | None = None  # In a group, its own start and end among those bytes.
 
     @property
     def name(self) -> str:
@@ -43,13 +61,28 @@ class Entry(NamedTuple):
         return self.architecture <= capability and (portable or same_family)
 
     def contents(self, fatbin: bytes, label: str) -> memoryview:
-        stored = memoryview(fatbin)[self.start : self.start + self.size]
-        if not self.flags & (_LZ4 | _ZSTD):
-            return stored
+        """Return the PTX or the cubin, unpacked."""
+        reader = _reader(memoryview(fatbin), label)
+        contents = reader.data[self.start : self.start + self.size]
+        if self.flags & (_LZ4 | _ZSTD):
+            contents = self._unpack(contents, reader)
+        if self.share:
+            reader.require(self.share[1] <= len(contents), f"{self.name} entry")
+            contents = contents[slice(*self.share)]
+        is_elf = contents[: len(ELF_MAGIC)] == ELF_MAGIC
+        reader.require(is_elf == (self.kind == CUBIN), f"{self.name} entry")
+        return contents
+
+    def _unpack(self, stored: memoryview, reader: Reader) -> memoryview:
         import cramjam
 
-        reader, part = _reader(fatbin, label), f"compressed {self.name} entry"
+        part = f"compressed {self.name} entry"
         reader.require(self.full_size > 0, part)
+        if self.full_size >= MAX_IMAGE_BYTES:
+            raise InvalidImageCudaException(
+                f"the {self.name} entry of {reader.what} would unpack to {self.full_size} bytes, "
+                f"and the limit is {MAX_IMAGE_BYTES >> 30} GiB; unless it is damaged, split it"
+            )
         try:
             # Unlike a bytearray, this touches no memory for a size that turns out to be a lie.
             output = np.empty(self.full_size, np.uint8).data
@@ -63,40 +96,29 @@ class Entry(NamedTuple):
         return output
 
 
-def read_entries(data: bytes, label: str) -> tuple[Entry, ...]:
-    """Check a fatbin and all that it holds, since the driver may pick any of it."""
-    entries = tuple(_entries(data, label))
-    readable = [entry for entry in entries if entry.readable]
-    if (total := sum(entry.full_size for entry in readable)) >= MAX_IMAGE_BYTES:
-        raise InvalidImageCudaException(
-            f"the fatbin in {label} would unpack to {total} bytes, and the limit is "
-            f"{MAX_IMAGE_BYTES >> 30} GiB; unless it is damaged, build it for fewer architectures"
-        )
-    for entry in readable:
-        contents = entry.contents(data, label)
-        is_elf = contents[: len(ELF_MAGIC)] == ELF_MAGIC
-        _reader(data, label).require(is_elf == (entry.kind == CUBIN), f"{entry.name} entry")
-        if is_elf:
-            read_cubin(contents, label)
-    return entries
-
-
-def _entries(data: bytes, label: str) -> Iterator[Entry]:
-    reader = _reader(data, label)
+def read_entries(data: memoryview, label: str) -> tuple[tuple[Entry, ...], int]:
+    """Return the entries of the fatbin that `data` starts with, and its size. None is unpacked."""
+    reader, entries = _reader(data, label), list[Entry]()
     at, size = _HEADER.unpack(reader.span(0, _HEADER.size, "header"))
     reader.require(at >= _HEADER.size and size > 0, "header")
     end = at + len(reader.span(at, size, "contents"))
     while at < end:
-        fields = _ENTRY.unpack(reader.span(at, _ENTRY.size, "entry"))
-        kind, header_size, padded_size, packed_size, architecture, flags, key, full_size = fields
-        start = at + header_size
-        at = start + len(reader.span(start, padded_size, "entry"))
-        fits = header_size >= _ENTRY.size and packed_size <= padded_size and at <= end
-        reader.require(fits, "entry")
-        packed = bool(flags & (_LZ4 | _ZSTD))
-        readable = kind in (PTX, CUBIN) and (packed or not packed_size) and not key
-        size = packed_size or padded_size
-        yield Entry(kind, architecture, flags, start, size, full_size * packed, readable)
+        header = _header(reader, at)
+        start = at + header.length
+        stop = start + len(reader.span(start, header.padded_size, "entry"))
+        fits = header.length >= _ENTRY.size and header.packed_size <= header.padded_size
+        reader.require(fits and stop <= end, "entry")
+        packed = bool(header.flags & (_LZ4 | _ZSTD))
+        legible = (packed or not header.packed_size) and not header.key
+        entry = Entry(
+            *(header.kind, header.architecture, header.flags, start),
+            *(header.packed_size or header.padded_size, header.full_size * packed),
+            readable=legible and header.kind in (PTX, CUBIN),
+        )
+        is_group = legible and header.kind == _GROUP
+        entries += _members(reader, at + _ENTRY.size, entry) if is_group else [entry]
+        at = stop
+    return tuple(entries), end
 
 
 def choose(entries: Iterable[Entry], kind: int, capability: int) -> Entry | None:
@@ -108,5 +130,31 @@ def choose(entries: Iterable[Entry], kind: int, capability: int) -> Entry | None
     return min(candidates, key=lambda entry: entry.architecture, default=None)
 
 
-def _reader(data: bytes, label: str) -> Reader:
-    return Reader(memoryview(data), f"the fatbin in {label}")
+def _members(reader: Reader, at: int, group: Entry) -> Iterator[Entry]:
+    """The group's header ends in a count, then in the headers of its members."""
+    count, _ = _PAIR.unpack(reader.span(at, _PAIR.size, "entry"))
+    at += _PAIR.size
+    for _ in range(count):
+        reader.require(at + _ENTRY.size <= group.start, "group of entries")
+        header = _header(reader, at)
+        yield group._replace(
+            kind=header.kind,
+            architecture=header.architecture,
+            flags=header.flags & ~(_LZ4 | _ZSTD) | group.flags & (_LZ4 | _ZSTD),
+            readable=header.kind in (PTX, CUBIN) and not (header.key or header.packed_size),
+            share=(header.length, header.length + header.padded_size),
+        )
+        # A header ends with a file's name and the assembler's options, each with a NUL.
+        last = max(_ENTRY.size - 1, header.name_at + header.name_length)
+        if header.options_at:
+            options = reader.span(at + header.options_at, _PAIR.size, "entry")
+            last = max(last, sum(_PAIR.unpack(options)))
+        at += (last + 8) // 8 * 8
+
+
+def _header(reader: Reader, at: int) -> _Header:
+    return _Header(*_ENTRY.unpack(reader.span(at, _ENTRY.size, "entry")))
+
+
+def _reader(data: memoryview, label: str) -> Reader:
+    return Reader(data, f"the fatbin in {label}")

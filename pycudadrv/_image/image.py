@@ -1,25 +1,18 @@
-"""Turns what the user gave into bytes that are safe to load, or says what it is instead."""
+"""One piece of PTX, one cubin or one fatbin: checked, and read no further than is needed."""
 
 from __future__ import annotations
 
-import os
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import IO, Any
 
-from ..errors import (
-    FileNotFoundCudaException,
-    IllegalArgumentException,
-    InvalidImageCudaException,
-    InvalidPtxCudaException,
-)
-from . import binary, fatbin, ptx
-from .limits import MAX_IMAGE_BYTES, MAX_PTX_BYTES
+from ..errors import InvalidImageCudaException, InvalidPtxCudaException
+from . import binary, externals, fatbin, ptx
+from .excerpts import Excerpts
+from .limits import MAX_OUTLINED_BYTES, MAX_PTX_BYTES
+from .sources import CUDA_SOURCE, ImageSource, check_size, contents
 
-ImageSource = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes]
-
-_CUDA_SOURCE = re.compile(r"\b__(?:global|device)__\b|^[^\S\n]*+#\s*+include\b", re.MULTILINE)
 _PTX_START = re.compile(r"(?:\s++|#[^\n]*+)*+\.(?:version|target)\b")
 _FOREIGN = re.compile(r"[^\x01-\x7f]")
 _STRING = re.compile(ptx.STRING)
@@ -28,7 +21,7 @@ _SIMULATED_CAPABILITY = 80
 
 @dataclass(frozen=True)
 class Image:
-    """A checked image. A fatbin shows the entries that best suit `capability`."""
+    """A fatbin shows the entries that best suit `capability`, and unpacks no other."""
 
     label: str
     data: bytes
@@ -36,33 +29,73 @@ class Image:
     own_cubin: binary.Cubin | None = None
     entries: tuple[fatbin.Entry, ...] = ()
     capability: int = _SIMULATED_CAPABILITY
+    #: The relocatable code that it was linked from, or with no `data`, is yet to be.
+    objects: tuple[Image, ...] = ()
+    #: The compiler's messages, and its description of each kernel's parameters.
+    log: str | None = None
+    types: Mapping[str, str] = field(default_factory=dict)
 
     def for_device(self, capability: int) -> Image:
         """Return the image as a device of that compute capability sees it."""
-        image = replace(self, capability=capability) if self.entries else self
-        image.text  # noqa: B018 - A fatbin's PTX is checked now, rather than when a kernel is found.
-        return image
+        objects = tuple(each.for_device(capability) for each in self.objects)
+        return replace(self, capability=capability, objects=objects)
 
     @property
     def architectures(self) -> tuple[str, ...]:
         if self.own_cubin:
-            return (f"sm_{self.own_cubin.architecture}",)
+            return (f"sm_{self.own_cubin.architecture}{self.own_cubin.suffix}",)
         return tuple(entry.name for entry in self.entries)
+
+    @cached_property
+    def ptx_entry(self) -> fatbin.Entry | None:
+        return fatbin.choose(self.entries, fatbin.PTX, self.capability)
+
+    @cached_property
+    def cubin_entry(self) -> fatbin.Entry | None:
+        return fatbin.choose(self.entries, fatbin.CUBIN, self.capability)
+
+    @property
+    def has_machine_code(self) -> bool:
+        """Whether a GPU would run its cubin, as far as the architecture tells."""
+        entry = self.cubin_entry
+        return bool(self.own_cubin or (entry and entry.runs_on(self.capability)))
+
+    def loadable(self) -> bytes:
+        """Return the bytes for a driver, after checking what it will choose from them."""
+        if self.has_machine_code and self.cubin:
+            entry = self.cubin_entry
+        else:
+            entry = self.ptx_entry if self.text else None
+        # A driver may be older than groups, and still run what is in them.
+        if entry and entry.share and entry.runs_on(self.capability):
+            return bytes(entry.contents(self.data, self.label))
+        return self.data
 
     @cached_property
     def text(self) -> str | None:
         """The PTX, if known, with the lines that the user sees."""
-        if entry := fatbin.choose(self.entries, fatbin.PTX, self.capability):
-            label = f"the {entry.name} PTX of {self.label}"
-            _check_size(label, entry.full_size, MAX_PTX_BYTES)
-            return _read_ptx(label, bytes(entry.contents(self.data, self.label))).own_text
+        if entry := self.ptx_entry:
+            return read_ptx(f"the {entry.name} PTX of {self.label}", self.ptx_bytes()).own_text
         return self.own_text
+
+    @property
+    def cubin_bytes(self) -> memoryview | None:
+        if entry := self.cubin_entry:
+            return entry.contents(self.data, self.label)
+        return memoryview(self.data) if self.own_cubin else None
 
     @cached_property
     def cubin(self) -> binary.Cubin | None:
-        if entry := fatbin.choose(self.entries, fatbin.CUBIN, self.capability):
+        if entry := self.cubin_entry:
             return binary.read_cubin(entry.contents(self.data, self.label), self.label)
         return self.own_cubin
+
+    @property
+    def undefined(self) -> Sequence[str]:
+        """The symbols that it leaves to a linker."""
+        if self.has_machine_code and self.cubin:
+            return self.cubin.undefined
+        return externals.in_ptx(self.outline) if self.outline else ()
 
     @cached_property
     def outline(self) -> ptx.Module | None:
@@ -72,38 +105,62 @@ class Image:
         except InvalidPtxCudaException:
             return None
 
+    def outline_of(self, symbol: str) -> ptx.Module | None:
+        """As `outline`, but that of long PTX may hold this kernel alone."""
+        return self.excerpts.outline(symbol) if self.excerpts else self.outline
+
+    @cached_property
+    def excerpts(self) -> Excerpts | None:
+        """The kernels of long PTX. The time to load a cubin would be lost in reading all of it."""
+        entry = self.ptx_entry
+        size = (entry.full_size or entry.size) if entry else len(self.own_text or "")
+        is_long = size > MAX_OUTLINED_BYTES and (self.own_cubin or self.cubin_entry)
+        return Excerpts(self.ptx_bytes()) if is_long else None
+
+    def ptx_bytes(self) -> bytes:
+        if entry := self.ptx_entry:
+            check_size(f"the {entry.name} PTX of {self.label}", entry.full_size, MAX_PTX_BYTES)
+            return bytes(entry.contents(self.data, self.label))
+        return (self.own_text or "").encode(errors="replace")
+
 
 class Linked(bytes):
-    """A linker's cubin, with the PTX that went into it."""
+    """A linker's cubin, with the PTX that went into it and what is known of its types."""
 
     text = ""
+    types: Mapping[str, str] = {}
 
 
 def read(source: ImageSource) -> Image:
-    """Return the checked image. A fatbin suits the simulator until `for_device` is called."""
+    """Return the image that `source` starts with. `files.read_parts` finds all that it holds."""
     label, data = contents(source)
+    image, _ = read_first(label, memoryview(data))
+    return image
+
+
+def read_first(label: str, data: memoryview) -> tuple[Image, int]:
+    """Return the image that `data` starts with, and its size."""
+    start = bytes(data[:4])
+    if start and binary.ELF_MAGIC.startswith(start):
+        cubin = binary.read_cubin(data, label)
+        return Image(label, _first(data, cubin.size), own_cubin=cubin), cubin.size
+    if start and binary.FATBIN_MAGIC.startswith(start):
+        entries, size = fatbin.read_entries(data, label)
+        return Image(label, _first(data, size), entries=entries), size
+    return read_ptx(label, _first(data, len(data))), len(data)
+
+
+def _first(data: memoryview, size: int) -> bytes:
+    whole = data.obj  # A copy of a large file costs more than the driver takes to load it.
+    return whole if type(whole) is bytes and len(whole) == size else bytes(data[:size])
+
+
+def read_ptx(label: str, data: bytes) -> Image:
+    check_size(label, len(data), MAX_PTX_BYTES)
     if not data.strip(b"\0 \t\r\n"):
         raise InvalidImageCudaException(
             f"{label} is empty; give PTX, a cubin or a fatbin, and rewind a file that was read"
         )
-    if binary.ELF_MAGIC.startswith(data[:4]):
-        cubin = binary.read_cubin(memoryview(data), label)
-        text = source.text if isinstance(source, Linked) else None
-        return Image(label, data, text or None, cubin)
-    if binary.FATBIN_MAGIC.startswith(data[:4]):
-        return Image(label, data, entries=fatbin.read_entries(data, label))
-    return _read_ptx(label, data)
-
-
-def _check_size(label: str, size: int, most: int) -> None:
-    if size > most:
-        raise InvalidImageCudaException(
-            f"{label} is larger than the limit of {most >> 20} MiB; split it into several modules"
-        )
-
-
-def _read_ptx(label: str, data: bytes) -> Image:
-    _check_size(label, len(data), MAX_PTX_BYTES)
     text = data.decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", "\n")
     text = text.rstrip("\0 \t\n") + "\n"
     code = ptx.without_comments(text)
@@ -120,58 +177,11 @@ def _read_ptx(label: str, data: bytes) -> Image:
     return Image(label, code.encode("ascii"), text)
 
 
-def contents(source: Any) -> tuple[str, bytes]:
-    """Return a label for messages, and the bytes."""
-    label = "the given image"
-    if isinstance(source, os.PathLike) or (isinstance(source, str) and _is_path(source)):
-        return os.fsdecode(source), _file(source)
-    if hasattr(source, "read"):
-        name = getattr(source, "name", None)
-        label = name if isinstance(name, str) else label
-        try:
-            source = source.read()
-        except (OSError, ValueError) as error:
-            raise IllegalArgumentException(
-                f"{label} cannot be read ({error}); open it with mode 'rb'"
-            ) from error
-    if isinstance(source, str):
-        return label, source.encode(errors="replace")
-    try:
-        view = memoryview(source)
-    except (TypeError, ValueError):
-        raise IllegalArgumentException(
-            f"an image is a path, PTX text, bytes or a binary file, not {type(source).__name__}"
-        ) from None
-    _check_size(label, view.nbytes, MAX_IMAGE_BYTES)
-    return label, bytes(view)
-
-
-def _is_path(text: str) -> bool:
-    return bool(text) and "\n" not in text and not _CUDA_SOURCE.search(text)
-
-
-def _file(path: str | os.PathLike[str]) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            status = os.fstat(file.fileno())
-            _check_size(os.fsdecode(path), status.st_size, MAX_IMAGE_BYTES)
-            # A device, such as /dev/zero, has no size and perhaps no end.
-            data = file.read(status.st_size or MAX_IMAGE_BYTES + 1)
-    except (OSError, ValueError) as error:
-        hint = " (a str without a newline is a path, not PTX text)" * isinstance(path, str)
-        raise FileNotFoundCudaException(
-            f"cannot read the module {os.fsdecode(path)[:200]!r}: "
-            f"{getattr(error, 'strerror', error)}; check the path{hint}"
-        ) from error
-    _check_size(os.fsdecode(path), len(data), MAX_IMAGE_BYTES)
-    return data
-
-
 def _not_an_image(label: str, data: bytes, code: str) -> InvalidImageCudaException:
-    if "\0" not in code and _CUDA_SOURCE.search(code):
+    if "\0" not in code and CUDA_SOURCE.search(code):
         return InvalidImageCudaException(
-            f"{label} is CUDA source, not PTX, a cubin or a fatbin; pass its text to "
-            "CudaModule.compile, or build it with nvcc -ptx"
+            f"{label} is CUDA source, not PTX, a cubin or a fatbin; pass its text, or its "
+            "pathlib.Path, to CudaModule.compile, or build it with nvcc -ptx"
         )
     return InvalidImageCudaException(
         f"{label} is not PTX, a cubin or a fatbin: it starts with {data[:24]!r}. PTX is ASCII or "

@@ -1,7 +1,10 @@
 """How much the parsers read. Each limit is far above what compilers write; see docs/modules.md."""
 
-MAX_IMAGE_BYTES = 2 << 30  # Also for all that a fatbin unpacks to.
+MAX_IMAGE_BYTES = 2 << 30  # Also for what an entry of a fatbin unpacks to.
+MAX_PARTS = 1 << 16
+MAX_UNPACKED_BYTES = 32 << 30  # Of all the entries that are read to list a file's kernels.
 MAX_PTX_BYTES = 512 << 20
+MAX_OUTLINED_BYTES = 256 << 10  # Beside a cubin, longer PTX is read one kernel at a time.
 MAX_BRACE_NESTING = 128
 MAX_INSTRUCTION_LENGTH = 1 << 20
 MAX_OPERAND_NESTING = 64

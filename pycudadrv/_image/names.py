@@ -1,19 +1,17 @@
-"""C++ names: what a mangled symbol says, and which symbol a user's spelling means."""
+"""C++ names: what a mangled symbol says, and the one spelling of a name or type."""
 
 from __future__ import annotations
 
-import difflib
 import functools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..errors import IllegalArgumentException, NotFoundCudaException
 from .demangler import demangled
-from .limits import MAX_NAME_LENGTH
 
 _TOKEN = re.compile(r"\w+|::|\S")
-_ANONYMOUS = re.compile(r"\(anonymous namespace\)::|\b_GLOBAL__N_\w++::")
+_ANONYMOUS = re.compile(r"\(anonymous namespace\)::|\b_(?:GLOBAL__N|INTERNAL)_\w++::")
+_STATIC = re.compile(r"__nv_static_(\d{1,4})_")  # Then that many characters that name the file.
 _QUALIFIERS = {"const", "volatile", "restrict", "__restrict", "__restrict__", "__grid_constant__"}
 _ELABORATIONS = {"struct", "class", "enum", "union", "typename"}
 _INTEGER_WORDS = {"signed", "unsigned", "char", "short", "int", "long", "__int128"}
@@ -39,8 +37,6 @@ _TYPEDEFS = {
     "cuFloatComplex": "float2",
     "cuDoubleComplex": "double2",
 }
-_LISTED = 8
-_COMPARED = 100  # Characters of a name, in the search for near ones, which is quadratic.
 
 
 class CppName(NamedTuple):
@@ -55,8 +51,20 @@ class CppName(NamedTuple):
 
 @functools.lru_cache(maxsize=4096)
 def demangle(symbol: str) -> CppName:
+    symbol = without_file(symbol.partition("@")[0])  # See `_loading.catalog`.
     text = demangled(symbol)
-    return _split_call(_ANONYMOUS.sub("", text)) if text else CppName(symbol, None)
+    return split_call(plain(text)) if text else CppName(symbol, None)
+
+
+def without_file(symbol: str) -> str:
+    """Drop the prefix that a static symbol gets in relocatable code."""
+    found = _STATIC.match(symbol)
+    return (found and symbol[found.end() + int(found[1]) + 1 :]) or symbol
+
+
+def plain(name: str) -> str:
+    """Drop the namespaces that have no name in the source."""
+    return _ANONYMOUS.sub("", name)
 
 
 def outer_level(text: str) -> Iterator[tuple[int, str]]:
@@ -81,14 +89,17 @@ def split_list(text: str) -> tuple[str, ...]:
     return tuple(text[cuts[i] + 1 : cuts[i + 1]].strip() for i in range(len(cuts) - 1))
 
 
-def canonical(text: str, keep_qualifiers: bool = False) -> list[str]:
-    """Return the tokens of a type or name, with one spelling for each built-in type."""
+def canonical(text: str, keep_qualifiers: bool = False, typedefs: bool = True) -> list[str]:
+    """Return the tokens of a type or name, with one spelling for each built-in type.
+
+    A compiler writes no `typedefs`, so in its text a name such as `half` is the user's own.
+    """
     text = re.sub(r"\b(?:cuda::)?std::(\w+_t)\b", r"\1", text)
     tokens: list[str] = []
     words: list[str] = []
     const = False
     for token in [*_TOKEN.findall(text), ""]:
-        spelled = _TYPEDEFS.get(token, token).split()
+        spelled = (_TYPEDEFS.get(token, token) if typedefs else token).split()
         if token in _QUALIFIERS or token in _ELABORATIONS:
             const |= keep_qualifiers and token == "const"
         elif spelled and spelled[0] in _INTEGER_WORDS:
@@ -103,56 +114,7 @@ def canonical(text: str, keep_qualifiers: bool = False) -> list[str]:
     return tokens
 
 
-def find_symbol(wanted: str, symbols: Sequence[str], label: str) -> str:
-    """Return the kernel symbol that `wanted` means, or raise with the near names."""
-    if wanted in symbols:
-        return wanted
-    if len(wanted) > MAX_NAME_LENGTH:
-        raise IllegalArgumentException(
-            f"a kernel's C++ name may have {MAX_NAME_LENGTH} characters, and this has "
-            f"{len(wanted)}; give its symbol, from function_names"
-        )
-    asked = _split_call(_ANONYMOUS.sub("", wanted.strip().removeprefix("::")))
-    known = {symbol: demangle(symbol) for symbol in symbols}
-    for exactness in range(3):
-        matches = _matcher(asked, exactness)
-        found = [symbol for symbol, name in known.items() if matches(name)]
-        if len(found) == 1:
-            return found[0]
-        if found:
-            raise IllegalArgumentException(
-                f"{wanted!r} names {len(found)} kernels in {label}; choose one of: "
-                + _listing([str(known[symbol]) for symbol in found])
-            )
-    stem = _stem(asked.name)
-    nearest = sorted(
-        known.values(),
-        key=lambda name: -difflib.SequenceMatcher(None, stem, _stem(name.name)).ratio(),
-    )
-    advice = (
-        "the nearest are: " + _listing([str(name) for name in nearest])
-        if nearest
-        else "it has none; a template kernel must be instantiated"
-    )
-    raise NotFoundCudaException(f"there is no kernel {wanted!r} in {label}; {advice}")
-
-
-def _matcher(asked: CppName, exactness: int) -> Callable[[CppName], bool]:
-    """Compare as spelled (0), ignoring const (1), or also without template arguments (2)."""
-    spell = functools.partial(canonical, keep_qualifiers=exactness == 0)
-    name, parameters = spell(asked.name), spell(",".join(asked.parameters or ()))
-
-    def matches(other: CppName) -> bool:
-        if name != spell(other.name.partition("<")[0] if exactness == 2 else other.name):
-            return False
-        if asked.parameters is None:
-            return True
-        return other.parameters is not None and parameters == spell(",".join(other.parameters))
-
-    return matches
-
-
-def _split_call(text: str) -> CppName:
+def split_call(text: str) -> CppName:
     """Split `void ns::f<T>(A, B)` into its name and parameters."""
     outer = list(outer_level(text))
     if len(outer) < 2 or (outer[-2][1], outer[-1][1]) != ("(", ")"):
@@ -172,12 +134,3 @@ def _integer_type(words: list[str]) -> str:
     if "unsigned" in words:
         return f"unsigned {base}"
     return "signed char" if base == "char" and "signed" in words else base
-
-
-def _stem(name: str) -> str:
-    return name.partition("<")[0].rpartition("::")[2][:_COMPARED].lower()
-
-
-def _listing(names: list[str]) -> str:
-    more = f", and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-    return ", ".join(names[:_LISTED]) + more

@@ -50,6 +50,8 @@ class Variable:
     extern: bool = False
     family: int | None = None  # %r<8> declares %r0 to %r7
     initializer: str | None = None
+    linkage: str = ""  # Such as ".visible", at a module's outer level.
+    span: tuple[int, int] = (0, 0)  # Of the declaration in the comment-free text, without that.
 
     @property
     def element_size(self) -> int:
@@ -74,6 +76,8 @@ class Function:
     directives: dict[str, tuple[int, ...]]
     body: str | None  # None for a declaration
     line: int  # of the body's opening brace
+    linkage: str = ""
+    span: tuple[int, int] = (0, 0)  # As for a variable.
 
 
 @dataclass(slots=True)
@@ -258,15 +262,21 @@ def parse(text: str) -> Module:
     """Outline a module; raises `InvalidPtxCudaException`."""
     scanner, module = Scanner(without_comments(text)), Module()
     while scanner.token:
-        extern = False
+        linkage = ""
         while scanner.token in _LINKAGE:
-            extern |= scanner.take() == ".extern"
+            word = scanner.take()
+            linkage = linkage if linkage == ".extern" else word
+        start = scanner.start
         if scanner.token in (".entry", ".func"):
-            function = _function(scanner)
+            function = read_function(scanner)
+            function.linkage, function.span = linkage, (start, scanner.start)
             if function.body is not None or function.name not in module.functions:
                 module.functions[function.name] = function
         elif scanner.token[:1] == "." and scanner.token[1:] in SPACES:
-            module.variables.update((each.name, each) for each in scanner.variables(extern))
+            variables = list(scanner.variables(linkage == ".extern"))
+            for variable in variables:
+                variable.linkage, variable.span = linkage, (start, scanner.end)
+                module.variables[variable.name] = variable
             scanner.expect(";")
         else:
             _directive(scanner, module)
@@ -318,7 +328,7 @@ def _unquoted(string: str) -> str:
     return data.decode(errors="replace")
 
 
-def _function(scanner: Scanner) -> Function:
+def read_function(scanner: Scanner) -> Function:
     is_entry = scanner.take() == ".entry"
     if scanner.accept(".attribute"):
         scanner.until(")")

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,28 +15,12 @@ from .._native import Region
 from .._runtime.context import Context
 from .._runtime.resources import Resource
 from ..errors import IllegalArgumentException, IllegalStateException
-from . import narrow, refusals, types
+from . import narrow, pointees, refusals, tuples, types
 from .arguments import Argument, Packed
-from .numbers import real_bytes
 from .refusals import Refusal
+from .scalars import C_STRUCTS, INTEGERS, STRUCTS, box_of, takes_bits, takes_pointer, value
 from .signature import KernelParameter, KernelSignature
-from .types import CType, Kind
-
-_INTEGERS = (Kind.INTEGER, Kind.WORD)
-_POINTERS = (Kind.POINTER, Kind.WORD, Kind.UNKNOWN)
-_STRUCTS = (Kind.UNKNOWN, Kind.AGGREGATE)
-_COMPLEX = (complex, np.complexfloating)
-_C_STRUCTS = (ctypes.Structure, ctypes.Union)
-# Pointers to host memory and strings are deliberately absent.
-_C_NUMBER_CODES = frozenset("?cbBhHiIlLqQfdgP")
-
-
-class _Box(NamedTuple):
-    """A NumPy or ctypes scalar, or with `number` None a struct."""
-
-    data: bytes
-    number: Any = None
-    may_be_address: bool = False
+from .types import Kind
 
 
 class FastRule(NamedTuple):
@@ -58,26 +42,28 @@ class FastRule(NamedTuple):
     address: bool
     takes_struct: bool
     strided: bool
+    #: Whether a boxed integer of its size may be meant as its bits.
+    bits: bool
 
 
 def fast_rule(parameter: KernelParameter, strided: bool) -> FastRule:
     ctype, size = parameter._ctype, parameter.size
-    pointee = ctype.pointee
     return FastRule(
         offset=parameter.offset,
         size=size,
-        integer=ctype.kind in _INTEGERS and size <= 8,
+        integer=ctype.kind in INTEGERS and size <= 8,
         low=max(ctype.low, -(1 << 63)),
         high=min(ctype.high, (1 << 63) - 1),
         real=ctype.kind is Kind.FLOAT,
-        pointer=_takes_pointer(parameter),
-        elements=pointee.element_bits if pointee else types.ANY_ELEMENT,
-        misalignment=pointee.align - 1 if pointee else 0,
+        pointer=takes_pointer(parameter),
+        elements=pointees.elements_of(ctype),
+        misalignment=pointees.alignment(ctype) - 1,
         raw=ctype.kind is Kind.UNKNOWN,
         precision={"float16": 11, "bfloat16": 8}.get(str(ctype.name), 0),
         address=ctype.kind is Kind.POINTER,
-        takes_struct=ctype.kind in _STRUCTS,
+        takes_struct=ctype.kind in STRUCTS,
         strided=strided,
+        bits=takes_bits(ctype),
     )
 
 
@@ -86,12 +72,12 @@ def is_plain_struct(kind: Any) -> bool:
     """Return whether a value of this type or dtype is a struct, whose bytes pass as they lie."""
     if isinstance(kind, np.dtype):
         return not kind.hasobject and kind == kind.newbyteorder("=")
-    return issubclass(kind, (*_C_STRUCTS, bytes, bytearray)) and not issubclass(kind, np.generic)
+    return issubclass(kind, (*C_STRUCTS, bytes, bytearray)) and not issubclass(kind, np.generic)
 
 
 def strided_positions(signature: KernelSignature, strided: Any) -> tuple[int, ...]:
     """Check a `strided=` argument, and return the positions that it means."""
-    pointers = tuple(index for index, each in enumerate(signature) if _takes_pointer(each))
+    pointers = tuple(index for index, each in enumerate(signature) if _may_point(each))
     if isinstance(strided, bool | np.bool_):
         return pointers if strided else ()
     if not isinstance(strided, Iterable):
@@ -108,6 +94,13 @@ def strided_positions(signature: KernelSignature, strided: Any) -> tuple[int, ..
     return positions
 
 
+def _may_point(parameter: KernelParameter) -> bool:
+    ctype = parameter._ctype
+    in_ptx = ctype.in_ptx is not None and takes_pointer(replace(parameter, _ctype=ctype.in_ptx))
+    inside = any(each.ctype.kind is Kind.POINTER for each in types.members_of(ctype))
+    return takes_pointer(parameter) or in_ptx or inside
+
+
 class Closed(Exception):
     """An argument is a buffer that has been closed."""
 
@@ -118,29 +111,44 @@ def pack(
     """Return the argument block, and the arguments that it points into."""
     if len(args) != len(signature):
         raise IllegalArgumentException(refusals.count(signature, args))
-    block, used = bytearray(), []
+    block, used = bytearray(), list[Packed]()
     for index, (parameter, given) in enumerate(zip(signature, args, strict=True)):
         try:
-            if isinstance(given, Argument):
-                used.append(packed := given._pack(parameter, context))
-                data = packed.data
-            else:
-                data = _value(parameter, given)
+            data = _bytes(parameter, given, context, used)
         except Closed:
             raise IllegalStateException(refusals.closed(signature, index)) from None
         except Refusal as refusal:
             message = refusals.argument(signature, args, index, refusal)
-            raise IllegalArgumentException(message) from None
+            if not (refusal.harmless and (in_ptx := parameter._ctype.in_ptx)):
+                raise IllegalArgumentException(message) from None
+            try:
+                data = _bytes(replace(parameter, _ctype=in_ptx), given, context, used)
+            except Refusal:
+                raise IllegalArgumentException(message) from None
+            refusals.warn(f"{message}. Meanwhile its bits pass as they are")
         block += bytes(parameter.offset - len(block)) + data
     return bytes(block), used
 
 
+def _bytes(
+    parameter: KernelParameter, given: object, context: Context, used: list[Packed]
+) -> bytes:
+    if isinstance(given, Argument):
+        used.append(packed := given._pack(parameter, context))
+        return packed.data
+    if isinstance(given, tuple):
+        return tuples.pack(parameter, given, functools.partial(_bytes, context=context, used=used))
+    return value(parameter, given)
+
+
 def views(signature: KernelSignature, args: Sequence[object], used: list[Packed]) -> list[View]:
     """Describe the buffers among arguments that `pack` has taken."""
-    positions, found = [i for i, given in enumerate(args) if isinstance(given, Argument)], []
+    items = ((index, item) for index, given in enumerate(args) for item in tuples.items(given))
+    positions, found = [index for index, item in items if isinstance(item, Argument)], []
     for position, (_, _, region) in zip(positions, used, strict=True):
         if isinstance(region, Region):
             ctype, dtype = signature[position]._ctype, region.dtype
+            ctype = types.POINTER if isinstance(args[position], tuple) else ctype
             kind = "" if dtype is None else "f" if narrow.is_narrow(dtype) else dtype.kind
             declared = ctype.pointee is not None and kind != "V"
             # Bytes may stand for structs, and so may anything where C++ names no number.
@@ -154,7 +162,7 @@ def snapshot(given: object) -> object:
     """Return an argument that later changes to `given` do not reach, if any kernel takes it."""
     if given is None or isinstance(given, Argument | int | float | complex | bytes):
         return given
-    box = _box(given)
+    box = box_of(given)
     if box is None:
         raise IllegalArgumentException(
             f"{refusals.describe(given)} is no launch argument; "
@@ -168,26 +176,17 @@ def snapshot(given: object) -> object:
     return kind.from_buffer_copy(box.data)
 
 
-def _takes_pointer(parameter: KernelParameter) -> bool:
-    return parameter.size == 8 and parameter._ctype.kind in _POINTERS
-
-
 def pointer(parameter: KernelParameter, region: Region, context: Context) -> Packed:
     memory = region.memory
     if region.closed or memory.lease is None:
         raise Closed
-    if not _takes_pointer(parameter):
-        raise Refusal
+    if not takes_pointer(parameter):
+        raise Refusal(harmless=parameter._ctype.kind is Kind.INTEGER)
     if not context.reaches(memory):
         raise Refusal(
             f"it is on {memory.context} and the kernel on {context}; copy it over with copy_from"
         )
-    if pointee := parameter._ctype.pointee:
-        if not (region.element & pointee.element_bits or _holds_records(region.dtype, pointee)):
-            wanted = pointee.elements[0]
-            raise Refusal(f"fill it from a {wanted} array, or reinterpret it with view()")
-        if region.address % pointee.align:
-            raise Refusal(f"its address is not aligned to {pointee.align} bytes; move its start")
+    pointees.check(parameter._ctype, region)
     return Packed(region.address.to_bytes(8, "little"), memory, region)
 
 
@@ -201,84 +200,3 @@ def handle(parameter: KernelParameter, kind: str, resource: Resource, context: C
     if resource.context is not context:
         raise Refusal(f"it is on {resource.context} and the kernel on {context}; create one there")
     return int(resource.handle).to_bytes(8, "little")
-
-
-def _holds_records(dtype: np.dtype[Any] | None, pointee: CType) -> bool:
-    if dtype is None or dtype.names is None:
-        return False
-    # Records of x, y, z and w are NumPy's way to spell a float4.
-    lanes = {dtype[name].base.name for name in dtype.names}
-    return dtype.itemsize == pointee.size and lanes <= set(pointee.elements)
-
-
-def _value(parameter: KernelParameter, given: object) -> bytes:
-    ctype, size = parameter._ctype, parameter.size
-    if type(given) in (int, float):
-        return _number(ctype, size, given)
-    if given is None and _takes_pointer(parameter):
-        return bytes(8)
-    box = _box(given)  # First, because np.float64 is a float too.
-    if box is None:
-        if isinstance(given, int | float | complex):
-            return _number(ctype, size, given)
-        raise Refusal(refusals.fix_for_stranger(given))
-    if box.may_be_address and ctype.kind is Kind.POINTER:
-        return box.data
-    if box.number is not None and ctype.size and not _is_bits(given, box, ctype):
-        return _number(ctype, size, box.number)
-    if ctype.kind not in _STRUCTS:
-        raise Refusal
-    if len(box.data) != size:
-        hint = "" if box.number is not None else " (mind the padding: np.dtype(..., align=True))"
-        raise Refusal(f"that is {len(box.data)} bytes, and it must be {size}{hint}")
-    return box.data
-
-
-def _is_bits(given: object, box: _Box, ctype: CType) -> bool:
-    """Return whether a boxed number is the very bits of a struct of the smallest floats."""
-    own = isinstance(given, np.generic) and (given.dtype.name,) == ctype.elements[:1]
-    return ctype.smallest_floats and (own or isinstance(box.number, int))
-
-
-def _takes_float8(ctype: CType) -> bool:
-    return ctype.size == 1 and ctype.elements[0] in ("float8_e4m3fn", "float8_e5m2")
-
-
-def _number(ctype: CType, size: int, number: Any) -> bytes:
-    if isinstance(number, int) and ctype.kind in _INTEGERS:
-        if not ctype.low <= number <= ctype.high:
-            raise Refusal(f"pass an integer from {ctype.low} to {ctype.high}")
-        return (number % (1 << 8 * size)).to_bytes(size, "little")
-    is_complex = isinstance(number, _COMPLEX)
-    try:
-        if ctype.kind is Kind.FLOAT and not is_complex:
-            return real_bytes(number, str(ctype.name))
-        if _takes_float8(ctype) and not is_complex:
-            return real_bytes(number, ctype.elements[0])
-        if ctype.complex_part and is_complex:
-            part = str(ctype.complex_part.name)
-            return real_bytes(number.real, part) + real_bytes(number.imag, part)
-    except OverflowError:
-        infinity = ", or an infinity" * ("float8_e4m3fn" not in ctype.elements)
-        raise Refusal(f"it overflows; pass a smaller value{infinity}") from None
-    raise Refusal
-
-
-def _box(given: Any) -> _Box | None:
-    if isinstance(given, np.generic):
-        dtype = given.dtype
-        if dtype.kind in "biufc" or narrow.is_narrow(dtype):
-            return _Box(given.tobytes(), given.item(), dtype == np.uint64)
-        if dtype.kind in "VS" and not dtype.hasobject:
-            native = np.asarray(given).astype(dtype.newbyteorder("="), copy=False)
-            return _Box(native.tobytes())
-        return None
-    if isinstance(given, ctypes._SimpleCData):
-        code = getattr(given, "_type_", None)
-        if code not in _C_NUMBER_CODES:
-            return None
-        number = given.value[0] if code == "c" else given.value
-        return _Box(bytes(given), 0 if number is None else number, code == "P")
-    if isinstance(given, (*_C_STRUCTS, bytes, bytearray)):
-        return _Box(bytes(given))
-    return None

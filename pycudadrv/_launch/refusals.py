@@ -2,28 +2,54 @@
 
 from __future__ import annotations
 
+import cmath
+import contextlib
 import ctypes
+import itertools
+import os
 import reprlib
+import sys
+import traceback
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from .._native import Slots
+from ..errors import GpuWarning
 from . import narrow
 from .arguments import Argument
+from .numbers import real_bytes
 from .signature import KernelParameter, KernelSignature
-from .types import Kind
+from .types import UNKNOWN, CType, Kind
 
 _CPP_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long", 16: "__int128"}
 _CPP_REALS = {2: "__half", 4: "float", 8: "double"}
+_REALS = {
+    2: (("float16", " for a __half"), ("bfloat16", " for a __nv_bfloat16")),
+    4: (("float32", ""),),
+    8: (("float64", ""),),
+}
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class Refusal(Exception):
-    """An argument does not suit its parameter; `fix` is None for the parameter's usual advice."""
+    """An argument does not suit its parameter; `fix` is None for the parameter's usual advice.
 
-    def __init__(self, fix: str | None = None) -> None:
-        self.fix = fix
+    It is `harmless` if its bits mean what they should, as those of an int64 buffer do for
+    `size_t*`. Programs pass such arguments to `extern "C"` kernels, so there it is a warning.
+    """
+
+    def __init__(self, fix: str | None = None, *, harmless: bool = False) -> None:
+        self.fix, self.harmless = fix, harmless
+
+
+def warn(message: str) -> None:
+    """Warn on behalf of the first caller outside the package."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    inside = itertools.takewhile(lambda f: f.f_code.co_filename.startswith(_PACKAGE), frames)
+    warnings.warn(message, GpuWarning, stacklevel=len([*inside]) + 1)
 
 
 def count(signature: KernelSignature, args: Sequence[object]) -> str:
@@ -67,25 +93,81 @@ def describe(given: Any) -> str:
         return f"an integer of {given.bit_length()} bits"
     if given is None or isinstance(given, int | float | complex):
         return repr(given)
+    if isinstance(given, tuple):
+        return f"a tuple of {len(given)}"
     return f"the {type(given).__name__} {reprlib.repr(given)}"
 
 
-def fix_for_stranger(given: object) -> str | None:
-    """Return the advice for a value that no parameter takes, where there is a specific one."""
-    if isinstance(given, np.ndarray) and given.ndim == 0:
-        return "take its scalar with array[()]"
-    if isinstance(given, np.ndarray | list | tuple | memoryview | ctypes.Array):
-        return (
-            "a kernel cannot reach host memory, so copy it with "
-            "CudaBuffer.from_array(device, array), or pass its bytes for a struct"
-        )
+def literal(number: Any) -> str:
+    """Spell a number as Python source. The `repr` of an enum or of an infinity is none."""
+    plain = next(kind for kind in (int, float, complex) if isinstance(number, kind))(number)
+    is_finite = isinstance(plain, int) or cmath.isfinite(plain)
+    return repr(plain) if is_finite else f'{type(plain).__name__}("{plain}")'
+
+
+def dtype_code(name: str) -> str:
+    """Spell a dtype as Python source."""
+    return f"ml_dtypes.{name}" if name in narrow.NAMES else f"np.{name}"
+
+
+def fix_for_stranger(given: object, ctype: CType = UNKNOWN) -> str | None:
+    """Return the advice for a value of a kind that no such parameter takes, if it has its own."""
     if isinstance(given, Slots):
         return "Parameters must be the only argument after the grid"
-    return None
+    if isinstance(given, np.ndarray) and given.ndim == 0:
+        return "take its scalar with array[()]"
+    if not isinstance(given, np.ndarray | list | tuple | memoryview | ctypes.Array):
+        return None
+    if ctype.kind in (Kind.INTEGER, Kind.FLOAT):
+        return None
+    if ctype.kind is Kind.AGGREGATE:
+        is_bytes = not (ctype.lane or isinstance(given, list))
+        return "pass bytes(array)" if is_bytes else "pass its items as tuple(array)"
+    if isinstance(given, list | tuple) and given and all(map(_is_on_a_device, given)):
+        return "make a table of their addresses with CudaBuffer.from_array(device, list(array))"
+    dtype = f", {dtype_code(ctype.pointee.elements[0])}" if ctype.pointee else ""
+    array = f"np.asarray(array{dtype})" if dtype or isinstance(given, list | tuple) else "array"
+    struct = ", or pass its bytes for a struct" * (ctype.kind is Kind.UNKNOWN)
+    return (
+        "a kernel cannot reach host memory, so copy it with "
+        f"CudaBuffer.from_array(device, {array}){struct}"
+    )
+
+
+def _is_on_a_device(given: object) -> bool:
+    return hasattr(given, "__dlpack__") and not isinstance(given, np.ndarray)
+
+
+def boxes(given: object, size: int) -> str:
+    """Spell each NumPy scalar of that size that holds the number."""
+    found = []
+    if isinstance(given, int) and size in (1, 2, 4, 8) and _integer_type(given, size):
+        found.append((f"np.{'u' * (given >= 1 << 8 * size - 1)}int{8 * size}", ""))
+    if isinstance(given, int | float):
+        for name, note in _REALS.get(size, ()):
+            with contextlib.suppress(OverflowError):
+                real_bytes(given, name)
+                found.append((dtype_code(name), note))
+    if isinstance(given, complex) and size in (8, 16):
+        found.append((f"np.complex{8 * size}", ""))
+    return " or ".join(f"{box}({literal(given)}){note}" for box, note in found)
 
 
 def _usual_fix(signature: KernelSignature, args: Sequence[object], index: int) -> str:
     parameter, given = signature[index], args[index]
+    ctype, size = parameter._ctype, parameter.size
+    if ctype.size or not (boxed := boxes(given, size)):
+        return fix_for_stranger(given, ctype) or wanted(parameter)
+    guesses = ", ".join(map(_guess, signature, args))
+    note = " (or with __nv_bfloat16 for __half)" * ("__half" in guesses)
+    return (
+        f"a plain number is ambiguous here, so box it, as in {boxed}, or declare the "
+        f'kernel\'s types, as in CudaKernel(..., signature="{guesses}"){note}'
+    )
+
+
+def wanted(parameter: KernelParameter) -> str:
+    """Say what a parameter takes."""
     ctype, size = parameter._ctype, parameter.size
     if ctype.name in ("texture", "surface"):
         return f"pass a Cuda{ctype.name.title()}"
@@ -99,27 +181,19 @@ def _usual_fix(signature: KernelSignature, args: Sequence[object], index: int) -
         return "pass a real number"
     if ctype.smallest_floats:
         return f"pass its bits, as np.uint{8 * size}"
-    if ctype.complex_part:
-        return f"pass a complex number, or a struct of {size} bytes"
-    if not ctype.size and (boxes := _boxes(given, size)):
-        guesses = ", ".join(map(_guess, signature, args))
-        return (
-            f"a plain number is ambiguous here, so box it, as in {boxes}, or declare the "
-            f'kernel\'s types, as in CudaKernel(..., signature="{guesses}")'
-        )
-    scalar = "" if ctype.size else "NumPy scalar, "
-    return f"pass a {scalar}structured NumPy scalar, ctypes.Structure or bytes of {size} bytes"
+    if ctype.lane:
+        number = "a complex number, " * bool(ctype.complex_part)
+        return f"pass {number}a tuple of {size // ctype.lane.size}, or a struct of {size} bytes"
+    return (
+        "pass a tuple of its members, or a NumPy scalar, structured NumPy scalar, "
+        f"ctypes.Structure or bytes of {size} bytes"
+    )
 
 
-def _boxes(given: object, size: int) -> str:
-    kinds = []
-    if isinstance(given, int) and size in (1, 2, 4, 8):
-        kinds.append("uint" if given >= 1 << 8 * size - 1 else "int")
-    if isinstance(given, int | float) and size in _CPP_REALS:
-        kinds.append("float")
-    if isinstance(given, complex) and size in (8, 16):
-        kinds.append("complex")
-    return " or ".join(f"np.{kind}{8 * size}({describe(given)})" for kind in kinds)
+def _integer_type(given: Any, size: int) -> str | None:
+    if size not in _CPP_INTEGERS or not -(1 << 8 * size - 1) <= int(given) < 1 << 8 * size:
+        return None
+    return "unsigned " * (int(given) >= 1 << 8 * size - 1) + _CPP_INTEGERS[size]
 
 
 def _guess(parameter: KernelParameter, given: Any) -> str:
@@ -129,9 +203,11 @@ def _guess(parameter: KernelParameter, given: Any) -> str:
         dtype = getattr(given, "dtype", None)
         name = "void" if dtype is None or dtype.names else dtype.name
         return {"float32": "float", "float64": "double", "int32": "int"}.get(name, name) + "*"
-    if isinstance(given, int | np.integer) and size in _CPP_INTEGERS:
-        return _CPP_INTEGERS[size]
-    if isinstance(given, float | np.floating) and size in _CPP_REALS:
+    if parameter._ctype.kind is Kind.FLOAT and size > 2:
+        return _CPP_REALS[size]
+    if isinstance(given, int | np.integer) and (integer := _integer_type(given, size)):
+        return integer
+    if isinstance(given, int | float | np.floating) and size in _CPP_REALS:
         return _CPP_REALS[size]
     if isinstance(given, complex | np.complexfloating) and size in (8, 16):
         return _CPP_REALS[size // 2] + "2"

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import overload
 
-from .._image import names, ptx, usage
+from .._image import described, names, ptx, usage
 from .._image.limits import MAX_NAME_LENGTH
 from ..errors import IllegalArgumentException
 from . import types
@@ -72,22 +72,34 @@ class KernelSignature(Sequence[KernelParameter]):
 
 
 def infer(
-    symbol: str, layout: list[tuple[int, int]], entry: ptx.Function | None
+    symbol: str,
+    layout: list[tuple[int, int]],
+    entry: ptx.Function | None,
+    answers: Mapping[str, str] | None = None,
 ) -> KernelSignature:
-    """Return all that is known of a kernel, given its layout and, perhaps, its PTX."""
+    """Return all that is known of a kernel, given its layout, its PTX and the compiler's word."""
+    name, sizes = names.demangle(symbol), [size for _, size in layout]
+    told = described.parameters((answers or {}).get(symbol, ""))
+    if told is not None and [each.size for each in told] == sizes:
+        in_cpp = [*map(types.from_described, told)]
+    else:
+        in_cpp = [_from_mangled(text, "<" in name.name) for text in name.parameters or ()]
+    fits = len(in_cpp) == len(sizes) and all(
+        ctype.size in (0, size) for ctype, size in zip(in_cpp, sizes, strict=True)
+    )
     known = [types.UNKNOWN] * len(layout)
-    if entry and [p.size for p in entry.parameters] == [size for _, size in layout]:
-        pointers = usage.pointer_parameters(entry)
+    if entry and [p.size for p in entry.parameters] == sizes:
+        # Reading the body takes long, and adds nothing to the types in a mangled name.
+        is_typed = fits and name.parameters and types.UNKNOWN not in in_cpp
+        pointers = () if is_typed else usage.pointer_parameters(entry)
         known = [_from_ptx(p, p.name in pointers) for p in entry.parameters]
-    name = names.demangle(symbol)
+    if fits and name.parameters is None:
+        in_cpp = [replace(new, in_ptx=old) for new, old in zip(in_cpp, known, strict=True)]
     parameters = (
         KernelParameter(*place, ctype) for place, ctype in zip(layout, known, strict=True)
     )
     signature = KernelSignature(name.name, tuple(parameters))
-    if name.parameters is None:
-        return signature
-    mangled = [_from_mangled(text, "<" in name.name) for text in name.parameters]
-    return signature if _disagreement(signature, mangled) else _refine(signature, mangled)
+    return _refine(signature, in_cpp) if fits else signature
 
 
 def declare(signature: KernelSignature, text: str) -> KernelSignature:
@@ -122,7 +134,7 @@ def declare(signature: KernelSignature, text: str) -> KernelSignature:
 
 def _from_ptx(parameter: ptx.Variable, is_pointer: bool) -> CType:
     if parameter.dims or parameter.vector > 1:
-        return CType(Kind.AGGREGATE, None)
+        return CType(Kind.AGGREGATE, None, align=parameter.alignment)
     if parameter.type in _PTX_REALS:
         return _PTX_REALS[parameter.type]
     if is_pointer and parameter.size == 8:
@@ -136,7 +148,7 @@ def _from_ptx(parameter: ptx.Variable, is_pointer: bool) -> CType:
 
 
 def _from_mangled(text: str, templated: bool) -> CType:
-    ctype = types.from_cpp(text)
+    ctype = types.from_cpp(text, compiled=True)
     # In a template, `T::type` is mangled as written, and may stand for anything.
     if templated and not ctype.size and re.search(r"::|decltype", text):
         return types.UNKNOWN
@@ -159,7 +171,9 @@ def _refine(signature: KernelSignature, declared: list[CType]) -> KernelSignatur
     def better(old: CType, new: CType) -> CType:
         # A bare name may be an enum or a typedef, which the PTX sees through.
         scalar = old.kind not in (Kind.UNKNOWN, Kind.AGGREGATE)
-        return old if new.kind is Kind.UNKNOWN or (scalar and not new.size) else new
+        if new.kind is Kind.UNKNOWN or ((scalar or old.struct) and not new.size):
+            return old
+        return new if new.size else replace(new, align=old.align)
 
     pairs = zip(signature, declared, strict=True)
     parameters = tuple(replace(p, _ctype=better(p._ctype, new)) for p, new in pairs)

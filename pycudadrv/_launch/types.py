@@ -6,12 +6,13 @@ import ctypes
 import enum
 import functools
 import re
-from dataclasses import dataclass
-
-import numpy as np
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from .._image import names
+from .._image.described import Described
 from .._image.limits import MAX_POINTER_NESTING
+from . import elements as element_bits
 from . import narrow
 
 
@@ -22,6 +23,20 @@ class Kind(enum.Enum):
     POINTER = enum.auto()
     WORD = enum.auto()  # 64 bits that are an integer or a pointer.
     AGGREGATE = enum.auto()
+
+
+class Member(NamedTuple):
+    """A number or a pointer inside a struct, however deep."""
+
+    offset: int
+    ctype: CType
+    is_lane: bool = False  # Of a vector.
+
+
+class Struct(NamedTuple):
+    size: int
+    align: int
+    members: tuple[Member, ...] = ()  # Empty where they are not known.
 
 
 @dataclass(frozen=True)
@@ -37,10 +52,16 @@ class CType:
     pointee: CType | None = None
     #: Whether it is a struct of floats of at most 8 bits, whose bits an integer may carry.
     smallest_floats: bool = False
+    lane: CType | None = None  # Of a vector.
+    struct: Struct | None = None  # Where the compiler has measured it.
+    #: What a pointer points to, if that is no built-in type.
+    target: CType | None = None
+    #: For a kernel with a C symbol: what its PTX alone says. See `refusals.Refusal`.
+    in_ptx: CType | None = None
 
     @functools.cached_property
     def element_bits(self) -> int:
-        return sum(map(element_bit, self.elements))
+        return sum(map(element_bits.bit, self.elements))
 
 
 def integer(size: int, signed: bool | None) -> CType:
@@ -61,7 +82,7 @@ def _vector(name: str, lane: CType, lanes: int, align: int = 0) -> CType:
     if lanes == 2 and lane in (FLOAT32, FLOAT64):
         elements, part = (*elements, f"complex{8 * size}"), lane
     align = align or (lane.size if lanes == 3 else min(size, 16))
-    return CType(Kind.AGGREGATE, name, size, align, elements=elements, complex_part=part)
+    return CType(Kind.AGGREGATE, name, size, align, elements=elements, complex_part=part, lane=lane)
 
 
 def _packed_floats(name: str, dtype: str, size: int) -> CType:
@@ -154,25 +175,14 @@ _BY_NAME: dict[str, CType] = {
     "complex64": _vector("complex64", FLOAT32, 2, 4),
     "complex128": _vector("complex128", FLOAT64, 2, 8),
 }
+# These are for signature=. In a compiler's text they can only be the user's own structs.
+_SHORTHAND = re.compile(
+    r"u?int(?:8|16|32|64|128)|b?float(?:16|32|64|8_\w+)|complex\d+|pointer|byte|texture|surface"
+    r"|u(?:char|short|int|long)|u?longlong|half2|bfloat162|\w+Object(?:_t)?"
+)
 _LIBRARY_TYPE = re.compile(
     r"(?:(?:cuda|std|thrust|c10)::(?:\w+::)*)?(?:complex<(float|double)>|(byte))"
 )
-_ELEMENTS = [
-    *(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")),
-    *("bool", "float16", "float32", "float64", "complex64", "complex128", *narrow.NAMES),
-    *("float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn", "float4_e2m1fn_x2"),
-]
-ANY_ELEMENT = (1 << len(_ELEMENTS) + 1) - 1
-
-
-def element_bit(name: str) -> int:
-    """Return the bit that stands for a dtype's name; all unusual dtypes share one."""
-    return 1 << (_ELEMENTS.index(name) if name in _ELEMENTS else len(_ELEMENTS))
-
-
-@functools.lru_cache(maxsize=256)  # NumPy is slow to name a dtype.
-def element_of(dtype: np.dtype[np.generic] | None) -> int:
-    return ANY_ELEMENT if dtype is None else element_bit(dtype.name)
 
 
 def pointer_to(pointee: CType) -> CType:
@@ -185,15 +195,19 @@ def pointer_to(pointee: CType) -> CType:
         8,
         elements=POINTER.elements,
         pointee=pointee if typed else None,
+        target=None if pointee.size or pointee.name == "void" else pointee,
     )
 
 
-def from_cpp(text: str) -> CType:
-    """Read one C++ parameter, with or without its name. An unknown name is an aggregate."""
+def from_cpp(text: str, *, compiled: bool = False) -> CType:
+    """Read one C++ parameter, with or without its name. An unknown name is an aggregate.
+
+    `compiled` text is a compiler's, which has no typedefs and no shorthand.
+    """
     marks = [(i, c) for i, c in names.outer_level(text) if c in "*&[("]
     if not marks:
-        return _named(text)
-    result = _named(text[: marks[0][0]])
+        return _named(text, compiled)
+    result = _named(text[: marks[0][0]], compiled)
     if any(mark == "(" for _, mark in marks):
         # A pointer to an array or to a function, unless it is a lambda's or decltype's name.
         inside = text[marks[0][0] :].replace(" ", "")
@@ -208,11 +222,46 @@ def from_cpp(text: str) -> CType:
     return result
 
 
-def _named(text: str) -> CType:
-    tokens = names.canonical(text)
+def from_described(described: Described) -> CType:
+    ctype = from_cpp(described.spelling, compiled=True)
+    if ctype.target and described.parts and described.parts[0].size:
+        (target,) = described.parts
+        is_direct = from_cpp(target.spelling, compiled=True) == ctype.target  # Not an array of it.
+        return replace(ctype, target=from_described(target)) if is_direct else ctype
+    if ctype.size or not described.size:
+        return ctype
+    return replace(ctype, struct=Struct(described.size, described.align, _members(described)))
+
+
+def members_of(ctype: CType, start: int = 0) -> tuple[Member, ...]:
+    """Return all the numbers and pointers in a type, or none if some are not known."""
+    if lane := ctype.lane:
+        return tuple(Member(start + at, lane, True) for at in range(0, ctype.size, lane.size))
+    if ctype.struct:
+        return tuple(each._replace(offset=start + each.offset) for each in ctype.struct.members)
+    return (Member(start, ctype),) if ctype.size else ()
+
+
+def _members(struct: Described) -> tuple[Member, ...]:
+    """The compiler tells their types. The offsets are C's, if those lead to the right size."""
+    found: list[Member] = []
+    end = 0
+    for part in struct.parts:
+        start = end + -end % min(part.align, struct.align)
+        if not (inner := members_of(from_described(part), start)):
+            return ()
+        found += inner
+        end = start + part.size
+    return tuple(found) if end + -end % struct.align == struct.size else ()
+
+
+def _named(text: str, compiled: bool) -> CType:
+    tokens = names.canonical(text, typedefs=not compiled)
     if len(tokens) > 1 and tokens[-1].isidentifier() and tokens[-2] != "::":
         tokens.pop()  # The parameter's name.
     spelled = "".join(tokens)
+    if compiled and _SHORTHAND.fullmatch(spelled):
+        return CType(Kind.AGGREGATE, f"struct {spelled}")
     if library := _LIBRARY_TYPE.fullmatch(spelled):
         spelled = library[2] or {"float": "complex64", "double": "complex128"}[library[1]]
     return _BY_NAME.get(spelled) or CType(Kind.AGGREGATE, spelled)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from .._backend.protocol import Owned
-from .._launch.types import ANY_ELEMENT
+from .._launch.elements import ANY as ANY_ELEMENT
 from .._native import BlockCache, Region
 from .._runtime.context import Context
 from .._runtime.resources import Asset, Lease

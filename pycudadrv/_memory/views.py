@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .. import _checks
-from .._launch.types import element_of
+from .._launch.elements import of as element_of
 from .._native import Region
 from ..errors import IllegalArgumentException
 from . import host

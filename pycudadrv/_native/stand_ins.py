@@ -62,7 +62,7 @@ class Region:
     length: int
     dtype: Any
     shape: tuple[int, ...] | None
-    element: int  # See `_launch.types.element_of`.
+    element: int  # See `_launch.elements.of`.
     closed: bool
     #: What a view keeps alive. None for the region whose end frees the memory.
     owner: object

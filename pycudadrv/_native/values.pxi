@@ -19,6 +19,7 @@ cdef struct Rule:
     bint address
     bint takes_struct
     bint strided
+    bint bits
 
 cdef union Value:
     int64_t integer
@@ -112,6 +113,8 @@ cdef inline bint put_box(Rule* rule, Box* box, PyObject* given, Value* value) no
         ) and put_real(rule, real, value)
     if box.kind == b"f":
         return put_real(rule, (<float*>data)[0] if box.size == 4 else (<double*>data)[0], value)
+    if rule.bits and box.size == rule.size:
+        return False
     cdef bint is_signed = box.kind == b"i"
     cdef int64_t number
     if box.size == 8:

@@ -8,13 +8,13 @@ from typing import NoReturn
 from ..errors import GpuNotSupportedException
 
 
-def unsupported(action: str) -> GpuNotSupportedException:
-    return GpuNotSupportedException(f"the simulator cannot {action}; use a GPU")
+def unsupported(action: str, otherwise: str = "") -> GpuNotSupportedException:
+    return GpuNotSupportedException(f"the simulator cannot {action}; use a GPU{otherwise}")
 
 
-def _refusing(action: str) -> Callable[..., NoReturn]:
+def _refusing(action: str, otherwise: str = "") -> Callable[..., NoReturn]:
     def refuse(*_: object) -> NoReturn:
-        raise unsupported(action)
+        raise unsupported(action, otherwise)
 
     return refuse
 
@@ -31,7 +31,9 @@ class Absent:
     set_peer_access = _refusing("reach another device")
     active_clusters = _refusing("launch clusters")
     stream_flags = has_stream = _refusing("use another library's stream")
-    create_linker = add_to_linker = link = destroy_linker = _refusing("link")
+    create_linker = add_to_linker = link = destroy_linker = _refusing(
+        "link", ", or give CudaModule.compile a list of sources"
+    )
     export_memory = import_memory = close_imported_memory = export_event = import_event = _refusing(
         "share memory or events between processes"
     )

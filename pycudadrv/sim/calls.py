@@ -14,7 +14,7 @@ from .._image.ptx_operands import Group, Name, Number, Operand
 from ..errors import HardwareStackErrorCudaException, InvalidPcCudaException
 from . import access
 from .datatypes import Array
-from .faults import Fault, Invalid, Unsupported
+from .faults import Fault, Invalid, Undefined, Unsupported
 from .flow import Block, Step, Transfer
 from .frame import Frame, Reader, Register, Writer
 from .isa import control
@@ -121,7 +121,7 @@ def _callees(op: Op, target: Name, shape: tuple[list[int], list[int]]) -> dict[i
     program = op.routine.program
     module, pointer = program.module, op.register(target)
     if not pointer and target.name not in module.bodies:
-        raise Unsupported(f"the external function {target.name}")
+        raise Undefined(target.name)
     found = {}
     candidates = sorted(module.pointed_to & module.bodies.keys()) if pointer else [target.name]
     program.candidates += len(candidates)

@@ -8,11 +8,12 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from .._image import externals
 from .._image.ptx import Function
 from .._image.ptx_body import Instruction, Scope
 from ..errors import GpuNotSupportedException, InvalidPtxCudaException
 from . import calls, flow
-from .faults import Invalid, Unsupported
+from .faults import Invalid, Undefined, Unsupported
 from .flow import Block, Step, Transfer
 from .frame import Action, Frame, Register
 from .isa import ACTIONS, TRANSFERS, control
@@ -194,6 +195,11 @@ class Program:
         line = self.module.line(instruction.line)
         if isinstance(problem, Invalid):
             return InvalidPtxCudaException(f"at {place}, {problem}; correct it:\n    {line}")
+        if isinstance(problem, Undefined) and externals.unresolved([problem.symbol]):
+            return GpuNotSupportedException(
+                f"cannot launch {self.name}: {place} uses {problem}, and "
+                f"{externals.advice([problem.symbol], 'the module')}:\n    {line}"
+            )
         return GpuNotSupportedException(
             f"cannot launch {self.name}: {place} uses {problem}, which the simulator does not "
             f"know; run this kernel on a GPU:\n    {line}"

@@ -43,7 +43,7 @@ def test_a_fault_is_reported_once_and_cleanup_is_silent(gpu, program, notice):
         graph.close()
         del dropped
         gc.collect()
-        for use in (device.synchronize, lambda: CudaModule(device, module._image.data)):
+        for use in (device.synchronize, lambda: CudaModule(device, module.ptx)):
             try:
                 use()
             except FatalCudaException as error:

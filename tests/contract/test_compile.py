@@ -154,9 +154,12 @@ def test_errors_lead_with_the_first_diagnostic(sim, source, keywords, message):
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({"source": Path("k.cu")}, "not a path.*read_text"),
+        ({"headers": {"a.h": Path("a.h")}}, "not a path.*read_text"),
         ({"source": b"x"}, "source must be a str"),
         ({"source": "a\0"}, "NUL"),
+        ({"source": []}, "list of sources is empty"),
+        ({"source": ["", None]}, "source 2 must be a str"),
+        ({"compiler": "gcc"}, "not 'gcc'"),
         ({"include_paths": "include"}, "list of directories"),
         ({"include_paths": Path()}, "list of directories"),
         ({"include_paths": [3]}, "str or a path, not 3"),

@@ -20,7 +20,7 @@ def test_the_ptx_in_a_fatbin_gives_types_and_runs(device, packing):
 def test_types_come_from_the_ptx_that_suits_the_gpu(gpu):
     path = KERNELS / "targets.zstd.fatbin"
     suited = read(path).for_device(capability(gpu))
-    assert CudaModule(gpu, path)._image.outline.target == suited.outline.target
+    assert CudaModule(gpu, path).ptx == suited.text
 
 
 def test_the_simulator_refuses_a_fatbin_of_machine_code(sim):

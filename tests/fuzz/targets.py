@@ -34,6 +34,7 @@ from pycudadrv import (
 from pycudadrv._compiler import build, cache, nvrtc, toolchain
 from pycudadrv._image import diagnose, names, objects, ptx, usage
 from pycudadrv._image.image import read
+from pycudadrv._image.lookup import Index
 from pycudadrv._launch import signature
 from pycudadrv.sim.wave import Wave
 from support import CONTRACT_PTX, EXAMPLE_KERNELS, KERNELS
@@ -240,7 +241,7 @@ def _use_symbol(symbol):
     name = names.demangle(symbol)
     known = signature.infer(symbol, [(0, 8)] * len(name.parameters or ()), None)
     assert pickle.loads(pickle.dumps(known)) == known
-    names.find_symbol(str(name), [symbol, *SYMBOLS[-3:]], "the module")
+    Index([symbol, *SYMBOLS[-3:]], "the module").find(str(name))
 
 
 def symbol(rng):
@@ -249,7 +250,7 @@ def symbol(rng):
 
 def _use_declaration(text):
     with contextlib.suppress(GpuException):
-        names.find_symbol(f"k({text})", SYMBOLS[-3:], "the module")
+        Index(SYMBOLS[-3:], "the module").find(f"k({text})")
     known = signature.declare(signature.infer("k", [(0, 8)] * 3, None), text)
     assert pickle.loads(pickle.dumps(known)) == known
 

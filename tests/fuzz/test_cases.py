@@ -30,6 +30,7 @@ from pycudadrv._compiler.inputs import Inputs
 from pycudadrv._compiler.request import Request
 from pycudadrv._image import diagnose, image, names
 from pycudadrv._image.image import read
+from pycudadrv._image.lookup import Index
 from pycudadrv._launch import signature
 from pycudadrv.loops._code import Macros, phrase
 from pycudadrv.loops._source import Source
@@ -287,9 +288,9 @@ def pairs(depth):
 )
 def test_a_symbol_past_the_limits_is_taken_for_a_c_name(symbol):
     assert names.demangle(symbol) == (symbol, None)
-    assert names.find_symbol(symbol, [symbol], "m") == symbol
+    assert Index([symbol], "m").find(symbol) == symbol
     with pytest.raises(NotFoundCudaException, match="no kernel 'k'"):
-        names.find_symbol("k", [symbol], "m")
+        Index([symbol], "m").find("k")
 
 
 @pytest.mark.parametrize(
@@ -309,7 +310,7 @@ def test_names_and_signatures_are_limited():
     with pytest.raises(IllegalArgumentException, match="may have 262144 characters"):
         signature.declare(known, f"int{long}*")
     with pytest.raises(IllegalArgumentException, match="may have 262144 characters"):
-        names.find_symbol(f"k{long}", ["k"], "m")
+        Index(["k"], "m").find(f"k{long}")
 
 
 @pytest.mark.parametrize(

@@ -233,7 +233,7 @@ def test_variables_are_checked_at_each_call(card, code):
         (GpuIntArray, "store", None, "p0 must be a GpuIntArray, not None"),
         (GpuIntArray, "store", elsewhere, "argument 1.*strict=True"),
         (GpuArray, "store", card.get_float_array(1), r"suits uint32\*"),
-        (GpuArray[np.int32], "store_c", card.get_float_array(1), "a variable of int32"),
+        (GpuArray[np.int32], "store_c", card.get_float_array(1), r"suits uint32\*"),
     ]:
         with pytest.raises(IllegalArgumentException, match=message):
             code.get_kernel(interface(hint, int, bool), name).run(value, 1, True)

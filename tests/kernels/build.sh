@@ -9,3 +9,6 @@ nvcc -fatbin targets.cu -o targets.zstd.fatbin -gencode 'arch=compute_75,code=[s
 nvcc -fatbin -arch=sm_80 --compress-mode=speed -Xfatbin -compress-all targets.cu -o targets.lz4.fatbin
 nvcc -fatbin -arch=compute_80 --no-compress targets.cu -o targets.plain.fatbin
 nvcc -fatbin -gencode arch=compute_80,code=sm_80 -Xfatbin -compress-all targets.cu -o targets.machine.fatbin
+# This option needs nvcc 13.5.
+nvcc -fatbin --concat targets.cu -o targets.concat.fatbin \
+    $(for arch in 80 90 86; do echo -gencode "arch=compute_$arch,code=[sm_$arch,compute_$arch]"; done)

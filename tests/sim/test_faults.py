@@ -39,7 +39,7 @@ def test_report_names_everything(sim, kernels):
     )
     assert who == "block (0, 1, 0), thread (5, 0, 0)"
     number, text = re.fullmatch(r"PTX line (\d+): (st\..*)", ptx).groups()
-    written = write_at._CudaKernel__function._module._image.text.splitlines()[int(number) - 1]
+    written = write_at._CudaKernel__function._module.ptx.splitlines()[int(number) - 1]
     assert written.split() == text.split()
     assert re.fullmatch(f"source line .*source.cu:{line_of('write_at')}", source)
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)

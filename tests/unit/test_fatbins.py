@@ -91,7 +91,7 @@ def test_an_image_pickles():
 )
 def test_damage_is_named(name, at, form, value, message):
     with pytest.raises(InvalidImageCudaException, match=message):
-        read(patched(name, at, form, value)).for_device(80)
+        read(patched(name, at, form, value)).for_device(80).loadable()
 
 
 def test_an_unknown_packing_is_left_to_the_driver():

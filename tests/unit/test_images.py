@@ -11,6 +11,7 @@ from pycudadrv import (
 )
 from pycudadrv._compiler import nvrtc
 from pycudadrv._image import ptx, usage
+from pycudadrv._image.files import read_parts
 from pycudadrv._image.image import read
 from pycudadrv._image.ptx_operands import Group, Name, Number, parse_operands
 from support import EXAMPLE_KERNELS, HEADER, KERNELS, contract_build
@@ -49,7 +50,11 @@ def test_required_block_of_a_cubin():
         ("__global__ void k() {}", InvalidImageCudaException, "CUDA source"),
         (b"\x89PNG\r\n", InvalidImageCudaException, "not PTX, a cubin or a fatbin.*PNG"),
         (HEADER.encode("utf-16"), InvalidImageCudaException, "ASCII or UTF-8"),
-        (CUBIN[:18] + b"\x3e\0" + CUBIN[20:], InvalidImageCudaException, "ELF file but no cubin"),
+        (
+            CUBIN[:18] + b"\x3e\0" + CUBIN[20:],
+            InvalidImageCudaException,
+            "host .* with no CUDA code",
+        ),
         (CUBIN[:62] + b"\xff\0" + CUBIN[64:], InvalidImageCudaException, "damaged"),
         (HEADER + ".entry\xa0k {}", InvalidPtxCudaException, r"line 4.*\\xa0"),
         (HEADER + "\0.entry k {}", InvalidPtxCudaException, r"line 4.*\\x00"),
@@ -62,12 +67,12 @@ def test_required_block_of_a_cubin():
 )
 def test_what_it_is_instead(source, error, message):
     with pytest.raises(error, match=message):
-        read(source)
+        read_parts(source)
 
 
 def test_a_host_program_is_no_cubin():
-    with pytest.raises(InvalidImageCudaException, match="no cubin|not PTX"):
-        read(sys.executable)
+    with pytest.raises(InvalidImageCudaException, match="no CUDA code|not PTX"):
+        read_parts(sys.executable)
 
 
 def test_operands():

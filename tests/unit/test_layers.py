@@ -13,7 +13,7 @@ from support import run_python
 PACKAGE = Path(pycudadrv.__file__).parent
 PUBLIC = {path.stem for path in PACKAGE.glob("[!_]*.py")} | {"_bases", "__init__"}
 LAYERS = [{"errors"}, {"_checks"}, {"_native"}, {"_backend"}, {"_image"}, {"_compiler"}, {"sim"}]
-LAYERS += [{"_runtime"}, {"_launch"}, {"_memory"}, PUBLIC]
+LAYERS += [{"_runtime"}, {"_launch"}, {"_memory"}, {"_loading"}, PUBLIC]
 UPPER_LAYERS = [{"_common"}, {"algorithms", "gpu", "loops"}, {"tuning"}, {"blas"}]
 ABOVE = sorted(set().union(*UPPER_LAYERS))
 # The private attributes that a package reads from other objects than `self`. All are its own,

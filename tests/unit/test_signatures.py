@@ -1,7 +1,8 @@
 import pytest
 
 from pycudadrv import IllegalArgumentException, NotFoundCudaException
-from pycudadrv._image import names, ptx
+from pycudadrv._image import ptx
+from pycudadrv._image.lookup import Index
 from pycudadrv._launch import signature
 from support import CONTRACT_PTX, HEADER, contract_build
 
@@ -99,19 +100,17 @@ def test_bad_declarations(text, message):
     ],
 )
 def test_cpp_names(name, symbol):
-    assert names.find_symbol(name, SYMBOLS, "m") == symbol
+    assert Index(SYMBOLS, "m").find(name) == symbol
 
 
 def test_const_tells_instances_apart():
     symbols = ["_Z1kIPKfEvv", "_Z1kIPfEvv"]
-    assert [
-        names.find_symbol(f"k<{t}*>", symbols, "m") for t in ("const float", "float")
-    ] == symbols
-    assert names.find_symbol("k", symbols[:1], "m") == symbols[0]
+    assert [Index(symbols, "m").find(f"k<{t}*>") for t in ("const float", "float")] == symbols
+    assert Index(symbols[:1], "m").find("k") == symbols[0]
 
 
 def test_near_names():
     with pytest.raises(NotFoundCudaException, match=r"nearest are: ns::fill<float, 1>\(float\*"):
-        names.find_symbol("fill<double>", SYMBOLS, "m")
+        Index(SYMBOLS, "m").find("fill<double>")
     with pytest.raises(IllegalArgumentException, match="names 19 kernels.*and 11 more"):
-        names.find_symbol("echo", SYMBOLS, "m")
+        Index(SYMBOLS, "m").find("echo")

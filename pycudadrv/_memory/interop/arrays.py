@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ... import _checks
-from ..._launch import narrow, pack, types
+from ..._launch import elements, narrow, pack
 from ..._launch.arguments import Argument, Packed
 from ..._launch.signature import KernelParameter
 from ..._native import Region
@@ -58,7 +58,8 @@ class Array(Argument):
     def region(self, memory: Memory, owner: object = None) -> Region:
         region = region_of(memory, self.address, self.length, owner)
         views.typed(region, self.dtype, None if self.dtype is None else self.shape)
-        region.element = types.element_bit(self.element)
+        if self.dtype is None or self.dtype.names is None:
+            region.element = elements.bit(self.element)
         return region
 
     def typed(self, region: Region) -> Region:
@@ -77,13 +78,13 @@ class Array(Argument):
 
 def element_bits() -> dict[tuple[int, int, int], int]:
     """Return `Region.element` for each DLPack type that has a dtype."""
-    return {form: types.element_bit(name) for form, name in _NAMES.items()}
+    return {form: elements.bit(name) for form, name in _NAMES.items()}
 
 
 @functools.lru_cache(maxsize=256)
 def element_of(dtype: host.DType) -> int:
     """Return `Region.element` for an array of this dtype, or 0 if its bytes are swapped."""
-    return types.element_of(dtype) if dtype == host.element_type(dtype) else 0
+    return elements.of(dtype) if dtype == host.element_type(dtype) else 0
 
 
 def name_of(given: object) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Sequence
 from typing import Any
 
+from ..._launch import tuples
 from ..._native import RegionOwner
 from ..._runtime.context import Context
 from ..._runtime.streams import Stream
@@ -18,6 +19,8 @@ def is_guest(given: object) -> bool:
     """Return whether `given` is another library's array, or a view of one."""
     if isinstance(given, RegionOwner):
         return given._region.memory.library is not None
+    if isinstance(given, tuple):
+        return any(map(is_guest, tuples.items(given)))
     return foreign.is_array(given)
 
 
@@ -25,13 +28,18 @@ class Guests:
     """`args` has each array in the form that packs. `where` names a position in a refusal."""
 
     def __init__(self, context: Context, args: Sequence[Any], where: Callable[[int], str]) -> None:
-        self._context, self._where, self.args = context, where, list(args)
+        self._context, self._where, self._given = context, where, args
+        # A struct's members stand among the other arguments here.
+        self._positions = [index for index, given in enumerate(args) for _ in tuples.items(given)]
+        self._items = args = [item for given in args for item in tuples.items(given)]
         self._places = [index for index, given in enumerate(args) if foreign.is_array(given)]
         self._succeeding: list[Library] = []
         found: dict[Library | None, None] = {}
         for index, given in enumerate(args):
             if index in self._places:
-                self.args[index] = array = self._named(index, foreign.look, given, context) or given
+                self._items[index] = array = (
+                    self._named(index, foreign.look, given, context) or given
+                )
                 found[array.library if array is not given else None] = None
             elif isinstance(given, RegionOwner) and given._region.memory.context is context:
                 found[given._region.memory.library] = None
@@ -39,11 +47,18 @@ class Guests:
         #: The arrays that must live until the work is done.
         self.held: list[Array] = []
 
+    @property
+    def args(self) -> list[Any]:
+        items = iter(self._items)
+        return [tuples.rebuilt(given, items) for given in self._given]
+
     def _named(self, index: int, step: Callable[..., Any], *arguments: object) -> Any:
         try:
             return step(*arguments)
         except IllegalArgumentException as error:
-            raise IllegalArgumentException(f"{self._where(index)}: {error}") from error.__cause__
+            raise IllegalArgumentException(
+                f"{self._where(self._positions[index])}: {error}"
+            ) from error.__cause__
 
     def stream(self) -> Stream:
         """Return the stream for work that was given none."""
@@ -53,11 +68,11 @@ class Guests:
         """Order `on` after the arrays' producers."""
         arrays = []
         for index in self._places:
-            if not isinstance(self.args[index], Array):
-                self.args[index] = self._named(index, foreign.borrow, self.args[index], on)
-            arrays.append(array := self.args[index])
-            if index not in strided:
-                advice = f", or let the kernel take any layout there with strided=[{index}]"
+            if not isinstance(self._items[index], Array):
+                self._items[index] = self._named(index, foreign.borrow, self._items[index], on)
+            arrays.append(array := self._items[index])
+            if (position := self._positions[index]) not in strided:
+                advice = f", or let the kernel take any layout there with strided=[{position}]"
                 self._named(index, array.require_contiguous, advice)
         # On a stream that the caller chose, a view follows only the work from before `wrap`.
         is_in_line, lending = on.place is on, {array.library for array in arrays}

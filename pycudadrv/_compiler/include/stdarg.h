@@ -1,0 +1,2 @@
+#pragma once
+// NVRTC declares va_list and its macros.

@@ -1,0 +1,13 @@
+#pragma once
+#if __cplusplus >= 201703L
+#include <cuda/std/cstdint>
+#else  // Too old for libcu++.
+typedef signed char int8_t;
+typedef short int16_t;
+typedef int int32_t;
+typedef long long int64_t, intptr_t, intmax_t;
+typedef unsigned char uint8_t;
+typedef unsigned short uint16_t;
+typedef unsigned int uint32_t;
+typedef unsigned long long uint64_t, uintptr_t, uintmax_t;
+#endif

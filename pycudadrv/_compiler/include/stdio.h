@@ -1,0 +1,3 @@
+#pragma once
+// NVRTC declares printf.
+#include "stddef.h"

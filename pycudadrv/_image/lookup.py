@@ -1,0 +1,153 @@
+"""Which symbol a user's spelling means, in a time that does not grow with the module."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from ..errors import IllegalArgumentException, NotFoundCudaException
+from . import names
+from .limits import MAX_NAME_LENGTH
+from .names import CppName, demangle
+
+_SOURCE_NAME = re.compile(r"L?(\d{1,6})")
+_MANGLED_NUMBER = re.compile(r"(\d+)E")  # Each number among a template's arguments ends so.
+_SPELLED_NUMBER = re.compile(r"\b(\d+)[uUlL]*\b")
+_LISTED = 8
+_FEW = 16
+_COMPARED = 100  # Characters of a name, in the search for near ones, which is quadratic.
+_NONE = {"kernel": "it has none; a template kernel must be instantiated", "variable": "it has none"}
+
+
+class Index:
+    """Demangling every symbol is slow, so they are first narrowed down as they stand."""
+
+    def __init__(self, symbols: Collection[str], label: str, what: str = "kernel") -> None:
+        self._symbols, self._label, self._what = symbols, label, what
+        self._by_number: dict[str, dict[str, list[str]]] = {}
+        self._spellings: dict[tuple[str, int], tuple[list[str], list[str] | None]] = {}
+
+    def find(self, wanted: str) -> str:
+        """Return the symbol, or raise with the near names."""
+        if wanted in self._symbols:
+            return wanted
+        what, label = self._what, self._label
+        wanted, _, part = wanted.partition("@")
+        if len(wanted) > MAX_NAME_LENGTH:
+            raise IllegalArgumentException(
+                f"a {what}'s C++ name may have {MAX_NAME_LENGTH} characters, and this has "
+                f"{len(wanted)}; give its symbol, from function_names"
+            )
+        asked = names.split_call(names.plain(wanted.strip().removeprefix("::")))
+        stem = _stem(asked.name)
+        namesakes = self._by_stem.get(stem, []) + self._by_stem.get("", [])
+        found = (
+            self._in_parts.get(wanted)
+            or self._matching(asked, self._likely(stem, asked))
+            or self._matching(asked, namesakes)
+        )
+        found = [each for each in found if each.endswith(f"@{part}")] if part else found
+        if len(found) == 1:
+            return found[0]
+        if found:
+            spelled = [str(demangle(symbol)) for symbol in found]
+            raise IllegalArgumentException(
+                f"{wanted!r} names {len(found)} {what}s in {label}; choose one of: "
+                + _listing(spelled if len(set(spelled)) == len(found) else found, len(found))
+            )
+        raise NotFoundCudaException(f"there is no {what} {wanted!r} in {label}; {self._near(stem)}")
+
+    @functools.cached_property
+    def _by_stem(self) -> dict[str, list[str]]:
+        groups = defaultdict(list)
+        for symbol in sorted(self._symbols):
+            groups[_mangled_stem(symbol)].append(symbol)
+        return dict(groups)
+
+    @functools.cached_property
+    def _in_parts(self) -> dict[str, list[str]]:
+        """The symbols that several parts have, each with its spellings as `symbol@part`."""
+        groups = defaultdict(list)
+        for listed in self._symbols:
+            if "@" in listed:
+                groups[listed.partition("@")[0]].append(listed)
+        return dict(groups)
+
+    def _likely(self, stem: str, asked: CppName) -> Sequence[str]:
+        """Of a template's many instances, return those with the rarest number that is asked for."""
+        namesakes, numbers = self._by_stem.get(stem, ()), _SPELLED_NUMBER.findall(asked.name)
+        if len(namesakes) <= _FEW or not numbers:
+            return ()
+        if stem not in self._by_number:
+            groups = defaultdict(list)
+            for symbol in namesakes:
+                for number in set(_MANGLED_NUMBER.findall(symbol)):
+                    groups[number].append(symbol)
+            self._by_number[stem] = groups
+        return min((self._by_number[stem].get(number, []) for number in numbers), key=len)
+
+    def _matching(self, asked: CppName, symbols: Sequence[str]) -> list[str]:
+        """Compare as spelled (0), loosely (1), or also without template arguments (2)."""
+        for looseness in range(3):
+            name, parameters = _spelled(asked, looseness)
+            found = []
+            for symbol in symbols:
+                if (key := (symbol, looseness)) not in self._spellings:
+                    other = demangle(symbol)
+                    bare = other._replace(name=other.name.partition("<")[0])
+                    self._spellings[key] = _spelled(bare if looseness == 2 else other, looseness)
+                its_name, its_parameters = self._spellings[key]
+                if name == its_name and parameters in (None, its_parameters):
+                    found.append(symbol)
+            if found:
+                return found
+        return []
+
+    def _near(self, stem: str) -> str:
+        def distance(other: str) -> float:
+            pair = stem[:_COMPARED].lower(), other[:_COMPARED].lower()
+            return -difflib.SequenceMatcher(None, *pair).ratio()
+
+        stems = sorted(self._by_stem, key=distance)[:_LISTED]
+        nearest = [symbol for each in stems for symbol in self._by_stem[each][:_LISTED]]
+        spelled = [str(demangle(symbol)) for symbol in nearest[:_LISTED]]
+        if not spelled:
+            return _NONE[self._what]
+        return "the nearest are: " + _listing(spelled, len(self._symbols))
+
+
+def _spelled(name: CppName, looseness: int) -> tuple[list[str], list[str] | None]:
+    def spell(text: str) -> list[str]:
+        tokens = names.canonical(text, keep_qualifiers=not looseness)
+        # int64_t is the one for NVRTC, and the other for nvcc.
+        return [token.replace("long long", "long") for token in tokens] if looseness else tokens
+
+    parameters = name.parameters
+    return spell(name.name), None if parameters is None else spell(",".join(parameters))
+
+
+def _stem(name: str) -> str:
+    """Return the `fill` of `ns::fill<float>`."""
+    return name.partition("<")[0].rpartition("::")[2].strip()
+
+
+def _mangled_stem(symbol: str) -> str:
+    """As `_stem`, for a symbol; or "" if it is of a rarer form."""
+    symbol = names.without_file(symbol.partition("@")[0])
+    if not symbol.startswith("_Z"):
+        return symbol
+    nested, stem = symbol.startswith("_ZN"), ""
+    at = 2 + nested
+    while length := _SOURCE_NAME.match(symbol, at):
+        at = length.end() + int(length[1])
+        stem = symbol[length.end() : at]
+        if not nested:
+            break
+    return stem
+
+
+def _listing(shown: list[str], count: int) -> str:
+    return ", ".join(shown[:_LISTED]) + f", and {count - _LISTED} more" * (count > _LISTED)

@@ -1,0 +1,95 @@
+"""The driver's modules behind one `CudaModule`. Each is loaded when it is first needed."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from .._backend.locks import locked
+from .._backend.protocol import Jit
+from .._compiler import link
+from .._image import diagnose, externals, merge
+from .._image.image import Image, read
+from .._memory.allocation import Memory
+from .._runtime.context import Context
+from ..errors import CudaException, NotFoundCudaException
+
+
+class Code(Memory):
+    """One resource for all parts, so that they are held by work, and released, together."""
+
+    def __init__(
+        self,
+        context: Context,
+        label: str,
+        parts: Sequence[Image],
+        capability: int,
+        jit: Jit,
+        blame_options: Callable[[CudaException], CudaException | None],
+    ) -> None:
+        backend = context.backend
+        gone = f"the module of {label} is unloaded; load it again"
+        super().__init__(context, backend.unload_module, gone)
+        # It keeps what each of its texture and surface references stands for.
+        self.blocks, self.kept = backend.releases_block, {}
+        self.label, self.capability, self.jit = label, capability, jit
+        self.parts = [part.for_device(capability) for part in parts]
+        self._blame_options = blame_options
+        self._handles: dict[int, int] = {}
+        self._lock = threading.RLock()
+
+    def loaded(self, part: int) -> int:
+        """Return a part's handle. The caller holds the lease."""
+        return self._handles.get(part) or locked(self._lock, self._load, part)
+
+    def _load(self, part: int) -> int:
+        if part not in self._handles:
+            self.parts[part] = image = self._linked(self.parts[part])
+            context, backend = self.context, self.backend
+            data = image.loadable() if backend.runs_cubins else image.data
+            may_print = bool(image.entries) or b"vprintf" in data  # A fatbin is compressed.
+            try:
+                context.collect()
+                self.handle = self._handles[part] = context.retrying(
+                    lambda: backend.load_module(data, self.jit, may_print),
+                    f"load the {len(data)} bytes of {image.label} and its variables",
+                )
+            except CudaException as error:
+                blamed = self._blame_options(error)
+                raise blamed or diagnose.explain_load(error, image, self.capability) from None
+        return self._handles[part]
+
+    def _linked(self, image: Image) -> Image:
+        """Link what a host's binary left relocatable, or what lacks only the device runtime."""
+        objects = () if image.data else image.objects
+        if image.own_cubin and externals.needs_runtime(undefined := image.undefined):
+            objects = () if externals.unresolved(undefined) else (image,)
+        if not objects or not (self.backend.runs_cubins or all(each.text for each in objects)):
+            return image if image.data else next(each for each in objects if not each.text)
+        text = None
+        if all(each.outline for each in objects):
+            units = [(f"object {at}", each.text or "") for at, each in enumerate(objects)]
+            merge.require_defined(text := merge.merge(units), image.label)
+        if self.backend.runs_cubins:
+            data, _ = link.link(objects, self.capability, image.label)
+        else:
+            data = (text or "").encode(errors="replace")
+        return replace(read(data), label=image.label, own_text=text, objects=objects)
+
+    def function(self, part: int, symbol: str) -> int:
+        module = self.loaded(part)
+        self.context.collect()
+        try:
+            handle: int = self.context.retrying(
+                lambda: self.backend.function(module, symbol), f"load {symbol}"
+            )
+        except NotFoundCudaException as error:
+            raise diagnose.explain_missing(error, self.parts[part], symbol) from None
+        return handle
+
+    def release(self) -> None:
+        if self.free and self.backend.alive:
+            for handle in self._handles.values():
+                self.free(handle)
+        self.backend.let_go(self, "kept")
