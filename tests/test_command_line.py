@@ -9,11 +9,21 @@ import tomllib
 
 import pytest
 
+from fuzz.targets import archive_of, host_binary
 from pycudadrv import CudaKernel, CudaModule, GpuNotSupportedException, _native
 from pycudadrv._backend import report
 from pycudadrv._cli.main import main
 from pycudadrv._compiler import nvrtc
-from support import CONTRACT_PTX, EXAMPLE_KERNELS, HEADER, KERNELS, ROOT, capability, run_python
+from support import (
+    CONTRACT_PTX,
+    EXAMPLE_KERNELS,
+    HEADER,
+    KERNELS,
+    ROOT,
+    capability,
+    needs_nvcc,
+    run_python,
+)
 
 SAXPY = EXAMPLE_KERNELS / "saxpy.ptx"
 
@@ -108,6 +118,57 @@ def test_inspect_as_text(run, no_gpu, packing, signature):
         "  counter: 4 bytes, global",
         "  weights: 16 bytes, const",
     ]
+
+
+SPILLING = """
+#include <stdio.h>
+extern "C" __global__ void __maxnreg__(24) k(float* p, unsigned n) {
+    __shared__ float s[COUNT];
+    float r[40];
+    for (int i = 0; i < 40; i++) r[i] = p[i * n];
+    s[threadIdx.x] = r[0];
+    __syncthreads();
+    for (int j = 0; j < n; j++) for (int i = 0; i < 40; i++) r[i] = r[i] * r[(i + 7) % 40] + s[j];
+    for (int i = 0; i < 40; i++) p[i] = r[i];
+}
+"""
+
+
+def test_inspect_source_without_a_gpu(run, no_gpu, tmp_path):
+    (path := tmp_path / "k.cu").write_text(SPILLING)
+    status, result = run("inspect", path, "--arch", "sm_90a", "-DCOUNT=100", "--sass", "--json")
+    (kernel,) = result["kernels"]
+    assert (status, result["format"], result["targets"]) == (0, "source", ["sm_90a"])
+    assert kernel["signature"] == "k(float32*, uint32)"
+    needs = kernel["resources"]
+    assert (needs["registers"], needs["shared_bytes"]) == (24, 400)
+    assert needs["spill_store_bytes"] > 0 and needs["stack_bytes"] > 0
+    assert any("STL" in line for line in kernel["sass"])
+    assert "sm_80: registers 24; in bytes, shared 8," in run("inspect", path, "-DCOUNT=2")[1]
+
+
+def test_inspect_source_on_a_device(run, selected, tmp_path):
+    (path := tmp_path / "k.cu").write_text(SPILLING)
+    (kernel,) = run("inspect", path, "-DCOUNT=100", "--json")[1]["kernels"]
+    assert kernel["attributes"]["shared_size_bytes"] == kernel["resources"]["shared_bytes"] == 400
+    assert kernel["attributes"].get("num_regs", 24) == kernel["resources"]["registers"]
+    assert kernel["signature"] == "k(float32*, uint32)"
+
+
+@needs_nvcc
+def test_inspect_source_with_host_code(run, no_gpu, tmp_path):
+    (path := tmp_path / "k.cu").write_text("#include <vector>\n__global__ void k(int) {}")
+    assert "  k(int32)\n" in run("inspect", path)[1]
+
+
+def test_inspect_a_library_for_an_architecture(run, no_gpu, tmp_path):
+    fatbins = ((KERNELS / f"{name}.fatbin").read_bytes() for name in ("saxpy", "targets.machine"))
+    (path := tmp_path / "k.a").write_bytes(archive_of(*(host_binary(f)[0] for f in fatbins)))
+    result = run("inspect", path, "--arch", "8.6", "--json")[1]
+    targets = {each["name"]: each["resources"]["target"] for each in result["kernels"]}
+    assert result["format"] == "archive"
+    assert targets == {"saxpy": "sm_86", "large": "sm_80", "target": "sm_80"}
+    assert "no PTX, and code for sm_80 alone" in run("inspect", path, "--arch", "sm_90")[1]
 
 
 def test_inspect_standard_input(run, no_gpu, monkeypatch):
@@ -279,3 +340,13 @@ def test_doctor_reports_a_bad_setting(run, monkeypatch, variable):
     monkeypatch.setenv(variable, "wrong")
     status, printed = run("doctor")
     assert status == 1 and f"{variable} is 'wrong'" in printed
+
+
+def test_doctor_sees_that_mma_lacks_its_other_half(run, monkeypatch, tmp_path):
+    (tmp_path / "cub").mkdir()
+    for name in ("cuda_fp16.h", "cub/cub.cuh", "mma.h"):
+        (tmp_path / name).touch()
+    tools = nvrtc.toolchain()._replace(include_folders=[str(tmp_path)])
+    monkeypatch.setattr(nvrtc, "toolchain", lambda: tools)
+    check = run("doctor", "--json")[1]["checks"]["headers"]
+    assert check["status"] == "warning" and "crt/mma.h" in check["found"]

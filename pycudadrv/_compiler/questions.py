@@ -10,24 +10,18 @@ from __future__ import annotations
 import collections
 import functools
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from .._image import described, names
-from .request import line_directive
+from . import guesses
+from .request import Request, line_directive
 
 MARK = "__pycudadrv"
 
 _ANSWER = "&::__pycudadrv::__answer<{}>"
 _READ = "decltype(::__pycudadrv::__reader<{}>::__read({}))"
-_IGNORED = r"""//.*|/\*(?s:.*?)(?:\*/|\Z)|^[^\S\n]*#(?:.*\\\n)*.*|"(?:[^"\\\n]|\\.)*+"?|'\\?.'"""
-_MARKS = r"[{}]|\bnamespace\b([\w\s:]{0,999}+)\{|\b__global__\b"
-_KERNEL = (
-    r"(?:[\s\[\]]|\b(?:__\w+|alignas)\s*\((?:[^()]|\((?:[^()]|\([^()]*+\))*+\))*+\)|\w++(?!\s*\())*+"
-    r"(\w+)\s*\("
-)
-_LONGEST_HEAD = 2000
 # Types that a mangled name tells all about.
 _BUILT_IN = (
     r"(?:[\s*]|\b(?:const|volatile|restrict|signed|unsigned|void|bool|__half2?|__nv_\w+|dim3"
@@ -50,10 +44,10 @@ def appendix(questions: Collection[Question]) -> str:
     return "".join(["\n\n", line_directive(MARK), _definitions(), *own])
 
 
-def guessed(texts: Iterable[str], instances: Iterable[str]) -> list[Question]:
-    found = dict.fromkeys(kernel for text in texts for kernel in _kernels_in(text))
+def guessed(request: Request, texts: Sequence[str]) -> list[Question]:
+    found = dict.fromkeys(guesses.kernels(texts, request.options))
     questions = [_in_scope(at, scope, name) for at, (scope, name) in enumerate(found)]
-    return questions + [_asked(f"n{at}", (), name, name) for at, name in enumerate(instances)]
+    return questions + [_asked(f"n{at}", (), name, name) for at, name in enumerate(request.names)]
 
 
 def about(symbols: Collection[str], scopes: Mapping[str, tuple[str, ...]]) -> list[Question]:
@@ -129,21 +123,3 @@ def _asked(label: str, scope: tuple[str, ...], kernel: str, subject: str) -> Que
     )
     path = "::".join(filter(None, home))
     return Question(_ANSWER.format(f"decltype(::{path}::__ask<int>(0))"), subject, declarations)
-
-
-def _kernels_in(text: str) -> Iterator[tuple[tuple[str, ...], str]]:
-    """Yield the namespaces and name of what look like kernels. "" is an anonymous namespace."""
-    if "__global__" not in text:
-        return
-    text = re.sub(_IGNORED, " ", text, flags=re.MULTILINE)
-    scopes: list[tuple[str, ...]] = [()]
-    for mark in re.finditer(_MARKS, text):
-        if mark[0] == "}":
-            del scopes[max(len(scopes) - 1, 1) :]
-        elif mark[0] == "{":
-            scopes.append(scopes[-1])
-        elif mark[1] is not None:
-            opened = [(part.split() or [""])[-1] for part in mark[1].split("::")]
-            scopes.append((*scopes[-1], *opened)[:64])
-        elif head := re.match(_KERNEL, text[mark.end() : mark.end() + _LONGEST_HEAD]):
-            yield scopes[-1], head[1]

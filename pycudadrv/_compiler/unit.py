@@ -85,7 +85,7 @@ def _compile(cache: Cache, key: object, request: Request, system_folders: list[s
 
 
 def _described(request: Request, inputs: Inputs) -> Output:
-    asked = questions.guessed(inputs.texts, request.names)
+    asked = questions.guessed(request, inputs.texts)
     if request.is_linked:
         request = _relocatable(request)
     while True:
@@ -96,7 +96,7 @@ def _described(request: Request, inputs: Inputs) -> Output:
             absent = _blamed(error.log) & set(request.names) if request.is_linked else ()
             if absent:
                 request = request._replace(names=[n for n in request.names if n not in absent])
-                asked = questions.guessed(inputs.texts, request.names)
+                asked = questions.guessed(request, inputs.texts)
             elif re.search(_NEEDS_RUNTIME, error.log) and _relocatable(request) != request:
                 request = _relocatable(request)
             elif asked and questions.MARK in error.log:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 from . import names
 from .demangler import demangled
 
 _LIST = "__pycudadrv::__list<"
-_DEEPEST = 8
+_HEAD = re.compile(rf"__pycudadrv::__type<(.+?), (\d{{1,9}})ul, (\d{{1,9}})ul, {_LIST}")
+_END = re.compile("> ?> ?(?:, )?")
+_DEEPEST = 16
 
 
 class Described(NamedTuple):
@@ -24,23 +27,20 @@ def is_answer(symbol: str) -> bool:
 
 
 def parameters(symbol: str) -> tuple[Described, ...] | None:
+    """Read `__list<__type<spelling, size, alignment, __list<...>>, ...>`."""
     text = names.plain(demangled(symbol) or "")
-    if _LIST not in text:
-        return None
-    try:
-        return _items(_arguments(text)[0], _DEEPEST)
-    except (ValueError, IndexError):  # A user's own type has brackets that do not pair up.
-        return None
-
-
-def _arguments(text: str) -> tuple[str, ...]:
-    return names.split_list(text[text.index("<") + 1 : text.rindex(">")])
-
-
-def _items(text: str, depth: int) -> tuple[Described, ...]:
-    found = []
-    for item in _arguments(text) if depth else ():
-        spelling, size, align, parts = _arguments(item)
-        numbers = int(size.rstrip("ul")), max(int(align.rstrip("ul")), 1)
-        found.append(Described(spelling, *numbers, _items(parts, depth - 1)))
-    return tuple(found)
+    lists: list[list[Described]] = [[]]
+    heads: list[tuple[str, int, int]] = []
+    at = text.find(_LIST) + len(_LIST)
+    while at >= len(_LIST) and len(heads) < _DEEPEST:
+        if head := _HEAD.match(text, at):
+            heads.append((head[1], int(head[2]), max(int(head[3]), 1)))
+            lists.append([])
+            at = head.end()
+        elif heads and (end := _END.match(text, at)):
+            parts = tuple(lists.pop())
+            lists[-1].append(Described(*heads.pop(), parts))
+            at = end.end()
+        else:
+            return None if heads or not text.startswith(">", at) else tuple(lists[0])
+    return None

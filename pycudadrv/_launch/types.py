@@ -199,6 +199,7 @@ def pointer_to(pointee: CType) -> CType:
     )
 
 
+@functools.lru_cache(maxsize=1024)
 def from_cpp(text: str, *, compiled: bool = False) -> CType:
     """Read one C++ parameter, with or without its name. An unknown name is an aggregate.
 

@@ -19,7 +19,7 @@ from pycudadrv import (
     IllegalStateException,
     Parameters,
 )
-from pycudadrv._compiler import nvrtc
+from pycudadrv._compiler import guesses, nvrtc
 from support import needs_nvcc, zeros
 
 ONE = CudaGrid(1, 1)
@@ -91,6 +91,8 @@ def on(module, values, dtype):
         'namespace { extern "C" void __global__\nk(T*, unsigned, S) {} }',
         '#define K(n) extern "C" __global__ void n(T*, unsigned, S) {}\nK(k)',
         '#define OPEN namespace a {\nOPEN extern "C" __global__ void k(T*, unsigned, S) {} }',
+        "#define K no\n#undef K\n#define K k\n#define N a\n#if 0\n#define K no\n#endif\n"
+        'namespace N { extern "C" __global__ void K(T*, unsigned, S) {} }',
         '#define NAME(x) x\nextern "C" __global__ void NAME(k)(T*, unsigned, S) {}',
         '__device__ int k(int);\nextern "C" __global__ void k(T*, unsigned, S) {}',
         '#if 0\n__global__ void T(int) {\n#endif\nextern "C" __global__ void k(T*, unsigned, S) {}',
@@ -99,7 +101,7 @@ def on(module, values, dtype):
         "template <class U> __global__ void k(T*, unsigned, typename U::Is) {}\n"
         "struct W { using Is = S; }; template __global__ void k<W>(T*, unsigned, S);",
     ],
-    ids=range(11),
+    ids=range(12),
 )
 @pytest.mark.parametrize("options", [[], ["-std=c++14"]], ids=["17", "14"])
 def test_a_kernel_has_its_types_however_it_is_declared(sim, source, options):
@@ -111,13 +113,30 @@ def test_a_kernel_has_its_types_however_it_is_declared(sim, source, options):
     assert "pycudadrv" not in module.ptx + (module.log or "")
 
 
-def test_the_usual_kernel_takes_one_compilation(sim, monkeypatch, tmp_path):
+@pytest.mark.parametrize(
+    "source",
+    [
+        'namespace a { extern "C" __global__ void k2(char4*) {} }',
+        '#define K(n, ...) extern "C" __global__ void k ## n(__VA_ARGS__) {}\nK(2, char4*)',
+        '#define G extern "C" __global__\n#define O namespace a {\nO G void NAME(char4*) {} }',
+        "#define P(a, b) a##b\n#define Q(a, b) P(a, b)\n#define N 2\n"
+        'extern "C" __global__ void Q(k, N)(char4*) {}',
+    ],
+    ids=range(4),
+)
+def test_the_usual_kernel_takes_one_compilation(sim, monkeypatch, tmp_path, source):
     monkeypatch.setenv("PYCUDADRV_CACHE_DIR", str(tmp_path))
     runs, real = [], nvrtc.compile_source
     monkeypatch.setattr(nvrtc, "compile_source", lambda *a: runs.append(a) or real(*a))
     for _ in range(2):
-        module = CudaModule.compile(sim, 'namespace a { extern "C" __global__ void k(char4*) {} }')
-        assert (str(CudaKernel(module, "k").signature), len(runs)) == ("k(char4*)", 1)
+        module = CudaModule.compile(sim, source, ["-DNAME=k2"])
+        assert (str(CudaKernel(module, "k2").signature), len(runs)) == ("k2(char4*)", 1)
+
+
+def test_macros_that_multiply_are_not_followed_for_ever():
+    doubling = "".join(f"#define M{n}(x) M{n + 1}(x x x x) M{n + 1}(x x x x)\n" for n in range(15))
+    texts = [doubling + "#define M15(x) __global__ x\n__global__ void k();\nM0(int)"]
+    assert next(guesses.kernels(texts, [])) == ((), "k")
 
 
 def test_types_that_cannot_be_learned_are_noted(sim):

@@ -32,12 +32,23 @@ from pycudadrv import (
     InvalidPtxCudaException,
 )
 from pycudadrv._compiler import build, cache, nvrtc, toolchain
-from pycudadrv._image import diagnose, names, objects, ptx, usage
-from pycudadrv._image.image import read
+from pycudadrv._image import (
+    binary,
+    contents,
+    described,
+    diagnose,
+    merge,
+    names,
+    objects,
+    ptx,
+    usage,
+)
+from pycudadrv._image.excerpts import Excerpts
+from pycudadrv._image.files import read_parts
 from pycudadrv._image.lookup import Index
-from pycudadrv._launch import signature
+from pycudadrv._launch import pack, signature
 from pycudadrv.sim.wave import Wave
-from support import CONTRACT_PTX, EXAMPLE_KERNELS, KERNELS
+from support import CONTRACT_PTX, EXAMPLE_KERNELS, HEADER, KERNELS
 
 SEED = (Path(__file__).parent / "seed.ptx").read_text()
 SYMBOLS = [name for name in ptx.parse(CONTRACT_PTX.read_text()).functions if name[:2] == "_Z"] + [
@@ -70,10 +81,18 @@ def _repeatedly(rng, edit, value, *more):
 
 def use_as_for_a_gpu(source):
     """Everything that is read from an image around the driver's own loading of it."""
-    _use_image(read(source).for_device(90))
+    for part in read_parts(source).parts:
+        for image in part.for_device(80).objects or [part.for_device(80)]:
+            _use_image(image)
 
 
 def _use_image(image):
+    image.loadable()
+    with contextlib.suppress(GpuException):
+        Index(contents.kernels(image, True) | contents.kernels(image, False), "it").find("k<1>")
+    contents.sized_variables(image, True)
+    if image.cubin:
+        binary.read_needs(image.cubin_bytes, "the module")
     refusal = InvalidPtxCudaException("refused")
     refusal.log = "line 5; error"
     diagnose.explain_load(refusal, image, 90)
@@ -237,6 +256,66 @@ def host_file(rng):
     return mutations.edit_fields(rng, data, [(0, 68)]), lambda d: objects.check_library(d, "a.a")
 
 
+def host_binary(code, section=b".nv_fatbin"):
+    """Return an x86-64 object with that section, and the places of its tables."""
+    names = b"\0.shstrtab\0" + section + b"\0"
+    at = 64 + len(code) + len(names)
+    header = struct.pack("<4s3B9xHHI16xQ4xH4x3H", b"\x7fELF", 2, 1, 1, 1, 62, 1, at, 64, 64, 3, 1)
+    rows = (0, 0, 0, 0), (1, 3, at - len(names), len(names)), (11, 1, 64, len(code))
+    table = b"".join(struct.pack("<II16xQQ24x", *row) for row in rows)
+    return header + code + names + table, [(0, 64), (64, 96), (at, 192), (at, 192)]
+
+
+def archive_of(*members):
+    headers = (b"a.o/".ljust(48) + b"%-10d`\n" % len(each) for each in members)
+    padded = (each + b"\n" * (len(each) % 2) for each in members)
+    return b"!<arch>\n" + b"".join(map(bytes.__add__, headers, padded))
+
+
+def library(rng):
+    fatbins = [path.read_bytes() for path in rng.sample(sorted(KERNELS.glob("*.fatbin")), 2)]
+    section = rng.choice((b".nv_fatbin", b"__nv_relfatbin"))
+    data, tables = host_binary(b"".join(fatbins), section)
+    if rng.random() < 0.5:
+        tables = [(8, 60), (68 + len(data), 60), *((68 + at, size) for at, size in tables)]
+        data = archive_of(data, rng.choice((data, fatbins[0], b"notes")))
+        tables[1] = tables[1][0], min(60, len(data) - tables[1][0])
+    data = _repeatedly(rng, mutations.edit_fields, data, tables)
+    return data[: rng.choice((None, None, None, rng.randrange(len(data))))], use_as_for_a_gpu
+
+
+def _use_units(texts):
+    for text in texts:
+        excerpts = Excerpts(text.encode(errors="replace"))
+        for symbol in excerpts.kernels:
+            excerpts.outline(symbol)
+    merge.require_defined(merge.merge([("a", text) for text in texts]), "them")
+
+
+def units(rng):
+    return [module(rng)[0], rng.choice((HEADER, SEED.replace(".visible", ".weak")))], _use_units
+
+
+@functools.cache
+def _answer():
+    source = "struct S { short a[2]; float2 b; S* c; }; __global__ void k(S, const S*, float) {}"
+    return build.build(source, [], [], [], None, 80, False)[0].types["_Z1k1SPKS_f"]
+
+
+def _use_answer(text):
+    layout = [(0, each.size) for each in described.parameters(text) or ()]
+    for parameter in signature.infer("k", layout, None, {"k": text}):
+        pack.fast_rule(parameter, False)
+
+
+def answer(rng):
+    text, at = _answer(), rng.randrange(len(_answer()))
+    other = rng.choice(
+        ("", "0", "Lm0E", "Lm99999999999E", "P", "S_", "A0_", text[rng.randrange(at + 1) : at])
+    )
+    return text[:at] + other + text[at + rng.randrange(4) :], _use_answer
+
+
 def _use_symbol(symbol):
     name = names.demangle(symbol)
     known = signature.infer(symbol, [(0, 8)] * len(name.parameters or ()), None)
@@ -310,4 +389,7 @@ def cache_entry(rng):
     return rng.choice((0, 1, 1)), functools.partial(_use_entry, rng)
 
 
-TARGETS = (module, instruction, operand, cubin, fatbin, host_file, symbol, declaration, cache_entry)
+TARGETS = (
+    *(module, instruction, operand, cubin, fatbin, host_file, library, units),
+    *(symbol, answer, declaration, cache_entry),
+)

@@ -28,7 +28,7 @@ from pycudadrv._common.cpp import TOKEN
 from pycudadrv._compiler import cache
 from pycudadrv._compiler.inputs import Inputs
 from pycudadrv._compiler.request import Request
-from pycudadrv._image import diagnose, image, names
+from pycudadrv._image import diagnose, files, image, names, sources
 from pycudadrv._image.image import read
 from pycudadrv._image.lookup import Index
 from pycudadrv._launch import signature
@@ -215,20 +215,19 @@ def test_a_file_past_the_limit_is_not_read(tmp_path):
     ids=["device", "bytes", "PTX", "packed PTX"],
 )
 def test_sizes_are_limited(monkeypatch, limit, source):
-    monkeypatch.setattr(image, limit, 2000)
+    monkeypatch.setattr(image if "PTX" in limit else sources, limit, 2000)
     with pytest.raises(InvalidImageCudaException, match="larger than the limit"):
-        read(source).for_device(80)
+        read(source).for_device(80).loadable()
 
 
-def test_a_small_fatbin_cannot_unpack_without_bound():
+def test_only_one_of_a_fatbins_entries_is_unpacked():
     entry = fatbin_of(bytes(16 << 20))[16:]
     bomb = struct.pack("<IHHQ", 0xBA55ED50, 1, 16, 200 * len(entry)) + 200 * entry
     tracemalloc.start()
-    with pytest.raises(InvalidImageCudaException, match=f"would unpack to {200 << 24} bytes"):
-        read(bomb)
+    assert len(read(bomb).ptx_bytes()) == 16 << 20
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert len(bomb) < 1 << 20 and peak < 1 << 20
+    assert len(bomb) < 1 << 20 and peak < 40 << 20
 
 
 def sections_of(cubin):
@@ -256,8 +255,9 @@ def test_a_cubin_with_more_sections_than_its_header_can_count():
     padding = [[0] * 10] * (2**16 - len(sections))
     indices = [0, 18, 0, 0, len(data), len(moved), index, 0, 4, 4]
     copies = [row if row[1] != 2 else [0] * 10 for row in sections]
+    copies = [[*row[:7], row[7] + 2**16, *row[8:]] for row in copies]
     large = with_sections(bytes(data) + moved, [*sections, *padding, *copies, indices])
-    assert read(large).cubin == read(CUBIN).cubin
+    assert read(large).cubin[:-1] == read(CUBIN).cubin[:-1]
     assert list(read(large).cubin.kernels) == [SAXPY]
 
 
@@ -316,15 +316,15 @@ def test_names_and_signatures_are_limited():
 @pytest.mark.parametrize(
     "edit",
     [
-        lambda files, ptx, symbols: "[" * 100_000,
-        lambda files, ptx, symbols: "9" * 5000,
-        lambda files, ptx, symbols: json.dumps([files, ptx]),
-        lambda files, ptx, symbols: json.dumps([{"a.h": 1}, ptx, symbols]),
-        lambda files, ptx, symbols: json.dumps([files, "no PTX", symbols]),
-        lambda files, ptx, symbols: json.dumps(
-            [files, str(EXAMPLE_KERNELS / "saxpy.ptx"), symbols]
+        lambda files, ptx, symbols, *more: "[" * 100_000,
+        lambda files, ptx, symbols, *more: "9" * 5000,
+        lambda files, ptx, symbols, *more: json.dumps([files, ptx]),
+        lambda files, ptx, symbols, *more: json.dumps([{"a.h": 1}, ptx, symbols, *more]),
+        lambda files, ptx, symbols, *more: json.dumps([files, "no PTX", symbols, *more]),
+        lambda files, ptx, symbols, *more: json.dumps(
+            [files, str(EXAMPLE_KERNELS / "saxpy.ptx"), symbols, *more]
         ),
-        lambda files, ptx, symbols: json.dumps([files, ptx, {}]),
+        lambda files, ptx, symbols, *more: json.dumps([files, ptx, {}, *more]),
         None,
     ],
     ids=["deep", "number", "short", "fingerprint", "text", "path", "names", "pipe"],
@@ -376,3 +376,18 @@ def test_endless_blank_lines_in_a_loops_body():
     source, blank = Source([]), "\n" * 2**19
     source.quote(f"{blank}a;{blank}b;", "the body")
     assert str(source) == f"a;{blank}b;\n"
+
+
+def test_a_file_has_a_limited_number_of_parts(monkeypatch):
+    monkeypatch.setattr(files, "MAX_PARTS", 3)
+    one = fatbin_of(HEADER.encode())
+    assert len(files.read_parts(one * 3).parts) == 1
+    with pytest.raises(InvalidImageCudaException, match="more than 3 images"):
+        files.read_parts(one * 4)
+
+
+def test_a_files_parts_unpack_to_a_limited_size():
+    one = bytearray(fatbin_of(HEADER.encode()))
+    one[72:80] = (1 << 30).to_bytes(8, "little")
+    with pytest.raises(InvalidImageCudaException, match="would unpack to more than 32 GiB"):
+        files.read_parts(one * 33)
