@@ -10,8 +10,9 @@ from typing import Any, Protocol
 from . import _checks
 from ._backend.attributes import FunctionAttributes
 from ._backend.protocol import Dims, Shape
-from ._image import ptx, usage
+from ._image import ptx
 from ._image.image import Image
+from ._image.limits import MAX_CONSULTED_BYTES
 from ._launch import limits, signature
 from ._loading.catalog import Place
 from ._loading.code import Code
@@ -146,12 +147,12 @@ class CudaFunction(FunctionAttributes):
     setSharedMemConfig = set_shared_mem_config
 
     @cached_property
-    def _outline(self) -> ptx.Module | None:
-        return self._image.outline_of(self._symbol)
-
-    @property
     def _entry(self) -> ptx.Function | None:
-        return self._outline.functions.get(self._symbol) if self._outline else None
+        image = self._image
+        cubin = image.ptx_size > MAX_CONSULTED_BYTES and image.has_machine_code and image.cubin
+        if cubin and not signature.needs_ptx(self._symbol, cubin.parameter_layout(self._symbol)):
+            return None
+        return image.entry(self._symbol)
 
     @cached_property
     def _signature(self) -> signature.KernelSignature:
@@ -174,9 +175,7 @@ class CudaFunction(FunctionAttributes):
 
     @cached_property
     def _uses_dynamic_shared(self) -> bool:
-        """False also where there is no PTX to tell: a cubin does not record it per kernel."""
-        outline, entry = self._outline, self._entry
-        return bool(outline and entry and usage.uses_dynamic_shared(outline, entry))
+        return bool(self._entry) and self._image.uses_dynamic_shared(self._symbol)
 
     def _allow_shared(self, wanted: int) -> bool:
         """Opt in to that much dynamic shared memory, and return whether the device has it."""

@@ -122,8 +122,7 @@ def _kernels(
     wanted = symbols and (arguments.arch or arguments.sass or subject.format == "source")
     more = machine_code.describe(image, subject.target, sass=arguments.sass) if wanted else {}
     for symbol in symbols:
-        outline = image.outline_of(symbol)
-        entry = outline.functions.get(symbol) if outline else None
+        entry = image.entry(symbol)
         if image.cubin and by_cubin:
             layout = image.cubin.parameter_layout(symbol)
         else:

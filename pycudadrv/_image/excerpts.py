@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import itertools
+import mmap
 import re
+from functools import cached_property
 
 from ..errors import InvalidPtxCudaException
 from . import ptx
 
 _ENTRY = re.compile(rb"\.entry\s+([\w$%]+)")
 _LINKAGE = re.compile(rb"[ \t]*(?:(\.visible|\.weak|\.extern)[ \t]+)?")
-_DYNAMIC_SHARED = re.compile(rb"\.extern\s+\.shared[^;]{1,4096};")
+_DYNAMIC_SHARED = re.compile(rb"\.extern\s+\.shared[^;\[]{0,99}?\s([\w$]+)\[\]")
 _LONGEST_LINKAGE = 64
+_READ_OF_A_BODY = 16 << 10  # A kernel starts by reading its parameters.
 
 
 class Excerpts:
-    """Finds a kernel by the line that compilers start it with."""
+    """Finds a kernel by the way that compilers lay it out."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes | mmap.mmap) -> None:
         self._data = data
         starts, at = [], -1
         while (at := data.find(b".entry", at + 1)) >= 0:  # Several times quicker than `re`.
@@ -32,16 +35,35 @@ class Excerpts:
                 # A kernel's definition comes after any declaration of it.
                 self.kernels[entry[1].decode()] = (linkage[1] or b"").decode(), start, end
 
-    def outline(self, symbol: str) -> ptx.Module | None:
-        """Return a module of that kernel and the arrays of dynamic shared memory."""
-        if symbol not in self.kernels:
+    def entry(self, symbol: str) -> ptx.Function | None:
+        """Return the kernel with the start of its body."""
+        if not (places := self._places(symbol)):
             return None
-        _, start, end = self.kernels[symbol]
-        arrays = b"".join(_DYNAMIC_SHARED.findall(self._data, 0, self._first))
-        text = ptx.without_comments(self._data[start:end].decode(errors="replace"))
+        start, opening, closing = places
+        head, body = (
+            ptx.without_comments(self._data[a:b].decode(errors="replace"))
+            for a, b in ((start, opening), (opening + 2, min(closing, opening + _READ_OF_A_BODY)))
+        )
         try:
-            module = ptx.parse(arrays.decode(errors="replace"))
-            module.functions[symbol] = ptx.read_function(ptx.Scanner(text))
+            function = ptx.read_function(ptx.Scanner(head))
         except InvalidPtxCudaException:
             return None
-        return module
+        function.body = body[: body.rfind(";") + 1]
+        return function
+
+    def uses_dynamic_shared(self, symbol: str) -> bool:
+        """Return whether the kernel's own body names an unsized shared array."""
+        _, opening, closing = self._places(symbol) or (0, 0, 0)
+        names = self._dynamic_shared
+        return bool(names and names.search(self._data, opening, closing))
+
+    @cached_property
+    def _dynamic_shared(self) -> re.Pattern[bytes] | None:
+        names = [*map(re.escape, _DYNAMIC_SHARED.findall(self._data, 0, self._first)[:64])]
+        return re.compile(rb", (?:%b);" % b"|".join(names)) if names else None
+
+    def _places(self, symbol: str) -> tuple[int, int, int] | None:
+        _, start, end = self.kernels.get(symbol, ("", 0, 0))
+        opening = self._data.find(b"\n{", start, end)
+        closing = self._data.find(b"\n}", opening, end)
+        return (start, opening, closing) if 0 <= opening < closing else None

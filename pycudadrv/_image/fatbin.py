@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import mmap
 import struct
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
-
-import numpy as np
 
 from ..errors import InvalidImageCudaException
 from .binary import ELF_MAGIC
@@ -84,16 +84,23 @@ class Entry(NamedTuple):
                 f"and the limit is {MAX_IMAGE_BYTES >> 30} GiB; unless it is damaged, split it"
             )
         try:
-            # Unlike a bytearray, this touches no memory for a size that turns out to be a lie.
-            output = np.empty(self.full_size, np.uint8).data
+            output = memoryview(_memory(self.full_size))
             if self.flags & _ZSTD:
                 size = cramjam.zstd.decompress_into(stored, output)
             else:
                 size = cramjam.lz4.decompress_block_into(stored, output, self.full_size)
-        except (cramjam.DecompressionError, MemoryError) as error:
+        except (cramjam.DecompressionError, OSError) as error:
             raise reader.damaged(part) from error
         reader.require(size == self.full_size, part)
         return output
+
+
+def _memory(size: int) -> mmap.mmap:
+    """Unlike a bytearray, this touches no memory for a size that turns out to be a lie."""
+    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):  # With small pages, the faults take longer than unpacking.
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return memory
 
 
 def read_entries(data: memoryview, label: str) -> tuple[tuple[Entry, ...], int]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import mmap
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ..errors import InvalidImageCudaException, InvalidPtxCudaException
-from . import binary, externals, fatbin, ptx
+from . import binary, externals, fatbin, ptx, usage
 from .excerpts import Excerpts
 from .limits import MAX_OUTLINED_BYTES, MAX_PTX_BYTES
 from .sources import CUDA_SOURCE, ImageSource, check_size, contents
@@ -60,22 +61,26 @@ class Image:
         entry = self.cubin_entry
         return bool(self.own_cubin or (entry and entry.runs_on(self.capability)))
 
-    def loadable(self) -> bytes:
-        """Return the bytes for a driver, after checking what it will choose from them."""
-        if self.has_machine_code and self.cubin:
-            entry = self.cubin_entry
-        else:
-            entry = self.ptx_entry if self.text else None
+    def loadable(self, *, as_it_is: bool = False) -> bytes:
+        """Return the bytes for a driver, after checking what it will choose from them.
+
+        From a fatbin that is the cubin, which spares the driver unpacking it again. With
+        `as_it_is`, the driver chooses.
+        """
+        entry = self.cubin_entry if self.has_machine_code else self.ptx_entry
         # A driver may be older than groups, and still run what is in them.
-        if entry and entry.share and entry.runs_on(self.capability):
-            return bytes(entry.contents(self.data, self.label))
-        return self.data
+        is_ours = entry and entry.runs_on(self.capability) and entry.share
+        if self.has_machine_code and entry and (code := self.cubin_bytes):
+            vars(self).setdefault("cubin", binary.read_cubin(code, self.label))
+            return bytes(code) if is_ours or not as_it_is else self.data
+        return bytes(self.ptx_bytes()) if entry and self.text and is_ours else self.data
 
     @cached_property
     def text(self) -> str | None:
         """The PTX, if known, with the lines that the user sees."""
         if entry := self.ptx_entry:
-            return read_ptx(f"the {entry.name} PTX of {self.label}", self.ptx_bytes()).own_text
+            label = f"the {entry.name} PTX of {self.label}"
+            return read_ptx(label, bytes(self.ptx_bytes())).own_text
         return self.own_text
 
     @property
@@ -105,23 +110,37 @@ class Image:
         except InvalidPtxCudaException:
             return None
 
-    def outline_of(self, symbol: str) -> ptx.Module | None:
-        """As `outline`, but that of long PTX may hold this kernel alone."""
-        return self.excerpts.outline(symbol) if self.excerpts else self.outline
+    def entry(self, symbol: str) -> ptx.Function | None:
+        """Return a kernel's PTX. In long PTX, it has only the start of its body."""
+        if self._excerpts:
+            return self._excerpts.entry(symbol)
+        return self.outline.functions.get(symbol) if self.outline else None
+
+    def uses_dynamic_shared(self, symbol: str) -> bool:
+        """False also where there is no PTX to tell: a cubin does not record it per kernel."""
+        if self._excerpts:
+            return self._excerpts.uses_dynamic_shared(symbol)
+        entry = self.entry(symbol)
+        return bool(self.outline and entry and usage.uses_dynamic_shared(self.outline, entry))
+
+    @property
+    def ptx_size(self) -> int:
+        entry = self.ptx_entry
+        return (entry.full_size or entry.size) if entry else len(self.own_text or "")
 
     @cached_property
-    def excerpts(self) -> Excerpts | None:
+    def _excerpts(self) -> Excerpts | None:
         """The kernels of long PTX. The time to load a cubin would be lost in reading all of it."""
-        entry = self.ptx_entry
-        size = (entry.full_size or entry.size) if entry else len(self.own_text or "")
-        is_long = size > MAX_OUTLINED_BYTES and (self.own_cubin or self.cubin_entry)
+        is_long = self.ptx_size > MAX_OUTLINED_BYTES and self.has_machine_code
         return Excerpts(self.ptx_bytes()) if is_long else None
 
-    def ptx_bytes(self) -> bytes:
-        if entry := self.ptx_entry:
-            check_size(f"the {entry.name} PTX of {self.label}", entry.full_size, MAX_PTX_BYTES)
-            return bytes(entry.contents(self.data, self.label))
-        return (self.own_text or "").encode(errors="replace")
+    def ptx_bytes(self) -> bytes | mmap.mmap:
+        if not (entry := self.ptx_entry):
+            return (self.own_text or "").encode(errors="replace")
+        check_size(f"the {entry.name} PTX of {self.label}", entry.full_size, MAX_PTX_BYTES)
+        text = entry.contents(self.data, self.label)
+        whole = text.obj  # A copy would take as long as the unpacking.
+        return whole if isinstance(whole, mmap.mmap) and not entry.share else bytes(text)
 
 
 class Linked(bytes):

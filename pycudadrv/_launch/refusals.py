@@ -124,6 +124,8 @@ def fix_for_stranger(given: object, ctype: CType = UNKNOWN) -> str | None:
         is_bytes = not (ctype.lane or isinstance(given, list))
         return "pass bytes(array)" if is_bytes else "pass its items as tuple(array)"
     if isinstance(given, list | tuple) and given and all(map(_is_on_a_device, given)):
+        if ctype.pointee and ctype.pointee.kind is not Kind.POINTER:
+            return "pass one of them"
         return "make a table of their addresses with CudaBuffer.from_array(device, list(array))"
     dtype = f", {dtype_code(ctype.pointee.elements[0])}" if ctype.pointee else ""
     array = f"np.asarray(array{dtype})" if dtype or isinstance(given, list | tuple) else "array"

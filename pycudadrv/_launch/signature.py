@@ -102,6 +102,12 @@ def infer(
     return _refine(signature, in_cpp) if fits else signature
 
 
+def needs_ptx(symbol: str, layout: list[tuple[int, int]]) -> bool:
+    """Return whether PTX may tell more than the symbol does, as of a name that may be an enum."""
+    known = infer(symbol, layout, None)
+    return any(each.size <= 8 and not each._ctype.size for each in known)
+
+
 def declare(signature: KernelSignature, text: str) -> KernelSignature:
     """Return `signature` with the types that the user declared in C++."""
     if not isinstance(text, str):

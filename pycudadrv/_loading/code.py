@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -13,7 +14,7 @@ from .._image import diagnose, externals, merge
 from .._image.image import Image, read
 from .._memory.allocation import Memory
 from .._runtime.context import Context
-from ..errors import CudaException, NotFoundCudaException
+from ..errors import CudaException, NoBinaryForGpuCudaException, NotFoundCudaException
 
 
 class Code(Memory):
@@ -44,21 +45,31 @@ class Code(Memory):
         return self._handles.get(part) or locked(self._lock, self._load, part)
 
     def _load(self, part: int) -> int:
-        if part not in self._handles:
-            self.parts[part] = image = self._linked(self.parts[part])
-            context, backend = self.context, self.backend
-            data = image.loadable() if backend.runs_cubins else image.data
-            may_print = bool(image.entries) or b"vprintf" in data  # A fatbin is compressed.
+        if part in self._handles:
+            return self._handles[part]
+        self.parts[part] = image = self._linked(self.parts[part])
+        has_choice = bool(self.jit.settings) or "CUDA_FORCE_PTX_JIT" in os.environ
+        data = image.loadable(as_it_is=has_choice) if self.backend.runs_cubins else image.data
+        try:
             try:
-                context.collect()
-                self.handle = self._handles[part] = context.retrying(
-                    lambda: backend.load_module(data, self.jit, may_print),
-                    f"load the {len(data)} bytes of {image.label} and its variables",
-                )
-            except CudaException as error:
-                blamed = self._blame_options(error)
-                raise blamed or diagnose.explain_load(error, image, self.capability) from None
+                self._hand_over(part, data)
+            except NoBinaryForGpuCudaException:
+                if data is image.data:
+                    raise
+                self._hand_over(part, image.data)  # Another of the fatbin's entries may do.
+        except CudaException as error:
+            blamed = self._blame_options(error)
+            raise blamed or diagnose.explain_load(error, image, self.capability) from None
         return self._handles[part]
+
+    def _hand_over(self, part: int, data: bytes) -> None:
+        image = self.parts[part]
+        may_print = bool(image.entries) or b"vprintf" in data  # A fatbin is compressed.
+        self.context.collect()
+        self.handle = self._handles[part] = self.context.retrying(
+            lambda: self.backend.load_module(data, self.jit, may_print),
+            f"load the {len(data)} bytes of {image.label} and its variables",
+        )
 
     def _linked(self, image: Image) -> Image:
         """Link what a host's binary left relocatable, or what lacks only the device runtime."""

@@ -288,7 +288,9 @@ def _use_units(texts):
     for text in texts:
         excerpts = Excerpts(text.encode(errors="replace"))
         for symbol in excerpts.kernels:
-            excerpts.outline(symbol)
+            if entry := excerpts.entry(symbol):
+                usage.pointer_parameters(entry)
+            excerpts.uses_dynamic_shared(symbol)
     merge.require_defined(merge.merge([("a", text) for text in texts]), "them")
 
 

@@ -1,11 +1,13 @@
 import pickle
 import struct
+from dataclasses import replace
 
 import pytest
 
 from pycudadrv import InvalidImageCudaException
 from pycudadrv._image import fatbin, ptx
 from pycudadrv._image.image import read
+from pycudadrv._launch import signature
 from support import KERNELS, contract_build
 
 FATBINS = {name: KERNELS / f"targets.{name}.fatbin" for name in ("zstd", "lz4", "plain", "machine")}
@@ -97,3 +99,29 @@ def test_damage_is_named(name, at, form, value, message):
 def test_an_unknown_packing_is_left_to_the_driver():
     image = read(patched("machine", FLAGS, "<Q", 0x4011))
     assert (image.architectures, image.cubin, image.text) == (("sm_80",), None, None)
+
+
+def test_long_ptx_beside_a_cubin_tells_the_same_one_kernel_at_a_time(monkeypatch):
+    output = contract_build("-arch=sm_90")
+    whole = replace(read(output.cubin), own_text=output.ptx)
+
+    def known(image):
+        return [
+            (
+                str(signature.infer(s, image.cubin.parameter_layout(s), image.entry(s))),
+                image.entry(s).directives,
+                image.uses_dynamic_shared(s),
+            )
+            for s in image.cubin.kernels
+        ]
+
+    expected = known(whole)
+    monkeypatch.setattr("pycudadrv._image.image.MAX_OUTLINED_BYTES", 0)
+    monkeypatch.setattr(ptx, "parse", None)
+    assert known(replace(whole)) == expected and any(row[2] for row in expected)
+
+
+def test_the_driver_gets_the_checked_cubin_unless_it_is_to_choose():
+    image = read(FATBINS["lz4"]).for_device(86)
+    assert read(image.loadable()).cubin == image.cubin
+    assert image.loadable(as_it_is=True) == image.for_device(90).loadable() == image.data
