@@ -27,7 +27,7 @@ def main() -> None:
     bodies["mass"] = random.uniform(0.5, 2, N)
     before.host_to_dev()
 
-    module = gpu.get_module(CudaModule.compile(gpu.device, SOURCE.read_text()))
+    module = gpu.get_module(CudaModule.compile(gpu.device, SOURCE))
     kernel = module.get_kernel(Gravity)
     kernel.set_grid_dim(math.ceil(N / THREADS))
     kernel.set_block_dim(THREADS)

@@ -27,7 +27,7 @@ def main() -> None:
         vector.item = random.random(vector.length())
         vector.host_to_dev()
 
-    module = gpu.get_module(CudaModule.compile(gpu.device, SOURCE.read_text()))
+    module = gpu.get_module(CudaModule.compile(gpu.device, SOURCE))
     kernel = module.get_kernel(OuterProduct)
     kernel.set_grid_dim(math.ceil(COLS / TILE), math.ceil(ROWS / TILE))
     kernel.set_block_dim(TILE, TILE)

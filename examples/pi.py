@@ -18,7 +18,7 @@ class Darts(Kernel):
 
 def main() -> None:
     gpu = Gpu.gpu()
-    module = gpu.get_module(CudaModule.compile(gpu.device, SOURCE.read_text()))
+    module = gpu.get_module(CudaModule.compile(gpu.device, SOURCE))
     hits = module.get_long_vbl("hits")
     hits.item = 0
     hits.host_to_dev()

@@ -13,7 +13,7 @@ from pycudadrv import Cuda, CudaDevice, CudaGrid, CudaKernel, CudaModule
 
 has_gpu = torch.cuda.is_available() and Cuda.get_device_count()
 device = CudaDevice(0) if has_gpu else CudaDevice.simulated(strict=True)
-module = CudaModule.compile(device, (Path(__file__).parent / "kernels/rms_norm.cu").read_text())
+module = CudaModule.compile(device, Path(__file__).parent / "kernels/rms_norm.cu")
 # `x` may be some columns of a wider matrix, since both kernels take its stride.
 forward = CudaKernel(module, "forward", strided=[0])
 backward = CudaKernel(module, "backward", strided=[0])

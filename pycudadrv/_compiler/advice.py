@@ -87,10 +87,10 @@ def _advice(error: str, log: str, request: Request) -> Iterator[str]:
     elif "Unsupported gpu architecture" in first:
         yield "This nvcc does not know that architecture; put another first in PATH."
     elif by_nvrtc:
-        yield from _for_nvrtc(first, log)
+        yield from _for_nvrtc(first, log, request)
 
 
-def _for_nvrtc(first: str, log: str) -> Iterator[str]:
+def _for_nvrtc(first: str, log: str, request: Request) -> Iterator[str]:
     name = re.search(r'identifier "(\w+)" is undefined', first)
     if name and (header := _find(_DECLARED_IN, name[1], whole=True)):
         yield f"nvcc includes some headers unasked, and NVRTC none; add #include <{header}>."
@@ -105,6 +105,8 @@ def _for_nvrtc(first: str, log: str) -> Iterator[str]:
         )
     elif "unrecognized option" in first:
         yield f"Remove it, or if it is an option of nvcc, {_WITH_NVCC}."
+    elif os.path.isabs(request.file) or os.path.isabs(first):
+        yield f"If this was written for nvcc, {_WITH_NVCC}."
 
 
 def _for_header(name: str, first: str, request: Request) -> str:

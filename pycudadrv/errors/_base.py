@@ -38,7 +38,7 @@ class IllegalStateException(GpuException):
 
 
 class CompilationException(GpuException):
-    """NVRTC refused the source; `log` holds all that it printed."""
+    """A compiler refused the source; `log` holds all that it printed."""
 
     def __init__(
         self, message: str = "", cause: BaseException | None = None, *, log: str = ""
