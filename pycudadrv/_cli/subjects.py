@@ -60,7 +60,7 @@ def read(arguments: argparse.Namespace, target: str) -> Subject:
 
 def _is_source(given: Path | bytes) -> bool:
     if isinstance(given, Path):
-        return given.suffix in (".cu", ".cuh")
+        return given.suffix.lower() in (".cu", ".cuh")
     text = given.decode(errors="replace")
     return bool(CUDA_SOURCE.search(text)) and "\0" not in text and ".version" not in text
 

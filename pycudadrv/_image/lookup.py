@@ -6,7 +6,7 @@ import difflib
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from ..errors import IllegalArgumentException, NotFoundCudaException
 from . import names
@@ -21,6 +21,8 @@ _FEW = 16
 _COMPARED = 100  # Characters of a name, in the search for near ones, which is quadratic.
 _NONE = {"kernel": "it has none; a template kernel must be instantiated", "variable": "it has none"}
 
+_Table = dict[str, list[tuple[str, str | None]]]  # For each name, its symbols and their parameters.
+
 
 class Index:
     """Demangling every symbol is slow, so they are first narrowed down as they stand."""
@@ -28,7 +30,7 @@ class Index:
     def __init__(self, symbols: Collection[str], label: str, what: str = "kernel") -> None:
         self._symbols, self._label, self._what = symbols, label, what
         self._by_number: dict[str, dict[str, list[str]]] = {}
-        self._spellings: dict[tuple[str, int], tuple[list[str], list[str] | None]] = {}
+        self._tables: dict[tuple[str, str | None, int], _Table] = {}
 
     def find(self, wanted: str) -> str:
         """Return the symbol, or raise with the near names."""
@@ -43,11 +45,11 @@ class Index:
             )
         asked = names.split_call(names.plain(wanted.strip().removeprefix("::")))
         stem = _stem(asked.name)
-        namesakes = self._by_stem.get(stem, []) + self._by_stem.get("", [])
+        number = self._rarest_number(stem, asked)
         found = (
             self._in_parts.get(wanted)
-            or self._matching(asked, self._likely(stem, asked))
-            or self._matching(asked, namesakes)
+            or (number and self._matching(asked, stem, number))
+            or self._matching(asked, stem, None)
         )
         found = [each for each in found if each.endswith(f"@{part}")] if part else found
         if len(found) == 1:
@@ -76,35 +78,44 @@ class Index:
                 groups[listed.partition("@")[0]].append(listed)
         return dict(groups)
 
-    def _likely(self, stem: str, asked: CppName) -> Sequence[str]:
-        """Of a template's many instances, return those with the rarest number that is asked for."""
+    def _rarest_number(self, stem: str, asked: CppName) -> str | None:
+        """Of the numbers that are asked for, return that which the fewest instances have."""
         namesakes, numbers = self._by_stem.get(stem, ()), _SPELLED_NUMBER.findall(asked.name)
         if len(namesakes) <= _FEW or not numbers:
-            return ()
+            return None
         if stem not in self._by_number:
             groups = defaultdict(list)
             for symbol in namesakes:
                 for number in set(_MANGLED_NUMBER.findall(symbol)):
                     groups[number].append(symbol)
             self._by_number[stem] = groups
-        return min((self._by_number[stem].get(number, []) for number in numbers), key=len)
+        return str(min(numbers, key=lambda number: len(self._by_number[stem].get(number, ()))))
 
-    def _matching(self, asked: CppName, symbols: Sequence[str]) -> list[str]:
+    def _matching(self, asked: CppName, stem: str, number: str | None) -> list[str]:
         """Compare as spelled (0), loosely (1), or also without template arguments (2)."""
         for looseness in range(3):
             name, parameters = _spelled(asked, looseness)
-            found = []
-            for symbol in symbols:
-                if (key := (symbol, looseness)) not in self._spellings:
-                    other = demangle(symbol)
-                    bare = other._replace(name=other.name.partition("<")[0])
-                    self._spellings[key] = _spelled(bare if looseness == 2 else other, looseness)
-                its_name, its_parameters = self._spellings[key]
-                if name == its_name and parameters in (None, its_parameters):
-                    found.append(symbol)
-            if found:
+            named = self._table(stem, number, looseness).get(name, ())
+            if found := [symbol for symbol, own in named if parameters in (None, own)]:
                 return found
         return []
+
+    def _table(self, stem: str, number: str | None, looseness: int) -> _Table:
+        if number is not None and number not in self._by_number[stem]:
+            return {}
+        if (key := (stem if stem in self._by_stem else "", number, looseness)) not in self._tables:
+            if number is None:
+                symbols = [s for each in {stem, ""} for s in self._by_stem.get(each, ())]
+            else:
+                symbols = self._by_number[stem][number]
+            table: _Table = defaultdict(list)
+            for symbol in sorted(symbols):
+                other = demangle(symbol)
+                bare = other._replace(name=other.name.partition("<")[0])
+                name, parameters = _spelled(bare if looseness == 2 else other, looseness)
+                table[name].append((symbol, parameters))
+            self._tables[key] = table
+        return self._tables[key]
 
     def _near(self, stem: str) -> str:
         def distance(other: str) -> float:
@@ -119,11 +130,11 @@ class Index:
         return "the nearest are: " + _listing(spelled, len(self._symbols))
 
 
-def _spelled(name: CppName, looseness: int) -> tuple[list[str], list[str] | None]:
-    def spell(text: str) -> list[str]:
+def _spelled(name: CppName, looseness: int) -> tuple[str, str | None]:
+    def spell(text: str) -> str:
         tokens = names.canonical(text, keep_qualifiers=not looseness)
         # int64_t is the one for NVRTC, and the other for nvcc.
-        return [token.replace("long long", "long") for token in tokens] if looseness else tokens
+        return "|".join(tokens).replace("long long", "long" if looseness else "long long")
 
     parameters = name.parameters
     return spell(name.name), None if parameters is None else spell(",".join(parameters))
