@@ -60,7 +60,7 @@ def describe(path, kind):
 
 def is_constructed(kind):
     """Return whether users make one by calling the class."""
-    given = {"Cuda", "CudaFunction", "CudaGlobal", "CudaGraph", "CudaIpcHandle"}
+    given = {"Cuda", "CudaFunction", "CudaGlobal", "CudaGraph", "CudaGraphLaunch", "CudaIpcHandle"}
     return kind.__name__ not in given and not kind.__name__.startswith("Kernel")
 
 

@@ -15,6 +15,7 @@ from .errors import *  # noqa: F403
 from .event import CudaEvent as CudaEvent
 from .function import CudaFunction as CudaFunction
 from .graph import CudaGraph as CudaGraph
+from .graph_launch import CudaGraphLaunch as CudaGraphLaunch
 from .grid import CudaGrid as CudaGrid
 from .grid import Dim3 as Dim3
 from .ipc import CudaIpcHandle as CudaIpcHandle
@@ -28,6 +29,7 @@ from .parameters import Parameters as Parameters
 from .permission import CudaPermission as CudaPermission
 from .stream import CudaStream as CudaStream
 from .surface import CudaSurface as CudaSurface
+from .tensor_map import CudaTensorMap as CudaTensorMap
 from .texture import CudaTexture as CudaTexture
 
 if not _typing.TYPE_CHECKING:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from . import _checks
 from ._launch import pack
@@ -13,7 +14,23 @@ from ._runtime.context import Context
 from ._runtime.resources import Resource
 from ._runtime.streams import Stream
 from .device import CudaDevice
-from .errors import CudaError, IllegalArgumentException
+from .errors import CudaError, GpuNotSupportedException, IllegalArgumentException
+
+
+class _Overridable:
+    """A property under whose name a subclass may still store an attribute of its own."""
+
+    def __init__(self, read: Callable[[Any], object]) -> None:
+        self._read = read
+
+    def __get__(self, instance: object, _: object = None) -> object:
+        return property(self._read) if instance is None else self._read(instance)
+
+
+if TYPE_CHECKING:
+    overridable = property
+else:
+    overridable = _Overridable
 
 
 class Unique:
@@ -90,6 +107,14 @@ def stream_of(stream: object, context: Context) -> Stream:
     if record.context is not context:
         context.require(record.context, "the stream")
     return record
+
+
+def driver_handle(resource: Resource) -> int:
+    """Return a handle for the user's own calls to the driver."""
+    if resource.context.ordinal is None:
+        raise GpuNotSupportedException("the simulator has no driver, and so no handles; use a GPU")
+    with resource.acquire() as handle:
+        return int(handle)
 
 
 class Texelled(Unique, Argument):

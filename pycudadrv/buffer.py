@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections.abc import Iterator
 from typing import Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _checks, ipc
-from ._bases import Unique, stream_of
+from ._bases import Unique, overridable, stream_of
 from ._launch import pack
 from ._launch.arguments import Argument, Packed
+from ._launch.refusals import Refusal
 from ._launch.signature import KernelParameter
-from ._memory import allocation, host, views
+from ._memory import allocation, host, layout, tables, views
 from ._memory.allocation import open_memory
 from ._memory.host import DOWNLOAD, UPLOAD
 from ._memory.interop import foreign, host_arrays, lending
-from ._memory.transfer import blocking, queued, requests
+from ._memory.transfer import blocking, patterns, requests
 from ._native import Region, RegionOwner
 from ._runtime.context import Context
 from ._runtime.streams import Stream
@@ -61,10 +63,17 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         return None if stream is None else stream_of(stream, self._region.memory.context)
 
     def _pack(self, parameter: KernelParameter, context: Context) -> Packed:
-        return pack.pointer(parameter, self._region, context)
+        region = self._region
+        if region.strides:
+            raise Refusal("it is strided; copy it with CudaBuffer.from_array(device, view)")
+        if region.memory.table and tables.closed_entry(region) is not None:
+            raise pack.Closed
+        return tables.pointer(parameter, region, context)
 
     def _describe(self) -> str:
         dtype = self._region.dtype
+        if self._region.memory.table:
+            return "a table of buffers"
         return self._origin or (
             "an untyped CudaBuffer" if dtype is None else f"a {dtype} CudaBuffer"
         )
@@ -80,11 +89,32 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         return buffer
 
     @staticmethod
+    def zeros(
+        device: CudaDevice, shape: _Shape, dtype: DTypeLike, stream: _Stream = None
+    ) -> CudaBuffer:
+        """Allocate a typed buffer whose bytes are all zero."""
+        buffer = CudaBuffer.empty(device, shape, dtype, stream)
+        buffer.fill_byte(0, buffer._region.length, stream=stream)
+        return buffer
+
+    @staticmethod
     def from_array(device: CudaDevice, array: Any, stream: _Stream = None) -> CudaBuffer:
-        """Return a typed copy of a host or device array, in C order and native byte order."""
-        if source := _source(array, _checks.instance(device, CudaDevice, "device"), stream):
+        """Return a typed copy of a host or device array, in C order and native byte order.
+
+        A list of buffers gives a table of their addresses, for a `T* const*`. It keeps them alive.
+        """
+        _checks.instance(device, CudaDevice, "device")
+        if _is_table(array):
+            regions = [each._region for each in array]
+            tables.check_entries(regions, device._context)
+            array = np.array([region.address for region in regions], np.uint64)
+            buffer = CudaBuffer.empty(device, array.shape, array.dtype, stream)
+            tables.mark(buffer._region, regions)
+        elif source := _source(array, device, stream):
             array, buffer = source, CudaBuffer(device, source._region.length, stream)
             views.typed(buffer._region, array.dtype, array.shape)
+            if (table := source._region.memory.table) and source._device == device:
+                tables.mark(buffer._region, tables.entries(table, source._region))
         else:
             is_foreign = foreign.is_array(array)
             array = host.from_values(host_arrays.for_numpy(array) if is_foreign else array)
@@ -93,20 +123,29 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         return buffer
 
     @staticmethod
-    def wrap(array: Any, stream: _Stream = None, *, device: CudaDevice | None = None) -> CudaBuffer:
+    def wrap(
+        array: Any,
+        stream: _Stream = None,
+        *,
+        device: CudaDevice | None = None,
+        strided: bool = False,
+    ) -> CudaBuffer:
         """Return a view of a DLPack or `__cuda_array_interface__` array, which it keeps alive.
 
         Work on the view follows what the array's library has queued so far. Giving the `stream`
         that will use it spares other streams that wait. `device` is where the array must be; the
-        simulator takes CPU arrays.
+        simulator takes CPU arrays. Without `strided`, the array must be C-contiguous.
         """
+        strided = strided is not False and _checks.flag(strided, "strided")
         if isinstance(array, CudaBuffer):
             return CudaBuffer._of(array._device, views.whole(array._region))
         if device is None:
             device = _home_of(array, stream)
         context = _checks.instance(device, CudaDevice, "device")._context
         on = None if stream is None else stream_of(stream, context)
-        region = foreign.wrap(array, context, on, hold=isinstance(stream, CudaStream))
+        region = foreign.wrap(
+            array, context, on, hold=isinstance(stream, CudaStream), strided=strided
+        )
         buffer = CudaBuffer._of(device, region)
         buffer._origin = region.memory.kept._describe()
         return buffer
@@ -138,7 +177,8 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         Keep the buffer open until that process has closed it.
         """
         data, offset = allocation.export(self._region)
-        return CudaIpcHandle("buffer", data, (offset, self._region.length, self.dtype, self.shape))
+        view = offset, self._region.length, self.dtype, self.shape, self._region.strides
+        return CudaIpcHandle("buffer", data, view)
 
     @staticmethod
     def from_ipc_handle(device: CudaDevice, handle: CudaIpcHandle) -> CudaBuffer:
@@ -149,7 +189,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         )
         region, memory.blocks = allocation.region_of(memory, 0, 0), True
         memory.handle = ipc.open_handle(handle, "buffer", context.backend.import_memory)
-        offset, region.length, dtype, shape = handle._view
+        offset, region.length, dtype, shape, region.strides = handle._view
         region.address = memory.handle + offset
         return CudaBuffer._of(device, views.typed(region, dtype, shape))
 
@@ -159,7 +199,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
 
     @property
     def address(self) -> int:
-        """The device address of byte 0."""
+        """The device address of byte 0, or of a strided view's first element."""
         region = self._region
         if region.closed or region.memory.lease is None:
             open_memory(region)  # Raises.
@@ -175,6 +215,27 @@ class CudaBuffer(Unique, Argument, RegionOwner):
     def shape(self) -> tuple[int, ...] | None:
         """The extents, or None if the buffer is untyped."""
         return self._region.shape
+
+    @overridable
+    def strides(self) -> tuple[int, ...] | None:
+        """The bytes from one element to the next along each axis, or None if untyped."""
+        return None if self._region.dtype is None else layout.strides_of(self._region)
+
+    @overridable
+    def size(self) -> int:
+        """The number of elements, or of bytes if the buffer is untyped."""
+        shape = self._region.shape
+        return self._region.length if shape is None else math.prod(shape)
+
+    @overridable
+    def nbytes(self) -> int:
+        """The bytes of all elements, without the gaps of a strided view."""
+        return self._region.length
+
+    @overridable
+    def is_contiguous(self) -> bool:
+        """Whether the elements lie in C order without gaps; if not, this is a strided view."""
+        return self._region.strides is None
 
     @property
     def is_read_only(self) -> bool:
@@ -197,7 +258,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         else:
             array = np.empty(region.shape, region.dtype)
         if on := self._on(stream):
-            queued.download_and_wait(on, region, array)
+            requests.download_and_wait(region, array, on)
         else:
             self.copy_to(array)
         return array
@@ -225,7 +286,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
             return
         requests.writable(region)
         on = self._on(stream)
-        if buffer := _source(source, self._device, stream):
+        if (buffer := _source(source, self._device, stream)) is not None:
             requests.copy(region, buffer._region, from_index, to_index, on)
         else:
             requests.move(UPLOAD, region, source, from_index, to_index, on)
@@ -250,25 +311,29 @@ class CudaBuffer(Unique, Argument, RegionOwner):
             )
         requests.move(DOWNLOAD, region, array, from_index, to_index, self._on(stream))
 
+    def fill(self, value: Any, *, stream: _Stream = None) -> None:
+        """Set every element to `value`, which must fit the dtype."""
+        requests.fill(self._region, value, self._on(stream))
+
     def fill_byte(self, value: int, count: int, *, stream: _Stream = None) -> None:
         """Set the first `count` bytes."""
-        requests.fill(self._region, requests.integer_pattern(value, 1), count, self._on(stream))
+        requests.fill_first(self._region, "i", patterns.integer(value, 1), count, self._on(stream))
 
     def fill_char(self, value: int | str, count: int, *, stream: _Stream = None) -> None:
         """Set the first `count` 16-bit characters."""
-        requests.fill(self._region, requests.char_pattern(value), count, self._on(stream))
+        requests.fill_first(self._region, "i", patterns.char(value), count, self._on(stream))
 
     def fill_short(self, value: int, count: int, *, stream: _Stream = None) -> None:
         """Set the first `count` 16-bit integers."""
-        requests.fill(self._region, requests.integer_pattern(value, 2), count, self._on(stream))
+        requests.fill_first(self._region, "i", patterns.integer(value, 2), count, self._on(stream))
 
     def fill_int(self, value: int, count: int, *, stream: _Stream = None) -> None:
         """Set the first `count` 32-bit integers."""
-        requests.fill(self._region, requests.integer_pattern(value, 4), count, self._on(stream))
+        requests.fill_first(self._region, "i", patterns.integer(value, 4), count, self._on(stream))
 
     def fill_float(self, value: float, count: int, *, stream: _Stream = None) -> None:
         """Set the first `count` 32-bit floats."""
-        requests.fill(self._region, requests.float_pattern(value), count, self._on(stream))
+        requests.fill_first(self._region, "f", patterns.real(value), count, self._on(stream))
 
     def slice(self, from_offset: int, to_offset: int) -> CudaBuffer:
         """Return a view of a range of bytes. It keeps the dtype, flat, if no element is cut."""
@@ -279,12 +344,30 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         return self.slice(from_offset, self._region.length)
 
     def view(self, dtype: DTypeLike, shape: _Shape | None = None) -> CudaBuffer:
-        """Return all the same bytes as another type: flat, unless `shape` is given."""
+        """Return all the same bytes as another type: flat, unless `shape` is given.
+
+        A strided view keeps its shape, and takes only a type of the same size.
+        """
         return CudaBuffer._of(self._device, views.as_type(self._region, dtype, shape))
 
-    def __getitem__(self, rows: Any) -> CudaBuffer:
-        """Return a view of `[i:j]` along the first axis, or of bytes if the buffer is untyped."""
-        return CudaBuffer._of(self._device, views.of_rows(self._region, rows))
+    def __getitem__(self, key: Any) -> CudaBuffer:
+        """Return a view, by NumPy's basic indexing with positive steps; of bytes, if untyped."""
+        return CudaBuffer._of(self._device, views.indexed(self._region, key))
+
+    def __len__(self) -> int:
+        shape = self._region.shape
+        if shape == ():
+            raise IllegalArgumentException("a buffer without axes has no len(); use size")
+        return self._region.length if shape is None else shape[0]
+
+    def __bool__(self) -> bool:
+        return True  # Whatever its length and its contents.
+
+    def __iter__(self) -> Iterator[CudaBuffer]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, _: object) -> NoReturn:
+        raise IllegalArgumentException("a CudaBuffer is device memory; search its to_array()")
 
     def __array__(self, *args: object, **keywords: object) -> NoReturn:
         raise IllegalArgumentException("a CudaBuffer is device memory; copy it with to_array()")
@@ -295,6 +378,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         region.closed = True
         if region.owner is None:
             region.memory.close()
+            region.memory.table = None
 
     def __enter__(self) -> Self:
         open_memory(self._region)
@@ -307,6 +391,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         what = (
             f"{self._region.length} bytes" if self.dtype is None else f"{self.dtype} {self.shape}"
         )
+        what += f" with strides {self._region.strides}" * bool(self._region.strides)
         closed = ", closed" * (self._region.closed or self._region.memory.closed)
         return f"<{type(self).__name__} of {what} on {self._device}{closed}>"
 
@@ -322,6 +407,18 @@ class CudaBuffer(Unique, Argument, RegionOwner):
 
 
 CudaBuffer._use_shortcuts(CudaDevice, CudaStream)
+
+
+def _is_table(given: object) -> bool:
+    if not (isinstance(given, list | tuple) and given and isinstance(given[0], CudaBuffer)):
+        return False
+    for position, each in enumerate(given):
+        if not isinstance(each, CudaBuffer):
+            raise IllegalArgumentException(
+                f"a table holds only buffers, and entry {position} is a {type(each).__name__}; "
+                "take another library's array with CudaBuffer.wrap"
+            )
+    return True
 
 
 def _home_of(array: object, stream: _Stream) -> CudaDevice:
@@ -341,10 +438,10 @@ def _source(array: Any, device: CudaDevice, stream: _Stream) -> CudaBuffer | Non
         return None
     if not foreign.is_on_host(array):
         home = CudaDevice._gpu(foreign.ordinal_of(array))
-        return CudaBuffer.wrap(array, stream if home == device else None, device=home)
+        return CudaBuffer.wrap(array, stream if home == device else None, device=home, strided=True)
     if device.is_simulated and not host.is_bytes_like(array):
         with contextlib.suppress(IllegalArgumentException):  # It may still do as host data.
-            return CudaBuffer.wrap(array, stream, device=device)
+            return CudaBuffer.wrap(array, stream, device=device, strided=True)
     return None
 
 

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from . import _checks, ipc
 from ._backend.protocol import FOREVER
-from ._bases import Status, Waitable, stream_of
+from ._bases import Status, Waitable, driver_handle, overridable, stream_of
 from ._runtime.capture import Capture, ForeignGraph
 from ._runtime.context import timed_out
 from ._runtime.resources import Resource
@@ -34,13 +34,20 @@ class CudaEvent(Waitable):
         resource.handle = resource.backend.create_event(self._flags)
 
     def _make_resource(self) -> Resource:
-        self._recorded = False
+        self._recorded, self._stretch = False, 0
         #: The graph that it was last recorded into, if any.
         self._graph: weakref.ref[Capture | ForeignGraph] | None = None
         context, gone = self._device._context, "the event is closed; create another"
         self._resource = Resource(context, context.backend.destroy_event, gone)
         self._resource.owned_by(self)
         return self._resource
+
+    @overridable
+    def handle(self) -> int:
+        """The driver's `CUevent`, which is valid until this is closed."""
+        handle = driver_handle(self._resource)
+        self._recorded = True  # Or so it may be, without our knowing.
+        return handle
 
     def get_ipc_handle(self) -> CudaIpcHandle:
         """Return a handle that another process can open, for as long as this event is open."""
@@ -84,6 +91,7 @@ class CudaEvent(Waitable):
     def _record(self, event: int, on: Stream, stream: int) -> None:
         graph = on.graph()
         self._recorded, self._graph = True, weakref.ref(graph) if graph else None
+        self._stretch = graph.stretch if isinstance(graph, Capture) else 0
         on.backend.record_event(event, stream)
 
     def _precede(self, stream: Stream) -> None:
@@ -95,7 +103,13 @@ class CudaEvent(Waitable):
             graph = self._graph and self._graph()
             if isinstance(graph, Capture) and graph in home.captures:
                 context.require(home, "an event in a graph")
+                is_new = stream.capture is not graph
                 graph.join(stream)
+                if self._stretch != graph.stretch:
+                    # The driver has forgotten it, but a block's edge has ordered all branches.
+                    if is_new:
+                        stream.submit(Work(stream.backend.follow, (graph.origin.handle,)))
+                    return
             elif not (isinstance(graph, ForeignGraph) and graph.open_streams()):
                 with stream.acquire():
                     if stream.graph():

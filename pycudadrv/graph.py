@@ -4,21 +4,27 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any, Self, TypeVar, cast
 
+from . import _checks
 from ._backend import loader
 from ._backend.locks import locked
-from ._backend.protocol import DEFAULT_STREAM
-from ._bases import Unique, stream_of
-from ._runtime import adopted, host_work
+from ._backend.protocol import DEFAULT_STREAM, Condition
+from ._bases import Unique, driver_handle, stream_of
+from ._memory.allocation import open_memory
+from ._native import GraphState, Region
+from ._runtime import adopted, callbacks, host_work
 from ._runtime.capture import Capture
-from ._runtime.resources import Asset, Resource
+from ._runtime.resources import Asset
 from ._runtime.streams import Stream
 from ._runtime.work import Work
+from .buffer import CudaBuffer
 from .device import CudaDevice
 from .errors import IllegalArgumentException, IllegalStateException
+from .graph_launch import CudaGraphLaunch
 from .stream import CudaStream, StreamLike
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -58,9 +64,8 @@ class CudaGraph(Unique):
     """Comes from `with CudaGraph.capture(stream) as graph`, and keeps alive all that it uses."""
 
     _stream: CudaStream
-    _resource: Asset | None
+    _state: GraphState | None
     _capture: Capture | None
-    _uses: tuple[Resource, ...]
     _block: Callable[[], object] | None = None
 
     def __init__(self) -> None:
@@ -78,15 +83,33 @@ class CudaGraph(Unique):
             ordinal = 0 if handle == DEFAULT_STREAM else loader.device_of_stream(handle)
             stream = CudaStream.wrap(CudaDevice._gpu(ordinal), stream)
         graph._stream = stream
-        graph._resource = graph._capture = None
+        graph._state = graph._capture = None
         return graph
 
     @property
     def device(self) -> CudaDevice:
         return self._stream.device
 
+    @property
+    def handle(self) -> int:
+        """The driver's `CUgraphExec`, which is valid until this is closed."""
+        return driver_handle(self._captured().graph)
+
+    @property
+    def launches(self) -> tuple[CudaGraphLaunch, ...]:
+        """The kernel launches, in the order in which they were captured."""
+        self._captured().graph.check()
+        return self._launches
+
+    def _captured(self) -> GraphState:
+        if self._state is None:
+            raise IllegalStateException(
+                "the graph has not been captured; use it after its `with` block has succeeded"
+            )
+        return self._state
+
     def __enter__(self) -> Self:
-        if self._resource or (self._capture and not self._capture.closed):
+        if self._state or (self._capture and not self._capture.closed):
             raise IllegalStateException("a graph is captured only once; capture another")
         capture = Capture(self._stream._resource)
         try:
@@ -110,48 +133,94 @@ class CudaGraph(Unique):
             capture.close()
             raise
 
+    def repeat_while(self, flag: CudaBuffer) -> AbstractContextManager[None]:
+        """Inside the capture: a `with` block whose work repeats for as long as `flag` is not 0.
+
+        `flag` has one integer or bool, which the device reads before each pass.
+        """
+        return self._conditional(self._flag(flag), repeats=True)
+
+    def only_if(self, flag: CudaBuffer) -> AbstractContextManager[None]:
+        """Inside the capture: a `with` block whose work runs only if `flag` is not 0 by then."""
+        return self._conditional(self._flag(flag), repeats=False)
+
+    def _flag(self, flag: CudaBuffer) -> Region:
+        region = _checks.instance(flag, CudaBuffer, "flag")._region
+        if region.dtype is None or region.dtype.kind not in "biu" or flag.size != 1:
+            raise IllegalArgumentException(
+                f"flag must hold one integer or bool, and is {flag}; give a view of one, such as "
+                "flags[0], or CudaBuffer.zeros(device, 1, np.int32)"
+            )
+        self._in_progress().context.require(open_memory(region).context, "the flag")
+        return region
+
+    def _in_progress(self) -> Capture:
+        if self._capture is None or self._capture.closed:
+            raise IllegalStateException(
+                "a conditional block is part of a capture; put it inside the graph's `with` block"
+            )
+        return self._capture
+
+    @contextmanager
+    def _conditional(self, flag: Region, *, repeats: bool) -> Iterator[None]:
+        capture, condition = self._in_progress(), Condition(flag.address, flag.length, repeats)
+        capture.origin.submit(Work(capture.cross, (condition,), [open_memory(flag)], flag))
+        try:
+            yield
+        except BaseException:  # Half a loop might never end.
+            capture.is_broken = True
+            raise
+        self._in_progress().origin.submit(Work(capture.cross, (None,)))
+
     def _build(self, capture: Capture) -> None:
-        graph = Asset(capture.context, capture.backend.destroy_graph, _GONE)
-        graph.owned_by(self)
-        self._replaying = threading.RLock()  # The driver does not guard a graph against threads.
+        context, state = capture.context, GraphState()
+        state.graph = graph = Asset(context, capture.backend.destroy_graph, _GONE)
+        graph.owned_by(state)
+        state.lock = threading.RLock()
         # Not the resource's to keep: a callback that refers to this graph would then be immortal.
-        self._work = capture.work
-        self._calls_host = any(work.held is not None for work in self._work)
-        self._uses = graph, *{each: None for work in self._work for each in work.uses}
-        graph.handle = capture.end()
-        self._resource = graph
+        state.kept = [capture.work]
+        state.uses = [(graph, *{each: None for work in capture.work for each in work.uses})]
+        self._launches = tuple(CudaGraphLaunch._of(state, *each) for each in capture.launches)
+        # A hold is what makes the interpreter's exit wait for callbacks.
+        self._held = capture.work if any(work.held is not None for work in capture.work) else None
+        graph.handle = capture.end(any(each.grid._has_priority for each in self._launches))
+        if context.backend.native and not context.launches_wait:
+            state.prepare(_NAME)
+        self._state = state
 
     def replay(self, stream: StreamLike | None = None) -> None:
         """Queue the captured work on `stream`, by default the one that it was captured on."""
-        graph = self._resource
-        if graph is None:
-            raise IllegalStateException(
-                "the graph has not been captured; replay it after its `with` block has succeeded"
-            )
-        # A hold is what makes the interpreter's exit wait for callbacks.
-        held = self._work if self._calls_host else None
-        on = stream_of(self._stream if stream is None else stream, graph.context)
+        state = self._state or self._captured()
+        on = self._stream._resource if stream is None else stream_of(stream, state.graph.context)
+        if self._held or not state.replay_quickly(on):
+            callbacks.forbid()  # Before the lock, whose holder may be waiting for that callback.
+            locked(state.lock, self._submit, state, on)
+
+    def _submit(self, state: GraphState, on: Stream) -> None:
         if on.capture:
             raise _nested()
+        graph, uses = state.graph, list({each: None for group in state.uses for each in group})
         try:
-            on.submit(Work(self._replay, (graph, on), self._uses, None, held, None, _nested))
+            on.submit(Work(self._replay, (graph, on), uses, None, self._held, None, _nested))
         except IllegalStateException as error:
-            if graph.closed or not any(resource.closed for resource in self._uses):
+            if graph.closed or not any(resource.closed for resource in uses):
                 raise
             raise IllegalStateException(
-                f"the graph uses something that has been closed, so capture it again: {error}"
+                "the graph uses something that has been closed, so set() another in its place or "
+                f"capture it again: {error}"
             ) from None
 
     def _replay(self, graph: Asset, on: Stream, stream: int) -> None:
-        locked(self._replaying, graph.backend.replay, graph.handle, stream)
+        graph.backend.replay(graph.handle, stream)
         host_work.note_launch(on, _NAME)
 
     def close(self) -> None:
         """Release the graph and what it keeps alive, once queued work has finished."""
-        if self._resource:
-            self._resource.close()
-            self._work = []
+        if state := self._state:
+            state.graph.close()
+            self._held, self._launches = None, ()
+            state.kept[:] = [None] * len(state.kept)
 
     def __repr__(self) -> str:
-        state = ", closed" * self._resource.closed if self._resource else ", not captured"
+        state = ", closed" * self._state.graph.closed if self._state else ", not captured"
         return f"<CudaGraph on {self.device}{state}>"

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import numbers
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, SupportsIndex
 
 from . import _checks
-from ._backend.protocol import Dims, Shape
+from ._backend.protocol import Dims, Shape, Window
+from ._bases import overridable
+from ._memory import views
 from ._native import Geometry
 from ._runtime import adopted
-from .errors import IllegalArgumentException
+from .buffer import CudaBuffer
+from .errors import GpuNotSupportedException, IllegalArgumentException
 from .stream import CudaStream, StreamLike
 
 _MOST = (1 << 32) - 1
@@ -41,6 +46,23 @@ def _dims(given: Any, what: str, most: int = _MOST) -> Dims:
     return x, y, z
 
 
+def _window(given: object, ratio: Any) -> tuple[CudaBuffer, float]:
+    buffer = _checks.instance(given, CudaBuffer, "l2_window")
+    if not (isinstance(ratio, numbers.Real) and 0 <= float(ratio) <= 1):
+        raise IllegalArgumentException(f"l2_hit_ratio must be from 0 to 1, not {ratio!r}")
+    views.require_contiguous(buffer._region, "l2_window")
+    device, length = buffer.device, buffer.get_length()
+    if not (most := device.get_attribute(device.ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE)):
+        raise GpuNotSupportedException(
+            f"an L2 window needs compute capability 8.0, and {device} has none; leave it out"
+        )
+    if length > most:
+        raise IllegalArgumentException(
+            f"l2_window has {length} bytes, and the device allows {most}; give a view of a part"
+        )
+    return buffer, float(ratio)
+
+
 class CudaGrid(Geometry):
     """Blocks per grid, threads per block, bytes of dynamic shared memory, and a stream.
 
@@ -48,6 +70,10 @@ class CudaGrid(Geometry):
     one, a launch on another library's arrays takes that library's current stream.
     `cooperative` runs all blocks at once, so that they can wait for each other. `cluster` is the
     blocks per cluster, from compute capability 9.0.
+
+    `dependent` lets the kernel start before the stream's previous one has ended, from compute
+    capability 9.0. `priority` takes the place of the stream's. The L2 cache prefers to keep the
+    share `l2_hit_ratio` of the buffer `l2_window`.
     """
 
     __slots__ = ()
@@ -60,6 +86,11 @@ class CudaGrid(Geometry):
         stream: StreamLike | None = None,
         cooperative: bool = False,
         cluster: Extents | None = None,
+        *,
+        dependent: bool = False,
+        priority: int | None = None,
+        l2_window: CudaBuffer | None = None,
+        l2_hit_ratio: float = 1.0,
     ) -> None:
         self._grid_x, self._grid_y, self._grid_z = _dims(grid, "grid")
         self._block_x, self._block_y, self._block_z = _dims(block, "block")
@@ -78,6 +109,13 @@ class CudaGrid(Geometry):
             self._cluster_x, self._cluster_y, self._cluster_z = extents = _dims(cluster, "cluster")
             if 0 in extents:
                 raise IllegalArgumentException(f"the cluster {extents} is empty; use None for none")
+        if dependent is not False:
+            self._dependent = _checks.flag(dependent, "dependent")
+        if priority is not None:
+            self._priority = _checks.in_range(priority, "priority", -(1 << 31), (1 << 31) - 1)
+            self._has_priority = True
+        if l2_window is not None or l2_hit_ratio != 1:
+            self._window = _window(l2_window, l2_hit_ratio)
 
     @staticmethod
     def covering(
@@ -87,6 +125,11 @@ class CudaGrid(Geometry):
         stream: StreamLike | None = None,
         cooperative: bool = False,
         cluster: Extents | None = None,
+        *,
+        dependent: bool = False,
+        priority: int | None = None,
+        l2_window: CudaBuffer | None = None,
+        l2_hit_ratio: float = 1.0,
     ) -> CudaGrid:
         """Return the fewest blocks, or whole clusters, that have a thread for all of `extent`.
 
@@ -100,7 +143,18 @@ class CudaGrid(Geometry):
             )
         sizes = zip(_dims(extent, "extent", (1 << 63) - 1), threads, group, strict=True)
         blocks = tuple(-(-size // (each * count)) * count for size, each, count in sizes)
-        grid = CudaGrid(blocks, threads, shared_mem_bytes, stream, cooperative, cluster)
+        grid = CudaGrid(
+            blocks,
+            threads,
+            shared_mem_bytes,
+            stream,
+            cooperative,
+            cluster,
+            dependent=dependent,
+            priority=priority,
+            l2_window=l2_window,
+            l2_hit_ratio=l2_hit_ratio,
+        )
         grid._covers_nothing = 0 in blocks
         return grid
 
@@ -146,6 +200,23 @@ class CudaGrid(Geometry):
         """The blocks per cluster, or None."""
         return (self._cluster_x, self._cluster_y, self._cluster_z) if self._cluster_x else None
 
+    @overridable
+    def dependent(self) -> bool:
+        return self._dependent
+
+    @overridable
+    def priority(self) -> int | None:
+        """The launch's own priority, or None for its stream's."""
+        return self._priority if self._has_priority else None
+
+    @overridable
+    def l2_window(self) -> CudaBuffer | None:
+        return self._window and self._window[0]  # type: ignore[no-any-return]
+
+    @overridable
+    def l2_hit_ratio(self) -> float:
+        return self._window[1] if self._window else 1.0
+
     gridDimX = grid_dim_x
     gridDimY = grid_dim_y
     gridDimZ = grid_dim_z
@@ -157,24 +228,39 @@ class CudaGrid(Geometry):
     def _shape(self) -> Shape:
         grid = self._grid_x, self._grid_y, self._grid_z
         block = self._block_x, self._block_y, self._block_z
-        return Shape(grid, block, self._shared, self._cooperative, self.cluster)
+        priority, window = self._priority if self._has_priority else None, None
+        if self._window and (region := self._window[0]._region).length:
+            window = Window(region.address, region.length, self._window[1])
+        how = self._cooperative, self.cluster, self._dependent, priority, window
+        return Shape(grid, block, self._shared, *how)
+
+    def _keywords(self) -> dict[str, Any]:
+        """Return the keyword-only arguments that were given."""
+        given: dict[str, Any] = {"dependent": True} if self._dependent else {}
+        if self._has_priority:
+            given["priority"] = self._priority
+        if self._window:
+            given["l2_window"], given["l2_hit_ratio"] = self._window
+        return given
 
     def __reduce__(self) -> tuple[Any, ...]:
-        shape = self._shape()
+        shape, keywords = self._shape(), self._keywords()
+        rest = *shape[1:3], self._stream, *shape[3:5]
         if self._covers_nothing:
             extent = tuple(map(int.__mul__, shape.grid, shape.block))
-            return _covering, (extent, *shape[1:3], self._stream, *shape[3:])
-        return CudaGrid, (*shape[:3], self._stream, *shape[3:])
+            return partial(_covering, **keywords), (extent, *rest)
+        return partial(CudaGrid, **keywords), (shape.grid, *rest)
 
     def __repr__(self) -> str:
         shown = [*map(repr, self._shape()[:3]), repr(self._stream)]
         shown += ["cooperative=True"] * self._cooperative
         shown += [f"cluster={self.cluster}"] * bool(self.cluster)
+        shown += [f"{name}={value!r}" for name, value in self._keywords().items()]
         return f"CudaGrid({', '.join(shown)})"
 
 
-def _covering(*arguments: Any) -> CudaGrid:
-    return CudaGrid.covering(*arguments)
+def _covering(*arguments: Any, **keywords: Any) -> CudaGrid:
+    return CudaGrid.covering(*arguments, **keywords)
 
 
 CudaGrid._use_shortcuts(CudaStream)

@@ -18,7 +18,7 @@ class CudaIpcHandle:
 
     _kind: str
     _data: bytes
-    _view: Any = None  # A buffer's offset, length, dtype and shape.
+    _view: Any = None  # A buffer's offset, length, dtype, shape and strides.
     _process: int = field(default_factory=os.getpid)
 
     def __repr__(self) -> str:

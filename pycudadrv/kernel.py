@@ -6,26 +6,41 @@ import sys
 import warnings
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Any, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias, cast
 
 from . import _checks
 from ._backend.attributes import FunctionAttributes
 from ._backend.protocol import Shape, View
-from ._bases import stream_of
+from ._bases import driver_handle, overridable, stream_of
 from ._launch import pack, refusals
 from ._launch.signature import KernelSignature, declare
+from ._memory import operands
 from ._memory.interop import arrays, libraries
 from ._memory.interop.guests import Guests, is_guest
 from ._native import Launcher
 from ._runtime import adopted, host_work
+from ._runtime.context import Context
+from ._runtime.resources import Resource
 from ._runtime.streams import Stream
 from ._runtime.work import Work
 from .device import CudaDevice
-from .errors import CudaException, GpuWarning
+from .errors import CudaException, GpuWarning, IllegalStateException
 from .function import CudaFunction
 from .grid import CudaGrid, Extents
 from .module import CudaModule
 from .parameters import Parameters as _Parameters
+
+
+class Captured(NamedTuple):
+    """A launch, as our own graph needs it."""
+
+    kernel: CudaKernel
+    function: CudaFunction
+    signature: KernelSignature
+    strided: tuple[int, ...]
+    grid: CudaGrid
+    block: bytes
+    operands: list[operands.Operand]
 
 
 class CudaKernel(Launcher, FunctionAttributes):
@@ -34,8 +49,8 @@ class CudaKernel(Launcher, FunctionAttributes):
     `signature="int, float, const float*, float*"` declares the parameters' types. It overrides
     what was inferred, and must agree with the kernel's count and sizes.
 
-    `strided` lists the arguments, counted from 0, at which another library's array may have any
-    layout, or is True for all. The kernel gets the address of the first element.
+    `strided` lists the arguments, counted from 0, at which a view or another library's array may
+    have any layout, or is True for all. The kernel gets the address of the first element.
     """
 
     # Without a __dict__, finding `launch` is quicker.
@@ -70,6 +85,12 @@ class CudaKernel(Launcher, FunctionAttributes):
     def signature(self) -> KernelSignature:
         """Each parameter's offset, size and, where known, type."""
         return self.__signature
+
+    @overridable
+    def handle(self) -> int:
+        """The driver's `CUfunction`, which is valid until the module is unloaded."""
+        driver_handle(self.__function._resource)
+        return int(self.__function._handle)
 
     def get_attribute(self, attribute: int) -> int:
         """Return the value of one of the ATTRIBUTE_ constants."""
@@ -132,22 +153,23 @@ class CudaKernel(Launcher, FunctionAttributes):
             guests.take(on, self.__strided, hold_all=bool(grid._on or on.capture))
             args = tuple(guests.args)
         on = on or libraries.stream_for(context, ())
+        args = operands.adapt_all(self.__signature, args, self.__strided, context)
         block, packed = pack.pack(self.__signature, args, context)
+        fixed = [function._resource, *([_window(grid, context, name)] if grid._window else ())]
         if grid._covers_nothing:
             on.check()
             return
         if grid._shared < self._least_shared:
-            warnings.warn(
-                f"{name} uses dynamic shared memory but was given none; set CudaGrid's "
-                "shared_mem_bytes",
-                GpuWarning,
-                # The compiled `launch` has no frame of its own.
-                stacklevel=3 if hasattr(CudaKernel.launch, "__code__") else 2,
-            )
-        uses = [function._resource, *[each.uses for each in packed if each.uses]]
+            # The compiled `launch` has no frame of its own.
+            warn_of_shared(name, stacklevel=4 if hasattr(CudaKernel.launch, "__code__") else 3)
         views = pack.views(self.__signature, args, packed) if on.backend.finds_hazards else ()
         arguments, held = (grid._shape(), block, views, on), (guests and guests.held) or None
-        on.submit(Work(self.__queue, arguments, uses, packed, None, held))
+        work = Work(self.__queue, arguments, fixed + operands.uses(packed), packed, None, held)
+        if on.capture:
+            each = [operands.operand(self.__signature, *p, args, context) for p in enumerate(args)]
+            facts = self, function, self.__signature, self.__strided, grid, block, each
+            work.launch = Captured(*facts), fixed
+        on.submit(work)
         if guests:
             guests.hand_back(on)
 
@@ -170,6 +192,23 @@ class CudaKernel(Launcher, FunctionAttributes):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.__signature} on {self.__function._module.device}>"
+
+
+def warn_of_shared(name: str, stacklevel: int) -> None:
+    warnings.warn(
+        f"{name} uses dynamic shared memory but was given none; set CudaGrid's shared_mem_bytes",
+        GpuWarning,
+        stacklevel=stacklevel,
+    )
+
+
+def _window(grid: CudaGrid, context: Context, name: str) -> Resource:
+    region = grid._window[0]._region
+    memory: Resource = region.memory
+    context.require(memory.context, f"{name}: the grid's l2_window")
+    if region.closed or memory.closed:
+        raise IllegalStateException(f"{name}: the grid's l2_window is closed; give a live buffer")
+    return memory
 
 
 def _rebuild(

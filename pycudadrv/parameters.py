@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Self
 
-from . import _checks
+from . import _checks, device
 from ._launch import pack
+from ._memory import mapped
 from ._memory.interop import foreign
 from ._native import Slots
 from .errors import IllegalArgumentException
@@ -15,6 +16,10 @@ _MOST = 32764  # CUDA's limit on the bytes of all parameters.
 
 
 def _snapshot(value: object) -> object:
+    if isinstance(value, mapped.HOST_ARRAYS):
+        contexts = list(device._contexts.values())
+        if any(mapped.is_reached(value, context) for context in contexts):
+            return value
     return value if foreign.is_array(value) else pack.snapshot(value)
 
 

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from . import _checks
 from ._backend.protocol import DEFAULT_STREAM, FOREVER
-from ._bases import Status, StreamBase, stream_of
+from ._bases import Status, StreamBase, overridable, stream_of
 from ._memory.interop.guests import Guests
 from ._runtime import adopted, host_work
 from ._runtime.streams import Stream
@@ -94,6 +94,11 @@ class CudaStream(StreamBase):
         view._device, view._resource, view._flags = device, record, None
         view._is_shared, view._owner = True, context.adopted.owner(record)
         return view
+
+    @overridable
+    def handle(self) -> int:
+        """The driver's `CUstream`, which is valid until this is closed."""
+        return self.__cuda_stream__()[1]
 
     def __cuda_stream__(self) -> tuple[int, int]:
         """Return the protocol's version and the driver's handle, for other libraries."""

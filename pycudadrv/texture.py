@@ -11,6 +11,7 @@ from ._bases import Texelled
 from ._memory.allocation import open_memory
 from ._memory.host import DType
 from ._memory.texels import describe
+from ._memory.views import require_contiguous
 from ._runtime.resources import Asset, Resource
 from .buffer import CudaBuffer
 from .device import CudaDevice
@@ -110,6 +111,7 @@ def _memory_of(source: CudaSurface | CudaBuffer) -> Resource:
 
 
 def _linear(buffer: CudaBuffer, channels: int, sampling: Sampling) -> Texels:
+    require_contiguous(buffer._region, "a texture")
     texels, device = describe(buffer.dtype, channels), buffer.device
     assert buffer.dtype is not None
     if sampling[:3] != (_AddressMode.CLAMP.value, False, False):

@@ -13,6 +13,8 @@ Launch = namedtuple("Launch", "path context dims shared stream arguments attribu
 _LAUNCH = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 4)
 _WORD = ctypes.c_uint64
 _ATTRIBUTE_BYTES = 72
+_ATTRIBUTES = {1: ("window", "QQfii"), 2: ("cooperative", "i"), 4: ("cluster", "3I")}
+_ATTRIBUTES |= {6: ("dependent", "i"), 8: ("priority", "i")}
 PRIMARY = 0xC0
 # The other functions that are called by address, and how many arguments they take.
 _BY_ADDRESS = {
@@ -33,6 +35,9 @@ _BY_ADDRESS = {
     "cuMemcpyHtoDAsync": 4,
     "cuMemcpyDtoHAsync": 4,
     "cuLaunchHostFunc": 3,
+    "cuGraphLaunch": 2,
+    "cuGraphExecKernelNodeSetParams": 3,
+    "cuTensorMapEncodeTiled": 4,
 }
 _CREATING = ("cuModuleLoadDataEx", "cuMemAlloc", "cuMemAllocFromPoolAsync", "cuCtxGetCurrent")
 # These surround every other call, so they are not logged.
@@ -49,7 +54,7 @@ class StandIn:
     CUDA_VERSION = 13000
 
     def __init__(self):
-        self.calls, self.launches, self.script = [], [], {}
+        self.calls, self.launches, self.script, self.updates = [], [], {}, []
         self.contexts = [0]
         self.symbol, self.layout = "k", []
         self._pinned = []
@@ -152,7 +157,7 @@ class StandIn:
             case "cuStreamBeginCapture", [stream, _]:
                 self.captures[stream] = next(self._handles)
             case "cuStreamGetCaptureInfo", [stream]:
-                return 0, 1, self.captures[stream], self.captures[stream]
+                return 0, 1, self.captures[stream], self.captures[stream], [len(self.launches)]
             case "cuStreamEndCapture", [stream]:
                 graph = self.captures[stream]
                 self.captures = {s: g for s, g in self.captures.items() if g != graph}
@@ -183,6 +188,14 @@ class StandIn:
                 self._record(
                     "python", dims, config.sharedMemBytes, int(config.hStream), extra, given
                 )
+            case "cuGraphExecKernelNodeSetParams", [_, node, given]:
+                path, place = (
+                    ("compiled", given) if type(given) is int else ("python", given.getPtr())
+                )
+                *dims, shared, _, extra = struct.unpack("8x7IPP", ctypes.string_at(place, 56))
+                self.updates.append((path, node, dims, shared, self._read_extra(extra)))
+            case "cuTensorMapEncodeTiled", [_, _, _, _, _, *_]:
+                return 0, real.CUtensorMap()
             case "cuPointerGetAttributes", [count, _, _]:
                 return 0, [0] * count
             case "cuStreamIsCapturing", [stream]:
@@ -223,5 +236,7 @@ class StandIn:
 
 def _attribute(address):
     """Read a CUlaunchAttribute as its name and value."""
-    kind, *value = struct.unpack("i4x3I", ctypes.string_at(address, 20))
-    return ("cooperative", value[0]) if kind == 2 else ({4: "cluster"}[kind], tuple(value))
+    data = ctypes.string_at(address, _ATTRIBUTE_BYTES)
+    name, form = _ATTRIBUTES[struct.unpack_from("i", data)[0]]
+    value = struct.unpack_from(form, data, 8)
+    return name, value if len(value) > 1 else value[0]

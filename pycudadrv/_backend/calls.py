@@ -18,6 +18,7 @@ from ..errors import (
 )
 from ..errors._base import failure
 from . import loader
+from .attributes import DeviceAttributes
 from .protocol import DEFAULT_STREAM, NON_BLOCKING, Owned, owned
 
 
@@ -159,6 +160,20 @@ class Calls:
         if self._forked:
             raise loader.forked()
         return self._check(action, function(*args, self._device))
+
+    @cached_property
+    def _capability(self) -> tuple[int, ...]:
+        cu, action = self._cu, "reading the compute capability"
+        major = DeviceAttributes.ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
+        asked = map(cu.CUdevice_attribute, (major, major + 1))
+        return tuple(int(self._describe(action, cu.cuDeviceGetAttribute, each)) for each in asked)
+
+    def _require_hopper(self, what: str, advice: str) -> None:
+        if self._capability[0] < 9:
+            raise GpuNotSupportedException(
+                f"{what} needs compute capability 9.0, and device {self._ordinal} has "
+                f"{self._capability[0]}.{self._capability[1]}; {advice}"
+            )
 
     def _address(self, name: str) -> int:
         """Return where one of the driver's functions is, or 0 if it has no such function."""

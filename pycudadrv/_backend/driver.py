@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from .blocks import Blocks
 from .calls import c_string
 from .graphs import Graphs
-from .kernels import Kernels
 from .memory import Memory
 from .modules import Modules
 from .protocol import Backend
@@ -12,7 +12,7 @@ from .streams import Streams
 from .textures import Textures
 
 
-class DriverBackend(Memory, Modules, Kernels, Streams, Graphs, Textures):
+class DriverBackend(Memory, Modules, Blocks, Streams, Graphs, Textures):
     """A GPU. The base classes hold the calls on its memory, code and streams."""
 
     runs_cubins = releases_block = True

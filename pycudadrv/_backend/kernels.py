@@ -4,21 +4,49 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import CudaError
-from .calls import Calls
 from .protocol import Shape
+from .waiting import Waiting
 
 # cuLaunchKernel's `extra` list (BUFFER_POINTER, address, BUFFER_SIZE, address, END), then the size.
 _EXTRA = struct.Struct("6Q")
+_ORDINARY = tuple(Shape._field_defaults.values())
 
 
 def _sizes(layout: list[tuple[int, int]]) -> list[int]:
     return [size for _, size in layout]
 
 
-class Kernels(Calls):
+class Passed(NamedTuple):
+    """Arguments in one of the driver's two forms, and the memory that it lies in."""
+
+    pointers: int = 0
+    extra: int = 0
+    memory: object = None
+
+
+class Kernels(Waiting):
+    def __init__(self, ordinal: int) -> None:
+        super().__init__(ordinal)
+        self._own_modules: dict[str, Any] = {}
+        self._own_kernels: dict[str, int] = {}
+
+    def _own(self, program: str, name: str) -> int:
+        """Return a kernel of ptx.py. It is loaded on first use, and stays."""
+        if name not in self._own_kernels:
+            cu, action = self._cu, f"loading pycudadrv's kernel {name}"
+            if program not in self._own_modules:
+                self._own_modules[program] = self._call(
+                    action, cu.cuModuleLoadData, program.encode()
+                )
+            module = self._own_modules[program]
+            self._own_kernels[name] = int(
+                self._call(action, cu.cuModuleGetFunction, module, name.encode())
+            )
+        return self._own_kernels[name]
+
     def function_attribute(self, function: int, attribute: int) -> int:
         cu = self._cu
         member = self._member(cu.CUfunction_attribute, attribute)
@@ -65,30 +93,65 @@ class Kernels(Calls):
     def launch(
         self, function: int, shape: Shape, arguments: bytes, stream: int, views: object = ()
     ) -> None:
-        extra = 0
-        if arguments:
-            memory = (ctypes.c_char * (_EXTRA.size + len(arguments)))()
-            extra = ctypes.addressof(memory)
-            values = extra + _EXTRA.size
-            memory.raw = _EXTRA.pack(1, values, 2, values - 8, 0, len(arguments)) + arguments
+        passed = self._passed(function, arguments, shape.cooperative and self.is_capturing(stream))
         cu, action = self._cu, "launching a kernel"
-        grid, block, shared, cooperative, cluster = shape
-        if cooperative or cluster:
-            self._call(action, cu.cuLaunchKernelEx, self._config(shape, stream), function, 0, extra)
+        grid, block, shared = shape[:3]
+        if shape[3:] != _ORDINARY:
+            self._call(
+                action, cu.cuLaunchKernelEx, self._config(shape, stream), function, *passed[:2]
+            )
         else:
-            self._call(action, cu.cuLaunchKernel, function, *grid, *block, shared, stream, 0, extra)
+            self._call(
+                action, cu.cuLaunchKernel, function, *grid, *block, shared, stream, *passed[:2]
+            )
+
+    def _passed(self, function: int, arguments: bytes, one_by_one: bool) -> Passed:
+        """Driver 580 refuses a packed block for a cooperative launch in a graph."""
+        if not arguments:
+            return Passed()
+        if not one_by_one:
+            memory = (ctypes.c_char * (_EXTRA.size + len(arguments)))()
+            values = ctypes.addressof(memory) + _EXTRA.size
+            memory.raw = _EXTRA.pack(1, values, 2, values - 8, 0, len(arguments)) + arguments
+            return Passed(0, values - _EXTRA.size, memory)
+        data, places, end = ctypes.create_string_buffer(arguments), list[int](), 0
+        while end < len(arguments):
+            read = self._cu.cuFuncGetParamInfo
+            offset, size = self._call("reading a kernel's parameters", read, function, len(places))
+            places.append(ctypes.addressof(data) + offset)
+            end = offset + size
+        pointers = (ctypes.c_uint64 * len(places))(*places)
+        return Passed(ctypes.addressof(pointers), 0, (pointers, data))
 
     def _config(self, shape: Shape, stream: int) -> Any:
-        cu, attributes = self._cu, []
+        cu, kinds, attributes = self._cu, self._cu.CUlaunchAttributeID, []
         if shape.cooperative:
             attributes.append(attribute := cu.CUlaunchAttribute())
-            attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+            attribute.id = kinds.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
             attribute.value.cooperative = 1
         if shape.cluster:
             attributes.append(attribute := cu.CUlaunchAttribute())
-            attribute.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+            attribute.id = kinds.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
             extents = attribute.value.clusterDim
             extents.x, extents.y, extents.z = shape.cluster
+        if shape.dependent:
+            self._require_hopper("a dependent launch", "leave out dependent=True")
+            if self.native:
+                self.native.overlaps = True
+            attributes.append(attribute := cu.CUlaunchAttribute())
+            attribute.id = kinds.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+            attribute.value.programmaticStreamSerializationAllowed = 1
+        if shape.priority is not None:
+            attributes.append(attribute := cu.CUlaunchAttribute())
+            attribute.id = kinds.CU_LAUNCH_ATTRIBUTE_PRIORITY
+            attribute.value.priority = shape.priority
+        if shape.window:
+            attributes.append(attribute := cu.CUlaunchAttribute())
+            attribute.id = kinds.CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW
+            window = attribute.value.accessPolicyWindow
+            window.base_ptr, window.num_bytes, window.hitRatio = shape.window
+            window.hitProp = cu.CUaccessProperty.CU_ACCESS_PROPERTY_PERSISTING
+            window.missProp = cu.CUaccessProperty.CU_ACCESS_PROPERTY_STREAMING
         config = cu.CUlaunchConfig()
         config.gridDimX, config.gridDimY, config.gridDimZ = shape.grid
         config.blockDimX, config.blockDimY, config.blockDimZ = shape.block

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import ctypes
 from functools import cached_property
+from typing import Any
 
+from ..errors import GpuNotSupportedException, NotSupportedCudaException
 from .attributes import DeviceAttributes
 from .calls import Calls
-from .protocol import IPC_HANDLE_BYTES, HostArray, Pump
+from .protocol import IPC_HANDLE_BYTES, TENSOR_MAP_BYTES, TILING, HostArray, Pump
 
 # A pool keeps this share of the device's memory for reuse, and gives back the rest.
 _POOL_SHARE = 8
@@ -87,9 +89,11 @@ class Memory(Calls):
         self._destroy("freeing pinned memory", self._cu.cuMemFreeHost, address)
 
     def is_pinned(self, array: HostArray) -> bool:
-        start = array.ctypes.data
-        first = self._allocation_at(start)
-        return bool(first) and first == self._allocation_at(start + array.nbytes - 1)
+        return self._is_one_allocation(array.ctypes.data, array.nbytes)
+
+    def _is_one_allocation(self, address: int, byte_count: int) -> bool:
+        first = self._allocation_at(address)
+        return bool(first) and first == self._allocation_at(address + byte_count - 1)
 
     def _allocation_at(self, address: int) -> int:
         # Unlike cuPointerGetAttribute, this gives 0 and no error for ordinary memory.
@@ -98,6 +102,48 @@ class Memory(Calls):
         return int(
             self._call("examining an array", cu.cuPointerGetAttributes, 1, asked, address)[0]
         )
+
+    def register_host(self, address: int, byte_count: int) -> int:
+        cu = self._cu
+        flags = cu.CU_MEMHOSTREGISTER_PORTABLE | cu.CU_MEMHOSTREGISTER_DEVICEMAP
+
+        def register() -> tuple[Any, int]:
+            try:
+                return cu.cuMemHostRegister(address, byte_count, flags)[0], address
+            except KeyboardInterrupt:  # It comes after the call, so that may have succeeded.
+                cu.cuMemHostUnregister(address)
+                raise
+
+        try:
+            return self._create("registering host memory", cu.cuMemHostUnregister, register)
+        except NotSupportedCudaException:
+            raise GpuNotSupportedException(
+                "this driver and GPU cannot register that memory; copy it into an array over "
+                "Cuda.allocate_pinned_host_buffer"
+            ) from None
+
+    def unregister_host(self, address: int) -> None:
+        self._destroy("unregistering host memory", self._cu.cuMemHostUnregister, address)
+
+    def map_host(self, address: int, byte_count: int) -> int | None:
+        if not self._is_one_allocation(address, byte_count):
+            return None
+        find = self._cu.cuMemHostGetDevicePointer
+        status, mapped = self._unchecked(find, address, 0)
+        return None if status else int(mapped)
+
+    def encode_tensor_map(self, tiling: bytes, address: int) -> bytes:
+        self._require_hopper("a tensor map", "pass the array itself to a kernel that loads it")
+        if native := self.native:
+            return native.encode_tensor_map(tiling, address)  # type: ignore[no-any-return]
+        cu, (kind, rank, *values) = self._cu, TILING.unpack(tiling)
+        wide, narrow = [*map(cu.cuuint64_t, values[4:13])], [*map(cu.cuuint32_t, values[13:])]
+        axes = wide[:rank], wide[5:], narrow[:rank], narrow[5:][:rank]
+        modes = ("Interleave", "Swizzle", "L2promotion", "FloatOOBfill")
+        options = (getattr(cu, f"CUtensorMap{m}")(n) for m, n in zip(modes, values, strict=False))
+        encode, kind = cu.cuTensorMapEncodeTiled, cu.CUtensorMapDataType(kind)
+        built = self._call("building a tensor map", encode, kind, rank, address, *axes, *options)
+        return ctypes.string_at(built.getPtr(), TENSOR_MAP_BYTES)
 
     def upload(self, address: int, source: HostArray, stream: int | None) -> None:
         if native := self.native:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import struct
 import threading
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -26,6 +27,26 @@ HostArray = NDArray[Any]  # C-contiguous, and not empty.
 #: See `pump` in `_native/driver.pxi`.
 Pump = Callable[..., bool]
 Keep = Callable[[object], None]
+#: A tensor map but for its address. The driver's codes for the type, the rank, the interleave, the
+#: swizzle, the L2 promotion and the fill; then extents, strides, box and steps, innermost first.
+TILING = struct.Struct("6B5Q4Q5I5I")
+TENSOR_MAP_BYTES = 128
+
+
+class Window(NamedTuple):
+    """Memory of which the L2 cache should keep a share."""
+
+    address: int
+    length: int
+    hit_ratio: float
+
+
+class Condition(NamedTuple):
+    """A flag in device memory, and whether the work that it guards is repeated while it is set."""
+
+    address: int
+    size: int
+    repeats: bool
 
 
 class Shape(NamedTuple):
@@ -36,6 +57,17 @@ class Shape(NamedTuple):
     shared: int
     cooperative: bool = False
     cluster: Dims | None = None
+    dependent: bool = False
+    priority: int | None = None
+    window: Window | None = None
+
+
+class Block(NamedTuple):
+    """What a strided copy or fill touches: rows of `width` adjacent bytes."""
+
+    width: int
+    #: Each one's extent, and its strides in the target and in the source. The innermost is first.
+    axes: tuple[tuple[int, int, int], ...]
 
 
 class View(NamedTuple):
@@ -199,6 +231,12 @@ class Backend(Protocol):
     def allocate_pinned(self, byte_count: int) -> int: ...
     def free_pinned(self, address: int) -> None: ...
     def is_pinned(self, array: HostArray) -> bool: ...
+    def register_host(self, address: int, byte_count: int) -> int: ...
+    def unregister_host(self, address: int) -> None: ...
+    def map_host(self, address: int, byte_count: int) -> int | None:
+        """Return where kernels reach this host memory, or None unless all of it is pinned."""
+
+    def encode_tensor_map(self, tiling: bytes, address: int) -> bytes: ...
     def upload(self, address: int, source: HostArray, stream: int | None) -> None: ...
     def download(self, address: int, target: HostArray, stream: int | None) -> None: ...
     def copy(self, target: int, source: int, byte_count: int, stream: int | None) -> None:
@@ -206,6 +244,17 @@ class Backend(Protocol):
 
     def fill(self, address: int, pattern: bytes, count: int, stream: int | None) -> None:
         """Repeat a pattern of 1, 2 or 4 bytes at an address aligned for it."""
+
+    def copy_block(self, target: int, source: int, block: Block, stream: int | None) -> None:
+        """As `copy`, for a block that is not empty."""
+
+    def copy_rows(
+        self, address: int, block: Block, host: HostArray, stream: int | None, *, upward: bool
+    ) -> None:
+        """Upload or download a block of one axis, whose rows ascend and do not overlap."""
+
+    def fill_block(self, address: int, pattern: bytes, block: Block, stream: int | None) -> None:
+        """Repeat a pattern of any size and alignment along each row."""
 
     def pump(self) -> Pump | None:
         """Return the compiled way to copy through pinned blocks, if there is one."""
@@ -310,9 +359,31 @@ class Backend(Protocol):
     def watch_capture(self, stream: int) -> Callable[[], bool]:
         """Return a function that tells whether the graph being captured is gone, replays too."""
 
-    def cancel_capture(self, stream: int) -> None: ...
-    def end_capture(self, stream: int) -> int:
-        """Return a graph that is ready to replay."""
+    def last_node(self, stream: int) -> int:
+        """Return the node of the launch that has just been captured."""
+
+    def begin_conditional(self, condition: Condition, stream: int) -> None:
+        """Capture into a conditional node's body. Other streams must join again, as at its end."""
+
+    def end_conditional(self, stream: int) -> None: ...
+    def cancel_capture(self, stream: int) -> None:
+        """End the stream's capture, if it has one, and discard the graph."""
+
+    def end_capture(self, stream: int, by_priority: bool) -> int:
+        """Return a graph that is ready to replay. `by_priority` heeds its launches' priorities."""
+
+    def update_launch(
+        self,
+        graph: int,
+        node: int,
+        function: int,
+        shape: Shape,
+        arguments: bytes,
+        views: Sequence[View],
+    ) -> None:
+        """Change a launch for later replays. Only its dimensions and its arguments may differ."""
+
+    def enable_launch(self, graph: int, node: int, enabled: bool) -> None: ...
 
     def replay(self, graph: int, stream: int) -> None: ...
     def destroy_graph(self, graph: int) -> None: ...

@@ -18,10 +18,16 @@ def check_stream(stream: Any) -> None:
 
 
 def opened(given: Any, what: str, stream: Any, device: CudaDevice | None) -> tuple[CudaBuffer, int]:
-    """Return `given` as a buffer, and its address. A refusal begins with `what`."""
+    """Return `given` as a contiguous buffer, and its address. A refusal begins with `what`."""
     try:
         if not isinstance(given, CudaBuffer):
-            given = CudaBuffer.wrap(given, stream, device=device)
+            given = CudaBuffer.wrap(given, stream, device=device, strided=True)
+        if not given.is_contiguous:
+            raise IllegalArgumentException(
+                f"the array is not C-contiguous (shape {given.shape}, strides {given.strides} in "
+                "bytes); copy it with CudaBuffer.from_array, or with its library's contiguous() "
+                "or ascontiguousarray()"
+            )
         return given, given.address
     except (IllegalArgumentException, IllegalStateException) as error:
         raise type(error)(f"{what}: {error}") from error.__cause__

@@ -16,6 +16,14 @@ class _Owner:
     """The base of all arrays over one allocation."""
 
     __array_interface__: dict[str, object]
+    memory: Asset
+
+
+def holder_of(array: object) -> Asset | None:
+    """Return the allocation that an array views, if it is known to be one from `allocate`."""
+    while isinstance(array, np.ndarray | memoryview):
+        array = array.obj if isinstance(array, memoryview) else array.base
+    return array.memory if isinstance(array, _Owner) else None
 
 
 def allocate(context: Context, length: int) -> HostArray:
@@ -27,6 +35,7 @@ def allocate(context: Context, length: int) -> HostArray:
     memory = Asset(context, backend.free_pinned, "")
     memory.blocks = backend.releases_block
     memory.owned_by(owner := _Owner())
+    owner.memory = memory
     try:
         memory.handle = context.retrying(lambda: backend.allocate_pinned(length), "pin memory")
     except OutOfMemoryCudaException:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from .. import _checks
 from .._launch.types import element_of
 from .._native import Region
 from ..errors import IllegalArgumentException
-from . import host
+from . import host, indexing, layout
 from .allocation import open_memory, region_of
 
 
@@ -24,11 +25,28 @@ def _view(
     return typed(region_of(open_memory(of), of.address + start, end - start, owner), dtype, shape)
 
 
+def require_contiguous(region: Region, what: str, advice: str = "") -> None:
+    if region.strides is not None:
+        raise IllegalArgumentException(
+            f"{what} needs contiguous memory, and the view has the shape {region.shape} and the "
+            f"strides {region.strides}; copy it with CudaBuffer.from_array(device, view){advice}"
+        )
+
+
 def whole(region: Region) -> Region:
-    return _view(region, 0, region.length, region.dtype, region.shape)
+    view = _view(region, 0, region.length, region.dtype, region.shape)
+    view.strides = region.strides
+    return view
+
+
+def covering(region: Region) -> Region:
+    """Return a flat view from a region's lowest element to its highest, gaps included."""
+    low, high = (end - region.address for end in layout.span(region))
+    return _view(region, low, high, region.dtype, ((high - low) // region.dtype.itemsize,))
 
 
 def of_bytes(region: Region, start: Any, end: Any) -> Region:
+    require_contiguous(region, "a range of bytes", ", or index it")
     length, dtype = region.length, region.dtype
     start, end = _checks.bounds(start, end, length, "bytes of the buffer")
     if dtype is None or start % dtype.itemsize or end % dtype.itemsize:
@@ -39,28 +57,46 @@ def of_bytes(region: Region, start: Any, end: Any) -> Region:
 def as_type(region: Region, dtype: Any, shape: Any) -> Region:
     length = region.length
     if shape is None:
-        shape = length // host.element_type(dtype).itemsize
+        shape = region.shape if region.strides else length // host.element_type(dtype).itemsize
     shape, element, needed = host.layout(shape, dtype)
+    if (shape, needed) != (region.shape, length):
+        require_contiguous(region, "another shape or size of element")
     if needed != length:
         raise IllegalArgumentException(
             f"{element} of shape {shape} takes {needed} bytes, and the buffer has {length}; "
             "slice it first"
         )
-    return _view(region, 0, length, element, shape)
+    return typed(whole(region), element, shape)
 
 
-def of_rows(region: Region, rows: Any) -> Region:
-    length, dtype = region.length, region.dtype
-    shape = (length,) if region.shape is None else region.shape
-    if not isinstance(rows, slice) or rows.step not in (None, 1) or not shape:
+def indexed(region: Region, key: Any) -> Region:
+    dtype, shape = region.dtype, (region.length,) if region.shape is None else region.shape
+    if isinstance(key, slice) and shape and (key.step is None or _is_one(key.step)):
+        start, end = _rows(key, shape[0])
+        if region.strides is None:
+            stride = region.length // max(shape[0], 1)
+            cut = None if dtype is None else (end - start, *shape[1:])
+            return _view(region, start * stride, end * stride, dtype, cut)
+    if dtype is None:
         raise IllegalArgumentException(
-            "a buffer takes only buffer[i:j] on its first axis; read values with to_array()"
+            "an untyped buffer takes only buffer[i:j], in bytes; give it a dtype with view()"
         )
+    offset, shape, strides = indexing.select(shape, layout.strides_of(region), key)
+    length = math.prod(shape) * dtype.itemsize
+    offset = offset if length else 0  # An empty buffer may have no address to count from.
+    view = _view(region, offset, offset + length, dtype, shape)
+    view.strides = layout.unless_contiguous(shape, strides, dtype.itemsize)
+    return view
+
+
+def _is_one(step: object) -> bool:
+    return _checks.integer(step, "a step") == 1
+
+
+def _rows(rows: slice, count: int) -> tuple[int, int]:
+    """Check `buffer[i:j]`, the one form that refuses a range which NumPy would clip."""
     start, end = (
-        n + shape[0] if n is not None and -shape[0] <= _checks.integer(n, "an index") < 0 else n
+        n + count if n is not None and -count <= _checks.integer(n, "an index") < 0 else n
         for n in (rows.start, rows.stop)
     )
-    start, end = _checks.bounds(start, end, shape[0], "elements of the first axis")
-    stride = length // max(shape[0], 1)
-    cut = None if dtype is None else (end - start, *shape[1:])
-    return _view(region, start * stride, end * stride, dtype, cut)
+    return _checks.bounds(start, end, count, "elements of the first axis")

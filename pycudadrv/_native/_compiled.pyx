@@ -8,6 +8,7 @@ another thread comes between two statements, unless one calls Python or releases
 
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
@@ -58,7 +59,7 @@ cdef dict named(PyObject** args, tuple names):
 
 
 cdef class Handle:
-    cdef public object handle, context, lease, queued, cache, place, library
+    cdef public object handle, context, lease, queued, cache, place, library, table
     cdef public dict streams
     cdef public bint fast, recyclable
 
@@ -79,7 +80,7 @@ cdef class Producer:
 cdef class Region:
     cdef public Handle memory
     cdef public uint64_t address, length, element
-    cdef public object dtype, shape, owner
+    cdef public object dtype, shape, strides, owner
     cdef public bint closed
     cdef BlockCache cache  # Set while Python's runtime has not been told of the memory.
     cdef object __weakref__
@@ -99,11 +100,22 @@ cdef class RegionOwner:
         take_over(cls, device_class, stream_class)
 
 
+cdef class MapOwner:
+    cdef public object _array
+    cdef public uint64_t _address
+    cdef public bytes _data
+
+    @staticmethod
+    def _read(array):
+        return read_array(libraries.get(type(array)), array)
+
+
 cdef class Geometry:
     cdef public unsigned _grid_x, _grid_y, _grid_z, _block_x, _block_y, _block_z, _shared
     cdef public unsigned _cluster_x, _cluster_y, _cluster_z
-    cdef public bint _cooperative, _covers_nothing
-    cdef public object _stream
+    cdef public bint _cooperative, _covers_nothing, _dependent, _has_priority
+    cdef public int _priority
+    cdef public object _stream, _window
     cdef public Handle _on
 
     @classmethod
@@ -120,4 +132,5 @@ include "values.pxi"
 include "arrays.pxi"
 include "launch.pxi"
 include "grid.pxi"
+include "graph.pxi"
 include "pool.pxi"

@@ -22,6 +22,9 @@ cdef enum:
 cdef Word elements[CODE_COUNT][MOST_ELEMENT_BYTES + 1]  # By DLPack's code and the size.
 cdef object element_of, last_dtype
 cdef Word last_element
+# For the array behind a tensor map.
+cdef Rule ANY_ARRAY
+ANY_ARRAY.pointer, ANY_ARRAY.strided, ANY_ARRAY.elements = True, True, <Word>-1
 
 
 cdef learn_elements(dict by_form):
@@ -91,6 +94,33 @@ cdef inline bint put_array(Rule* rule, Producer library, given, int ordinal, Val
         return library.find_stream is not None and put_cupy(rule, given, ordinal, value)
     except Exception:  # Python will meet it too, and word it.
         return False
+
+
+cdef tuple read_array(Producer library, given):
+    """See `MapOwner._read`."""
+    cdef Tensor tensor
+    cdef Value value
+    cdef int axis
+    if library is None:
+        return None
+    try:
+        if not library.view:
+            ordinal = given.data.device_id
+            if not put_array(&ANY_ARRAY, library, given, ordinal, &value):
+                return None
+            return ordinal, value.integer, last_element, given.shape, tuple(given.strides)
+        if (<View>library.view)(<PyObject*>given, &tensor):
+            return None
+    except Exception:  # Python will meet it too, and word it.
+        return None
+    if not (tensor.strides and put_tensor(&ANY_ARRAY, &tensor, tensor.device_id, &value)):
+        return None
+    size = tensor.bits // 8
+    shape = tuple([tensor.shape[axis] for axis in range(tensor.ndim)])
+    strides = tuple([tensor.strides[axis] * size for axis in range(tensor.ndim)])
+    if is_lazy(library, given, tensor.code == DL_COMPLEX):
+        return None
+    return tensor.device_id, value.integer, elements[tensor.code][size], shape, strides
 
 
 cdef Word current_stream(Producer library, int ordinal) except? 0:

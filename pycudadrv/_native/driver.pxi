@@ -33,8 +33,19 @@ ctypedef int (*Call1)(Word) noexcept nogil
 ctypedef int (*Call2)(Word, Word) noexcept nogil
 ctypedef int (*Call3)(Word, Word, Word) noexcept nogil
 ctypedef int (*Call4)(Word, Word, Word, Word) noexcept nogil
+ctypedef int (*Encode)(
+    Word, int, unsigned, Word, Word*, Word*, uint32_t*, uint32_t*, int, int, int, int
+) noexcept nogil
+
+cdef struct Tiling:  # `_backend.protocol.TILING`
+    uint8_t kind, rank, interleave, swizzle, promotion, fill
+    Word extents[5]
+    Word strides[4]
+    uint32_t box[5]
+    uint32_t steps[5]
 
 cdef enum:
+    MAP_BYTES = 128
     DEFAULT_STREAM = 1
     RELAXED_MODE = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
     NOT_READY = 600
@@ -75,16 +86,19 @@ cdef class Driver:
         "cuStreamIsCapturing", "cuEventRecord", "cuEventQuery", "cuEventSynchronize",
         "cuMemAllocFromPoolAsync", "cuMemFreeAsync", "cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync",
         "cuLaunchHostFunc", "cuLaunchKernelEx", "cuStreamSynchronize", "cuMemAlloc", "cuMemFree",
+        "cuGraphLaunch", "cuGraphExecKernelNodeSetParams", "cuTensorMapEncodeTiled",
     )
 
     cdef public Word pool
+    cdef public bint overlaps  # Set once Python has found that the GPU has dependent launches.
     cdef Word context
     cdef bint may_stay
     cdef object failure
     cdef Call1 get_current, set_current, exchange_mode, query, synchronize, synchronize_stream
     cdef Call1 free_plain
-    cdef Call2 allocate_plain, capture_status, record, record_context, free_async
-    cdef Call3 launch_host
+    cdef Call2 allocate_plain, capture_status, record, record_context, free_async, launch_graph
+    cdef Call3 launch_host, set_node
+    cdef Encode encode
     cdef Call4 allocate_async, to_device, to_host, launch_kernel
 
     def __init__(self, Word context, bint may_stay, dict at, failure):
@@ -107,6 +121,9 @@ cdef class Driver:
         self.to_device = <Call4><Word>at["cuMemcpyHtoDAsync"]
         self.to_host = <Call4><Word>at["cuMemcpyDtoHAsync"]
         self.launch_kernel = <Call4><Word>at["cuLaunchKernelEx"]
+        self.launch_graph = <Call2><Word>at["cuGraphLaunch"]
+        self.set_node = <Call3><Word>at["cuGraphExecKernelNodeSetParams"]
+        self.encode = <Encode><Word>at["cuTensorMapEncodeTiled"]
 
     # The next three do in C what `Calls._call_in_python` does and explains.
 
@@ -158,6 +175,19 @@ cdef class Driver:
             self.switch(&caller)
             or self.refuse_capture(stream)
             or self.launch_kernel(config, function, 0, extra))
+        self.restore(&caller)
+        return status
+
+    cdef inline int replay(self, Word graph, Word stream) noexcept nogil:
+        cdef Caller caller
+        cdef int status = (
+            self.enter(&caller) or self.refuse_capture(stream) or self.launch_graph(graph, stream))
+        self.restore(&caller)
+        return status
+
+    cdef inline int update_launch(self, Word graph, Word node, Word parameters) noexcept nogil:
+        cdef Caller caller
+        cdef int status = self.enter(&caller) or self.set_node(graph, node, parameters)
         self.restore(&caller)
         return status
 
@@ -213,6 +243,17 @@ cdef class Driver:
         if status and status != CAPTURED:
             raise self.failure(status, "examining a stream")
         return status == CAPTURED
+
+    def encode_tensor_map(self, bytes tiling, Word address):
+        cdef Caller caller
+        cdef Tiling* given = <Tiling*><char*>tiling
+        cdef char[2 * MAP_BYTES] room
+        cdef Word aligned = (<Word>room + MAP_BYTES - 1) & ~<Word>(MAP_BYTES - 1)
+        cdef int status = self.switch(&caller) or self.encode(
+            aligned, given.kind, given.rank, address, given.extents, given.strides, given.box,
+            given.steps, given.interleave, given.swizzle, given.promotion, given.fill)
+        self.leave(&caller, status, "building a tensor map")
+        return PyBytes_FromStringAndSize(<char*>aligned, MAP_BYTES)
 
     def upload(self, Word device, host, stream):
         self.copy(device, host, stream or 0, upward=True)

@@ -8,6 +8,7 @@ cdef object Grid, GridStream, cover_in_python, DEFAULT_BLOCK
 # keep that alive.
 cdef Geometry spare_grid = None
 cdef tuple GRID_NAMES = ("grid", "block", "shared_mem_bytes", "stream")
+cdef object DEPENDENT = "dependent"
 cdef tuple COVERING_NAMES = ("extent", *GRID_NAMES[1:])
 
 
@@ -39,6 +40,7 @@ cdef Geometry build(PyObject** args, Py_ssize_t count, tuple names, bint coverin
     cdef int64_t blocks[3]
     cdef int64_t threads[3]
     cdef int64_t shared = 0
+    cdef bint dependent = False
     if count > GRID_ARGUMENTS:
         return None
     for index in range(GRID_ARGUMENTS):
@@ -49,7 +51,9 @@ cdef Geometry build(PyObject** args, Py_ssize_t count, tuple names, bint coverin
                 given[slot] = args[count + index]
                 break
         else:
-            return None
+            if names[index] is not DEPENDENT or type(<object>args[count + index]) is not bool:
+                return None
+            dependent = <object>args[count + index] is True
     if covering and given[1] == NULL:
         given[1] = <PyObject*>DEFAULT_BLOCK
     if given[0] == NULL or given[1] == NULL:
@@ -74,6 +78,7 @@ cdef Geometry build(PyObject** args, Py_ssize_t count, tuple names, bint coverin
             spare_grid = Geometry.__new__(Grid)
         grid = spare_grid
         grid._on, grid._cluster_x, grid._cooperative = None, 0, False
+        grid._has_priority, grid._window = False, None
     elif PyObject_TypeCheck(stream, <PyTypeObject*>GridStream):
         grid = Geometry.__new__(Grid)
         grid._on = stream._resource
@@ -84,6 +89,7 @@ cdef Geometry build(PyObject** args, Py_ssize_t count, tuple names, bint coverin
     grid._grid_x, grid._grid_y, grid._grid_z = blocks[0], blocks[1], blocks[2]
     grid._block_x, grid._block_y, grid._block_z = threads[0], threads[1], threads[2]
     grid._shared, grid._stream, grid._covers_nothing = shared, stream, False
+    grid._dependent = dependent
     return grid
 
 
@@ -116,6 +122,8 @@ cdef take_over_grids(kind, stream_class):
     code, defaults = cover_in_python.__code__, cover_in_python.__defaults__
     DEFAULT_BLOCK, optional = defaults[0], zip(code.co_varnames[1:code.co_argcount], defaults)
     listed = ", ".join([f"{name}={value!r}" for name, value in optional])
+    keywords = ", ".join([f"{k}={v!r}" for k, v in cover_in_python.__kwdefaults__.items()])
+    listed = f"{listed}, *, {keywords}"
     COVERING_DOC = f"covering(extent, {listed})\n--\n\n{cover_in_python.__doc__}".encode()
     COVERING.ml_doc = COVERING_DOC
     kind.covering = PyCFunction_New(&COVERING, NULL)

@@ -16,6 +16,8 @@ cdef enum:
     MAX_BYTES = 1024
     COOPERATIVE = 2
     CLUSTER_DIMENSION = 4
+    STREAM_SERIALIZATION = 6
+    PRIORITY = 8
 
 # One launch in the making.
 cdef struct Call:
@@ -36,6 +38,14 @@ cdef inline PyObject* keep(Call* call, thing) noexcept:
     call.kept[call.kept_count] = <PyObject*>thing
     call.kept_count += 1
     return <PyObject*>thing
+
+
+cdef inline int note_work(Handle stream, LineState line) except -1:
+    if Py_REFCNT(<PyObject*>stream.queued) > 1:  # A ticket that no wait has seen is still new.
+        stream.queued = []
+    if not (stream.place is None or stream.place is line.head):  # Another thread came between.
+        line.head, line.pending[stream.place] = None, []
+    return 0
 
 
 cdef class Launcher:
@@ -139,6 +149,10 @@ cdef class Launcher:
                 self.array_type, self.library = type(<object>argument), library
                 if not self.put_guest(call, rule, library, <object>argument, &value):
                     return False
+            elif isinstance(<object>argument, MapOwner):
+                if self.put_map(call, grid, rule, <MapOwner>argument):
+                    continue
+                return False
             else:
                 keep(call, <object>argument)
                 find_bfloat16()
@@ -158,21 +172,40 @@ cdef class Launcher:
         return put_array(rule, library, given, self.ordinal, value) and self.agrees(call, library)
 
     @cython.final
+    cdef bint put_map(self, Call* call, Geometry grid, Rule* rule, MapOwner given) except -1:
+        cdef Value value
+        cdef Word address = given._address
+        if given._data is None or not rule.takes_struct or rule.size != len(given._data):
+            return False
+        memcpy(call.block + rule.offset, <char*>given._data, rule.size)
+        array = given._array
+        if isinstance(array, RegionOwner):
+            return self.put_buffer(call, grid, &ANY_ARRAY, (<RegionOwner>array)._region, &value)
+        return (
+            (library := libraries.get(type(array))) in self.known_libraries
+            and self.put_guest(call, &ANY_ARRAY, library, array, &value)
+            and <Word>value.integer == address)
+
+    @cython.final
+    cdef inline bint takes(self, Rule* rule, Region region) noexcept:
+        return (
+            region is not None  # A subclass may not have called __init__.
+            and rule.pointer
+            and not region.closed
+            and region.memory.lease is not None
+            and region.memory.context is self.module.context
+            and region.element & rule.elements != 0
+            and not region.address & rule.misalignment
+            and (region.strides is None or rule.strided)
+            and region.memory.table is None)
+
+    @cython.final
     cdef inline bint put_buffer(
         self, Call* call, Geometry grid, Rule* rule, Region region, Value* value
     ) except -1:
-        if region is None:  # A subclass has not called __init__.
+        if not self.takes(rule, region):
             return False
         cdef Handle memory = region.memory
-        if (
-            not rule.pointer
-            or region.closed
-            or memory.lease is None
-            or memory.context is not self.module.context
-            or not region.element & rule.elements
-            or region.address & rule.misalignment
-        ):
-            return False
         value.integer = <int64_t>region.address
         keep(call, memory.lease)
         if memory.streams is not None:
@@ -232,6 +265,8 @@ cdef class Launcher:
             return False
         if not self._least_shared <= grid._shared <= self._most_shared:
             return False
+        if grid._window is not None or (grid._dependent and not self.driver.overlaps):
+            return False
         cdef Word on = stream.handle
         if call.theirs and call.theirs != on:
             return False
@@ -244,10 +279,7 @@ cdef class Launcher:
             status = self.submit(grid, on, call.block)
         if status:
             return False
-        if Py_REFCNT(<PyObject*>stream.queued) > 1:  # A ticket that no wait has seen is still new.
-            stream.queued = []
-        if not (place is None or place is self.line.head):  # Another thread came between.
-            self.line.head, self.line.pending[place] = None, []
+        note_work(stream, self.line)
         self.remember(self.name)
         if call.array_count and grid._on is not None:
             stream.hold(positional(call.arrays, call.array_count))
@@ -255,7 +287,7 @@ cdef class Launcher:
 
     @cython.final
     cdef inline int submit(self, Geometry grid, Word stream, char* block) noexcept nogil:
-        cdef LaunchAttribute[2] attributes
+        cdef LaunchAttribute[4] attributes
         cdef LaunchAttribute* attribute = attributes
         if grid._cooperative:
             attribute.id, attribute.value[0] = COOPERATIVE, 1
@@ -263,6 +295,12 @@ cdef class Launcher:
         if grid._cluster_x:
             attribute.id, attribute.value[0] = CLUSTER_DIMENSION, grid._cluster_x
             attribute.value[1], attribute.value[2] = grid._cluster_y, grid._cluster_z
+            attribute += 1
+        if grid._dependent:
+            attribute.id, attribute.value[0] = STREAM_SERIALIZATION, 1
+            attribute += 1
+        if grid._has_priority:
+            attribute.id, attribute.value[0] = PRIORITY, <unsigned>grid._priority
             attribute += 1
         cdef LaunchConfig config = LaunchConfig(
             grid._grid_x, grid._grid_y, grid._grid_z, grid._block_x, grid._block_y, grid._block_z,

@@ -28,6 +28,8 @@ class Handle:
     library: Any
     streams: dict[Any, None] | None
     recyclable: bool
+    #: For a table of buffers' addresses; see `_memory.tables`.
+    table: Any = None
 
 
 class LineState:
@@ -58,10 +60,12 @@ class Region:
 
     #: The allocation that it lies in. Its class tells the kind: plain, pooled or borrowed.
     memory: Any
-    address: int
-    length: int
+    address: int  # Of the first element.
+    length: int  # The elements' bytes, without any gaps.
     dtype: Any
     shape: tuple[int, ...] | None
+    #: In bytes, and None if the array is C-contiguous.
+    strides: tuple[int, ...] | None = None
     element: int  # See `_launch.types.element_of`.
     closed: bool
     #: What a view keeps alive. None for the region whose end frees the memory.
@@ -79,6 +83,22 @@ class RegionOwner:
         """Let the compiled class allocate and close pooled buffers by itself."""
 
 
+class MapOwner:
+    """The base of `CudaTensorMap`."""
+
+    #: A buffer or another library's array, and where that began when the map was built.
+    _array: Any
+    _address: int
+    _data: bytes
+
+    @staticmethod
+    def _read(array: object) -> Any:
+        """Return a known library's array's ordinal, address, element, shape and byte strides.
+
+        Only the compiled class can, and None leaves the array to `CudaBuffer.wrap`.
+        """
+
+
 class Geometry:
     """A launch's dimensions, dynamic shared memory and stream."""
 
@@ -94,6 +114,10 @@ class Geometry:
     _cluster_z: int = 0
     _cooperative: bool = False
     _covers_nothing: bool = False
+    _dependent: bool = False
+    _has_priority: bool = False
+    _priority: int = 0
+    _window: Any = None  # A buffer, and the share of it to keep in the L2 cache.
     _stream: Any
     _on: Any  # The stream's record, if it is a `CudaStream`.
 
@@ -143,3 +167,37 @@ class Launcher:
         self, function: int, rules: Sequence[tuple[int, ...]], module: Handle, name: str
     ) -> None:
         """Tell the compiled `launch` about its kernel."""
+
+
+class GraphState:
+    """What a `CudaGraph` shares with its launches."""
+
+    graph: Any  # Its resource.
+    #: What a replay uses: first what is fixed, and then for each argument of each launch.
+    uses: list[tuple[Any, ...]]
+    #: What keeps each of those open.
+    kept: list[object]
+    #: The driver does not guard a graph against threads.
+    lock: Any
+
+    def prepare(self, name: str) -> None:
+        """Let the compiled class replay and change the graph by itself."""
+
+    def replay_quickly(self, stream: Handle) -> bool:
+        return False
+
+
+class LaunchNode:
+    """The base of `CudaGraphLaunch`."""
+
+    _state: GraphState
+    _node: int
+    #: Where its arguments begin in the state's lists.
+    _first: int
+    _kernel: Any
+    #: The grid and the arguments that the driver has.
+    _geometry: Any
+    _block: bytes
+
+    def _set_quickly(self, index: object, value: object) -> bool:
+        return False

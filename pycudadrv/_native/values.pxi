@@ -127,6 +127,17 @@ cdef inline bint put_box(Rule* rule, Box* box, PyObject* given, Value* value) no
     return put_integer(rule, number, value)
 
 
+cdef inline bint put_number(Rule* rule, given, Value* value) except -1:
+    cdef int overflow
+    if type(given) is int or type(given) is bool:
+        number = PyLong_AsLongLongAndOverflow(given, &overflow)
+        return not overflow and put_integer(rule, number, value)
+    if type(given) is float:
+        return put_real(rule, PyFloat_AS_DOUBLE(given), value)
+    cdef Box* box = box_of(<PyObject*>given)
+    return box != NULL and put_box(rule, box, <PyObject*>given, value)
+
+
 cdef bint put_struct(Rule* rule, given, char* place) except -1:
     cdef Py_buffer view
     if not (rule.takes_struct and is_plain_struct(given.dtype if type(given) is VOID else type(given))):

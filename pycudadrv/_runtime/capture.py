@@ -7,8 +7,10 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from typing import Any
 
-from .._backend.protocol import DEFAULT_STREAM
+from .._backend.locks import locked
+from .._backend.protocol import DEFAULT_STREAM, Condition
 from ..errors import GpuException, IllegalArgumentException, IllegalStateException
 from . import callbacks
 from .resources import Lease, Resource
@@ -28,6 +30,13 @@ class Capture(Resource):
         self.origin, self.thread = origin, threading.get_ident()
         self.members: list[Stream] = []
         self.work: list[Work] = []
+        #: Each launch's node and description.
+        self.launches: list[tuple[int, Any]] = []
+        #: The conditional blocks that are open; and how often one has begun or ended.
+        self.depth = self.stretch = 0
+        self.is_broken = False
+        # Keeps a launch together with the question for its node, and work out of a block's edges.
+        self._lock = threading.RLock()
         self._leases: list[Lease] = []
         self._has_begun = False
 
@@ -64,33 +73,72 @@ class Capture(Resource):
         stream.capture, stream.staging = self, None
         _outwait(stream.lingering, lasting=2)  # The stream's own, and ours.
 
-    def add(self, stream: Stream, work: Work, leases: list[Lease]) -> None:
+    def add(self, stream: Stream, work: Work, leases: list[Lease]) -> Any:
+        return locked(self._lock, self._add, stream, work, leases)
+
+    def _add(self, stream: Stream, work: Work, leases: list[Lease]) -> Any:
+        if self.is_broken:
+            raise _broken()
+        if work.calls_host and self.depth:
+            raise IllegalStateException(
+                "a conditional block runs on the device alone, so it cannot take a callback or a "
+                "copy of ordinary host memory; move that out of the block, or use pinned memory"
+            )
         self._leases += leases
         self.work.append(work)
+        result = work.function(*work.arguments, stream.handle)
+        if work.launch:
+            description, fixed = work.launch
+            self.launches.append((self.backend.last_node(stream.handle), description))
+            work.uses, work.owners, work.launch = fixed, description.grid, None
+        return result
 
-    def end(self) -> int:
+    def cross(self, condition: Condition | None, stream: int) -> None:
+        """Begin a conditional block or, given None, end one. All branches meet at that edge."""
+        self.is_broken = True  # Until the driver captures again, work would run at once.
+        branches = self._rejoin()
+        if condition:
+            self.backend.begin_conditional(condition, stream)
+        else:
+            self.backend.end_conditional(stream)
+        for branch in branches:
+            self.backend.follow(stream, branch.handle)
+        self.depth += 1 if condition else -1
+        self.stretch, self.is_broken = self.stretch + 1, False
+
+    def end(self, by_priority: bool) -> int:
         """Join the streams that branched off, and return the graph."""
+        if self.is_broken or self.depth:
+            raise _broken()
         self._rejoin()
-        return self.backend.end_capture(self.origin.handle)
+        return self.backend.end_capture(self.origin.handle, by_priority)
 
-    def _rejoin(self) -> None:
-        for member in self.members[1:]:
-            if member.capture is self and self.backend.is_capturing(member.handle):
-                self.backend.follow(member.handle, self.origin.handle)
+    def _rejoin(self) -> list[Stream]:
+        ours = [member for member in self.members[1:] if member.capture is self]
+        branches = [member for member in ours if self.backend.is_capturing(member.handle)]
+        for branch in branches:
+            self.backend.follow(branch.handle, self.origin.handle)
+        return branches
 
     def release(self) -> None:
         if self._has_begun and self.backend.alive:
             with contextlib.suppress(GpuException):  # Whatever caused this says more.
                 self._rejoin()
             with contextlib.suppress(GpuException):
-                if self.backend.is_capturing(self.origin.handle):
-                    self.backend.cancel_capture(self.origin.handle)
+                self.backend.cancel_capture(self.origin.handle)
         self._has_begun = False
         for member in self.members:
             if member.capture is self:
                 member.capture = member.staging = None
         self.context.captures.pop(self, None)
-        self._leases, self.work = [], []
+        self._leases, self.work, self.launches = [], [], []
+
+
+def _broken() -> IllegalStateException:
+    return IllegalStateException(
+        "a conditional block of the graph did not reach its end, so the graph is discarded; "
+        "capture it again"
+    )
 
 
 def _outwait(lease: Callable[[], Lease | None], lasting: int) -> None:
@@ -110,7 +158,7 @@ class ForeignGraph:
         #: The thread that last gave work to each of its streams.
         self.threads: dict[Stream, int] = {}
 
-    def add(self, stream: Stream, work: Work, leases: list[Lease]) -> None:
+    def add(self, stream: Stream, work: Work, leases: list[Lease]) -> Any:
         if work.refusal:
             raise work.refusal()
         if not stream.fleeting:
@@ -122,6 +170,7 @@ class ForeignGraph:
                 self._context.catch_up([resource.home])
             if not resource.borrowed:
                 self.kept[lease], resource.shared, resource.recyclable = None, True, False
+        return work.function(*work.arguments, stream.handle)
 
     def open_streams(self) -> list[Stream]:
         """Return the streams that we have given work, and that are still being captured."""

@@ -21,7 +21,9 @@ def guard(stream: Stream, function: Callable[[], object]) -> Callable[[], None]:
 
 def add_callback(stream: Stream, function: Callable[[], object]) -> None:
     call = guard(stream, function)
-    stream.submit(Work(stream.backend.call_host, (call,), held=call, refusal=_no_callbacks))
+    stream.submit(
+        Work(stream.backend.call_host, (call,), held=call, refusal=_no_callbacks, calls_host=True)
+    )
 
 
 def _no_callbacks() -> IllegalStateException:

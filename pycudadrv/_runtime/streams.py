@@ -96,8 +96,7 @@ class Stream(Resource):
             if place is not None and line.head is not place:
                 line.join(place)
             if graph:
-                graph.add(self, work, leases[1:])
-                return work.function(*work.arguments, self.handle)
+                return graph.add(self, work, leases[1:])
             for resource in work.uses:
                 if resource.streams is not None and self not in resource.streams:
                     self._admit(resource)

@@ -25,3 +25,7 @@ class Work:
     borrowed: object = None
     #: Returns why another library's graph cannot take it.
     refusal: Callable[[], GpuException] | None = None
+    #: Whether it has steps that run on the host, which a graph's conditional block cannot take.
+    calls_host: bool = False
+    #: For a launch in our own capture: its description, and the `uses` that no argument brings.
+    launch: Any = None

@@ -64,10 +64,11 @@ def transform(
         and type(policy) is ExecutionPolicy
         and type(op) is str
         and type(data) is CudaBuffer
-        and (other is None or type(other) is CudaBuffer)
+        and data.is_contiguous
+        and (other is None or (type(other) is CudaBuffer and other.is_contiguous))
     ):
         shape, element = data.shape, data.dtype
-        like = other and (other.shape, other.dtype, other.address % ALIGNED, other.device)
+        like = other is None or (other.shape, other.dtype, other.address % ALIGNED, other.device)
         key = op, shape, element, data.address % ALIGNED, like
         known, device = policy._transforms.get(key), data.device
         if known and (device is policy._device or device == policy._device):

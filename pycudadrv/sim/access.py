@@ -138,6 +138,7 @@ def locate(frame: Frame, access: Access, addresses: Array) -> list[Part]:
     """Group the threads by region; raises before anything is touched if one is at fault."""
     if part := _part(frame, access, _ALL, addresses):
         return [part]
+    addresses = frame.wave.launch.memory.translate(addresses)
     shifts = np.where(addresses >= GLOBAL_BASE, GLOBAL_WINDOW_BITS, WINDOW_BITS)
     windows = addresses >> shifts << shifts
     order = np.argsort(windows, kind="stable")

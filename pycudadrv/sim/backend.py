@@ -6,13 +6,13 @@ import threading
 import time
 from collections import deque
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import numpy as np
 
 from .._backend.locks import locked
-from .._backend.protocol import HostArray, Jit, Shape, View, owned
+from .._backend.protocol import Block, Condition, HostArray, Jit, Shape, View
 from .._image import binary
 from .._image.image import read
 from ..errors import (
@@ -21,7 +21,7 @@ from ..errors import (
     NotFoundCudaException,
     OutOfMemoryCudaException,
 )
-from . import limits
+from . import blocks, limits
 from .absent import Absent
 from .graphs import Graphs
 from .host_memory import HostMemory
@@ -29,7 +29,9 @@ from .kernel import Kernel
 from .launch import Launch
 from .memory import CAPACITY, SET, GlobalMemory
 from .module import Module
+from .pins import Pins
 from .program import Program
+from .streams import Action
 from .strict.traffic import Check
 
 _FOUR_BYTE_BANKS = 1
@@ -49,7 +51,8 @@ class SimBackend(Graphs, Absent):
         self.recent_launches: deque[str] = deque(maxlen=16)
         self._memory = GlobalMemory(strict)
         self.host_memory = HostMemory(self._memory)
-        self._pinned: dict[int, HostArray] = {}
+        self._pins = Pins(self.host_memory)
+        self._memory.translate = self._pins.translate
         self._limits, self._cache_config = dict(limits.DEFAULT_LIMITS), 0
         self._modules: dict[int, tuple[Module, dict[str, int]]] = {}
         self._kernels: dict[int, Kernel] = {}
@@ -118,16 +121,25 @@ class SimBackend(Graphs, Absent):
         if byte_count > CAPACITY:
             raise OutOfMemoryCudaException(OutOfMemoryCudaException.code)
         block = np.empty(byte_count, np.uint8)
-        address = owned(block.ctypes.data)  # Unlike the other handles, these are reused.
-        self._pinned[address] = block
-        return address
+        return self._pins.add(block.ctypes.data, byte_count, block)
 
     def free_pinned(self, address: int) -> None:
-        with suppress(AttributeError):
-            del address.live, self._pinned[address]  # type: ignore[attr-defined]
+        self._pins.remove(address)
+
+    def register_host(self, address: int, byte_count: int) -> int:
+        return self._pins.add(address, byte_count)
+
+    unregister_host = free_pinned
+
+    def map_host(self, address: int, byte_count: int) -> int | None:
+        return self._pins.map(address, byte_count)
+
+    def encode_tensor_map(self, tiling: bytes, address: int) -> bytes:
+        """The driver's own format is opaque, so this one is the description as it came."""
+        return tiling + address.to_bytes(8, "little")
 
     def is_pinned(self, array: HostArray) -> bool:
-        return any(np.may_share_memory(array, block) for block in list(self._pinned.values()))
+        return bool(self._pins.find(array.ctypes.data, array.nbytes))
 
     def _writing(
         self, check: Check | None, address: int, count: int
@@ -177,6 +189,19 @@ class SimBackend(Graphs, Absent):
                 target.view(f"u{len(pattern)}").fill(int.from_bytes(pattern, "little"))
 
         self._submit(stream, run)
+
+    def copy_block(self, target: int, source: int, block: Block, stream: int | None) -> None:
+        self._submit(stream, partial(blocks.copy, self._memory, target, source, block))
+
+    def copy_rows(
+        self, address: int, block: Block, host: HostArray, stream: int | None, *, upward: bool
+    ) -> None:
+        self._submit(
+            stream, partial(blocks.copy_rows, self._memory, address, block, _bytes(host), upward)
+        )
+
+    def fill_block(self, address: int, pattern: bytes, block: Block, stream: int | None) -> None:
+        self._submit(stream, partial(blocks.fill, self._memory, address, pattern, block))
 
     def load_module(self, image: bytes, jit: Jit, may_print: bool) -> int:
         """The settings have no effect, as there is no machine code to make."""
@@ -246,6 +271,29 @@ class SimBackend(Graphs, Absent):
     def launch(
         self, function: int, shape: Shape, arguments: bytes, stream: int, views: Sequence[View] = ()
     ) -> None:
+        self._submit(stream, self._launching(function, shape, arguments, views))
+
+    def update_launch(
+        self,
+        graph: int,
+        node: int,
+        function: int,
+        shape: Shape,
+        arguments: bytes,
+        views: Sequence[View],
+    ) -> None:
+        action = self._launching(function, shape, arguments, views)
+        self._graphs[graph].launches[node].work = self._work(action)
+
+    def _is_set(self, condition: Condition, check: Check | None) -> bool:
+        region, (address, size, _) = self._memory[condition.address], condition
+        if check:
+            check.read_device(self._memory, address, size)
+        return bool(region.data[address - region.base :][:size].any())
+
+    def _launching(
+        self, function: int, shape: Shape, arguments: bytes, views: Sequence[View]
+    ) -> Action:
         kernel = self._kernels[function]
         kernel.check_shape(shape)
 
@@ -254,8 +302,9 @@ class SimBackend(Graphs, Absent):
                 self._programs[function] = Program(kernel)
             program = self._programs[function]
             history = check.begin_launch(program, shape, views) if check else None
+            self._pins.begin_launch(check.reach_host if check else None)
             Launch(program, self._memory, self._limits, shape, arguments, history).run()
             if check and history:
                 check.end_launch(self._memory, history, (function, shape, arguments))
 
-        self._submit(stream, partial(locked, self._running, run))
+        return partial(locked, self._running, run)

@@ -93,7 +93,7 @@ class Kernel:
 
     def check_shape(self, shape: Shape) -> None:
         """Refuse what the driver would. The caller works out which limit is broken."""
-        grid, block, shared, cooperative, cluster = shape
+        grid, block, shared, cooperative, cluster = shape[:5]
         if cluster:
             raise unsupported("launch clusters")
         extents = zip((*grid, *block), (*limits.MAX_GRID, *limits.MAX_BLOCK), strict=True)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
+from collections.abc import Callable
 
 import numpy as np
 
@@ -25,6 +26,8 @@ FUNCTION_BASE = 1 << 45
 #: Where the other spaces start among generic addresses. Their own addresses fit in 32 bits.
 SPACE_BASES = {"shared": 1 << 40, "param": 1 << 42, "local": 1 << 44}
 WINDOW_BITS = 20
+# Where Linux puts the host's memory, which a kernel may reach by its own address if it is pinned.
+_HOST_WINDOWS = frozenset((*range(0x550, 0x800), *range(0xAAA, 0xAAC), 0xFFF))
 
 _EAGER_BYTES = 1 << 30  # Beyond this, pages stay untouched until they are used.
 _REMEMBERED_FREES = 4096
@@ -85,8 +88,11 @@ class GlobalMemory:
         self._at_most_used = 0
         self._heap: dict[int, int] = {}
         self._heap_used = 0
-        self._windows = itertools.count(GLOBAL_BASE >> GLOBAL_WINDOW_BITS)
+        windows = itertools.count(GLOBAL_BASE >> GLOBAL_WINDOW_BITS)
+        self._windows = itertools.filterfalse(_HOST_WINDOWS.__contains__, windows)
         self._newest = 0
+        #: Replaces the host's addresses of pinned memory with the device's.
+        self.translate: Callable[[Array], Array] = np.asarray
 
     @property
     def used(self) -> int:
@@ -150,4 +156,5 @@ class GlobalMemory:
 
     def was_freed(self, address: int) -> bool:
         window = address >> GLOBAL_WINDOW_BITS
-        return address >= GLOBAL_BASE and window <= self._newest and window not in self.regions
+        was_used = address >= GLOBAL_BASE and window <= self._newest and window not in _HOST_WINDOWS
+        return was_used and window not in self.regions

@@ -11,7 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backend.protocol import DEFAULT_STREAM, FOREVER, NON_BLOCKING, HostArray, Keep, Marker
+from .._backend.protocol import (
+    DEFAULT_STREAM,
+    FOREVER,
+    NON_BLOCKING,
+    Condition,
+    HostArray,
+    Keep,
+    Marker,
+)
 from ..errors import CudaError, NotReadyCudaException, StreamCaptureImplicitCudaException
 from . import limits
 from .strict.findings import host_call
@@ -32,6 +40,10 @@ class Node:
     #: The position of the node on another branch that it waits for.
     after: int | None
     call: str
+    enabled: bool = True
+    #: For a conditional node: its flag, and the nodes that it guards.
+    condition: Condition | None = None
+    body: list[Node] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -41,6 +53,13 @@ class Graph:
     branches: dict[_Stream, Line] = field(default_factory=dict)
     #: The end of its last replay, which the next follows on any stream.
     last: Task | None = None
+    #: The bodies that are being captured, the outermost first.
+    bodies: list[list[Node]] = field(default_factory=list)
+    launches: list[Node] = field(default_factory=list)
+
+    @property
+    def newest(self) -> Node:
+        return (self.bodies[-1] if self.bodies else self.nodes)[-1]
 
 
 class _Captured(NamedTuple):
@@ -103,7 +122,7 @@ class Streams:
         if not (graph := ours.graph):
             return self._run(stream, work, call)
         branch = graph.branches.setdefault(ours, Line(f"a graph's branch from {ours.line.name}"))
-        graph.nodes.append(Node(work, branch, after, call))
+        (graph.bodies[-1] if graph.bodies else graph.nodes).append(Node(work, branch, after, call))
         return _Captured(graph, len(graph.nodes) - 1)
 
     def _run(self, stream: int, work: Work, call: str, after: Sequence[Task | None] = ()) -> Task:
@@ -113,7 +132,7 @@ class Streams:
         ours, strict = self._streams[stream], stamp if self._traffic else None
         return self._tasks.add(ours, work, lambda: [*self._before(stream), *after], strict)
 
-    def _submit(self, stream: int | None, action: Action) -> None:
+    def _work(self, action: Action) -> Work:
         def run(moment: Moment | None) -> None:
             if self._traffic and moment:
                 check = Check(self._traffic, moment)
@@ -122,11 +141,14 @@ class Streams:
             else:
                 action(None)
 
+        return Work(run)
+
+    def _submit(self, stream: int | None, action: Action) -> None:
         if stream is None:  # The caller has waited for all else.
             self._tasks.check()
             action(None)
         else:
-            self._queue(stream, Work(run))
+            self._queue(stream, self._work(action))
 
     def _waited_for(self, tasks: Iterable[Task | None]) -> None:
         if self._traffic:
@@ -180,10 +202,7 @@ class Streams:
         self.synchronize(None, FOREVER)
 
     def wait_for_event(self, event: int, stream: int) -> None:
-        recorded = self._events[event]
-        if isinstance(recorded, _Captured):
-            self._streams[stream].graph = recorded.graph
-        self._follow(recorded, stream)
+        self._follow(self._events[event], stream)
 
     def follow(self, other: int, stream: int) -> None:
         theirs = self._streams[other]
@@ -191,6 +210,7 @@ class Streams:
 
     def _follow(self, earlier: Task | _Captured | None, stream: int) -> None:
         if isinstance(earlier, _Captured):
+            self._streams[stream].graph = earlier.graph
             self._queue(stream, NOTHING, earlier.position)
         elif not self._streams[stream].graph:
             self._run(stream, NOTHING, "", [earlier])

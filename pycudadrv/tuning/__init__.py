@@ -4,6 +4,7 @@ from ._database import Database, Match
 from ._entries import Entry, Key, TuningFileException
 from ._results import Results, Trial, TuningException
 from ._space import defines
+from ._timing import Measurement, measure
 from ._tuner import tune
 
 __all__ = [
@@ -11,10 +12,12 @@ __all__ = [
     "Entry",
     "Key",
     "Match",
+    "Measurement",
     "Results",
     "Trial",
     "TuningException",
     "TuningFileException",
     "defines",
+    "measure",
     "tune",
 ]

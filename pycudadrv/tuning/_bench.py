@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import statistics
-import threading
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from .. import (
@@ -21,12 +21,12 @@ from .._common.arguments import integer, refusal
 from .._common.arrays import is_array, opened
 from ._reference import Reference
 from ._space import sequence
+from ._timing import times
 
 #: A candidate runs for about this long, within these numbers of launches.
 _MILLISECONDS, _FEWEST, _MOST = 5.0, 5, 25
 #: One launch shows that a candidate this many times slower than the best cannot win.
 _HOPELESS = 1.5
-_GATE_SECONDS = 0.1
 
 
 class Bench:
@@ -92,19 +92,8 @@ class Bench:
         return statistics.median(self._times(kernel, grid, count))
 
     def _times(self, kernel: CudaKernel, grid: CudaGrid, count: int) -> list[float]:
-        stream, events, gate = self._stream, self._events[:count], threading.Event()
-        # The stream starts once all is queued, so that no time includes the host's.
-        stream.add_callback(lambda: gate.wait(_GATE_SECONDS))
-        try:
-            for start, end in events:
-                self.restore()
-                start.record(stream)
-                kernel.launch(grid, *self._arguments)
-                end.record(stream)
-        finally:
-            gate.set()
-        stream.synchronize()
-        return [max(end.elapsed_time_since(start), 1e-6) for start, end in events]
+        launch = partial(kernel.launch, grid, *self._arguments)
+        return times(self._stream, self._events[:count], self.restore, launch)
 
     def _mismatch(self) -> str | None:
         return next(filter(None, (each.mismatch() for each in self._references)), None)
@@ -115,4 +104,15 @@ class Bench:
         blocks = grid.grid_dim_x, grid.grid_dim_y, grid.grid_dim_z
         threads = grid.block_dim_x, grid.block_dim_y, grid.block_dim_z
         shared = grid.shared_mem_bytes
-        return CudaGrid(blocks, threads, shared, self._stream, grid.cooperative, grid.cluster)
+        return CudaGrid(
+            blocks,
+            threads,
+            shared,
+            self._stream,
+            grid.cooperative,
+            grid.cluster,
+            dependent=grid.dependent,
+            priority=grid.priority,
+            l2_window=grid.l2_window,
+            l2_hit_ratio=grid.l2_hit_ratio,
+        )

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from .. import IllegalArgumentException
+from .. import CudaBuffer, IllegalArgumentException
 from .._common.arguments import refusal
 from ._entries import Value, parameters_of, value_of
 
@@ -36,7 +36,7 @@ def defines(parameters: Mapping[str, Value]) -> list[str]:
 
 
 def sequence(given: Any, what: str, wanted: str) -> list[Any]:
-    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
+    if isinstance(given, str | bytes | Mapping | CudaBuffer) or not isinstance(given, Iterable):
         raise refusal(what, wanted, given)
     return list(given)
 

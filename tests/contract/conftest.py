@@ -1,9 +1,12 @@
+import functools
 import threading
 
 import pytest
 
 from pycudadrv import CudaKernel, CudaModule, CudaStream
-from support import KERNELS
+from support import KERNELS, capability
+
+CHANGES = (KERNELS / "changes.cu").read_text()
 
 
 @pytest.fixture
@@ -46,3 +49,17 @@ def block(device):
     gate.set()
     device.synchronize()
     assert all(opened), "a call waited for a stream that it should only have queued work on"
+
+
+@pytest.fixture(scope="session")
+def changes(device):
+    """`changes(name)` is a kernel of changes.cu."""
+    return functools.partial(CudaKernel, CudaModule.compile(device, CHANGES))
+
+
+@pytest.fixture(scope="session")
+def hopper(gpu):
+    """As `changes`, on a GPU that has tensor maps and dependent launches."""
+    if capability(gpu) < 90:
+        pytest.skip("needs compute capability 9.0")
+    return functools.partial(CudaKernel, CudaModule.compile(gpu, CHANGES))

@@ -85,7 +85,7 @@ def test_any_buffer_protocol_object(device):
         (lambda b: b.at_offset(17), IllegalArgumentException, "backwards"),
         (lambda b: b[2:9], IndexError, "outside the 4 elements"),
         (lambda b: b[-5:], IndexError, "outside the 4 elements"),
-        (lambda b: b[::2], IllegalArgumentException, r"\[i:j\]"),
+        (lambda b: b[::-1], IllegalArgumentException, "positive step"),
         (lambda b: b.view("f4", (3, 2)), IllegalArgumentException, "24 bytes.*16"),
         (lambda b: b.view("nonsense"), IllegalArgumentException, "no dtype"),
         (lambda b: b.item(), IllegalArgumentException, "one element"),

@@ -89,6 +89,13 @@ with CudaBuffer.from_ipc_handle(device, given[0]) as a, CudaBuffer.from_ipc_hand
     assert whole.to_array().tolist() == [0, 7, 8, 0]
 
 
+def test_a_strided_view_is_shared_with_its_strides(gpu, in_worker):
+    whole = zeros(gpu, (2, 3), np.int32)
+    script = "CudaBuffer.from_ipc_handle(CudaDevice(0), given[0]).fill(7)"
+    in_worker(script, whole[:, 1].get_ipc_handle())
+    assert whole.to_array().tolist() == [[0, 7, 0]] * 2
+
+
 def test_what_cannot_be_shared(gpu):
     buffer, event = zeros(gpu, 1), CudaEvent(gpu, SHAREABLE)
     for misuse, message in (

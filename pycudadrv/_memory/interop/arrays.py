@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,9 +18,12 @@ from ..._runtime.context import Context
 from ...errors import GpuException, IllegalArgumentException
 from .. import host, views
 from ..allocation import Memory, region_of
+from ..layout import unless_contiguous
 from . import dlpack, libraries
 
 INTERFACE = "__cuda_array_interface__"
+#: The name and the size of each DLPack type, by its `Region.element`.
+ELEMENTS = {types.element_bit(name): (name, form[1] // 8) for name, form in dlpack.TYPES.items()}
 _NAMES = {numbers: name for name, numbers in dlpack.TYPES.items()}
 
 
@@ -43,6 +45,13 @@ class Array(Argument):
     stream: int | None = None  # The producer's, if it names one.
     library: libraries.Library | None = None
     came_unversioned: bool = False
+    #: Whether it is pinned host memory, whose reuse no stream orders.
+    is_pinned: bool = False
+    #: The bytes in a unit of `strides`.
+    stride_unit: int = 1
+
+    def byte_strides(self) -> tuple[int, ...] | None:
+        return self.strides and tuple(step * self.stride_unit for step in self.strides)
 
     def _describe(self) -> str:
         return f"a {self.element} {name_of(self.source)}"
@@ -130,7 +139,7 @@ def _from_loan(given: object, loan: dlpack.Loan) -> Array:
         raise BufferError("it lends only a copy, so what a kernel writes would be lost")
     ndim, form = tensor.ndim, (tensor.code, tensor.bits, tensor.lanes)
     shape = tuple(tensor.shape[:ndim]) if ndim else ()
-    strides = _unless_contiguous(shape, tensor.strides[:ndim], 1) if tensor.strides else None
+    strides = unless_contiguous(shape, tensor.strides[:ndim], 1) if tensor.strides else None
     bits = tensor.bits * tensor.lanes
     if flags & dlpack.PADDED:
         bits += -bits % 8
@@ -141,7 +150,7 @@ def _from_loan(given: object, loan: dlpack.Loan) -> Array:
         raise BufferError("it has no memory")
     read_only = _is_read_only(given, loan.flags)
     array = Array(given, address, shape, length, name, dtype, read_only, strides, loan)
-    array.came_unversioned = loan.flags is None
+    array.came_unversioned, array.stride_unit = loan.flags is None, bits // 8
     return array
 
 
@@ -157,7 +166,7 @@ def _from_interface(given: object, interface: dict[str, Any]) -> Array:
         )
     strides, stream = interface.get("strides"), interface.get("stream")
     if strides is not None:
-        strides = _unless_contiguous(shape, strides, dtype.itemsize)
+        strides = unless_contiguous(shape, strides, dtype.itemsize)
     if stream is not None:
         stream = _checks.in_range(stream, f"the stream of the {name_of(given)}", 1, (1 << 63) - 1)
     address, read_only = interface["data"]
@@ -165,13 +174,3 @@ def _from_interface(given: object, interface: dict[str, Any]) -> Array:
     return Array(
         given, address, shape, length, native.name, native, read_only, strides, None, stream
     )
-
-
-def _unless_contiguous(
-    shape: tuple[int, ...], strides: Sequence[int], step: int
-) -> tuple[int, ...] | None:
-    for extent, stride in zip(reversed(shape), reversed(strides), strict=True):
-        if extent > 1 and stride != step and 0 not in shape:
-            return tuple(strides)
-        step *= extent
-    return None

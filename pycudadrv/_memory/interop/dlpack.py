@@ -10,6 +10,7 @@ import numpy as np
 
 from ..._launch import narrow
 from ...errors import GpuNotSupportedException
+from ..layout import c_strides
 
 CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
 VERSION = (1, 0)
@@ -161,8 +162,9 @@ def write(
     flags: int,
     max_version: tuple[int, int] | None,
     kept: object,
+    strides: tuple[int, ...] | None = None,
 ) -> object:
-    """Return a capsule that keeps `kept` alive.
+    """Return a capsule that keeps `kept` alive. `strides` count elements.
 
     NumPy makes it, because its deleter is C code: safe on any thread, and at exit.
     """
@@ -175,8 +177,6 @@ def write(
     tensor.data, tensor.byte_offset = 0 if 0 in shape else address, 0
     tensor.device_type, tensor.device_id = device
     tensor.code, tensor.bits, tensor.lanes = TYPES[element]
-    stride = 1
-    for axis in reversed(range(len(shape) if tensor.strides else 0)):
+    for axis, stride in enumerate((strides or c_strides(shape, 1)) if tensor.strides else ()):
         tensor.strides[axis] = stride
-        stride *= max(shape[axis], 1)
     return capsule

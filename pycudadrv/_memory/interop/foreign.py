@@ -92,7 +92,7 @@ def _require_home(given: object, home: int | None, context: Context) -> None:
         )
 
 
-def look(given: Any, context: Context) -> Array | None:
+def look(given: Any, context: Context, *, takes_pinned: bool = False) -> Array | None:
     """Return the array if its library has a current stream, and else None. Nothing is ordered."""
     with Lending(given):
         library = libraries.of_type(type(given))
@@ -102,11 +102,13 @@ def look(given: Any, context: Context) -> Array | None:
         if not library:
             return None
         if isinstance(loan := library.lend(given), dict):
-            home = loan["ordinal"]
+            kind, ordinal = dlpack.CUDA, loan["ordinal"]
         else:
-            home = _ordinal_in(given, loan.tensor.device_type, loan.tensor.device_id)
-        _require_home(given, home, context)
-        array = read(given, loan)
+            kind, ordinal = loan.tensor.device_type, loan.tensor.device_id
+        array = takes_pinned and kind in _ON_HOST and host_arrays.pinned(read(given, loan), context)
+        if not array:
+            _require_home(given, _ordinal_in(given, kind, ordinal), context)
+            array = read(given, loan)
     array.library, context.libraries[library] = library, None
     return array
 
@@ -136,7 +138,7 @@ def _take(given: Any, interface: dict[str, Any] | None, context: Context, stream
     return array
 
 
-def wrap(given: Any, context: Context, on: Stream | None, *, hold: bool) -> Region:
+def wrap(given: Any, context: Context, on: Stream | None, *, hold: bool, strided: bool) -> Region:
     """Return a region that keeps the array alive, and that is ready in the order of `on`.
 
     Without `hold`, work on the library's current stream does not keep it alive any longer.
@@ -147,14 +149,19 @@ def wrap(given: Any, context: Context, on: Stream | None, *, hold: bool) -> Regi
     library = array and array.library
     on = on or (library.current_stream(context) if library else context.default_stream)
     array = array or borrow(given, on)
-    array.require_contiguous()
+    if array.element not in dlpack.TYPES and array.dtype is None:  # Strides need a dtype.
+        array.require_contiguous()
+    elif not strided:
+        array.require_contiguous(", or take it as it lies with CudaBuffer.wrap(..., strided=True)")
     memory = Borrowed(on, None)
     if library and library.precede(on):
         on.submit(Work(int, ()))  # Marks it as busy, so that other streams will follow it.
         memory.trusted = on.handle if library.orders_reuse and not hold else 0
     memory.kept, memory.handle, memory.library = array, array.address, library
     memory.read_only, memory.producer = array.read_only, array.stream
-    return array.typed(array.region(memory))
+    region = array.typed(array.region(memory))
+    region.strides = array.byte_strides()
+    return region
 
 
 def hand_back(producer: int | None, on: Stream) -> None:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
+from functools import partial
 from typing import Any
 
-from ..._native import RegionOwner
+from ..._native import MapOwner, RegionOwner
 from ..._runtime.context import Context
 from ..._runtime.streams import Stream
 from ...errors import IllegalArgumentException
@@ -15,7 +16,9 @@ from .libraries import Library
 
 
 def is_guest(given: object) -> bool:
-    """Return whether `given` is another library's array, or a view of one."""
+    """Return whether `given` is another library's array, or a view or a tensor map of one."""
+    if isinstance(given, MapOwner):
+        given = given._array
     if isinstance(given, RegionOwner):
         return given._region.memory.library is not None
     return foreign.is_array(given)
@@ -25,13 +28,18 @@ class Guests:
     """`args` has each array in the form that packs. `where` names a position in a refusal."""
 
     def __init__(self, context: Context, args: Sequence[Any], where: Callable[[int], str]) -> None:
+        self._maps: dict[int, Any] = {
+            i: each for i, each in enumerate(args) if isinstance(each, MapOwner)
+        }
+        args = [each._array if isinstance(each, MapOwner) else each for each in args]
         self._context, self._where, self.args = context, where, list(args)
+        look = partial(foreign.look, takes_pinned=True)
         self._places = [index for index, given in enumerate(args) if foreign.is_array(given)]
         self._succeeding: list[Library] = []
         found: dict[Library | None, None] = {}
         for index, given in enumerate(args):
             if index in self._places:
-                self.args[index] = array = self._named(index, foreign.look, given, context) or given
+                self.args[index] = array = self._named(index, look, given, context) or given
                 found[array.library if array is not given else None] = None
             elif isinstance(given, RegionOwner) and given._region.memory.context is context:
                 found[given._region.memory.library] = None
@@ -56,15 +64,19 @@ class Guests:
             if not isinstance(self.args[index], Array):
                 self.args[index] = self._named(index, foreign.borrow, self.args[index], on)
             arrays.append(array := self.args[index])
-            if index not in strided:
+            if index not in strided and index not in self._maps:
                 advice = f", or let the kernel take any layout there with strided=[{index}]"
                 self._named(index, array.require_contiguous, advice)
+        for index, given in self._maps.items():
+            self.args[index] = given._over(self.args[index])
         # On a stream that the caller chose, a view follows only the work from before `wrap`.
         is_in_line, lending = on.place is on, {array.library for array in arrays}
         ordered = [each for each in self._libraries if is_in_line or each in lending]
         at_home = [each for each in ordered if each.precede(on) and each.orders_reuse]
         self._succeeding = ordered if is_in_line else []
-        self.held = [each for each in arrays if hold_all or each.library not in at_home]
+        self.held = [
+            each for each in arrays if hold_all or each.is_pinned or each.library not in at_home
+        ]
 
     def hand_back(self, on: Stream) -> None:
         """Order the libraries' later work after what has been queued."""

@@ -10,22 +10,32 @@ import numpy as np
 
 from ..._launch import narrow
 from ..._runtime.context import Context
+from ..layout import reach
 from . import libraries
 from .arrays import Array, Lending, read
+
+
+def _span(array: Array) -> tuple[int, int]:
+    low, high = 0, array.length
+    if strides := array.byte_strides():
+        low, high = reach(array.shape, strides, array.length // math.prod(array.shape))
+    return array.address + low, array.address + high
+
+
+def pinned(array: Array, context: Context) -> Array | None:
+    """Return a CPU array as a GPU reaches it, or None if it is not pinned."""
+    low, high = _span(array)
+    if not (start := array.length and context.backend.map_host(low, high - low)):
+        return None
+    array.address, array.is_pinned = array.address + start - low, True
+    return array
 
 
 def mapped(array: Array, context: Context) -> Array:
     """Return a CPU array as the simulator's memory."""
     memory = context.backend.host_memory
     assert memory
-    array.library, low, high = libraries.ON_HOST, array.address, array.address + array.length
-    if array.strides:
-        size = array.length // math.prod(array.shape)
-        reaches = [
-            (n - 1) * step * size for n, step in zip(array.shape, array.strides, strict=True)
-        ]
-        low += sum(each for each in reaches if each < 0)
-        high = array.address + size + sum(each for each in reaches if each > 0)
+    array.library, (low, high) = libraries.ON_HOST, _span(array)
     if array.length:
         shift, window = memory.map(low, high, writable=not array.read_only)
         array.address, array.kept = array.address + shift, (array.kept, window)
@@ -50,7 +60,7 @@ def for_numpy(given: Any) -> Any:
         "version": 3,
         "shape": array.shape,
         "typestr": f"|V{dtype.itemsize}",
-        "strides": array.strides and tuple(step * dtype.itemsize for step in array.strides),
+        "strides": array.byte_strides(),
         "data": (array.address, True),
     }
     return np.asarray(SimpleNamespace(__array_interface__=facts, kept=array)).view(dtype)

@@ -12,7 +12,7 @@ from ..._launch import narrow
 from ..._native import Region
 from ..._runtime import callbacks
 from ...errors import GpuNotSupportedException, IllegalArgumentException
-from .. import host
+from .. import host, layout
 from ..allocation import open_memory
 from . import dlpack, libraries
 
@@ -85,16 +85,20 @@ def capsule(
     must_say = memory.read_only and not memory.kept.came_unversioned
     if must_say and (max_version or (0, 0)) < dlpack.VERSION:
         raise _Unshareable("the buffer is read-only, which DLPack can say only from version 1")
+    if any(stride % dtype.itemsize for stride in region.strides or ()):
+        raise _Unshareable("DLPack cannot express strides that cut an element; ask for a copy")
+    strides = region.strides and tuple(stride // dtype.itemsize for stride in region.strides)
     kept = memory.acquire(), region
     if host_memory := memory.backend.host_memory:
         _hand_over(region, dlpack.NO_ORDERING)
         memory.context.wait()  # The CPU has no stream that could.
-        address = region.length and host_memory.expose(address, region.length)
+        low, high = layout.span(region)
+        address = region.length and host_memory.expose(low, high - low) + address - low
     else:
         libraries.running_pytorch(memory.context)
         _hand_over(region, _checks.in_range(stream or DEFAULT_STREAM, "stream", -1, (1 << 63) - 1))
     flags = dlpack.READ_ONLY * memory.read_only | dlpack.COPIED * copied
-    return dlpack.write(address, home, shape, element, flags, max_version, kept)
+    return dlpack.write(address, home, shape, element, flags, max_version, kept, strides)
 
 
 def _element(dtype: host.DType) -> str:
@@ -130,6 +134,6 @@ def interface(region: Region) -> dict[str, Any]:
         # Not `dtype.descr`, which raises for fields that overlap or are out of order.
         "descr": np.empty(0, dtype).__array_interface__["descr"],
         "data": (region.address if region.length else 0, region.memory.read_only),
-        "strides": None,
+        "strides": region.strides,
         "stream": DEFAULT_STREAM if _hand_over(region, DEFAULT_STREAM) else None,
     }

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..._runtime import callbacks
 from ..._runtime.resources import Resource
+from ...errors import InvalidValueCudaException
 from ..host import UPLOAD, Array, Direction, Range
 from . import staging, steps
 
@@ -25,6 +26,11 @@ def direct(direction: Direction, memory: Resource, address: int, host: Array) ->
             memory.backend.upload(address, host, None)
         else:
             memory.backend.download(address, host, None)
+    except InvalidValueCudaException:
+        # The driver refuses an array that begins in registered memory and leaves it.
+        if not memory.backend.map_host(host.ctypes.data, 1):
+            raise
+        _in_pieces(direction, memory, address, Range(host, 0, host.size))
     finally:
         del lease
 
@@ -40,9 +46,13 @@ def move(direction: Direction, memory: Resource, address: int, host: Range) -> N
         memory.context.before_copy(memory)
         if size >= _GATHER_BYTES and staging.move(direction, memory, address, host):
             return
-        for offset, piece in host.pieces(_GATHER_BYTES):
-            block = np.zeros(piece.nbytes, np.uint8)
-            staging.through(backend, direction, address + offset, piece, block, None)
+        _in_pieces(direction, memory, address, host)
+
+
+def _in_pieces(direction: Direction, memory: Resource, address: int, host: Range) -> None:
+    for offset, piece in host.pieces(_GATHER_BYTES):
+        block = np.zeros(piece.nbytes, np.uint8)
+        staging.through(memory.backend, direction, address + offset, piece, block, None)
 
 
 def copy(target: Resource, to: int, source: Resource, start: int, length: int) -> None:

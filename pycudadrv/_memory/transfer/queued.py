@@ -10,10 +10,11 @@ from ..._backend.locks import locked
 from ..._backend.protocol import FOREVER
 from ..._native import Region
 from ..._runtime import host_work
+from ..._runtime.context import Context
 from ..._runtime.streams import Stream
 from ..._runtime.work import Work
 from ...errors import IllegalArgumentException
-from .. import pinned
+from .. import mapped, pinned
 from ..allocation import open_memory
 from ..host import DOWNLOAD, UPLOAD, Array, Direction, Range, ends
 from ..interop.foreign import hand_back
@@ -44,6 +45,7 @@ def move(direction: Direction, stream: Stream, region: Region, host: Range) -> N
         stream.check()
     elif plain is not None and backend.is_pinned(plain):
         arguments = backend, direction, region.address, plain
+        uses += mapped.registrations(plain, stream.context)
         stream.submit(Work(steps.send, arguments, uses, region, held=plain))
     elif plain is None and host.array.itemsize > _BLOCK_BYTES:
         raise IllegalArgumentException(
@@ -64,7 +66,9 @@ def move(direction: Direction, stream: Stream, region: Region, host: Range) -> N
             block,
             held,
         )
-        stream.submit(Work(locked, staged, uses, region, held, refusal=_no_staging))
+        stream.submit(
+            Work(locked, staged, uses, region, held, refusal=_no_staging, calls_host=True)
+        )
 
 
 def _move_in_steps(
@@ -105,14 +109,18 @@ def download_and_wait(stream: Stream, region: Region, array: Array) -> None:
         context.synchronize(stream, FOREVER)
 
 
-def copy(stream: Stream, target: Region, source: Region, offset: int, length: int) -> None:
-    context, backend = stream.context, stream.backend
-    to, start, uses = target.address, source.address + offset, [target.memory, source.memory]
+def require_reach(context: Context, source: Region) -> None:
     if not context.reaches(source.memory):
         raise IllegalArgumentException(
             f"the source is on {source.memory.context}, where a stream of {context} cannot reach "
             "it; leave out stream=, or enable peer access to a buffer that is not pooled or wrapped"
         )
+
+
+def copy(stream: Stream, target: Region, source: Region, offset: int, length: int) -> None:
+    context, backend = stream.context, stream.backend
+    to, start, uses = target.address, source.address + offset, [target.memory, source.memory]
+    require_reach(context, source)
     if not length:
         stream.check()
         return

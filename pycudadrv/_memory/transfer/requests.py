@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import numbers
 from typing import Any
 
 import numpy as np
 
 from ... import _checks
-from ..._launch import narrow, types
-from ..._launch.numbers import real_bytes
+from ..._backend.protocol import FOREVER
+from ..._launch import narrow
 from ..._native import Region
 from ..._runtime.streams import Stream
 from ...errors import IllegalArgumentException
-from .. import host
+from .. import host, views
 from ..allocation import Memory, open_memory
-from . import blocking, queued
+from . import blocking, blocks, mismatches, patterns, queued
 
 
 def is_direct(region: Region, data: Any) -> bool:
@@ -26,6 +25,8 @@ def is_direct(region: Region, data: Any) -> bool:
         and 0 < data.nbytes <= region.length
         and data.nbytes < blocking.STAGED_BYTES
         and data.flags.c_contiguous
+        and region.strides is None
+        and (data.ndim == 1 or region.shape in (data.shape, None))
         and not region.closed
     )
 
@@ -35,6 +36,12 @@ def writable(region: Region) -> Memory:
         raise IllegalArgumentException(
             "the wrapped array is read-only; copy it with CudaBuffer.from_array"
         )
+    axes = zip(region.shape or (), region.strides, strict=True) if region.strides else ()
+    if any(extent > 1 and not stride for extent, stride in axes):
+        raise IllegalArgumentException(
+            "the wrapped array is broadcast, so its elements share memory; copy it with "
+            "CudaBuffer.from_array"
+        )
     return open_memory(region)
 
 
@@ -43,56 +50,85 @@ def move(
 ) -> None:
     """Copy a range of a host array's elements into the region, or else out of it."""
     array = host.as_array(data)
+    shape = array.shape if start is end is None else None
     start, end = _checks.bounds(start, end, array.size, "elements of the host array")
     dtype = None if host.is_raw(data, array) else host.element_type(array.dtype)
-    _require_fit(region, dtype, (end - start) * array.itemsize)
+    elements = host.Range(array, start, end)
+    _require_dtype(region, dtype)
+    if region.strides:
+        mismatches.require_whole(region, shape, elements.nbytes)
+    _require_room(region, elements.nbytes)
     if direction is host.DOWNLOAD and (not array.flags.writeable or isinstance(data, np.generic)):
         raise IllegalArgumentException("the destination is read-only; give a writable array")
-    memory, elements = open_memory(region), host.Range(array, start, end)
-    if on:
+    memory = open_memory(region)
+    mismatches.warn_of_rows(region.shape, shape)
+    if region.strides:
+        blocks.move(direction, region, elements, on)
+    elif on:
         queued.move(direction, on, region, elements)
     else:
         blocking.move(direction, memory, region.address, elements)
 
 
+def download_and_wait(region: Region, array: host.Array, on: Stream) -> None:
+    if region.strides:
+        on.context.synchronize(on, FOREVER)  # In a capture this raises, with nothing recorded.
+        region = blocks.gathered(region, on)
+    queued.download_and_wait(on, region, array)
+
+
 def copy(target: Region, source: Region, start: Any, end: Any, on: Stream | None) -> None:
+    shape = source.shape if start is end is None else None
     start, end = _checks.bounds(start, end, source.length, "bytes of the source")
     as_bits = source.dtype is not None and target.dtype is not None and _suits(source, target.dtype)
-    _require_fit(target, None if as_bits else source.dtype, end - start)
+    _require_dtype(target, None if as_bits else source.dtype)
     ends = open_memory(target), target.address, open_memory(source), source.address + start
+    if target.strides or source.strides:
+        if end - start < source.length:
+            source = views.of_bytes(source, start, end)
+        if source.strides:
+            mismatches.require_whole(source, target.shape, target.length)
+        if target.strides:
+            mismatches.require_whole(target, source.shape, source.length)
+        blocks.copy(target, source, on)
+        return
+    _require_room(target, end - start)
+    mismatches.warn_of_rows(target.shape, shape)
     if on:
         queued.copy(on, target, source, start, end - start)
     else:
         blocking.copy(*ends, end - start)
 
 
-def fill(region: Region, pattern: bytes, count: int, on: Stream | None) -> None:
+def fill_first(region: Region, kind: str, pattern: bytes, count: int, on: Stream | None) -> None:
+    """Set the first `count` values, of a NumPy `kind`, whatever the region's dtype."""
+    views.require_contiguous(region, "a fill by count", ", or use fill(value)")
     count = _checks.integer(count, "count")
-    _require_fit(region, None, count * len(pattern))
-    memory = writable(region)
+    _require_room(region, count * len(pattern))
+    writable(region)
+    mismatches.warn_of_fill(region, kind, pattern, count)
+    _repeat(region, pattern, count, on)
+
+
+def fill(region: Region, value: object, on: Stream | None) -> None:
+    if region.dtype is None:
+        raise IllegalArgumentException(
+            "fill goes by the dtype, and the buffer is untyped; use fill_byte, or view(dtype) first"
+        )
+    pattern = patterns.shortest(patterns.element(value, region.dtype))
+    writable(region)
+    if region.strides or (region.length and len(pattern) not in (1, 2, 4)):
+        blocks.fill(region, pattern, on)
+    else:
+        pattern = pattern if region.length else b"\0"
+        _repeat(region, pattern, region.length // len(pattern), on)
+
+
+def _repeat(region: Region, pattern: bytes, count: int, on: Stream | None) -> None:
     if on:
         queued.fill(on, region, pattern, count)
     else:
-        blocking.fill(memory, region.address, pattern, count)
-
-
-def integer_pattern(value: int, width: int) -> bytes:
-    either = types.integer(width, None)
-    value = _checks.in_range(value, "value", either.low, either.high)
-    return (value & either.high).to_bytes(width, "little")
-
-
-def char_pattern(value: int | str) -> bytes:
-    code = ord(value) if isinstance(value, str) and len(value) == 1 else value
-    return integer_pattern(_checks.in_range(code, "a char", 0, 0xFFFF), 2)
-
-
-def float_pattern(value: float) -> bytes:
-    _checks.instance(value, numbers.Real, "value")  # type: ignore[type-abstract]
-    try:
-        return real_bytes(value, "float32")
-    except OverflowError:
-        raise IllegalArgumentException("the value overflows float32; scale it down") from None
+        blocking.fill(region.memory, region.address, pattern, count)
 
 
 def _suits(region: Region, dtype: host.DType) -> bool:
@@ -101,12 +137,15 @@ def _suits(region: Region, dtype: host.DType) -> bool:
     return bool(dtype == region.dtype or as_bits)
 
 
-def _require_fit(region: Region, dtype: host.DType | None, length: int) -> None:
+def _require_dtype(region: Region, dtype: host.DType | None) -> None:
     # Not `!=` alone: NumPy reads None as float64.
     if dtype is not None and region.dtype is not None and not _suits(region, dtype):
         raise IllegalArgumentException(
             f"the buffer holds {region.dtype} and the other side {dtype}; convert the array "
             "with astype(), or reinterpret the buffer with view()"
         )
+
+
+def _require_room(region: Region, length: int) -> None:
     if not 0 <= length <= region.length:
         raise IndexError(f"{length} bytes do not fit the buffer's {region.length}")

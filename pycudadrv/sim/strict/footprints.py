@@ -29,8 +29,13 @@ class Span:
     kind: Kind
     low: int
     high: int
-    nbytes = 0
+    #: For a strided block, which bytes from `low` to `high` it has.
+    mask: Array | None = None
     views: Sequence[View] = ()
+
+    @property
+    def nbytes(self) -> int:
+        return 0 if self.mask is None else self.mask.nbytes
 
     @property
     def kinds(self) -> Collection[Kind]:
@@ -38,10 +43,14 @@ class Span:
 
     @property
     def key(self) -> Hashable:
-        return self.kind, self.low, self.high
+        return self.kind, self.low, self.high, self.mask is None or hash(self.mask.tobytes())
 
     def at(self, kind: Kind, offsets: Array, width: int) -> Array:
-        return ((offsets + width > self.low) & (offsets < self.high)).astype(np.int64)
+        touched = (offsets + width > self.low) & (offsets < self.high)
+        if self.mask is not None:
+            cells = offsets[:, None] - self.low + np.arange(width)
+            touched &= self.mask.take(cells, mode="clip").any(axis=1)
+        return touched.astype(np.int64)
 
     def place(self, record: int) -> str:
         return self.moment.call
@@ -88,6 +97,10 @@ def _overlap(old: Footprint, theirs: Kind, new: Footprint, mine: Kind) -> tuple[
     if low >= high:
         return np.zeros(0, np.int64), 0
     if not traces:
+        spans = [each for each in (old, new) if isinstance(each, Span)]
+        masks = [s.mask[low - s.low : high - s.low] for s in spans if s.mask is not None]
+        if masks:
+            return low + np.flatnonzero(masks[0] & masks[-1]), 1
         return np.array([low]), high - low
     finer, kind = min(traces, key=lambda pair: pair[0].records.grain)
     offsets, width = finer.records.touched(kind), finer.records.grain

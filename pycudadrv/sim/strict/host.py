@@ -59,6 +59,16 @@ class HostArrays:
     def write(self, array: HostArray, data: HostArray, moment: Moment, findings: Findings) -> None:
         locked(self._lock, self._add, array, moment, data.copy(), findings)
 
+    def reach(self, array: HostArray, moment: Moment, findings: Findings) -> None:
+        """Finish the earlier copies of pinned memory that a kernel may touch."""
+        if self._uses:
+            locked(self._lock, self._reach, array, moment, findings)
+
+    def _reach(self, array: HostArray, moment: Moment, findings: Findings) -> None:
+        for use in list(self._uses):
+            if moment.is_ordered_with(use.moment) and np.may_share_memory(use.array, array):
+                self._finish(use, findings)
+
     def settle(self, findings: Findings) -> None:
         """Finish the copies that have been waited for."""
         if self._uses:

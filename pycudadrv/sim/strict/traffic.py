@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from ..._backend.protocol import HostArray, Shape, View
+from ..datatypes import Array
 from ..memory import GlobalMemory
 from ..program import Program
 from .findings import Findings
@@ -29,18 +30,25 @@ class Check:
     def write_host(self, array: HostArray, data: HostArray) -> None:
         self._traffic.host.write(array, data, self.moment, self.findings)
 
-    def read_device(self, memory: GlobalMemory, address: int, count: int) -> None:
+    def reach_host(self, array: HostArray) -> None:
+        self._traffic.host.reach(array, self.moment, self.findings)
+
+    def read_device(
+        self, memory: GlobalMemory, address: int, count: int, mask: Array | None = None
+    ) -> None:
         region = memory[address]
         low = address - region.base
-        self.comparison.finish([(region, Span(self.moment, READ, low, low + count))])
+        self.comparison.finish([(region, Span(self.moment, READ, low, low + count, mask))])
 
     @contextlib.contextmanager
-    def writing_device(self, memory: GlobalMemory, address: int, count: int) -> Iterator[None]:
+    def writing_device(
+        self, memory: GlobalMemory, address: int, count: int, mask: Array | None = None
+    ) -> Iterator[None]:
         region = memory[address]
         low = address - region.base
         self.comparison.before_write(region, low, low + count)
         yield
-        self.comparison.finish([(region, Span(self.moment, WRITE, low, low + count))])
+        self.comparison.finish([(region, Span(self.moment, WRITE, low, low + count, mask))])
 
     def begin_launch(self, program: Program, shape: Shape, views: Sequence[View]) -> History:
         return History(program, shape, views, self.findings, self.comparison.before_write)

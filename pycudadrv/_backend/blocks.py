@@ -1,0 +1,84 @@
+"""Strided copies and fills, as launches of the kernels in ptx.py."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from . import ptx
+from .kernels import Kernels
+from .protocol import DEFAULT_STREAM, Block, HostArray, Shape
+
+_THREADS, _MOST_BLOCKS = 256, 1 << 16
+
+
+class Job(NamedTuple):
+    kernel: str
+    shape: Shape
+    arguments: bytes
+
+
+def copy_job(target: int, source: int, block: Block) -> Job:
+    unit = _unit(block, target, source)
+    return _job(target, source, b"", unit, [(block.width // unit, unit, unit), *block.axes])
+
+
+def fill_jobs(address: int, pattern: bytes, block: Block) -> Iterator[Job]:
+    """A pattern that one thread cannot store at once takes a launch for each of its parts."""
+    unit = _unit(block, address)
+    if unit % len(pattern):
+        unit = math.gcd(unit, len(pattern))
+    else:
+        pattern *= unit // len(pattern)
+    axes = [(block.width // len(pattern), len(pattern), 0), *block.axes]
+    for offset in range(0, len(pattern), unit):
+        yield _job(address + offset, 0, pattern[offset : offset + unit], unit, axes)
+
+
+def _unit(block: Block, *addresses: int) -> int:
+    strides = (stride for _, *both in block.axes for stride in both)
+    return math.gcd(ptx.UNITS[0], block.width, *addresses, *strides)
+
+
+def _job(
+    target: int, source: int, value: bytes, unit: int, axes: list[tuple[int, int, int]]
+) -> Job:
+    axes = [axis for axis in axes if axis[0] > 1] or axes[:1]
+    count = math.prod(extent for extent, _, _ in axes)
+    parts = (
+        ptx.JOB.pack(target, source, count, len(axes), value),
+        *(ptx.AXIS.pack(*a) for a in axes),
+    )
+    shape = Shape((min(-(-count // _THREADS), _MOST_BLOCKS), 1, 1), (_THREADS, 1, 1), 0)
+    return Job(f"move_{unit}", shape, b"".join(parts).ljust(ptx.JOB_BYTES, b"\0"))
+
+
+class Blocks(Kernels):
+    def copy_block(self, target: int, source: int, block: Block, stream: int | None) -> None:
+        self._run([copy_job(target, source, block)], stream)
+
+    def copy_rows(
+        self, address: int, block: Block, host: HostArray, stream: int | None, *, upward: bool
+    ) -> None:
+        cu, ((rows, pitch, _),) = self._cu, block.axes
+        copy, kinds = cu.CUDA_MEMCPY2D(), cu.CUmemorytype
+        on_host = kinds.CU_MEMORYTYPE_HOST, host.ctypes.data, block.width
+        on_device = kinds.CU_MEMORYTYPE_DEVICE, address, pitch
+        if upward:
+            copy.srcMemoryType, copy.srcHost, copy.srcPitch = on_host
+            copy.dstMemoryType, copy.dstDevice, copy.dstPitch = on_device
+        else:
+            copy.srcMemoryType, copy.srcDevice, copy.srcPitch = on_device
+            copy.dstMemoryType, copy.dstHost, copy.dstPitch = on_host
+        copy.WidthInBytes, copy.Height = block.width, rows
+        self._transfer("copying a block", stream, cu.cuMemcpy2DAsync, copy)
+
+    def fill_block(self, address: int, pattern: bytes, block: Block, stream: int | None) -> None:
+        self._run(list(fill_jobs(address, pattern, block)), stream)
+
+    def _run(self, jobs: list[Job], stream: int | None) -> None:
+        for kernel, shape, arguments in jobs:
+            self.launch(self._own(ptx.MOVES, kernel), shape, arguments, stream or DEFAULT_STREAM)
+        if stream is None:
+            self._call("moving a block", self._cu.cuStreamSynchronize, DEFAULT_STREAM)

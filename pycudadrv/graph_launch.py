@@ -1,0 +1,136 @@
+"""`CudaGraphLaunch`: a captured launch, whose arguments and grid can be changed."""
+
+from __future__ import annotations
+
+from typing import Any, Self
+
+from . import _checks
+from ._backend.locks import locked
+from ._backend.protocol import Shape
+from ._bases import Unique
+from ._launch import limits, refusals
+from ._launch.signature import KernelSignature
+from ._memory import operands
+from ._memory.interop import foreign
+from ._memory.operands import Operand
+from ._native import GraphState, LaunchNode
+from ._runtime import callbacks
+from .buffer import CudaBuffer
+from .errors import IllegalArgumentException, InvalidValueCudaException
+from .function import CudaFunction
+from .grid import CudaGrid
+from .kernel import Captured, CudaKernel, warn_of_shared
+
+# Those that follow the grid, the block and the shared memory in a `Shape`.
+_FIXED = ("cooperative", "cluster", "dependent", "priority", "l2_window")
+
+
+class CudaGraphLaunch(Unique, LaunchNode):
+    """One of `graph.launches`. A change holds for later replays, not for those already queued."""
+
+    _kernel: CudaKernel
+    _function: CudaFunction
+    _signature: KernelSignature
+    _strided: tuple[int, ...]
+    _grid: CudaGrid
+    #: For each argument, what the strict simulator is told of it.
+    _views: list[Any]
+
+    def __init__(self) -> None:
+        raise IllegalArgumentException("a CudaGraphLaunch comes from graph.launches")
+
+    @classmethod
+    def _of(cls, state: GraphState, node: int, captured: Captured) -> Self:
+        launch = cls.__new__(cls)
+        launch._state, launch._node, launch._first = state, node, len(state.uses)
+        launch._kernel, launch._function, launch._signature, launch._strided = captured[:4]
+        launch._grid = launch._geometry = captured.grid
+        launch._block, launch._views = captured.block, [each.views for each in captured.operands]
+        state.uses += [each.uses for each in captured.operands]
+        state.kept += [each.kept for each in captured.operands]
+        return launch
+
+    @property
+    def kernel(self) -> CudaKernel:
+        return self._kernel
+
+    @property
+    def grid(self) -> CudaGrid:
+        """The grid that it was captured with, or last set to."""
+        return self._grid
+
+    def set(self, index: int, value: object) -> None:
+        """Change the argument at `index`, counted from 0. It is checked as in a launch."""
+        if self._set_quickly(index, value):
+            return
+        signature, context = self._signature, self._state.graph.context
+        if not 0 <= (index := _checks.integer(index, "index")) < len(signature):
+            raise IndexError(f"{signature} has no argument {index}, counted from 0")
+        callbacks.forbid()
+        self._state.graph.check()
+        if foreign.is_array(value):
+            try:
+                value = CudaBuffer.wrap(value, device=self._function._module.device, strided=True)
+            except IllegalArgumentException as error:
+                where = refusals.position(signature, index)
+                raise IllegalArgumentException(f"{where}: {error}") from error.__cause__
+        value = operands.adapt(signature, index, value, self._strided, context)
+        others = self._state.kept[self._first : self._first + len(signature)]
+        new = operands.operand(signature, index, value, others, context)
+        locked(self._state.lock, self._store, index, new)
+        context.default_stream.allow_shortcuts()
+
+    def _store(self, index: int, new: Operand) -> None:
+        state, slot, offset = self._state, self._first + index, self._signature[index].offset
+        block = self._block[:offset] + new.data + self._block[offset + len(new.data) :]
+        views = [*self._views[:index], new.views, *self._views[index + 1 :]]
+        # Both count as used meanwhile, since after Ctrl-C the driver may have either.
+        state.uses[slot], state.kept[slot] = (
+            state.uses[slot] + new.uses,
+            (state.kept[slot], new.kept),
+        )
+        self._update(self._geometry._shape(), block, views)
+        self._block, self._views, state.uses[slot], state.kept[slot] = block, views, *new[1:3]
+
+    def _update(self, shape: Shape, block: bytes, views: list[Any]) -> None:
+        graph, function = self._state.graph, self._function
+        with graph.acquire() as handle, function._resource.acquire():
+            found = [view for each in views for view in each]
+            graph.backend.update_launch(handle, self._node, function._handle, shape, block, found)
+
+    def set_grid(self, grid: CudaGrid) -> None:
+        """Change the blocks, the threads and the shared memory. The grid's stream is ignored.
+
+        Replays leave the launch out while its grid is a `covering` of nothing.
+        """
+        shape, name = _checks.instance(grid, CudaGrid, "grid")._shape(), self._signature.name
+        for keyword, old, new in zip(_FIXED, self._geometry._shape()[3:], shape[3:], strict=True):
+            if old != new:
+                raise IllegalArgumentException(
+                    f"{name} was captured with {keyword}={getattr(self._geometry, keyword)}, which "
+                    "a graph cannot change; give the new grid the same, or capture again"
+                )
+        callbacks.forbid()
+        locked(self._state.lock, self._reshape, grid, shape)
+
+    def _reshape(self, grid: CudaGrid, shape: Shape) -> None:
+        graph, function = self._state.graph, self._function
+        with graph.acquire() as handle, function._resource.acquire():
+            if not grid._covers_nothing:
+                # The driver checks less here than at a launch.
+                function._allow_shared(shape.shared)
+                required, backend = function._required_block(), graph.backend
+                for broken in limits.broken_limits(backend, function._handle, required, shape):
+                    raise InvalidValueCudaException(
+                        f"cannot launch {self._signature.name}: {broken}"
+                    )
+                if shape.shared < self._kernel._least_shared:
+                    warn_of_shared(self._signature.name, stacklevel=5)
+                self._update(shape, self._block, self._views)
+                self._geometry = grid
+            if grid._covers_nothing or self._grid._covers_nothing:
+                graph.backend.enable_launch(handle, self._node, not grid._covers_nothing)
+            self._grid = grid
+
+    def __repr__(self) -> str:
+        return f"<CudaGraphLaunch of {self._signature}>"

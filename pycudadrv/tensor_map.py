@@ -1,0 +1,109 @@
+"""`CudaTensorMap`: how a kernel's bulk copies cut an array into tiles."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from ._bases import Unique
+from ._launch import pack, types
+from ._launch.arguments import Argument, Packed
+from ._launch.refusals import Refusal
+from ._launch.signature import KernelParameter
+from ._memory import tiles
+from ._memory.allocation import open_memory
+from ._memory.interop import arrays, foreign
+from ._native import MapOwner
+from ._runtime.context import Context
+from .buffer import CudaBuffer
+from .device import CudaDevice
+from .errors import IllegalArgumentException, IllegalStateException
+
+_Extents = int | tuple[int, ...]
+
+
+class CudaTensorMap(Unique, Argument, MapOwner):
+    """A `CUtensorMap` launch argument for a typed buffer or another library's array.
+
+    It keeps the array alive. `box` is a tile's extents, in the order of the array's shape, and
+    `steps` takes every n-th element of it. `swizzle`, `interleave` and `l2_promotion` are bytes, or
+    0 for none. `fill_nan` reads NaN in place of zero outside the array, and `tf32` rounds float32
+    for the tensor cores. GPUs need compute capability 9.0.
+    """
+
+    def __init__(
+        self,
+        array: Any,
+        box: _Extents,
+        swizzle: int = 0,
+        *,
+        steps: _Extents | None = None,
+        interleave: int = 0,
+        l2_promotion: int = 0,
+        fill_nan: bool = False,
+        tf32: bool = False,
+    ) -> None:
+        if not isinstance(array, CudaBuffer) and (found := self._read(array)):
+            ordinal, address, bit, shape, strides = found
+            element, self._device = arrays.ELEMENTS[bit], CudaDevice._gpu(ordinal)
+            context = self._device._context
+        else:
+            view = array if isinstance(array, CudaBuffer) else CudaBuffer.wrap(array, strided=True)
+            region, self._device = view._region, view._device
+            # A launch asks a known library for its stream, and any other only now.
+            if view is not array and (not region.memory.library or view.device.is_simulated):
+                array = view
+            context, address = open_memory(region).context, region.address
+            element, shape, strides = region.dtype, region.shape, region.strides
+            if shape is None:
+                raise IllegalArgumentException(
+                    "a tensor map needs a dtype and a shape; give them with view(dtype, shape)"
+                )
+        options = swizzle, steps, interleave, l2_promotion, fill_nan, tf32
+        tiling, alignment = tiles.tiling(context, element, shape, strides, box, options)
+        if address % alignment:
+            raise tiles.misaligned(address, alignment)
+        self._data = context.backend.encode_tensor_map(tiling, address)
+        self._array, self._address = array, address
+
+    @property
+    def device(self) -> CudaDevice:
+        return self._device
+
+    def __bytes__(self) -> bytes:
+        """Return the driver's 128 bytes, for a kernel that reads its maps from memory."""
+        self._require_open()
+        return self._data
+
+    def _require_open(self) -> None:
+        region = self._array._region if isinstance(self._array, CudaBuffer) else None
+        if region and (region.closed or region.memory.lease is None):
+            raise IllegalStateException("the tensor map's buffer is closed; map a live one")
+
+    def _over(self, array: object) -> CudaTensorMap:
+        twin = CudaTensorMap.__new__(CudaTensorMap)
+        twin._array, twin._address, twin._data = array, self._address, self._data
+        return twin
+
+    def _pack(self, parameter: KernelParameter, context: Context) -> Packed:
+        if parameter.size != len(self._data) or not pack.fast_rule(parameter, False).takes_struct:
+            raise Refusal(
+                "a kernel takes it by value, as `const __grid_constant__ CUtensorMap`; for a "
+                "pointer to one, pass CudaBuffer.from_array(device, bytes(map))"
+            )
+        array, anything = self._array, replace(parameter, size=8, _ctype=types.POINTER)
+        if foreign.is_array(array):
+            array = CudaBuffer.wrap(array, strided=True)
+        if isinstance(array, CudaBuffer):
+            packed = pack.pointer(anything, array._region, context)
+        else:
+            packed = array._pack(anything, context)
+        if int.from_bytes(packed.data, "little") != self._address:
+            raise Refusal("its array has moved to other memory since; build the map again")
+        # In a list, so that the simulator does not take it for a pointer argument's view.
+        return Packed(self._data, packed.uses, [packed.owner])
+
+    def __repr__(self) -> str:
+        array = self._array
+        shown = array if isinstance(array, CudaBuffer) else f"a {arrays.name_of(array)}"
+        return f"<CudaTensorMap of {shown}>"

@@ -1,0 +1,113 @@
+"""Times work on the device, apart from the host's time to queue it."""
+
+from __future__ import annotations
+
+import inspect
+import statistics
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from .. import CudaBuffer, CudaDevice, CudaEvent, CudaStream, GpuWarning
+from .._common.arguments import flag, integer, refusal, require_real_times
+
+_GATE_SECONDS = 0.1
+#: Unless told how often, `measure` runs for about this long, within these numbers of runs.
+_MILLISECONDS, _FEWEST, _MOST = 100.0, 5, 100
+#: Work that is queued while the stream is held up must fit the driver's queue.
+_BATCH = 10
+#: Even an empty kernel puts two events further apart than this, against no work at all.
+_IDLE = 1.25
+
+
+class Measurement(NamedTuple):
+    """Milliseconds on the device. `spread` is the distance between the quartiles of `samples`."""
+
+    median: float
+    spread: float
+    samples: tuple[float, ...]
+
+    def __repr__(self) -> str:
+        return f"<{self.median:.4g} ms, spread {self.spread:.2g}, of {len(self.samples)} runs>"
+
+
+def times(
+    stream: CudaStream,
+    events: Sequence[tuple[CudaEvent, CudaEvent]],
+    prepare: Callable[[], object],
+    function: Callable[[], object],
+) -> list[float]:
+    """Return the milliseconds of one call for each pair of events. `prepare` is not timed."""
+    gate = threading.Event()
+    # The stream starts once all is queued, so that no time includes the host's.
+    stream.add_callback(lambda: gate.wait(_GATE_SECONDS))
+    try:
+        for start, end in events:
+            prepare()
+            start.record(stream)
+            function()
+            end.record(stream)
+    finally:
+        gate.set()
+    stream.synchronize()
+    return [max(end.elapsed_time_since(start), 1e-6) for start, end in events]
+
+
+def measure(
+    function: Callable[[], object],
+    stream: Any = None,
+    *,
+    device: CudaDevice | None = None,
+    flush: bool = True,
+    runs: int | None = None,
+) -> Measurement:
+    """Return the device time of the work that `function()` queues on `stream`.
+
+    It is called twice to warm up, and then `runs` times, each after the L2 cache is flushed unless
+    `flush` is False. Without a stream, PyTorch's or CuPy's current one or the default one is timed.
+    `device` is by default a `CudaStream`'s own, or device 0.
+    """
+    if not callable(function) or inspect.iscoroutinefunction(function):
+        raise refusal("function", "a plain function of no arguments", function)
+    flush, runs = flag(flush, "flush"), runs if runs is None else integer(runs, "runs", 1)
+    if device is None:
+        device = stream.device if isinstance(stream, CudaStream) else CudaDevice(0)
+    require_real_times(device)
+    function()  # First, since it may be what starts its library.
+    stream = _current(device) if stream is None else stream
+    on = CudaStream.default(device) if stream is None else CudaStream.wrap(device, stream)
+    events = [(CudaEvent(device), CudaEvent(device)) for _ in range(_BATCH)]
+    size = 2 * device.get_attribute(device.ATTRIBUTE_L2_CACHE_SIZE) if flush else 0
+    with CudaBuffer(device, size, on) as filler:
+
+        def prepare() -> None:
+            filler.fill_byte(0, size, stream=on)
+
+        device.synchronize()
+        (once,) = times(on, events[:1], prepare, function)
+        runs, samples = runs or min(max(int(_MILLISECONDS / once), _FEWEST), _MOST), list[float]()
+        while len(samples) < runs:
+            samples += times(on, events[: runs - len(samples)], prepare, function)
+        idle = statistics.median(times(on, events, prepare, int))
+    median = statistics.median(samples)
+    if median < _IDLE * idle:
+        warnings.warn(
+            "the function seems to queue nothing on the stream that is timed; give measure the "
+            "stream that it uses",
+            GpuWarning,
+            stacklevel=2,
+        )
+    low, _, high = statistics.quantiles(samples, method="inclusive") if runs > 1 else samples * 3
+    return Measurement(median, high - low, tuple(samples))
+
+
+def _current(device: CudaDevice) -> object:
+    """Return PyTorch's or CuPy's current stream, unless that is the default one."""
+    torch, cupy, ordinal = sys.modules.get("torch"), sys.modules.get("cupy"), device.get_device_id()
+    if torch and torch.cuda.is_initialized() and torch.cuda.current_stream(ordinal).cuda_stream:
+        return torch.cuda.current_stream(ordinal)
+    if cupy and cupy.cuda.get_current_stream(ordinal).ptr > 2:  # 1 and 2 are default streams too.
+        return cupy.cuda.get_current_stream(ordinal)
+    return None
