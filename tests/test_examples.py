@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from support import ROOT, backend_of, run_python
+from support import ROOT, backend_of, capability, run_python
 
 SAXPY = ROOT / "examples" / "saxpy.py"
 EXAMPLES = sorted(SAXPY.parent.glob("*.py"))
@@ -47,8 +47,10 @@ def test_saxpy_runs_ptx_and_a_cubin_on_a_gpu(gpu):
 def test_an_example_checks_its_own_result(example, device, tmp_path):
     if example.stem in NEEDS and not importlib.util.find_spec(NEEDS[example.stem]):
         pytest.skip(f"needs {NEEDS[example.stem]}")
-    if example.stem == "link" and device.is_simulated:
+    if example.stem in ("link", "tensor_maps") and device.is_simulated:
         pytest.skip("needs a GPU")
+    if example.stem == "tensor_maps" and capability(device) < 90:
+        pytest.skip("needs compute capability 9.0")
     result = run_python(example, TRITON_CACHE_DIR=str(tmp_path), **backend_of(device))
     assert result.returncode == 0, result.stderr
     assert re.search("match|pi is 3.14", result.stdout)
