@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from . import _checks
 from ._backend.attributes import FunctionAttributes
 from ._backend.protocol import Dims, Shape
+from ._bases import driver_handle
 from ._image import ptx
 from ._image.image import Image
 from ._image.limits import MAX_CONSULTED_BYTES
@@ -60,8 +61,8 @@ class CudaFunction(FunctionAttributes):
     @property
     def handle(self) -> int:
         """The driver's `CUfunction`, which is valid while the module is loaded."""
-        self._resource.check()
-        return self._handle
+        driver_handle(self._resource)
+        return int(self._handle)
 
     def get_attribute(self, attribute: int) -> int:
         """Return the value of one of the ATTRIBUTE_ constants."""

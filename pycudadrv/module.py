@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 from . import _checks, jit
 from ._backend.protocol import Jit
-from ._bases import Texelled
+from ._bases import Texelled, driver_handle
 from ._compiler.build import build
 from ._compiler.request import Source
 from ._image.files import File, read_parts
@@ -152,6 +152,7 @@ class CudaModule:
     @property
     def handle(self) -> int:
         """The driver's `CUmodule`, which is valid while this module is loaded."""
+        driver_handle(self._resource)
         with self._resource.acquire():
             if len(parts := self._catalog.filled) > 1:
                 raise IllegalStateException(

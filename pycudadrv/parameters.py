@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Self
 
-from . import _checks
+from . import _checks, device
 from ._launch import pack, tuples
+from ._memory import mapped
 from ._memory.interop import foreign
 from ._native import Slots
 from .errors import IllegalArgumentException
@@ -17,6 +18,10 @@ _MOST = 32764  # CUDA's limit on the bytes of all parameters.
 def _snapshot(value: object) -> object:
     if isinstance(value, tuple):
         return tuples.rebuilt(value, map(_snapshot, tuples.items(value)))
+    if isinstance(value, mapped.HOST_ARRAYS):
+        contexts = list(device._contexts.values())
+        if any(mapped.is_reached(value, context) for context in contexts):
+            return value
     return value if foreign.is_array(value) else pack.snapshot(value)
 
 

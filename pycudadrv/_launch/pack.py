@@ -44,10 +44,15 @@ class FastRule(NamedTuple):
     strided: bool
     #: Whether a boxed integer of its size may be meant as its bits.
     bits: bool
+    #: For a member of a struct: whether a number must come boxed, in the member's size.
+    boxed: bool
+    #: Those of the items of a tuple.
+    members: tuple[FastRule, ...]
 
 
-def fast_rule(parameter: KernelParameter, strided: bool) -> FastRule:
+def fast_rule(parameter: KernelParameter, strided: bool, *, boxed: bool = False) -> FastRule:
     ctype, size = parameter._ctype, parameter.size
+    members = types.members_of(ctype, parameter.offset) if ctype.lane or ctype.struct else ()
     return FastRule(
         offset=parameter.offset,
         size=size,
@@ -64,6 +69,11 @@ def fast_rule(parameter: KernelParameter, strided: bool) -> FastRule:
         takes_struct=ctype.kind in STRUCTS,
         strided=strided,
         bits=takes_bits(ctype),
+        boxed=boxed,
+        members=tuple(
+            fast_rule(KernelParameter(offset, own.size, own), strided, boxed=not is_lane)
+            for offset, own, is_lane in members
+        ),
     )
 
 

@@ -14,8 +14,11 @@ cdef enum:
     # The argument block is on the stack, so threads never share one.
     MAX_ARGUMENTS = 128
     MAX_BYTES = 1024
+    MAX_NESTING = 8
     COOPERATIVE = 2
     CLUSTER_DIMENSION = 4
+    STREAM_SERIALIZATION = 6
+    PRIORITY = 8
 
 # One launch in the making.
 cdef struct Call:
@@ -36,6 +39,14 @@ cdef inline PyObject* keep(Call* call, thing) noexcept:
     call.kept[call.kept_count] = <PyObject*>thing
     call.kept_count += 1
     return <PyObject*>thing
+
+
+cdef inline int note_work(Handle stream, LineState line) except -1:
+    if Py_REFCNT(<PyObject*>stream.queued) > 1:  # A ticket that no wait has seen is still new.
+        stream.queued = []
+    if not (stream.place is None or stream.place is line.head):  # Another thread came between.
+        line.head, line.pending[stream.place] = None, []
+    return 0
 
 
 cdef class Launcher:
@@ -74,11 +85,17 @@ cdef class Launcher:
         self.named, self.current = context.adopted.named, context.adopted.current
         self.known_libraries = context.libraries
         self.remember = context.backend.recent_launches.append
-        cdef Rule* table = <Rule*>PyMem_Calloc(len(rules) + 1, sizeof(Rule))
+        # The rules of structs' members follow, as far as a call has room for them.
+        rows = [dict(rule._asdict(), first_member=0, member_count=0) for rule in rules]
+        for row in list(rows):
+            if len(rows) + len(members := row["members"]) <= MAX_ARGUMENTS:
+                row.update(first_member=len(rows), member_count=len(members))
+                rows += [dict(each._asdict(), first_member=0, member_count=0) for each in members]
+        cdef Rule* table = <Rule*>PyMem_Calloc(len(rows) + 1, sizeof(Rule))
         if table == NULL:
             raise MemoryError()
-        for index, rule in enumerate(rules):
-            table[index] = rule._asdict()
+        for index, row in enumerate(rows):
+            table[index] = row
         self.count, self.rules, self.prepared = len(rules), table, True
 
     @classmethod
@@ -108,46 +125,78 @@ cdef class Launcher:
     @cython.final
     cdef inline bint gather(self, Call* call, Geometry grid, PyObject** given) except -1:
         """Check and pack the arguments. Asking another library may let other threads run."""
-        cdef Value value = Value(integer=0)
         cdef Py_ssize_t index
+        for index in range(self.count):
+            # Offsets ascend, so the excess lands in padding or is overwritten by the next.
+            if not self.put(call, grid, self.rules + index, given[index], 8):
+                return False
+        return True
+
+    @cython.final
+    cdef inline bint put(
+        self, Call* call, Geometry grid, Rule* rule, PyObject* argument, size_t width
+    ) except -1:
+        cdef Value value = Value(integer=0)
         cdef int overflow
         cdef int64_t number
-        cdef Rule* rule
         cdef Box* box
-        cdef PyObject* argument
-        for index in range(self.count):
-            rule, argument = self.rules + index, given[index]
-            if type(<object>argument) is int or type(<object>argument) is bool:
-                number = PyLong_AsLongLongAndOverflow(<object>argument, &overflow)
-                if overflow or not put_integer(rule, number, &value):
-                    return False
-            elif type(<object>argument) is float:
-                if not put_real(rule, PyFloat_AS_DOUBLE(<object>argument), &value):
-                    return False
-            elif type(<object>argument) is self.array_type:
-                if not self.put_guest(call, rule, self.library, <object>argument, &value):
-                    return False
-            elif isinstance(<object>argument, RegionOwner):
-                if not self.put_buffer(call, grid, rule, (<RegionOwner>argument)._region, &value):
-                    return False
-            elif <object>argument is None and rule.pointer:
-                value.integer = 0
-            elif (box := box_of(argument)) != NULL:
-                if not put_box(rule, box, argument, &value):
-                    return False
-            elif (library := libraries.get(type(<object>argument))) in self.known_libraries:
-                self.array_type, self.library = type(<object>argument), library
-                if not self.put_guest(call, rule, library, <object>argument, &value):
-                    return False
-            else:
-                keep(call, <object>argument)
-                find_bfloat16()
-                if put_struct(rule, <object>argument, call.block + rule.offset):
-                    continue
+        cdef Rule* member
+        if type(<object>argument) is int or type(<object>argument) is bool:
+            number = PyLong_AsLongLongAndOverflow(<object>argument, &overflow)
+            if overflow or rule.boxed or not put_integer(rule, number, &value):
                 return False
-            # Offsets ascend, so the excess lands in padding or is overwritten by the next.
-            memcpy(call.block + rule.offset, &value, 8)
+        elif type(<object>argument) is float:
+            if rule.boxed or not put_real(rule, PyFloat_AS_DOUBLE(<object>argument), &value):
+                return False
+        elif type(<object>argument) is self.array_type:
+            if not self.put_guest(call, rule, self.library, <object>argument, &value):
+                return False
+        elif isinstance(<object>argument, RegionOwner):
+            if not self.put_buffer(call, grid, rule, (<RegionOwner>argument)._region, &value):
+                return False
+        elif <object>argument is None and rule.pointer:
+            value.integer = 0
+        elif (box := box_of(argument)) != NULL:
+            if (rule.boxed and box.size != rule.size) or not put_box(rule, box, argument, &value):
+                return False
+        elif isinstance(<object>argument, tuple):
+            member = self.rules + rule.first_member
+            memset(call.block + rule.offset, 0, rule.size)
+            return rule.member_count and self.put_items(
+                call, grid, keep(call, <object>argument), member, rule.member_count, 0
+            ) == rule.member_count
+        elif (library := libraries.get(type(<object>argument))) in self.known_libraries:
+            self.array_type, self.library = type(<object>argument), library
+            if not self.put_guest(call, rule, library, <object>argument, &value):
+                return False
+        elif isinstance(<object>argument, MapOwner):
+            return self.put_map(call, grid, rule, <MapOwner>argument)
+        else:
+            keep(call, <object>argument)
+            find_bfloat16()
+            return put_struct(rule, <object>argument, call.block + rule.offset)
+        memcpy(call.block + rule.offset, &value, width)
         return True
+
+    @cython.final
+    cdef int put_items(
+        self, Call* call, Geometry grid, PyObject* given, Rule* members, int room, int depth
+    ) except -1:
+        """Pack what nested tuples hold. Return how many members that took, or more than `room`."""
+        cdef int done = 0
+        cdef Py_ssize_t index
+        cdef PyObject* item
+        for index in range(PyTuple_GET_SIZE(<object>given)):
+            item = PyTuple_GET_ITEM(<object>given, index)
+            if done >= room or depth == MAX_NESTING:
+                return room + 1
+            if isinstance(<object>item, tuple):
+                done += self.put_items(call, grid, item, members + done, room - done, depth + 1)
+            elif self.put(call, grid, members + done, item, min(members[done].size, 8)):
+                done += 1
+            else:
+                return room + 1
+        return done
 
     @cython.final
     cdef inline bint put_guest(
@@ -158,21 +207,40 @@ cdef class Launcher:
         return put_array(rule, library, given, self.ordinal, value) and self.agrees(call, library)
 
     @cython.final
+    cdef bint put_map(self, Call* call, Geometry grid, Rule* rule, MapOwner given) except -1:
+        cdef Value value
+        cdef Word address = given._address
+        if given._data is None or not rule.takes_struct or rule.size != len(given._data):
+            return False
+        memcpy(call.block + rule.offset, <char*>given._data, rule.size)
+        array = given._array
+        if isinstance(array, RegionOwner):
+            return self.put_buffer(call, grid, &ANY_ARRAY, (<RegionOwner>array)._region, &value)
+        return (
+            (library := libraries.get(type(array))) in self.known_libraries
+            and self.put_guest(call, &ANY_ARRAY, library, array, &value)
+            and <Word>value.integer == address)
+
+    @cython.final
+    cdef inline bint takes(self, Rule* rule, Region region) noexcept:
+        return (
+            region is not None  # A subclass may not have called __init__.
+            and rule.pointer
+            and not region.closed
+            and region.memory.lease is not None
+            and region.memory.context is self.module.context
+            and region.element & rule.elements != 0
+            and not region.address & rule.misalignment
+            and (region.strides is None or rule.strided)
+            and region.memory.table is None)
+
+    @cython.final
     cdef inline bint put_buffer(
         self, Call* call, Geometry grid, Rule* rule, Region region, Value* value
     ) except -1:
-        if region is None:  # A subclass has not called __init__.
+        if not self.takes(rule, region):
             return False
         cdef Handle memory = region.memory
-        if (
-            not rule.pointer
-            or region.closed
-            or memory.lease is None
-            or memory.context is not self.module.context
-            or not region.element & rule.elements
-            or region.address & rule.misalignment
-        ):
-            return False
         value.integer = <int64_t>region.address
         keep(call, memory.lease)
         if memory.streams is not None:
@@ -232,6 +300,8 @@ cdef class Launcher:
             return False
         if not self._least_shared <= grid._shared <= self._most_shared:
             return False
+        if grid._window is not None or (grid._dependent and not self.driver.overlaps):
+            return False
         cdef Word on = stream.handle
         if call.theirs and call.theirs != on:
             return False
@@ -244,10 +314,7 @@ cdef class Launcher:
             status = self.submit(grid, on, call.block)
         if status:
             return False
-        if Py_REFCNT(<PyObject*>stream.queued) > 1:  # A ticket that no wait has seen is still new.
-            stream.queued = []
-        if not (place is None or place is self.line.head):  # Another thread came between.
-            self.line.head, self.line.pending[place] = None, []
+        note_work(stream, self.line)
         self.remember(self.name)
         if call.array_count and grid._on is not None:
             stream.hold(positional(call.arrays, call.array_count))
@@ -255,7 +322,7 @@ cdef class Launcher:
 
     @cython.final
     cdef inline int submit(self, Geometry grid, Word stream, char* block) noexcept nogil:
-        cdef LaunchAttribute[2] attributes
+        cdef LaunchAttribute[4] attributes
         cdef LaunchAttribute* attribute = attributes
         if grid._cooperative:
             attribute.id, attribute.value[0] = COOPERATIVE, 1
@@ -263,6 +330,12 @@ cdef class Launcher:
         if grid._cluster_x:
             attribute.id, attribute.value[0] = CLUSTER_DIMENSION, grid._cluster_x
             attribute.value[1], attribute.value[2] = grid._cluster_y, grid._cluster_z
+            attribute += 1
+        if grid._dependent:
+            attribute.id, attribute.value[0] = STREAM_SERIALIZATION, 1
+            attribute += 1
+        if grid._has_priority:
+            attribute.id, attribute.value[0] = PRIORITY, <unsigned>grid._priority
             attribute += 1
         cdef LaunchConfig config = LaunchConfig(
             grid._grid_x, grid._grid_y, grid._grid_z, grid._block_x, grid._block_y, grid._block_z,

@@ -20,6 +20,9 @@ cdef struct Rule:
     bint takes_struct
     bint strided
     bint bits
+    bint boxed
+    int first_member
+    int member_count
 
 cdef union Value:
     int64_t integer
@@ -128,6 +131,17 @@ cdef inline bint put_box(Rule* rule, Box* box, PyObject* given, Value* value) no
     else:
         number = <int64_t>(<int8_t*>data)[0] if is_signed else <int64_t>(<uint8_t*>data)[0]
     return put_integer(rule, number, value)
+
+
+cdef inline bint put_number(Rule* rule, given, Value* value) except -1:
+    cdef int overflow
+    if type(given) is int or type(given) is bool:
+        number = PyLong_AsLongLongAndOverflow(given, &overflow)
+        return not overflow and put_integer(rule, number, value)
+    if type(given) is float:
+        return put_real(rule, PyFloat_AS_DOUBLE(given), value)
+    cdef Box* box = box_of(<PyObject*>given)
+    return box != NULL and put_box(rule, box, <PyObject*>given, value)
 
 
 cdef bint put_struct(Rule* rule, given, char* place) except -1:

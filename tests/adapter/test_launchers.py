@@ -13,10 +13,15 @@ from pycudadrv import (
     CudaBuffer,
     CudaDevice,
     CudaGrid,
+    CudaKernel,
+    CudaModule,
     CudaStream,
     GpuException,
+    GpuWarning,
     Parameters,
 )
+from pycudadrv._compiler import build as compiler
+from pycudadrv._image.image import Linked
 from pycudadrv._native import stand_ins
 
 compiled_only = pytest.mark.usefixtures("compiled")
@@ -62,7 +67,7 @@ VALUES = st.one_of(
 def outcome(cu, launch, *args):
     try:
         launch(*args)
-    except GpuException as error:
+    except (GpuException, GpuWarning) as error:
         return type(error), str(error)
     return cu.launches.pop()[1:]
 
@@ -116,6 +121,50 @@ def test_halves_addresses_and_structs_stay_compiled(cu, make_kernel):
     stand_ins.Launcher.launch(kernel, CudaGrid(1, 1), *args)
     assert [launch.path for launch in cu.launches[1:]] == ["compiled", "python"]
     assert cu.launches[1][1:] == cu.launches[2][1:]
+
+
+TYPED = """
+#include <cuda_fp16.h>
+struct S { short a; float* p; char2 c; __half h; };
+struct Pair { int a; float b; };
+extern "C" __global__ void k(S, float3, __half, Pair*, unsigned long long) {}
+"""
+
+
+@pytest.fixture(scope="module")
+def typed():
+    """Compiled ahead, because NVRTC's bindings cannot be imported beside the stand-in driver."""
+    image, _ = compiler.build(TYPED, [], [], [], None, 80, False)
+    linked = Linked(image.data)
+    linked.text, linked.types = image.text, image.types
+    return linked
+
+
+@compiled_only
+def test_a_c_kernels_tuples_and_types_are_treated_alike(typed, cu, buffers):
+    cu.layout, grid = [(0, 24), (24, 12), (36, 2), (40, 8), (48, 8)], CudaGrid(1, 1)
+    kernel = CudaKernel(CudaModule(CudaDevice(0), typed), "k")
+    whole = CudaBuffer(CudaDevice(0), 48)
+    records = [whole.view(each) for each in ("i4,f4", "f4,i4", "i2,f4", "f8,", "i4,i4,i4")]
+    good = [np.int16(-1), buffers[0], -2, 3, np.float16(1), 1.0, 2, np.int8(3), 0.5, records[0], 7]
+
+    def nested(a, p, x, y, h, *rest):
+        return (a, p, (x, y), h), rest[:3], *rest[3:]
+
+    kernel.launch(grid, *nested(*good))
+    assert cu.launches[-1].path == "compiled"
+
+    @settings(max_examples=600)
+    @given(
+        st.integers(0, len(good) - 1),
+        VALUES | st.sampled_from([*buffers, *records, (), (1, 2), ((np.int16(1),),)]),
+    )
+    def compare(index, value):
+        args = nested(*good[:index], value, *good[index + 1 :])
+        expected = outcome(cu, stand_ins.Launcher.launch, kernel, grid, *args)
+        assert outcome(cu, kernel.launch, grid, *args) == expected
+
+    compare()
 
 
 SIZES = st.sampled_from([0, 1, 7, 256, 2**32 - 1, 2**32, 2**40, 2**63, -1, True, 1.0, np.int8(2)])

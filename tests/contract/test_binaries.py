@@ -101,7 +101,9 @@ def test_joined_fatbins_have_the_kernels_of_each(device):
     assert CudaKernel(module, "target").signature[1].type == "float64"
     assert module.get_global("ns::total").get_length() == 24
     assert (module.ptx, module.cubin) == (None, None)
-    with pytest.raises(IllegalStateException, match="has 2 parts"):
+    with pytest.raises(
+        (IllegalStateException, GpuNotSupportedException), match="2 parts|no handles"
+    ):
         _ = module.handle
 
 

@@ -200,10 +200,13 @@ def test_the_log_the_ptx_and_the_cubin_are_kept(device, compiler):
             assert "registers" in module.log and stored(CudaModule(device, module.cubin)) == 1
 
 
-def test_a_quiet_compiler_has_no_log_and_handles_end_with_the_module(device):
-    with CudaModule.compile(device, put(1)) as module:
+def test_a_quiet_compiler_has_no_log(device):
+    assert CudaModule.compile(device, put(1)).log is None
+
+
+def test_handles_end_with_the_module(gpu):
+    with CudaModule.compile(gpu, put(1)) as module:
         function = module.get_function("put")
-        assert module.log is None
         assert [type(each.handle) for each in (module, function)] == [int, int]
     for each in (module, function):
         with pytest.raises(IllegalStateException, match="unloaded"):

@@ -11,16 +11,18 @@ import pytest
 
 from pycudadrv import (
     CudaBuffer,
+    CudaGraph,
     CudaGrid,
     CudaKernel,
     CudaModule,
+    CudaStream,
     GpuWarning,
     IllegalArgumentException,
     IllegalStateException,
     Parameters,
 )
 from pycudadrv._compiler import guesses, nvrtc
-from support import needs_nvcc, zeros
+from support import needs_nvcc, pinned, zeros
 
 ONE = CudaGrid(1, 1)
 SOURCE = """
@@ -261,6 +263,22 @@ def test_a_tuple_that_does_not_fit(typed, name, given, message):
         result(typed, name, given)
 
 
+def test_a_tuple_holds_pinned_arrays_and_changes_in_a_graph(typed, device):
+    out, host = zeros(device, 1, np.float64), pinned(device, 1, np.float32)
+    host[0] = 1
+    with CudaStream(device) as stream:
+        with CudaGraph.capture(stream) as graph:
+            CudaKernel(typed, "job").launch(CudaGrid(1, 1, 0, stream), out, job_of(host))
+        graph.replay(stream)
+        assert out.item() == 21
+        graph.launches[0].set(1, job_of(buffer := on(typed, [2], np.float32)))
+        graph.replay(stream)
+        assert out.item() == 23
+        buffer.close()
+        with pytest.raises(IllegalStateException, match="closed"):
+            graph.replay(stream)
+
+
 def test_a_structs_pointer_is_checked(typed):
     with pytest.raises(IllegalArgumentException, match=r"item 1, a float64 .* is for float32\*"):
         result(typed, "job", job_of(on(typed, [1], np.float64)))
@@ -288,6 +306,14 @@ def follow(module, name, array, pattern):
 )
 def test_advice_for_host_data_runs(typed, name, given, pattern, expected):
     assert result(typed, name, follow(typed, name, given, pattern)[0]) == expected
+
+
+def test_advice_for_a_list_of_buffers_runs(typed):
+    buffers = [on(typed, [value], np.float32) for value in (1, 2)]
+    for given in (buffers, tuple(buffers)):
+        assert result(typed, "table", follow(typed, "table", given, "with (CudaBuffer.*)")[0]) == 3
+    with pytest.raises(IllegalArgumentException, match="pass one of them"):
+        result(typed, "floats", buffers)
 
 
 def test_advice_for_a_plain_member_runs(typed):

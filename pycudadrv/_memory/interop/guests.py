@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
+from functools import partial
 from typing import Any
 
 from ..._launch import tuples
-from ..._native import RegionOwner
+from ..._native import MapOwner, RegionOwner
 from ..._runtime.context import Context
 from ..._runtime.streams import Stream
 from ...errors import IllegalArgumentException
@@ -16,7 +17,9 @@ from .libraries import Library
 
 
 def is_guest(given: object) -> bool:
-    """Return whether `given` is another library's array, or a view of one."""
+    """Return whether `given` is another library's array, or a view or a tensor map of one."""
+    if isinstance(given, MapOwner):
+        given = given._array
     if isinstance(given, RegionOwner):
         return given._region.memory.library is not None
     if isinstance(given, tuple):
@@ -31,15 +34,19 @@ class Guests:
         self._context, self._where, self._given = context, where, args
         # A struct's members stand among the other arguments here.
         self._positions = [index for index, given in enumerate(args) for _ in tuples.items(given)]
-        self._items = args = [item for given in args for item in tuples.items(given)]
+        args = [item for given in args for item in tuples.items(given)]
+        self._maps: dict[int, Any] = {
+            i: each for i, each in enumerate(args) if isinstance(each, MapOwner)
+        }
+        args = [each._array if isinstance(each, MapOwner) else each for each in args]
+        self._items = list(args)
+        look = partial(foreign.look, takes_pinned=True)
         self._places = [index for index, given in enumerate(args) if foreign.is_array(given)]
         self._succeeding: list[Library] = []
         found: dict[Library | None, None] = {}
         for index, given in enumerate(args):
             if index in self._places:
-                self._items[index] = array = (
-                    self._named(index, foreign.look, given, context) or given
-                )
+                self._items[index] = array = self._named(index, look, given, context) or given
                 found[array.library if array is not given else None] = None
             elif isinstance(given, RegionOwner) and given._region.memory.context is context:
                 found[given._region.memory.library] = None
@@ -71,15 +78,19 @@ class Guests:
             if not isinstance(self._items[index], Array):
                 self._items[index] = self._named(index, foreign.borrow, self._items[index], on)
             arrays.append(array := self._items[index])
-            if (position := self._positions[index]) not in strided:
+            if (position := self._positions[index]) not in strided and index not in self._maps:
                 advice = f", or let the kernel take any layout there with strided=[{position}]"
                 self._named(index, array.require_contiguous, advice)
+        for index, given in self._maps.items():
+            self._items[index] = given._over(self._items[index])
         # On a stream that the caller chose, a view follows only the work from before `wrap`.
         is_in_line, lending = on.place is on, {array.library for array in arrays}
         ordered = [each for each in self._libraries if is_in_line or each in lending]
         at_home = [each for each in ordered if each.precede(on) and each.orders_reuse]
         self._succeeding = ordered if is_in_line else []
-        self.held = [each for each in arrays if hold_all or each.library not in at_home]
+        self.held = [
+            each for each in arrays if hold_all or each.is_pinned or each.library not in at_home
+        ]
 
     def hand_back(self, on: Stream) -> None:
         """Order the libraries' later work after what has been queued."""
