@@ -13,7 +13,7 @@ from ..errors import IllegalArgumentException
 from . import refusals, types
 from .arguments import Argument
 from .refusals import Refusal
-from .scalars import STRUCTS, box_of
+from .scalars import STRUCTS, Box, box_of
 from .signature import KernelParameter
 from .types import Kind, Member
 
@@ -54,7 +54,7 @@ def pack(
     if ctype.kind not in STRUCTS or ctype.smallest_floats:
         raise Refusal
     members = types.members_of(ctype)
-    places = _by_members(members, flat, not ctype.lane) if members else _by_rules(parameter, given)
+    places = _by_members(parameter, members, flat) if members else _by_rules(parameter, given)
     data = bytearray(parameter.size)
     for index, (place, item) in enumerate(zip(places, flat, strict=True)):
         try:
@@ -65,28 +65,26 @@ def pack(
     return bytes(data)
 
 
-def _by_members(members: Sequence[Member], flat: list[Any], boxed: bool) -> list[KernelParameter]:
+def _by_members(
+    parameter: KernelParameter, members: Sequence[Member], flat: list[Any]
+) -> list[KernelParameter]:
     places, at = [], 0
     for index, item in enumerate(flat):
         if at == len(members):
             break
-        offset, ctype, is_lane = members[at]
-        size = _size(item) if boxed else None
-        if boxed and size is None and not is_lane and isinstance(item, int | float):
-            raise _at(index, item, f"is a plain number; {_box_for(item, ctype)}")
-        is_whole = (
-            size is not None and (box := box_of(item)) and not isinstance(box.number, int | float)
-        )
-        if size and is_whole:  # A struct or a complex number stands for the members that it covers.
-            places.append(KernelParameter(offset, size, types.UNKNOWN))
-            at += sum(offset <= each.offset < offset + size for each in members)
-            last = members[at - 1]
-            if not last.offset + last.ctype.size <= offset + size <= _end(members, at):
-                raise _at(index, item, f"has {size} bytes, which end inside a member; pass those")
+        (offset, ctype, is_lane), box = members[at], box_of(item)
+        if box and isinstance(box.number, complex | None) and not parameter._ctype.lane:
+            places.append(KernelParameter(offset, len(box.data), types.UNKNOWN))
+            if not (count := _covered(box, members[at:], parameter.size)):
+                raise _at(index, item, "does not fit the members there; pass them one by one")
+            at += count
             continue
-        if size not in (None, ctype.size) and not is_lane and ctype.kind is not Kind.POINTER:
-            problem = f"has {size} bytes, and that member is {ctype.name}"
-            raise _at(index, item, f"{problem}; {_box_for(item, ctype)}")
+        if not is_lane and ctype.kind is not Kind.POINTER:
+            if box and len(box.data) != ctype.size:
+                problem = f"has {len(box.data)} bytes, and that member is {ctype.name}"
+                raise _at(index, item, f"{problem}; {_box_for(item, ctype)}")
+            if not box and isinstance(item, int | float):
+                raise _at(index, item, f"is a plain number; {_box_for(item, ctype)}")
         places.append(KernelParameter(offset, ctype.size, ctype))
         at += 1
     if at != len(members) or len(places) != len(flat):
@@ -95,8 +93,14 @@ def _by_members(members: Sequence[Member], flat: list[Any], boxed: bool) -> list
     return places
 
 
-def _end(members: Sequence[Member], at: int) -> int:
-    return members[at].offset if at < len(members) else 1 << 62
+def _covered(box: Box, members: Sequence[Member], size: int) -> int:
+    """Return how many of `members` a struct or a complex number stands for: 0 if it cuts one."""
+    end = members[0].offset + len(box.data)
+    inside = [each for each in members if each.offset < end]
+    if box.number is not None:
+        parts = [each.ctype.name for each in inside]
+        return 2 * (parts == [f"float{4 * len(box.data)}"] * 2)
+    return len(inside) if inside and inside[-1].offset + inside[-1].ctype.size <= end <= size else 0
 
 
 def _box_for(item: Any, ctype: types.CType) -> str:
