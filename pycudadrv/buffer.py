@@ -66,7 +66,9 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         region = self._region
         if region.strides:
             raise Refusal("it is strided; copy it with CudaBuffer.from_array(device, view)")
-        if region.memory.table and tables.closed_entry(region) is not None:
+        if region.memory.table is None:
+            return pack.pointer(parameter, region, context)
+        if tables.closed_entry(region) is not None:
             raise pack.Closed
         return tables.pointer(parameter, region, context)
 

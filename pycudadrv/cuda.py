@@ -63,7 +63,8 @@ class Cuda:
         """
         owner, length = _owner(device), _checks.size(capacity, "capacity")
         owner._context.collect()
-        array = pinned.allocate(owner._context, length)
+        # At least a byte, so that an empty array is pinned too, and a kernel takes it.
+        array = pinned.allocate(owner._context, length or 1)[:length]
         array.fill(0)
         return array.data
 

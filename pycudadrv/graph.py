@@ -129,6 +129,7 @@ class CudaGraph(Unique):
             if not failure:
                 self._build(capture)
             capture.close()
+            capture.context.default_stream.allow_shortcuts()  # A launch's `set` goes by this flag.
         except BaseException:  # Not `finally`: Ctrl-C may have stopped that very call.
             capture.close()
             raise
@@ -220,6 +221,7 @@ class CudaGraph(Unique):
             state.graph.close()
             self._held, self._launches = None, ()
             state.kept[:] = [None] * len(state.kept)
+            state.uses[:] = [(state.graph,)] * len(state.uses)  # A table's record keeps buffers.
 
     def __repr__(self) -> str:
         state = ", closed" * self._state.graph.closed if self._state else ", not captured"

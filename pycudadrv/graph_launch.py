@@ -74,7 +74,7 @@ class CudaGraphLaunch(Unique, LaunchNode):
             except IllegalArgumentException as error:
                 where = refusals.position(signature, index)
                 raise IllegalArgumentException(f"{where}: {error}") from error.__cause__
-        value = operands.adapt(signature, index, value, self._strided, context)
+        value = operands.adapt(signature, self._strided, context, index, value)
         others = self._state.kept[self._first : self._first + len(signature)]
         new = operands.operand(signature, index, value, others, context)
         locked(self._state.lock, self._store, index, new)

@@ -114,7 +114,9 @@ class CudaGrid(Geometry):
         if priority is not None:
             self._priority = _checks.in_range(priority, "priority", -(1 << 31), (1 << 31) - 1)
             self._has_priority = True
-        if l2_window is not None or l2_hit_ratio != 1:
+        if l2_window is not None or not (
+            isinstance(l2_hit_ratio, int | float) and l2_hit_ratio == 1
+        ):
             self._window = _window(l2_window, l2_hit_ratio)
 
     @staticmethod
@@ -228,6 +230,8 @@ class CudaGrid(Geometry):
     def _shape(self) -> Shape:
         grid = self._grid_x, self._grid_y, self._grid_z
         block = self._block_x, self._block_y, self._block_z
+        if not (self._cluster_x or self._has_priority or self._window):
+            return Shape(grid, block, self._shared, self._cooperative, None, self._dependent)
         priority, window = self._priority if self._has_priority else None, None
         if self._window and (region := self._window[0]._region).length:
             window = Window(region.address, region.length, self._window[1])

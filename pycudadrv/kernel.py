@@ -147,15 +147,20 @@ class CudaKernel(Launcher, FunctionAttributes):
             args = args[0]._complete(name)
         function._resource.check()
         guests = None
-        if any(map(is_guest, args)) and len(args) == len(self.__signature):
+        needs_look = not operands.are_plain(args) and len(args) == len(self.__signature)
+        if needs_look and any(map(is_guest, args)):
             guests = Guests(context, args, partial(refusals.position, self.__signature))
             on = on or guests.stream()
             guests.take(on, self.__strided, hold_all=bool(grid._on or on.capture))
             args = tuple(guests.args)
         on = on or libraries.stream_for(context, ())
-        args = operands.adapt_all(self.__signature, args, self.__strided, context)
+        if needs_look:
+            adapt = partial(operands.adapt, self.__signature, self.__strided, context)
+            args = tuple(map(adapt, range(len(args)), args))
         block, packed = pack.pack(self.__signature, args, context)
-        fixed = [function._resource, *([_window(grid, context, name)] if grid._window else ())]
+        fixed = [function._resource]
+        if grid._window:
+            fixed.append(_window(grid, context, name))
         if grid._covers_nothing:
             on.check()
             return

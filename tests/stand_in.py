@@ -35,6 +35,7 @@ _BY_ADDRESS = {
     "cuMemcpyHtoDAsync": 4,
     "cuMemcpyDtoHAsync": 4,
     "cuLaunchHostFunc": 3,
+    "cuMemcpy2DAsync": 2,
     "cuGraphLaunch": 2,
     "cuGraphExecKernelNodeSetParams": 3,
     "cuTensorMapEncodeTiled": 4,

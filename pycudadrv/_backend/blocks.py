@@ -62,6 +62,9 @@ class Blocks(Kernels):
         self, address: int, block: Block, host: HostArray, stream: int | None, *, upward: bool
     ) -> None:
         cu, ((rows, pitch, _),) = self._cu, block.axes
+        if native := self.native:
+            native.copy_rows(address, pitch, block.width, rows, host, stream or 0, upward)
+            return
         copy, kinds = cu.CUDA_MEMCPY2D(), cu.CUmemorytype
         on_host = kinds.CU_MEMORYTYPE_HOST, host.ctypes.data, block.width
         on_device = kinds.CU_MEMORYTYPE_DEVICE, address, pitch

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..errors import CudaError
 from .protocol import Shape
@@ -17,14 +17,6 @@ _ORDINARY = tuple(Shape._field_defaults.values())
 
 def _sizes(layout: list[tuple[int, int]]) -> list[int]:
     return [size for _, size in layout]
-
-
-class Passed(NamedTuple):
-    """Arguments in one of the driver's two forms, and the memory that it lies in."""
-
-    pointers: int = 0
-    extra: int = 0
-    memory: object = None
 
 
 class Kernels(Waiting):
@@ -105,15 +97,18 @@ class Kernels(Waiting):
                 action, cu.cuLaunchKernel, function, *grid, *block, shared, stream, *passed[:2]
             )
 
-    def _passed(self, function: int, arguments: bytes, one_by_one: bool) -> Passed:
-        """Driver 580 refuses a packed block for a cooperative launch in a graph."""
+    def _passed(self, function: int, arguments: bytes, one_by_one: bool) -> tuple[int, int, object]:
+        """Return the driver's `kernelParams` and `extra`, and the memory that they point to.
+
+        Driver 580 refuses a packed block for a cooperative launch in a graph.
+        """
         if not arguments:
-            return Passed()
+            return 0, 0, None
         if not one_by_one:
             memory = (ctypes.c_char * (_EXTRA.size + len(arguments)))()
             values = ctypes.addressof(memory) + _EXTRA.size
             memory.raw = _EXTRA.pack(1, values, 2, values - 8, 0, len(arguments)) + arguments
-            return Passed(0, values - _EXTRA.size, memory)
+            return 0, values - _EXTRA.size, memory
         data, places, end = ctypes.create_string_buffer(arguments), list[int](), 0
         while end < len(arguments):
             read = self._cu.cuFuncGetParamInfo
@@ -121,7 +116,7 @@ class Kernels(Waiting):
             places.append(ctypes.addressof(data) + offset)
             end = offset + size
         pointers = (ctypes.c_uint64 * len(places))(*places)
-        return Passed(ctypes.addressof(pointers), 0, (pointers, data))
+        return ctypes.addressof(pointers), 0, (pointers, data)
 
     def _config(self, shape: Shape, stream: int) -> Any:
         cu, kinds, attributes = self._cu, self._cu.CUlaunchAttributeID, []

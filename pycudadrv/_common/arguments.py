@@ -48,8 +48,8 @@ def shown(value: object) -> str:
         return "a huge number"
 
 
-def require_real_times(device: object) -> None:
+def require_real_times(device: object, action: str = "tune") -> None:
     if instance(device, CudaDevice, "device").is_simulated:
         raise GpuNotSupportedException(
-            "the simulator's times say nothing of a GPU's, so it cannot tune; use a GPU"
+            f"the simulator's times say nothing of a GPU's, so it cannot {action}; use a GPU"
         )

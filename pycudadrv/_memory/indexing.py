@@ -16,48 +16,57 @@ _MOST_AXES = 64  # NumPy's.
 
 def select(shape: Extents, strides: Extents, key: Any) -> tuple[int, Extents, Extents]:
     """Return the offset of a view's first element, and the view's shape and strides."""
-    offset, kept, axis = 0, [], 0
-    for part in _spelled_out(key if isinstance(key, tuple) else (key,), len(shape)):
+    parts, rank = key if isinstance(key, tuple) else (key,), len(shape)
+    offset, axis, extents, steps = 0, 0, list[int](), list[int]()
+    for part in parts:
         if part is None:
-            kept.append((1, 0))
-            continue
-        extent, stride = shape[axis], strides[axis]
-        if isinstance(part, slice):
-            chosen = _range(part, extent)
-            offset += chosen.start * stride if chosen else 0
-            kept.append((len(chosen), stride * chosen.step if len(chosen) > 1 else stride))
+            extents.append(1)
+            steps.append(0)
+        elif part is Ellipsis:
+            end = axis + _spare_axes(parts, rank)
+            extents += shape[axis:end]
+            steps += strides[axis:end]
+            axis = end
+        elif axis == rank:
+            _spare_axes(parts, rank)  # Raises.
+        elif type(part) is slice:
+            start, stop, step = _bounds(part, shape[axis])
+            count = (stop - start - 1) // step + 1 if stop > start else 0
+            extents.append(count)
+            steps.append(strides[axis] * step if count > 1 else strides[axis])
+            offset, axis = offset + start * strides[axis], axis + 1
         else:
-            index = _integer(part)
+            index, extent = _integer(part), shape[axis]
             if not -extent <= index < extent:
                 raise IndexError(f"index {index} is outside the {extent} elements of axis {axis}")
-            offset += index % extent * stride
-        axis += 1
-    if len(kept) > _MOST_AXES:
-        raise IndexError(f"the view would have {len(kept)} axes, and the most is {_MOST_AXES}")
-    return offset, tuple(n for n, _ in kept), tuple(step for _, step in kept)
+            offset, axis = offset + index % extent * strides[axis], axis + 1
+    if len(extents) + rank - axis > _MOST_AXES:
+        raise IndexError(f"the view would have more than {_MOST_AXES} axes; leave out a None")
+    return offset, (*extents, *shape[axis:]), (*steps, *strides[axis:])
 
 
-def _spelled_out(parts: tuple[Any, ...], rank: int) -> tuple[Any, ...]:
-    """Return an index for every axis."""
-    gaps = [place for place, part in enumerate(parts) if part is Ellipsis]
-    given = sum(part is not None for part in parts) - len(gaps)
-    if len(gaps) > 1:
+def _spare_axes(parts: tuple[Any, ...], rank: int) -> int:
+    """Return how many axes an index leaves whole."""
+    gaps = sum(part is Ellipsis for part in parts)
+    given = sum(part is not None for part in parts) - gaps
+    if gaps > 1:
         raise IndexError("an index can have only one `...`")
     if given > rank:
         raise IndexError(f"the index has {given} axes, and the buffer has {rank}")
-    gap = gaps[0] if gaps else len(parts)
-    return *parts[:gap], *[slice(None)] * (rank - given), *parts[gap + 1 :]
+    return rank - given
 
 
-def _range(part: slice, extent: int) -> range:
-    start, stop, step = (
-        n if n is None else _integer(n) for n in (part.start, part.stop, part.step)
+def _bounds(part: slice, extent: int) -> tuple[int, int, int]:
+    try:
+        bounds = part.indices(extent)
+        if bounds[2] > 0:
+            return bounds
+    except (TypeError, ValueError):
+        for number in (part.start, part.stop, part.step):
+            _integer(0 if number is None else number)
+    raise IllegalArgumentException(
+        f"a buffer's slice needs a positive step, not {part.step}; reverse the array on the host"
     )
-    if step is not None and step < 1:
-        raise IllegalArgumentException(
-            f"a buffer's slice needs a positive step, not {step}; reverse the array on the host"
-        )
-    return range(extent)[start:stop:step]
 
 
 def _integer(given: Any) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from .._backend.protocol import Block
@@ -10,6 +11,7 @@ from .._native import Region
 Extents = tuple[int, ...]
 
 
+@functools.lru_cache(maxsize=1024)
 def c_strides(shape: Extents, itemsize: int) -> Extents:
     strides = []
     for extent in reversed(shape):
@@ -18,10 +20,11 @@ def c_strides(shape: Extents, itemsize: int) -> Extents:
     return tuple(reversed(strides))
 
 
-def unless_contiguous(shape: Extents, strides: Sequence[int], itemsize: int) -> Extents | None:
+@functools.lru_cache(maxsize=1024)
+def unless_contiguous(shape: Extents, strides: Extents, itemsize: int) -> Extents | None:
     for extent, stride in zip(reversed(shape), reversed(strides), strict=True):
         if extent > 1 and stride != itemsize and 0 not in shape:
-            return tuple(strides)
+            return strides
         itemsize *= extent
     return None
 
@@ -54,12 +57,18 @@ def block(target: Region, source: Region) -> Block:
     strided = source if target.strides is None else target
     if strided.strides is None:
         return Block(target.length, ())
-    shape, width = squeezed(strided.shape or ()), strided.dtype.itemsize
+    sides = (target.shape, target.strides), (source.shape, source.strides)
+    return _block(strided.shape, strided.dtype.itemsize, sides)
+
+
+@functools.lru_cache(maxsize=1024)
+def _block(shape: Extents, width: int, sides: tuple[tuple[Extents, Extents | None], ...]) -> Block:
+    shape = squeezed(shape)
     to, start = (
         c_strides(shape, width)
-        if each.strides is None
-        else [step for n, step in zip(each.shape or (), each.strides, strict=True) if n != 1]
-        for each in (target, source)
+        if strides is None
+        else [step for extent, step in zip(extents, strides, strict=True) if extent != 1]
+        for extents, strides in sides
     )
     axes: list[tuple[int, int, int]] = []
     for extent, out, into in reversed(list(zip(shape, to, start, strict=True))):

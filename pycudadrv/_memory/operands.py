@@ -49,8 +49,20 @@ class _Unchanged(Argument):
         return Packed(bytes(parameter.size), None, None)
 
 
+def are_plain(args: Iterable[object]) -> bool:
+    """Return whether all are numbers or our own contiguous buffers, which need no look."""
+    for given in args:
+        if isinstance(given, RegionOwner):
+            region = given._region
+            if region.strides or region.memory.table or region.memory.library:
+                return False
+        elif not isinstance(given, _NUMBERS):
+            return False
+    return True
+
+
 def adapt(
-    signature: KernelSignature, index: int, given: Any, strided: Container[int], context: Context
+    signature: KernelSignature, strided: Container[int], context: Context, index: int, given: Any
 ) -> object:
     """Return an argument in the form that packs."""
     try:
@@ -78,21 +90,14 @@ def adapt(
         raise type(error)(f"{refusals.position(signature, index)}: {error}") from None
 
 
-def adapt_all(
-    signature: KernelSignature, args: tuple[Any, ...], strided: Container[int], context: Context
-) -> tuple[object, ...]:
-    if len(args) != len(signature):  # Packing says so.
-        return args
-    return tuple(
-        [
-            each if type(each) in (int, float) else adapt(signature, index, each, strided, context)
-            for index, each in enumerate(args)
-        ]
-    )
-
-
 def uses(packed: Iterable[Packed]) -> list[Resource]:
-    return [resource for each in packed if each.uses for resource in tables.uses_of(each.uses)]
+    found = []
+    for each in packed:
+        if resource := each.uses:
+            found.append(resource)
+            if table := resource.table:
+                found += table.uses
+    return found
 
 
 class Operand(NamedTuple):

@@ -26,8 +26,9 @@ class Table:
 
     def __init__(self, address: int, regions: Sequence[Region]) -> None:
         self.address, self.regions = address, tuple(regions)
-        inner = (each for region in regions for each in uses_of(region.memory))
-        self.uses = tuple(dict.fromkeys(inner))
+        memories = [region.memory for region in regions]
+        deeper = [used for each in memories if (inner := each.table) for used in inner.uses]
+        self.uses: tuple[Resource, ...] = tuple(dict.fromkeys(memories + deeper))
         #: The position of one region of each sort, so that a long table is checked quickly.
         self.samples = sorted(
             {
@@ -35,12 +36,6 @@ class Table:
                 for position, each in reversed(list(enumerate(regions)))
             }.values()
         )
-
-
-def uses_of(resource: Resource) -> tuple[Resource, ...]:
-    """Return the resource and, if it is a table's memory, all that the table leads to."""
-    table = resource.table
-    return (resource,) if table is None else (resource, *table.uses)
 
 
 def check_entries(regions: Sequence[Region], context: Context) -> None:

@@ -44,7 +44,18 @@ cdef struct Tiling:  # `_backend.protocol.TILING`
     uint32_t box[5]
     uint32_t steps[5]
 
+cdef struct Side:  # One end of a CUDA_MEMCPY2D
+    size_t x, y
+    int kind
+    Word host, device, array, pitch
+
+cdef struct Rows:  # CUDA_MEMCPY2D
+    Side source, target
+    size_t width, height
+
 cdef enum:
+    HOST_MEMORY = 1
+    DEVICE_MEMORY = 2
     MAP_BYTES = 128
     DEFAULT_STREAM = 1
     RELAXED_MODE = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
@@ -87,6 +98,7 @@ cdef class Driver:
         "cuMemAllocFromPoolAsync", "cuMemFreeAsync", "cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync",
         "cuLaunchHostFunc", "cuLaunchKernelEx", "cuStreamSynchronize", "cuMemAlloc", "cuMemFree",
         "cuGraphLaunch", "cuGraphExecKernelNodeSetParams", "cuTensorMapEncodeTiled",
+        "cuMemcpy2DAsync",
     )
 
     cdef public Word pool
@@ -96,7 +108,8 @@ cdef class Driver:
     cdef object failure
     cdef Call1 get_current, set_current, exchange_mode, query, synchronize, synchronize_stream
     cdef Call1 free_plain
-    cdef Call2 allocate_plain, capture_status, record, record_context, free_async, launch_graph
+    cdef Call2 allocate_plain, capture_status, record, record_context, free_async
+    cdef Call2 launch_graph, copy_2d
     cdef Call3 launch_host, set_node
     cdef Encode encode
     cdef Call4 allocate_async, to_device, to_host, launch_kernel
@@ -123,6 +136,7 @@ cdef class Driver:
         self.launch_kernel = <Call4><Word>at["cuLaunchKernelEx"]
         self.launch_graph = <Call2><Word>at["cuGraphLaunch"]
         self.set_node = <Call3><Word>at["cuGraphExecKernelNodeSetParams"]
+        self.copy_2d = <Call2><Word>at["cuMemcpy2DAsync"]
         self.encode = <Encode><Word>at["cuTensorMapEncodeTiled"]
 
     # The next three do in C what `Calls._call_in_python` does and explains.
@@ -276,6 +290,24 @@ cdef class Driver:
                 status = self.synchronize_stream(on)
         PyBuffer_Release(&view)
         self.leave(&caller, status, "copying to the device" if upward else "copying from the device")
+
+    def copy_rows(
+        self, Word device, Word pitch, Word width, Word height, host, Word stream, bint upward
+    ):
+        cdef Caller caller
+        cdef int status
+        cdef Word on = stream or DEFAULT_STREAM
+        cdef Py_buffer view
+        PyObject_GetBuffer(host, &view, PyBUF_SIMPLE)
+        cdef Side here = Side(0, 0, HOST_MEMORY, <Word>view.buf, 0, 0, width)
+        cdef Side there = Side(0, 0, DEVICE_MEMORY, 0, device, 0, pitch)
+        cdef Rows rows = Rows(here if upward else there, there if upward else here, width, height)
+        with nogil:
+            status = self.enter(&caller) or self.copy_2d(<Word>&rows, on)
+            if status == 0 and not stream:
+                status = self.synchronize_stream(on)
+        PyBuffer_Release(&view)
+        self.leave(&caller, status, "copying a block")
 
     def copy_on_host(self, Word stream, Word order):
         """Queue the copy that three words at `order` describe: target, source and size."""

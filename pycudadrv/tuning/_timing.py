@@ -74,7 +74,7 @@ def measure(
     flush, runs = flag(flush, "flush"), runs if runs is None else integer(runs, "runs", 1)
     if device is None:
         device = stream.device if isinstance(stream, CudaStream) else CudaDevice(0)
-    require_real_times(device)
+    require_real_times(device, "measure")
     function()  # First, since it may be what starts its library.
     stream = _current(device) if stream is None else stream
     on = CudaStream.default(device) if stream is None else CudaStream.wrap(device, stream)

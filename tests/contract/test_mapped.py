@@ -28,6 +28,7 @@ def test_a_kernel_reaches_a_pinned_array_in_place(device, stream, add):
     add.launch(grid, memoryview(array).cast("B"), 1, 1000)
     add.launch(grid, np.uint64(array.ctypes.data + 4), 2, 10_000)
     add.launch(grid, array[6:], 0, 1)
+    add.launch(grid, pinned(device, 0, np.int32), 0, 1)
     stream.synchronize()
     assert array.tolist() == [1001, 10_001, 10_011, 11, 10, 110]
 
@@ -171,6 +172,19 @@ def test_a_table_keeps_its_buffers_alive(device, stream, changes, live_handles):
     assert out.item() == 301
     copy.close()
     device.synchronize()
+    assert live_handles() == 1
+
+
+def test_a_closed_graph_lets_go_of_a_tables_buffers(device, stream, changes, live_handles):
+    table, out = CudaBuffer.from_array(device, floats(device, 1, 2)), zeros(device, 1)
+    with CudaGraph.capture(stream) as graph:
+        changes("sum_firsts").launch(CudaGrid(1, 1, stream), table, 2, out)
+    del table
+    graph.replay()
+    assert (out.item(), live_handles()) == (3, 5)
+    graph.close()
+    for _ in range(2):  # The table's release is what drops its buffers.
+        device.synchronize()
     assert live_handles() == 1
 
 

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
+from producer import OnCpu
 from pycudadrv import (
     CudaBuffer,
     CudaDevice,
@@ -29,6 +30,7 @@ from pycudadrv._memory.transfer import blocks as transfer
 from support import pinned
 
 GRID = np.arange(24, dtype=np.int32).reshape(4, 6)
+FROZEN = np.frombuffer(bytes(32), np.int32).reshape(4, 2)
 DTYPES = st.sampled_from(["u1", "i2", "f4", "f8", "c16", "S3", "i4,i4,i4"]).map(np.dtype)
 SHAPES = arrays.array_shapes(min_dims=0, max_dims=4, min_side=0, max_side=5) | arrays.array_shapes(
     min_dims=2, max_dims=3, min_side=3, max_side=9
@@ -158,6 +160,7 @@ def test_a_subclass_may_use_the_new_names(device):
         (lambda b: b.copy_from(b[:, :2]), IllegalArgumentException, "as a whole"),
         (lambda b: b.copy_from(b[:, :2], 0, 8), IllegalArgumentException, "needs contiguous"),
         (lambda b: b[:, :2].copy_from(np.ones((4, 2))), IllegalArgumentException, "float64"),
+        (lambda b: b[:, :2].copy_to(FROZEN), IllegalArgumentException, "read-only"),
     ],
 )
 def test_bad_calls_change_nothing(device, call, error, message):
@@ -265,6 +268,18 @@ def test_the_simulator_lends_a_view_with_its_strides(sim):
     buffer = CudaBuffer.from_array(sim, GRID)
     lent = np.from_dlpack(buffer[1::2, 1::3])
     assert (lent.tolist(), lent.strides) == (GRID[1::2, 1::3].tolist(), (48, 12))
+
+
+def test_wrap_takes_any_layout_if_it_is_told_to(sim):
+    host = GRID.copy()
+    with pytest.raises(IllegalArgumentException, match="not C-contiguous.*strided=True"):
+        CudaBuffer.wrap(OnCpu(host.T), device=sim)
+    view = CudaBuffer.wrap(OnCpu(host[::-1].T), device=sim, strided=True)
+    assert view.to_array().tolist() == GRID[::-1].T.tolist()
+    view[1, :3].copy_from(np.int32([-1, -2, -3]))
+    assert host[:, 1].tolist() == [1, -3, -2, -1]
+    with pytest.raises(BufferError, match=r"strides \(4, -24\)"):
+        np.from_dlpack(view)
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,7 @@ def test_what_their_graph_uses_lives_as_long_as_it(gpu, torch, streams, pooled):
 
 
 def used(buffer, stream):
-    buffer.fill_int(1, 1, stream=stream)
+    buffer.fill_byte(1, 4, stream=stream)
     return buffer
 
 

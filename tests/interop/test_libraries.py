@@ -169,7 +169,6 @@ def test_what_is_refused_is_named(gpu, sim, torch, cupy, kernels):
     saxpy, y, grid = kernels[0], zeros(gpu, 4), CudaGrid(1, 1)
     for x, message in (
         (torch.ones(4), "torch.Tensor lies in host memory"),
-        (torch.ones(4).pin_memory(), "host memory"),
         (torch.ones(4, 4, device="cuda").T, "not C-contiguous"),
         (InterfaceOnly(cupy.ones(8, "f4")[::2]), "not C-contiguous"),
         (cupy.ones(4, "f4")[::-1], "not C-contiguous"),

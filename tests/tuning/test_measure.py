@@ -17,7 +17,7 @@ from support import CONTRACT_PTX, zeros
 
 
 def test_it_warms_up_and_reports_each_run(device, monkeypatch):
-    monkeypatch.setattr(tuning._timing, "require_real_times", lambda device: None)
+    monkeypatch.setattr(tuning._timing, "require_real_times", lambda *_: None)
     monkeypatch.setattr(tuning._timing, "_IDLE", 0)
     stream, data, calls = CudaStream(device), zeros(device, 1 << 16), []
     for runs, flush in (1, True), (23, False):

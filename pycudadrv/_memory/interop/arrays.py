@@ -139,7 +139,7 @@ def _from_loan(given: object, loan: dlpack.Loan) -> Array:
         raise BufferError("it lends only a copy, so what a kernel writes would be lost")
     ndim, form = tensor.ndim, (tensor.code, tensor.bits, tensor.lanes)
     shape = tuple(tensor.shape[:ndim]) if ndim else ()
-    strides = unless_contiguous(shape, tensor.strides[:ndim], 1) if tensor.strides else None
+    strides = unless_contiguous(shape, tuple(tensor.strides[:ndim]), 1) if tensor.strides else None
     bits = tensor.bits * tensor.lanes
     if flags & dlpack.PADDED:
         bits += -bits % 8
@@ -166,7 +166,7 @@ def _from_interface(given: object, interface: dict[str, Any]) -> Array:
         )
     strides, stream = interface.get("strides"), interface.get("stream")
     if strides is not None:
-        strides = unless_contiguous(shape, strides, dtype.itemsize)
+        strides = unless_contiguous(shape, tuple(strides), dtype.itemsize)
     if stream is not None:
         stream = _checks.in_range(stream, f"the stream of the {name_of(given)}", 1, (1 << 63) - 1)
     address, read_only = interface["data"]

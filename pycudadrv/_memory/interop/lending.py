@@ -85,8 +85,12 @@ def capsule(
     must_say = memory.read_only and not memory.kept.came_unversioned
     if must_say and (max_version or (0, 0)) < dlpack.VERSION:
         raise _Unshareable("the buffer is read-only, which DLPack can say only from version 1")
-    if any(stride % dtype.itemsize for stride in region.strides or ()):
-        raise _Unshareable("DLPack cannot express strides that cut an element; ask for a copy")
+    # DLPack counts strides in elements, and not all its consumers check their sign.
+    if any(stride < 0 or stride % dtype.itemsize for stride in region.strides or ()):
+        raise _Unshareable(
+            f"a view with the strides {region.strides} cannot be lent by DLPack; copy it with "
+            "CudaBuffer.from_array"
+        )
     strides = region.strides and tuple(stride // dtype.itemsize for stride in region.strides)
     kept = memory.acquire(), region
     if host_memory := memory.backend.host_memory:

@@ -15,7 +15,7 @@ from ..._runtime.context import Context
 from ..._runtime.streams import Stream
 from ..._runtime.work import Work
 from .. import allocation, layout, mapped, views
-from ..host import DOWNLOAD, UPLOAD, Direction, Range
+from ..host import DOWNLOAD, UPLOAD, Array, Direction, Range
 from ..interop.foreign import hand_back
 from . import blocking, queued
 
@@ -74,10 +74,10 @@ def copy(target: Region, source: Region, on: Stream | None) -> None:
     _copy(target, source, on)
 
 
-def _move_rows(direction: Direction, region: Region, host: Range, on: Stream | None) -> bool:
-    """Leave the copy to the driver and return True, if that is the better way."""
-    block, plain, memory = layout.block(region, region), host.plain(), region.memory
-    if plain is None or len(block.axes) != 1:
+def move_rows(direction: Direction, region: Region, plain: Array, on: Stream | None) -> bool:
+    """Leave the copy of contiguous host data to the driver and return True, if that is better."""
+    block, memory = layout.block(region, region), region.memory
+    if len(block.axes) != 1:
         return False
     (rows, pitch, _), backend = block.axes[0], memory.backend
     if not block.width <= pitch < _PITCH_LIMIT or (rows > _FEW_ROWS and block.width < _WIDE_BYTES):
@@ -89,12 +89,14 @@ def _move_rows(direction: Direction, region: Region, host: Range, on: Stream | N
     if on:
         on.submit(Work(send, (), [memory, *mapped.registrations(plain, on.context)], region, plain))
     else:
-        _run(None, send, regions=(region,))
+        with memory.acquire():
+            memory.context.before_copy(memory)
+            send(None)
     return True
 
 
 def move(direction: Direction, region: Region, host: Range, on: Stream | None) -> None:
-    if _move_rows(direction, region, host, on):
+    if (plain := host.plain()) is not None and move_rows(direction, region, plain, on):
         return
     packed, start, size = None, host.start, host.array.itemsize
     # Bare bytes and a slab can both be cut anywhere, and other host elements are the view's own.

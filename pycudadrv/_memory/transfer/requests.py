@@ -31,6 +31,17 @@ def is_direct(region: Region, data: Any) -> bool:
     )
 
 
+def _is_twin(region: Region, data: Any) -> bool:
+    """Spot the common other side of a view's copy, to which none of the checks could object."""
+    return (
+        type(data) is np.ndarray
+        and data.dtype is region.dtype
+        and data.shape == region.shape
+        and data.flags.carray
+        and not region.closed
+    )
+
+
 def writable(region: Region) -> Memory:
     if region.memory.read_only:
         raise IllegalArgumentException(
@@ -49,6 +60,9 @@ def move(
     direction: host.Direction, region: Region, data: Any, start: Any, end: Any, on: Stream | None
 ) -> None:
     """Copy a range of a host array's elements into the region, or else out of it."""
+    is_whole = region.strides and start is end is None and _is_twin(region, data)
+    if is_whole and blocks.move_rows(direction, region, data, on):
+        return
     array = host.as_array(data)
     shape = array.shape if start is end is None else None
     start, end = _checks.bounds(start, end, array.size, "elements of the host array")
