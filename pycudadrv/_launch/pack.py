@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -116,7 +116,10 @@ class Closed(Exception):
 
 
 def pack(
-    signature: KernelSignature, args: Sequence[object], context: Context
+    signature: KernelSignature,
+    args: Sequence[object],
+    context: Context,
+    warn: Callable[[str], None] = refusals.warn,
 ) -> tuple[bytes, list[Packed]]:
     """Return the argument block, and the arguments that it points into."""
     if len(args) != len(signature):
@@ -135,7 +138,7 @@ def pack(
                 data = _bytes(replace(parameter, _ctype=in_ptx), given, context, used)
             except Refusal:
                 raise IllegalArgumentException(message) from None
-            refusals.warn(f"{message}. Meanwhile its bits pass as they are")
+            warn(f"{message}. Meanwhile its bits pass as they are")
         block += bytes(parameter.offset - len(block)) + data
     return bytes(block), used
 

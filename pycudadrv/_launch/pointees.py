@@ -16,6 +16,10 @@ from .refusals import Refusal
 from .types import CType, Kind, Struct
 
 _REALS = ("float16", "bfloat16", "float32", "float64")
+_CARRIED = (
+    r"u?int(\d+) for u?int\1|uint(\d+) for float\2|u?int16 for b?float16|b?float16 for u?int16"
+    r"|complex64 for float32|complex128 for float64"
+)
 _PADDING = "build the array with np.dtype(..., align=True)"
 
 
@@ -63,17 +67,10 @@ def _is_carrier(pointee: CType, region: Region) -> bool:
     if pointee.lane and pointee.lane.kind is Kind.INTEGER and pointee.size >= 8:
         return True  # For wide loads.
     if not given:  # Records, read as their fields.
-        fields = region.dtype is not None and elements.fields_of(region.dtype)
+        fields = None if region.dtype is None else elements.fields_of(region.dtype)
         lane = pointee.lane or pointee
-        return bool(fields) and (lane.size, lane.kind is Kind.FLOAT) in [
-            f[1:] for f in fields or ()
-        ]
-    pair = "/".join(sorted([given, wanted]))
-    return bool(
-        re.fullmatch(
-            r"u?int(\d+)/u?int\1|b?float16/u?int16|complex64/float32|complex128/float64", pair
-        )
-    )
+        return any(each[1:] == (lane.size, lane.kind is Kind.FLOAT) for each in fields or ())
+    return bool(re.fullmatch(_CARRIED, f"{given} for {wanted}"))
 
 
 def _check_structs(target: CType, region: Region) -> None:

@@ -131,7 +131,8 @@ def fix_for_stranger(given: object, ctype: CType = UNKNOWN) -> str | None:
     array = f"np.asarray(array{dtype})" if dtype or isinstance(given, list | tuple) else "array"
     struct = ", or pass its bytes for a struct" * (ctype.kind is Kind.UNKNOWN)
     return (
-        "a kernel cannot reach host memory, so copy it with "
+        "a kernel cannot reach host memory unless Cuda.register_host_memory pins it, so copy "
+        "it with "
         f"CudaBuffer.from_array(device, {array}){struct}"
     )
 

@@ -66,7 +66,7 @@ def adapt(
 ) -> object:
     """Return an argument in the form that packs."""
     if isinstance(given, tuple):
-        items = (adapt(signature, index, each, strided, context) for each in tuples.items(given))
+        items = (adapt(signature, strided, context, index, each) for each in tuples.items(given))
         return tuples.rebuilt(given, items)
     try:
         if isinstance(given, RegionOwner):
@@ -123,14 +123,14 @@ def operand(
     """Pack one argument. `others` are the launch's `kept`, which help to word a refusal."""
     parameter = signature[index]
     alone = replace(signature, _parameters=(parameter,))
+    objections: list[object] = []
     try:
-        block, packed = pack.pack(alone, (given,), context)
-    except (IllegalArgumentException, IllegalStateException):
-        block = None
-    if block is None:  # Again among the others, so that the refusal names its position.
+        block, packed = pack.pack(alone, (given,), context, objections.append)
+    except (IllegalArgumentException, IllegalStateException) as error:
+        objections.append(str(error))
+    if objections:  # Again among the others, so that the refusal or warning names its position.
         args = [each if isinstance(each, _NUMBERS) else _Unchanged() for each in others]
         pack.pack(signature, [*args[:index], given, *args[index + 1 :]], context)
-        raise AssertionError("an argument was refused only once")
     found = pack.views(alone, (given,), packed) if context.backend.finds_hazards else ()
     return Operand(
         block[parameter.offset :],

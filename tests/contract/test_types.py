@@ -193,6 +193,7 @@ def test_bits_that_mean_what_they_should_still_pass_to_a_c_kernel(typed):
     bits = np.float16(1.5).view(np.uint16)
     for name, argument, expected in [
         ("sizes", on(typed, [7], np.int64), 7),
+        ("floats", on(typed, [7], np.float32).view(np.uint32), 7),
         ("address", on(typed, [7], np.float32), 7),
         ("optional", 0, 0),
         ("half_", bits, 1.5),

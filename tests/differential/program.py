@@ -44,9 +44,12 @@ class Program:
         kernel = CudaKernel(_module(device, self.file, options), self.name)
         arrays = [_input(self.input), np.zeros(self.length, self.output)]
         arrays += [np.zeros(self.scratch, "u4")] if self.scratch else []
-        buffers = [CudaBuffer.from_array(device, array) for array in arrays]
+        buffers = [CudaBuffer(device, array.nbytes) for array in arrays]  # Untyped: they hold bits.
+        for buffer, array in zip(buffers, arrays, strict=True):
+            buffer.copy_from(array)
         kernel.launch(CudaGrid(self.grid, self.block, self.shared), *buffers, *self.arguments)
-        return buffers[1].to_array().tobytes()
+        buffers[1].copy_to(arrays[1])
+        return arrays[1].tobytes()
 
     def count(self):
         return self.length
