@@ -157,7 +157,7 @@ class CudaKernel(Launcher, FunctionAttributes):
             adapt = partial(operands.adapt, self.__signature, self.__strided, context)
             args = tuple(map(adapt, range(len(args)), args))
         block, packed = pack.pack(self.__signature, args, context)
-        fixed = [function._resource]
+        fixed: list[Resource] = [function._resource]
         if grid._window:
             fixed.append(_window(grid, context, name))
         if grid._covers_nothing:

@@ -64,6 +64,8 @@ def _advice(error: str, log: str, request: Request) -> Iterator[str]:
     first, by_nvrtc = error.partition("\n")[0], request.compiler == "nvrtc"
     if re.fullmatch(r".{1,4096}\.(?:cu|cuh|cpp|h)\s*", request.source):
         yield f"A str is source text. For a file, pass pathlib.Path({request.source.strip()!r})."
+    elif re.search(r"(?m)^\.version \d", request.source):
+        yield "This is PTX; load it with CudaModule(device, ptx)."
     elif missing := re.search(r'open source file "(.*?)"|error: (.*): No such file', first):
         yield _for_header(missing[1] or missing[2], first, request)
     elif first.startswith("__nv_name_map"):

@@ -1,6 +1,11 @@
 // Follows the user's source, and makes the compiler spell a kernel's parameters in one mangled
 // name. It adds no code. Every name is a reserved one, so that no macro of the user's changes it.
 #pragma nv_diag_suppress 177, 1301
+// Where looking into a user's type is an error, less is asked: 1 for no members, and 0 for no sizes
+// behind pointers either.
+#ifndef __PYCUDADRV_DETAIL
+#define __PYCUDADRV_DETAIL 2
+#endif
 namespace __pycudadrv {
 using __size = decltype(sizeof 0);
 template <class...> struct __list {};
@@ -17,9 +22,11 @@ template <class> __device__ char __answer;
 template <class __t, int __depth, bool = true> struct __members { using __is = __list<>; };
 
 // Only a parameter's own pointer is followed to the members, since a struct may point to itself.
+#if __PYCUDADRV_DETAIL > 0
 template <class __t, int __depth, __size __bytes = sizeof(__t)>
 __device__ __type<__t, __bytes, alignof(__t), typename __members<__t, __depth ? 4 : 0>::__is>
 __measure(int);
+#endif
 template <class __t, int> __device__ __type<__t, 0, 1, __list<>> __measure(...);
 
 template <class __t, int __depth, bool = __is_enum(__t)> struct __describe {
@@ -32,7 +39,7 @@ template <class __t, int __depth> struct __describe<__t*, __depth, false> {
 template <class __t, int __depth>
 struct __describe<__t, __depth, true> : __describe<__underlying_type(__t), __depth> {};
 
-#if __cplusplus >= 201703L && !defined(__PYCUDADRV_NO_MEMBERS)
+#if __cplusplus >= 201703L && __PYCUDADRV_DETAIL > 1
 // A struct is initialised from values that convert to anything. Each conversion leaves its type
 // behind, as the result of a friend function. An array member counts as its elements.
 template <class __s, int> struct __slot { friend __device__ auto __member(__slot); };

@@ -143,16 +143,15 @@ def _ask(
 ) -> dict[str, str]:
     """Ask in a run of its own. A kernel whose question is an error keeps what its symbol tells."""
     request, asked = _without_code(request), questions.about(symbols, scopes)
-    brief = request._replace(options=[*request.options, "-D__PYCUDADRV_NO_MEMBERS"])
-    while asked:
+    details = [[], ["-D__PYCUDADRV_DETAIL=1"], ["-D__PYCUDADRV_DETAIL=0"]]
+    while asked and details:
         try:
-            return questions.answers(asked, _run(request, asked).symbols, symbols)
+            output = _run(request._replace(options=request.options + details[0]), asked)
+            return questions.answers(asked, output.symbols, symbols)
         except CompilationException as error:
             blamed = _blamed(error.log)
             rest = [question for question in asked if question.expression not in blamed]
-            if rest == asked and request == brief:
-                break
-            request, asked = brief if rest == asked else request, rest
+            asked, details = rest, details[rest == asked :]
     return {}
 
 

@@ -198,7 +198,8 @@ class Program:
         if isinstance(problem, Undefined) and externals.unresolved([problem.symbol]):
             return GpuNotSupportedException(
                 f"cannot launch {self.name}: {place} uses {problem}, and "
-                f"{externals.advice([problem.symbol], 'the module')}:\n    {line}"
+                f"{externals.advice([problem.symbol], 'the module')}. If the driver supplies it, "
+                f"run this kernel on a GPU:\n    {line}"
             )
         return GpuNotSupportedException(
             f"cannot launch {self.name}: {place} uses {problem}, which the simulator does not "

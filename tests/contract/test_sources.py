@@ -273,6 +273,7 @@ def test_assert_follows_ndebug(sim):
 @pytest.mark.parametrize(
     ("source", "advice"),
     [
+        (".version 8.0", "This is PTX"),
         ("int main() {}", 'compiler="nvcc"'),
         ("#include <sys/time.h>", 'no headers for host code; pass compiler="nvcc"'),
         ("#include <cutlass/cutlass.h>", "Install nvidia-cutlass"),

@@ -141,6 +141,12 @@ def test_macros_that_multiply_are_not_followed_for_ever():
     assert next(guesses.kernels(texts, [])) == ((), "k")
 
 
+def test_a_pointer_to_a_template_that_cannot_be_instantiated(sim):
+    source = "template <class T> struct W { typename T::x y; };"
+    module = CudaModule.compile(sim, source + 'extern "C" __global__ void k(W<int>*, char*) {}')
+    assert str(CudaKernel(module, "k").signature) == "k(W<int>*, int8*)"
+
+
 def test_types_that_cannot_be_learned_are_noted(sim):
     source = 'template <class T> __device__ void k(T) {}\nextern "C" __global__ void k(int*) {}'
     assert re.search("note: .* types of k.*signature=", CudaModule.compile(sim, source).log)
