@@ -43,6 +43,11 @@ class Captured(NamedTuple):
     operands: list[operands.Operand]
 
 
+# The modules as attributes. torch.compile would walk the dict, and fail if an import came.
+_IMPORTED = type("Imported", (), {})()
+_IMPORTED.__dict__ = sys.modules
+
+
 class CudaKernel(Launcher, FunctionAttributes):
     """A launchable kernel, by symbol, C++ name or `CudaFunction`. It may be subclassed.
 
@@ -129,7 +134,7 @@ class CudaKernel(Launcher, FunctionAttributes):
 
     def _launch_checked(self, grid: object, args: tuple[object, ...]) -> None:
         # torch.compile would trace into this, with tensors that are fakes.
-        compiler: Any = sys.modules.get("torch.compiler")
+        compiler: Any = getattr(getattr(_IMPORTED, "torch", None), "compiler", None)
         if hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling():
             compiler.disable(CudaKernel._launch_checked)(self, grid, args)
             return

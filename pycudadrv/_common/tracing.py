@@ -10,12 +10,17 @@ from typing import Any, TypeVar, cast
 F = TypeVar("F", bound=Callable[..., Any])
 
 
+# The modules as attributes. torch.compile would walk the dict, and fail if an import came.
+_IMPORTED = type("Imported", (), {})()
+_IMPORTED.__dict__ = sys.modules
+
+
 def untraced(function: F) -> F:
     """Make `function` a break in PyTorch's graph, as a launch is."""
 
     @functools.wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:
-        compiler: Any = sys.modules.get("torch.compiler")
+        compiler: Any = getattr(getattr(_IMPORTED, "torch", None), "compiler", None)
         if hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling():
             return compiler.disable(function)(*args, **keywords)
         return function(*args, **keywords)

@@ -165,6 +165,19 @@ def test_a_bare_call_breaks_a_compiled_graph(gpu, torch, saxpy, name):
         assert torch.equal(compiled(x), theirs(x + 1) * 2)
 
 
+@pytest.mark.parametrize("name", ["launch", "scan"])
+def test_tracing_does_not_walk_the_imported_modules(gpu, torch, saxpy, monkeypatch, name):
+    """An import meanwhile, on any thread, would end that in an error."""
+    builder, walked = pytest.importorskip("torch._dynamo.variables.builder"), []
+    real = builder.get_items_from_dict
+    monkeypatch.setattr(builder, "get_items_from_dict", lambda d: walked.append(d) or real(d))
+    torch.compiler.reset()
+    ours, theirs = operations(gpu, torch, saxpy)[name]
+    x = torch.ones(64, 8192, device="cuda")
+    assert torch.equal(torch.compile(lambda x: ours(x + 1), backend="eager")(x), theirs(x + 1))
+    assert not any(each is sys.modules for each in walked)
+
+
 @pytest.mark.parametrize("name", ["launch", "views", "sort", "scan", "loops", "gemm"])
 def test_no_tensor_is_held(gpu, torch, saxpy, either_way, name):
     ours, _ = operations(gpu, torch, saxpy)[name]
