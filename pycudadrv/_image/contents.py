@@ -12,8 +12,8 @@ from . import externals, ptx
 from .excerpts import Excerpts
 from .image import Image
 
-# What the device runtime brings, what `_compiler` adds, and the compilers' own string constants.
-_HIDDEN = re.compile(r"cuda_device_runtime_cu|__pycudadrv|^\$|^__nv_(?:reserved|cudart)")
+# What the device runtime and the assembler bring, and what `_compiler` adds.
+_HIDDEN = re.compile(r"cuda_device_runtime_cu|__pycudadrv|^__nv_(?:reserved|cudart)")
 
 
 def visible(symbols: Iterable[str]) -> Iterator[str]:
@@ -52,7 +52,8 @@ def sized_variables(image: Image, machine_code: bool) -> dict[str, tuple[str, in
             for v in image.outline.variables.values()
             if v.space in ("global", "const") and ptx.type_bits(v.type) and not v.extern
         }
-    return {symbol: found[symbol] for symbol in visible(found)}
+    # The compilers' own, such as printf's formats, start with a dollar.
+    return {symbol: found[symbol] for symbol in visible(found) if not symbol.startswith("$")}
 
 
 def is_incomplete(image: Image) -> bool:

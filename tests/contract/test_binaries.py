@@ -17,7 +17,7 @@ from pycudadrv import (
     InvalidImageCudaException,
 )
 from pycudadrv._compiler import nvcc
-from support import EXAMPLE_KERNELS, KERNELS, finish_releases, needs_nvcc, stored, zeros
+from support import EXAMPLE_KERNELS, HEADER, KERNELS, finish_releases, needs_nvcc, stored, zeros
 
 COMMON = """
 template <int N> __global__ void same(int* out) { *out = N; }
@@ -120,6 +120,11 @@ def test_a_fatbin_whose_entries_are_packed_as_one(device):
     module = CudaModule(device, KERNELS / "targets.concat.fatbin")
     assert str(CudaKernel(module, "target").signature) == "target(int8, float64, pointer)"
     assert module.get_global("weights").get_length() == 16
+
+
+def test_names_that_start_with_a_dollar(device):
+    module = CudaModule(device, HEADER + ".visible .global .u32 $v;\n.visible .entry $k() { ret; }")
+    assert (module.get_function("$k").symbol, module.get_global("$v").nbytes) == ("$k", 4)
 
 
 def test_a_32_bit_cubin(device):
