@@ -137,7 +137,11 @@ def test_a_kernel_launches_another(gpu, compiler, options):
 
 
 def test_the_device_runtime_is_linked_without_a_gpu(sim):
-    cubin = build(PARENT, [], [], [], None, 90, True)[0].cubin
+    try:
+        cubin = build(PARENT, [], [], [], None, 90, True)[0].cubin
+    except GpuNotSupportedException as error:
+        assert "upgrade cuda-python" in str(error)
+        pytest.skip(str(error))
     assert not cubin.relocatable and "put" in cubin.kernels
     with pytest.raises(GpuNotSupportedException, match="cuda"):
         stored(CudaModule.compile(sim, PARENT))
