@@ -19,7 +19,7 @@ from .buffer import CudaBuffer
 from .errors import IllegalArgumentException, InvalidValueCudaException
 from .function import CudaFunction
 from .grid import CudaGrid
-from .kernel import Captured, CudaKernel, warn_of_shared
+from .kernel import Captured, CudaKernel
 
 # Those that follow the grid, the block and the shared memory in a `Shape`.
 _FIXED = ("cooperative", "cluster", "dependent", "priority", "l2_window")
@@ -125,7 +125,7 @@ class CudaGraphLaunch(Unique, LaunchNode):
                         f"cannot launch {self._signature.name}: {broken}"
                     )
                 if shape.shared < self._kernel._least_shared:
-                    warn_of_shared(self._signature.name, stacklevel=5)
+                    refusals.warn_of_shared(self._signature.name)
                 self._update(shape, self._block, self._views)
                 self._geometry = grid
             if grid._covers_nothing or self._grid._covers_nothing:

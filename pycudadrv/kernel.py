@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import warnings
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, cast
@@ -24,7 +23,7 @@ from ._runtime.resources import Resource
 from ._runtime.streams import Stream
 from ._runtime.work import Work
 from .device import CudaDevice
-from .errors import CudaException, GpuWarning, IllegalStateException
+from .errors import CudaException, IllegalStateException
 from .function import CudaFunction
 from .grid import CudaGrid, Extents
 from .module import CudaModule
@@ -169,8 +168,7 @@ class CudaKernel(Launcher, FunctionAttributes):
             on.check()
             return
         if grid._shared < self._least_shared:
-            # The compiled `launch` has no frame of its own.
-            warn_of_shared(name, stacklevel=4 if hasattr(CudaKernel.launch, "__code__") else 3)
+            refusals.warn_of_shared(name)
         views = pack.views(self.__signature, args, packed) if on.backend.finds_hazards else ()
         arguments, held = (grid._shape(), block, views, on), (guests and guests.held) or None
         work = Work(self.__queue, arguments, fixed + operands.uses(packed), packed, None, held)
@@ -201,14 +199,6 @@ class CudaKernel(Launcher, FunctionAttributes):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.__signature} on {self.__function._module.device}>"
-
-
-def warn_of_shared(name: str, stacklevel: int) -> None:
-    warnings.warn(
-        f"{name} uses dynamic shared memory but was given none; set CudaGrid's shared_mem_bytes",
-        GpuWarning,
-        stacklevel=stacklevel,
-    )
 
 
 def _window(grid: CudaGrid, context: Context, name: str) -> Resource:

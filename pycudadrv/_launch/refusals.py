@@ -52,6 +52,10 @@ def warn(message: str) -> None:
     warnings.warn(message, GpuWarning, stacklevel=len([*inside]) + 1)
 
 
+def warn_of_shared(name: str) -> None:
+    warn(f"{name} uses dynamic shared memory but was given none; set CudaGrid's shared_mem_bytes")
+
+
 def count(signature: KernelSignature, args: Sequence[object]) -> str:
     plural = "s" * (len(signature) != 1)
     message = f"{signature} takes {len(signature)} argument{plural}, got {len(args)}"
@@ -132,8 +136,7 @@ def fix_for_stranger(given: object, ctype: CType = UNKNOWN) -> str | None:
     struct = ", or pass its bytes for a struct" * (ctype.kind is Kind.UNKNOWN)
     return (
         "a kernel cannot reach host memory unless Cuda.register_host_memory pins it, so copy "
-        "it with "
-        f"CudaBuffer.from_array(device, {array}){struct}"
+        f"it with CudaBuffer.from_array(device, {array}){struct}"
     )
 
 

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import math
-import warnings
 
 from ..._launch import narrow
+from ..._launch.refusals import warn
 from ..._native import Region
-from ...errors import GpuWarning, IllegalArgumentException
+from ...errors import IllegalArgumentException
 from ..layout import Extents, squeezed
-
-# From `warnings.warn`: this file, requests.py, the buffer's method, and its caller.
-_CALLER = 4
 
 
 def require_whole(view: Region, shape: Extents | None, length: int) -> None:
@@ -34,12 +31,10 @@ def warn_of_rows(buffer: Extents | None, other: Extents | None) -> None:
     is_reshaped = len(buffer) != len(other) and math.prod(buffer) == math.prod(other)
     if len(ours) < 2 or ours == theirs or is_reshaped or rows == buffer[len(buffer) - len(rows) :]:
         return
-    warnings.warn(
+    warn(
         f"the buffer has the shape {buffer} and the other side {other}, so the copy runs through "
         "both in C order and their rows do not line up; index the buffer to that shape, as in "
-        "buffer[:2, :2], or flatten the other side",
-        GpuWarning,
-        stacklevel=_CALLER,
+        "buffer[:2, :2], or flatten the other side"
     )
 
 
@@ -56,10 +51,8 @@ def warn_of_fill(region: Region, kind: str, pattern: bytes, count: int) -> None:
     if ours not in "iufc" or (size == width and same_kind):
         return
     if not (same_value and (size == width or count * width == region.length)):
-        warnings.warn(
+        warn(
             f"the buffer holds {dtype}, and this writes {count} values of {width} bytes as "
             f"{'floats' if kind == 'f' else 'integers'}; use fill(value), or view() it as that "
-            "type if you mean the bits",
-            GpuWarning,
-            stacklevel=_CALLER,
+            "type if you mean the bits"
         )
