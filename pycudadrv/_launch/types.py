@@ -178,7 +178,8 @@ _BY_NAME: dict[str, CType] = {
 # These are for signature=. In a compiler's text they can only be the user's own structs.
 _SHORTHAND = re.compile(
     r"u?int(?:8|16|32|64|128)|b?float(?:16|32|64|8_\w+)|complex\d+|pointer|byte|texture|surface"
-    r"|u(?:char|short|int|long)|u?longlong|half2|bfloat162|\w+Object(?:_t)?"
+    r"|u(?:char|short|int|long)|u?longlong|half2|bfloat162"
+    r"|cuda(?:Texture|Surface)Object_t|CU(?:tex|surf)Object"
 )
 _LIBRARY_TYPE = re.compile(
     r"(?:(?:cuda|std|thrust|c10)::(?:\w+::)*)?(?:complex<(float|double)>|(byte))"

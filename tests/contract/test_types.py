@@ -147,6 +147,12 @@ def test_a_pointer_to_a_template_that_cannot_be_instantiated(sim):
     assert str(CudaKernel(module, "k").signature) == "k(W<int>*, int8*)"
 
 
+def test_only_a_struct_with_a_built_in_name_is_called_a_struct(sim):
+    source = "struct int8; struct GameObject; __global__ void k(int8*, GameObject*) {}"
+    signature = CudaKernel(CudaModule.compile(sim, source), "k").signature
+    assert str(signature) == "k(struct int8*, GameObject*)"
+
+
 def test_types_that_cannot_be_learned_are_noted(sim):
     source = 'template <class T> __device__ void k(T) {}\nextern "C" __global__ void k(int*) {}'
     assert re.search("note: .* types of k.*signature=", CudaModule.compile(sim, source).log)
