@@ -52,15 +52,15 @@ def report(arguments: argparse.Namespace) -> dict[str, Any]:
     device = CudaDevice(ordinal or 0) if ordinal is not None or Cuda.get_device_count() else None
     own = device.get_attribute(device.ATTRIBUTE_COMPUTE_CAPABILITY) if device else None
     subject = subjects.read(arguments, arguments.arch or f"sm_{own or _DEFAULT_CAPABILITY}")
-    texts = [ptx.without_comments(image.text or "") for image in subject.images[:1]]
-    version = re.search(r"\.version\s+([\d.]+)", texts[0])
+    code = ptx.without_comments(subject.images[0].text or "")
+    version = re.search(r"\.version\s+([\d.]+)", code)
     targets = dict.fromkeys(name for image in subject.images for name in image.architectures)
     kernels = [row for image in subject.images for row in _kernels(subject, image, arguments)]
     variables = [each for i in subject.images for each in contents.sized_variables(i, True).items()]
     result: dict[str, Any] = {
         "file": arguments.file,
         "format": subject.format,
-        "targets": list(targets) or re.findall(r"\.target\s+(\w+)", texts[0])[:1],
+        "targets": list(targets) or re.findall(r"\.target\s+(\w+)", code)[:1],
         "ptx_version": version and version[1],
         "device": None,
         "note": None,
@@ -116,15 +116,14 @@ def _kernels(
 ) -> Iterator[dict[str, Any]]:
     """Describe each kernel without a device."""
     symbols = contents.kernels(image, machine_code=True)
-    by_cubin = image.cubin and (image.has_machine_code or not image.text)
-    if not by_cubin:
+    if not (cubin := contents.cubin_to_read(image, machine_code=True)):
         _require_whole(image)
     wanted = symbols and (arguments.arch or arguments.sass or subject.format == "source")
     more = machine_code.describe(image, subject.target, sass=arguments.sass) if wanted else {}
     for symbol in symbols:
         entry = image.entry(symbol)
-        if image.cubin and by_cubin:
-            layout = image.cubin.parameter_layout(symbol)
+        if cubin:
+            layout = cubin.parameter_layout(symbol)
         else:
             layout = ptx.lay_out(entry.parameters if entry else ())
         known = signature.infer(symbol, layout, entry, image.types)

@@ -35,7 +35,7 @@ def describe(image: Image, target: str, *, sass: bool) -> dict[str, dict[str, An
     spills = {symbol: (int(out), int(back)) for symbol, out, back in re.findall(_SPILLS, log)}
     listings = _disassembled(cubin) if sass else {}
     found: dict[str, dict[str, Any]] = {}
-    (built_for,) = Image("", b"", own_cubin=binary.read_cubin(cubin, image.label)).architectures
+    built_for = binary.read_cubin(cubin, image.label).target
     for symbol, needs in binary.read_needs(cubin, image.label).items():
         # A cubin does not record spills, but they need a stack.
         stores, loads = spills.get(symbol, (0, 0) if needs.stack_bytes == 0 else (None, None))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,9 +29,7 @@ class Subject(NamedTuple):
     def file_for(self, device: CudaDevice) -> File:
         if self.format != "source" or not device.is_simulated:
             return self.file
-        (image,) = self.file.parts
-        text = (image.text or "").encode("ascii", "replace")
-        return self.file._replace(parts=(replace(image, data=text, own_cubin=None),))
+        return self.file._replace(parts=(self.file.parts[0].as_ptx(),))
 
 
 def read(arguments: argparse.Namespace, target: str) -> Subject:

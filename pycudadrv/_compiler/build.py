@@ -45,10 +45,7 @@ def build(
     files = [request.file for request in requests]
     label = " and ".join(files) if all(map(os.path.isabs, files)) else "the compiled source"
     # With -rdc=true, one source may leave symbols for a CudaLinker to find.
-    undefined = units[0].undefined if units[0].cubin else ()
-    if first.is_linked or (
-        externals.needs_runtime(undefined) and not externals.unresolved(undefined)
-    ):
+    if first.is_linked or (units[0].cubin and externals.lacks_only_runtime(units[0].undefined)):
         return _linked(units, first, cache, label), symbols
     return replace(units[0], label=label), symbols
 

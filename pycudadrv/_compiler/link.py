@@ -71,8 +71,8 @@ def link_inputs(
 
 
 def _code(image: Image) -> tuple[str, bytes]:
-    if image.has_machine_code and image.cubin and image.cubin_bytes:
-        return "CUBIN", bytes(image.cubin_bytes)
+    if image.has_machine_code and image.cubin and (code := image.cubin_bytes):
+        return "CUBIN", bytes(code)
     if image.entries:
         return "FATBIN", image.data
     return "PTX", image.data + b"\0"

@@ -31,8 +31,10 @@ _OURS = r"(?m)^[.\w ]*\.global [.\w ]*__pycudadrv.*;\n"
 
 def program(name: str) -> str | None:
     """Return one of the toolkit's programs: that in PATH, or else that of a wheel or toolkit."""
-    finder = importlib.import_module("cuda.pathfinder")
-    return shutil.which(name) or finder.find_nvidia_binary_utility(name)
+    # Imported only if needed, since that takes longer than a hit in the cache.
+    return shutil.which(name) or (
+        importlib.import_module("cuda.pathfinder").find_nvidia_binary_utility(name)
+    )
 
 
 def identity() -> object:

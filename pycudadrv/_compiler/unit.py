@@ -107,8 +107,9 @@ def _described(request: Request, inputs: Inputs) -> Output:
     types = questions.answers(asked, output.symbols, kernels)
     if unknown := [s for s in kernels if s not in types and questions.is_open(s)]:
         types |= _ask(request, unknown, {})
-    if unknown := [s for s in unknown if s not in types and not s.startswith(("_Z", "__nv"))]:
-        types |= _ask(request, unknown, _scopes(request, unknown))
+    unknown = [s for s in unknown if s not in types and not s.startswith(("_Z", "__nv"))]
+    if unknown and (scopes := _scopes(request, unknown)):
+        types |= _ask(request, unknown, scopes)
     notes = "".join(
         f"{request.file}: note: the compiler did not tell the C++ types of {symbol}, perhaps "
         "because another function has its name; declare them with signature=\n"

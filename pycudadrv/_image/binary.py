@@ -42,6 +42,10 @@ class Cubin(NamedTuple):
     undefined: tuple[str, ...] = ()
     size: int = 0  # What follows that many bytes is no part of it.
 
+    @property
+    def target(self) -> str:
+        return f"sm_{self.architecture}{self.suffix}"
+
     def required_block(self, symbol: str) -> tuple[int, ...] | None:
         """Return the kernel's `.reqntid`, if it has one."""
         for attribute, value in _attributes(self.kernels.get(symbol, b"")):

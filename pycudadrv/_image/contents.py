@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from . import externals, ptx
+from .binary import Cubin
 from .excerpts import Excerpts
 from .image import Image
 
@@ -24,7 +25,7 @@ def kernels(image: Image, machine_code: bool) -> dict[str, bool]:
     """With `machine_code`, go by the cubin where the device would run it."""
     if not image.data:
         return {k: v for each in image.objects for k, v in kernels(each, machine_code).items()}
-    if _by_cubin(image, machine_code) and (cubin := image.cubin):
+    if cubin := cubin_to_read(image, machine_code):
         return {s: s not in cubin.static for s in visible(cubin.kernels)}
     if not image.entries and image.outline:  # PTX by hand may be laid out in any way.
         functions = image.outline.functions.values()
@@ -44,8 +45,8 @@ def sized_variables(image: Image, machine_code: bool) -> dict[str, tuple[str, in
     if not image.data:
         for each in image.objects:
             found |= sized_variables(each, machine_code)
-    elif _by_cubin(image, machine_code) and image.cubin:
-        found |= image.cubin.variables
+    elif cubin := cubin_to_read(image, machine_code):
+        found |= cubin.variables
     elif image.outline:
         found = {
             v.name: (v.space, v.size)
@@ -61,6 +62,7 @@ def is_incomplete(image: Image) -> bool:
     return image.log is not None and bool(externals.unresolved(image.undefined))
 
 
-def _by_cubin(image: Image, machine_code: bool) -> bool:
-    has_ptx = bool(image.ptx_entry or image.own_text)
-    return (machine_code and image.has_machine_code) or not has_ptx
+def cubin_to_read(image: Image, machine_code: bool) -> Cubin | None:
+    """Return the cubin, unless the PTX is what counts."""
+    has_ptx = image.ptx_entry or image.own_text
+    return image.cubin if (machine_code and image.has_machine_code) or not has_ptx else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from . import ptx
 from .names import demangle
@@ -32,6 +32,10 @@ def unresolved(symbols: Iterable[str]) -> list[str]:
 
 def needs_runtime(symbols: Iterable[str]) -> bool:
     return any(map(_RUNTIME.fullmatch, symbols))
+
+
+def lacks_only_runtime(symbols: Sequence[str]) -> bool:
+    return needs_runtime(symbols) and not unresolved(symbols)
 
 
 def advice(symbols: list[str], label: str) -> str:

@@ -41,10 +41,14 @@ class Image:
         objects = tuple(each.for_device(capability) for each in self.objects)
         return replace(self, capability=capability, objects=objects)
 
+    def as_ptx(self) -> Image:
+        """Return a compiler's output without its cubin."""
+        return replace(self, data=(self.own_text or "").encode("ascii", "replace"), own_cubin=None)
+
     @property
     def architectures(self) -> tuple[str, ...]:
         if self.own_cubin:
-            return (f"sm_{self.own_cubin.architecture}{self.own_cubin.suffix}",)
+            return (self.own_cubin.target,)
         return tuple(entry.name for entry in self.entries)
 
     @cached_property

@@ -74,8 +74,8 @@ class Code(Memory):
     def _linked(self, image: Image) -> Image:
         """Link what a host's binary left relocatable, or what lacks only the device runtime."""
         objects = () if image.data else image.objects
-        if image.own_cubin and externals.needs_runtime(undefined := image.undefined):
-            objects = () if externals.unresolved(undefined) else (image,)
+        if image.own_cubin and externals.lacks_only_runtime(image.undefined):
+            objects = (image,)
         if not objects or not (self.backend.runs_cubins or all(each.text for each in objects)):
             return image if image.data else next(each for each in objects if not each.text)
         text = None

@@ -66,8 +66,7 @@ def of_module(file: File, kind: str | None, capability: int) -> list[Input]:
         image = image.for_device(capability)
         is_final = image.own_cubin and not image.own_cubin.relocatable
         if image.own_cubin and image.own_text and (kind == "PTX" or (is_final and not kind)):
-            text = image.own_text.encode("ascii", "replace")
-            image = replace(image, data=text, own_cubin=None)
+            image = image.as_ptx()
         elif is_final:
             raise IllegalArgumentException(
                 f"the cubin of {image.label} is not relocatable; compile it with -rdc=true"
