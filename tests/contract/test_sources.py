@@ -1,6 +1,7 @@
 """CUDA source as people have it: files, several of them, host code and standard headers."""
 
 import os
+import pathlib
 import pickle
 import re
 import shutil
@@ -291,6 +292,23 @@ def test_assert_follows_ndebug(sim):
 def test_advice(source, advice):
     with pytest.raises(CompilationException, match=advice):
         build(source, [], [], [], None, 90, True)
+
+
+def test_advice_that_holds_code_works(sim, tmp_path):
+    def advised(source, pattern):
+        with pytest.raises(CompilationException) as refusal:
+            build(source, [], [], [], None, 90, True)
+        return re.search(pattern, str(refusal.value))[1]
+
+    (path := tmp_path / "it's.cu").write_text(put(7))
+    given = eval(advised(str(path), r"pass (pathlib.*)\."), {"pathlib": pathlib})
+    assert stored(CudaModule.compile(sim, given)) == 7
+    for value in ("M_PI + 4", "uint8_t(263)", "(FLT_MAX > 0) * 7", "INT_MAX % 8", "uint(7)"):
+        include = advised(put(value), "add (#include <.*>)")
+        assert stored(CudaModule.compile(sim, put(value, include))) == 7
+    source = '__global__ void k() { asm("wgmma.fence.sync.aligned;"); }'
+    options = eval(advised(source, r"options=(\[.*\])"))
+    assert build(source, options, [], [], None, 90, True)[0].architectures == ("sm_90a",)
 
 
 def test_thrusts_complex_compiles_or_has_a_replacement(sim):

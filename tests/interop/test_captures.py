@@ -30,11 +30,6 @@ CAPTURING = 1  # A ruined capture's status is 2.
 
 
 @pytest.fixture(scope="module")
-def torch(gpu):
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture(scope="module")
 def saxpy(gpu):
     return CudaKernel(CudaModule(gpu, CONTRACT_PTX), "saxpy", "int, float, const float*, float*")
 

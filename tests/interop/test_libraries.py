@@ -28,17 +28,6 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 N = 256
 
 
-def library(name):
-    @pytest.fixture(scope="module", name=name)
-    def load(gpu):
-        return pytest.importorskip(name)
-
-    return load
-
-
-_torch, _cupy, _jax = library("torch"), library("cupy"), library("jax")
-
-
 class InterfaceOnly:
     def __init__(self, array):
         self.array = array

@@ -22,16 +22,6 @@ GRID = np.arange(24, dtype=np.float32).reshape(4, 6)
 
 
 @pytest.fixture(scope="module")
-def torch(gpu):
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture(scope="module")
-def cupy(gpu):
-    return pytest.importorskip("cupy")
-
-
-@pytest.fixture(scope="module")
 def saxpy(gpu):
     return CudaKernel(CudaModule(gpu, CONTRACT_PTX), "saxpy", "int, float, float*, float*")
 

@@ -32,16 +32,6 @@ ONE, GRID = CudaGrid(1, 1), CudaGrid(1, N)
 
 
 @pytest.fixture(scope="module")
-def torch(gpu):
-    return pytest.importorskip("torch")
-
-
-@pytest.fixture(scope="module")
-def cupy(gpu):
-    return pytest.importorskip("cupy")
-
-
-@pytest.fixture(scope="module")
 def contract(gpu):
     return CudaModule(gpu, CONTRACT_PTX)
 
