@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint images
+.PHONY: demo test lint wheels images
 
 demo: .venv/installed
 	$(BIN)/python examples/saxpy.py
@@ -13,6 +13,10 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Needs micromamba. Name fewer Pythons as in: make wheels VERSIONS=3.13
+wheels: .venv/installed
+	$(BIN)/python .ci/wheels.py $(VERSIONS)
 
 .venv/installed: pyproject.toml setup.cfg $(wildcard pycudadrv/*/*.pyx pycudadrv/*/*.pxi)
 	$(PYTHON) -m venv .venv

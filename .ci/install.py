@@ -17,15 +17,16 @@ import tarfile
 import tempfile
 import time
 import tomllib
-import venv
 import zipfile
+from functools import cached_property
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 IN_THE_SDIST = ("pycudadrv/", "tests/", "examples/", "docs/", "benchmarks/", ".ci/", "Makefile")
 #: The first example of each of these must print what the page says. Some read package data.
-NEED_NVRTC = ("docs/compiling.md", "docs/algorithms.md", "docs/loops.md", "docs/blas.md")
+NEED_NVRTC = ("README.md", "docs/algorithms.md", "docs/loops.md", "docs/blas.md")
+NO_COMPILER = {"CC": "no-such-compiler", "PATH": ""}
 
 
 def run(*command, cwd=None, **variables):
@@ -54,27 +55,37 @@ class Release:
         run(*git, "-c", "user.name=ci", "-c", "user.email=", "commit", "--no-gpg-sign", "-m", "ci")
         self.files = set(run(*git, "ls-files", cwd=ROOT).splitlines())
         run("git", "clone", self.repository, source)
-        run(sys.executable, "-m", "build", source)  # It builds the wheel from the sdist.
-        (self.sdist,), (self.wheel,) = source.glob("dist/*.tar.gz"), source.glob("dist/*.whl")
+        run(sys.executable, "-m", "build", "--sdist", source)
+        (self.sdist,) = source.glob("dist/*.tar.gz")
 
-    def check_contents(self):
+    @cached_property
+    def wheel(self):
+        return self.build_wheel(sys.executable, self.sdist.parent)
+
+    def build_wheel(self, python, folder, **variables):
+        options = "--no-deps", "--no-cache-dir", "--wheel-dir", folder
+        run(python, "-m", "pip", "wheel", *options, self.sdist, **variables)
+        (wheel,) = folder.glob("*.whl")
+        return wheel
+
+    def check_contents(self, wheel):
         with tarfile.open(self.sdist) as sdist:
             held = {member.name.partition("/")[2] for member in sdist if member.isfile()}
         wanted = {name for name in self.files if name.startswith(IN_THE_SDIST)}
         stray = {name for name in held - self.files if not re.search("PKG-INFO|egg-info/", name)}
         require(wanted <= held, f"the sdist lacks {sorted(wanted - held)}; see MANIFEST.in")
         require(not stray, f"the sdist should not hold {sorted(stray)}; see MANIFEST.in")
-        with zipfile.ZipFile(self.wheel) as wheel:
-            held = {name for name in wheel.namelist() if not re.search(r"\.so$|dist-info/", name)}
+        with zipfile.ZipFile(wheel) as archive:
+            held = {n for n in archive.namelist() if not re.search(r"\.so$|/$|dist-info/", n)}
         wanted = {name for name in self.files if name.startswith(("pycudadrv/", "_pycudadrv"))}
         require(wanted <= held, f"the wheel lacks {sorted(wanted - held)}; see setup.cfg")
         require(held <= wanted, f"the wheel should not hold {sorted(held - wanted)}")
 
 
 class Environment:
-    def __init__(self, folder):
+    def __init__(self, folder, python=sys.executable):
         self.folder, self.bin = folder, folder / "venv" / "bin"
-        venv.create(self.bin.parent, symlinks=True, with_pip=True)
+        run(python, "-m", "venv", self.bin.parent)
 
     def install(self, *arguments, **variables):
         run(self.bin / "pip", "install", *arguments, cwd=self.folder, **variables)
@@ -87,13 +98,15 @@ class Environment:
         }
         report = run(self.bin / "pycudadrv", "doctor", "--json", **variables)
         checks = json.loads(report)["checks"]
-        require((checks["launcher"]["status"] == "ok") == compiled, f"wrong launcher:\n{report}")
+        expected = "compiled" if compiled else "not compiled"
+        require(checks["launcher"]["found"] == expected, f"it should be {expected}:\n{report}")
         for name in ("nvrtc", "headers") if nvrtc else ():  # Not those of some toolkit.
             status, found, path, _ = checks[name].values()
             ours = status == "ok" and path.startswith(str(self.folder)) and f" {nvrtc}." in found
             require(ours, f"the extra's {name} of CUDA {nvrtc} is not in use:\n{report}")
         shutil.copytree(ROOT / "examples", self.folder / "examples", dirs_exist_ok=True)
-        for page in ("README.md", *(NEED_NVRTC if nvrtc else ())):
+        run(self.bin / "python", "examples/saxpy.py", cwd=self.folder, **variables)
+        for page in NEED_NVRTC if nvrtc else ():
             example = r"(?s)```python\n(.*?)```.*?```text\n(.*?)```"
             code, expected = re.search(example, (ROOT / page).read_text()).groups()
             printed = run(self.bin / "python", "-c", code, cwd=self.folder, **variables)
@@ -115,7 +128,7 @@ def oldest(requirements):
 
 
 def wheel(release, environment):
-    release.check_contents()
+    release.check_contents(release.wheel)
     environment.install(f"{release.wheel}[nvrtc]")
     environment.check(nvrtc=13)
 
@@ -135,8 +148,10 @@ def git(release, environment):
 
 
 def no_compiler(release, environment):
-    environment.install(f"{release.sdist}[nvrtc]", CC="no-such-compiler", PATH="")
+    environment.install(f"{release.sdist}[nvrtc]", **NO_COMPILER)
     environment.check(nvrtc=13, compiled=False)
+    environment.install("--force-reinstall", "--no-cache-dir", release.sdist)  # As it advises.
+    environment.check(nvrtc=13)
 
 
 def cuda12(release, environment):

@@ -31,6 +31,7 @@ def pytest_configure(config):
     if config.getoption("--python-launcher"):  # Before anything imports the package.
         os.environ["PYCUDADRV_COMPILED"] = "0"
     config.addinivalue_line("filterwarnings", "error::pycudadrv.GpuWarning")
+    config.addinivalue_line("filterwarnings", "default:pycudadrv's extension")
     cache = tempfile.TemporaryDirectory(prefix="pycudadrv-")
     config.add_cleanup(cache.cleanup)
     if not hasattr(config, "workerinput"):  # Parallel workers inherit this one.

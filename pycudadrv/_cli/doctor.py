@@ -136,9 +136,7 @@ def _headers() -> Check:
 
 def _launcher() -> Check:
     if not _native.COMPILED:
-        advice = "launches and copies are slower; install a C compiler, then reinstall pycudadrv"
-        if os.environ.get("PYCUDADRV_COMPILED") == "0":
-            advice = "launches and copies are slower; unset PYCUDADRV_COMPILED"
+        advice = _native.PROBLEM or "launches are several times slower; unset PYCUDADRV_COMPILED"
         return Check("warning", "not compiled", advice=advice)
     return Check("ok", "compiled", _native.chosen.__file__)
 

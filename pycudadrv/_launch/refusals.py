@@ -5,6 +5,7 @@ from __future__ import annotations
 import cmath
 import contextlib
 import ctypes
+import functools
 import itertools
 import os
 import reprlib
@@ -16,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from .. import _native
 from .._native import Slots
 from ..errors import GpuWarning
 from . import narrow
@@ -50,6 +52,12 @@ def warn(message: str) -> None:
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     inside = itertools.takewhile(lambda f: f.f_code.co_filename.startswith(_PACKAGE), frames)
     warnings.warn(message, GpuWarning, stacklevel=len([*inside]) + 1)
+
+
+@functools.cache  # Once in a process, however many GPUs it uses.
+def warn_of_missing_extension() -> None:
+    if _native.PROBLEM:
+        warn(f"{_native.PROBLEM}. To go on without it, and quietly, set PYCUDADRV_COMPILED=0")
 
 
 def warn_of_shared(name: str) -> None:
