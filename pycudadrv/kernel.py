@@ -189,7 +189,8 @@ class CudaKernel(Launcher, FunctionAttributes):
         try:
             on.backend.launch(function._handle, shape, block, stream, views)
         except CudaException as error:
-            raise function._explain(error, "launch", shape) from None
+            # The fault is in the caller's kernel, so the simulator's frames would only bury it.
+            raise function._explain(error, "launch", shape).with_traceback(None) from None
         host_work.note_launch(on, self.__signature.name)
 
     def __reduce__(self) -> tuple[Any, ...]:

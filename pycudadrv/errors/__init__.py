@@ -12,3 +12,8 @@ from ._base import IllegalArgumentException as IllegalArgumentException
 from ._base import IllegalStateException as IllegalStateException
 from ._codes import CudaError as CudaError
 from ._driver import *  # noqa: F403
+
+# So that a traceback shows the name to import and catch, not a private module's.
+for _each in list(globals().values()):
+    if isinstance(_each, type) and issubclass(_each, Exception):
+        _each.__module__ = "pycudadrv"

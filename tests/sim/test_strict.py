@@ -15,7 +15,7 @@ BUGS = {
     "bit_fields": r"uninitialised read .* local memory",
     "shuffle_is_no_barrier": rf"{RACE} read",
     "fence_is_no_barrier": rf"{RACE} read",
-    "read_after_write": rf"{RACE} read .* write;.*other is thread \(63, 0, 0\), at PTX line \d+",
+    "read_after_write": rf"{RACE} read .* write;.*\(63, 0, 0\), at PTX line \d+, \S+cu:\d+\n",
     "write_after_read": rf"{RACE} write .* read;.*\), thread \(63, 0, 0\)",
     "write_after_write": rf"{RACE} write .* write;",
     "within_a_warp": rf"{RACE} read .*other is thread \(1, 0, 0\)",

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..._image.ptx_body import Instruction
 from ...errors import IllegalAddressCudaException
 from ..access import Access, Part
 from ..datatypes import Array, spread
@@ -50,6 +51,7 @@ class SharedRaces:
     def __init__(self, wave: Wave) -> None:
         self._time = self._all_synced = 0
         self._histories: dict[Region, _History] = {}
+        self._instructions: dict[int, Instruction | None] = {}  # By a record's PTX line.
         self.block_synced = np.zeros(wave.block_count, np.int64)
         self.warp_synced = np.zeros(wave.size, np.int64)
         #: Shuffles and votes publish no write, but cooperative groups count on them to end a read.
@@ -90,6 +92,7 @@ class SharedRaces:
             self._histories[region] = _History(region.data.size)
         history, line = self._histories[region], step.instruction.line if step.instruction else 0
         history.refine(access.size)
+        self._instructions[line & _LINE] = step.instruction
         self._time += 1
         stamp = self._time << _TIME_SHIFT | (line & _LINE) << _LINE_SHIFT | _STRONG * access.strong
         if access.verb == "read" and history.last_write <= self._all_synced:
@@ -127,7 +130,15 @@ class SharedRaces:
                 if len(racing):
                     at = racing[0]
                     address = region.base + offsets.item(at) % region.stride
-                    raise _race(frame.wave, access, lanes[at], address, verb, records.item(at))
+                    other = self._describe(frame.wave, records.item(at))
+                    raise _race(frame.wave, access, lanes[at], address, verb, other)
+
+    def _describe(self, wave: Wave, record: int) -> str:
+        line = record >> _LINE_SHIFT & _LINE
+        text = f"thread {wave.thread_index(record & _THREAD)}, at PTX line {line}"
+        instruction = self._instructions[line]
+        source = instruction and wave.launch.program.module.source(instruction)
+        return f"{text}, {source}" if source else text
 
     def _record_reads(self, history: _History, wave: Wave) -> None:
         for stamp, size, lanes, offsets in history.unrecorded:
@@ -170,13 +181,12 @@ def _add_readers(reader: Array, other_reader: Array, index: Array, mine: Array) 
     other_reader[index[displaced]] = mine[displaced]
 
 
-def _race(wave: Wave, access: Access, lane: int, address: int, verb: str, record: int) -> Fault:
+def _race(wave: Wave, access: Access, lane: int, address: int, verb: str, other: str) -> Fault:
     return Fault(
         IllegalAddressCudaException,
         lane,
         f"race in shared memory: this {access} is not ordered with another thread's {verb}",
         "put __syncthreads() or __syncwarp() between them, or use atomics",
         whereabouts(wave, lane, address, access.size),
-        f"the other is thread {wave.thread_index(record & _THREAD)}, "
-        f"at PTX line {record >> _LINE_SHIFT & _LINE}",
+        f"the other is {other}",
     )
