@@ -1,6 +1,25 @@
 """An object-oriented CUDA driver binding that checks every launch.
 
-The public API is what this package exports; its modules are an implementation detail.
+A program takes a `CudaDevice`, loads or compiles a `CudaModule`, puts its data in `CudaBuffer`s,
+and launches a `CudaKernel` on a `CudaGrid`. A launch only queues work; a copy without `stream=`
+waits for it. Without a GPU, use `CudaDevice.simulated()` or set `PYCUDADRV_BACKEND=sim`.
+
+Call `help()` on a class, such as `help(pycudadrv.CudaBuffer)`, for its arguments, units, waits and
+errors; `GpuException` tells what any call may raise. Members that Java's `com.ibm.cuda` has also
+answer to their camelCase names.
+
+The subpackages `gpu`, `algorithms`, `loops`, `blas` and `tuning` are built on these classes, and
+are imported separately. The other modules are an implementation detail.
+
+Example:
+    import numpy as np
+    from pycudadrv import CudaBuffer, CudaDevice, CudaGrid, CudaKernel, CudaModule
+    source = "__global__ void twice(float* x) { x[threadIdx.x] *= 2; }"
+    device = CudaDevice(0)
+    twice = CudaKernel(CudaModule.compile(device, source), "twice")
+    x = CudaBuffer.from_array(device, np.ones(32, np.float32))
+    twice.launch(CudaGrid(1, 32), x)
+    print(x.to_array())
 """
 
 import typing as _typing

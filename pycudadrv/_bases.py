@@ -60,6 +60,7 @@ class Waitable(Unique):
 
     @property
     def device(self) -> CudaDevice:
+        """The `CudaDevice` that it was created for."""
         return self._device
 
     def query(self) -> int:
@@ -69,7 +70,12 @@ class Waitable(Unique):
         raise NotImplementedError
 
     def is_done(self) -> bool:
-        """Return whether the work has finished, without waiting; raises if it failed."""
+        """Return whether the work has finished, without waiting.
+
+        Raises:
+            FatalCudaException: A kernel faulted.
+            IllegalStateException: The work is being captured, or was recorded, into a graph.
+        """
         status = self.query()
         if status not in (CudaError.Success, CudaError.NotReady):
             self.synchronize()  # Raises the error in full.
@@ -135,6 +141,7 @@ class Texelled(Unique, Argument):
 
     @property
     def device(self) -> CudaDevice:
+        """The `CudaDevice` that it lies on."""
         return self._device
 
     def _argument(self) -> Resource:
@@ -154,7 +161,17 @@ class Texelled(Unique, Argument):
         raise NotImplementedError
 
     def bind(self, source: Self) -> None:
-        """Make this reference, from a module, stand for `source` in later launches."""
+        """Make this reference, from a module, stand for `source` in later launches.
+
+        It waits for the work that is queued on the device.
+
+        Args:
+            source: An object of this class that holds data, on the same device. The module keeps it
+                alive.
+
+        Raises:
+            IllegalArgumentException: This is not a module's reference, or `source` is one.
+        """
         if not self._reference:
             raise IllegalArgumentException(
                 f"bind() is for what CudaModule.get_{self._type_name} returns; pass this "
@@ -169,7 +186,7 @@ class Texelled(Unique, Argument):
             self._resource.kept[handle] = theirs.acquire(), source
 
     def close(self) -> None:
-        """Release it once queued work has finished. A reference goes with its module."""
+        """Wait for queued work, and release it. A module's reference ignores this."""
         if not self._reference:
             self._resource.close()
 

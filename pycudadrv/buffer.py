@@ -34,13 +34,34 @@ _Stream = StreamLike | None
 
 
 class CudaBuffer(Unique, Argument, RegionOwner):
-    """`byte_count` untyped, uninitialised bytes; `from_array` and `empty` make typed buffers.
+    """Device memory, or a view of it. As a launch argument it is a pointer.
 
-    With `stream`, they come from a pool, quickly, and any stream may use them.
+    The constructor gives untyped, uninitialised bytes, which suit any type. `from_array`, `empty`
+    and `zeros` give a typed buffer, whose `dtype` copies and launches check.
 
-    Copies and fills start at byte 0 of this buffer; take a view to reach other positions. They
-    wait for all work that pycudadrv has queued on the device, and are complete on return. With
-    `stream=` they are only queued: leave the host array alone until the stream is done.
+    Copies and fills start at byte 0 of this buffer; take a view to reach other positions. They wait
+    for all work that pycudadrv has queued on the device, and are complete on return. Like
+    `synchronize`, they raise an earlier `FatalCudaException` or `CallbackException`. With
+    `stream=`, a `CudaStream` or another library's stream, they are only queued: leave the host
+    array alone until the stream is done.
+
+    `close`, a `with` block or garbage collection frees the memory. After that, a copy, fill,
+    launch or new view raises `IllegalStateException`, also through an earlier view.
+
+    Args:
+        device: The `CudaDevice` to allocate on.
+        byte_count: The size in bytes, which may be 0.
+        stream: Allocate from a pool in this stream's order, so that neither allocating nor `close`
+            waits. Any stream may use the buffer. None allocates plain memory.
+
+    Raises:
+        OutOfMemoryCudaException: The device lacks the memory, even after garbage collection. The
+            other ways to allocate raise it too.
+
+    Example:
+        with CudaBuffer.from_array(device, np.zeros((3, 2), np.int32)) as table:
+            table[1:].fill(7)
+            print(table.to_array())
     """
 
     _device: CudaDevice
@@ -84,7 +105,13 @@ class CudaBuffer(Unique, Argument, RegionOwner):
     def empty(
         device: CudaDevice, shape: _Shape, dtype: DTypeLike, stream: _Stream = None
     ) -> CudaBuffer:
-        """Allocate an uninitialised, typed buffer."""
+        """Allocate an uninitialised, typed buffer on `device`.
+
+        Args:
+            shape: The elements along each axis: an int or a tuple.
+            dtype: A NumPy dtype without Python objects, or a name such as `"bfloat16"`.
+            stream: Allocate from the pool in this stream's order. None allocates plain memory.
+        """
         shape, element, length = host.layout(shape, dtype)
         buffer = CudaBuffer(device, length, stream)
         views.typed(buffer._region, element, shape)
@@ -94,16 +121,31 @@ class CudaBuffer(Unique, Argument, RegionOwner):
     def zeros(
         device: CudaDevice, shape: _Shape, dtype: DTypeLike, stream: _Stream = None
     ) -> CudaBuffer:
-        """Allocate a typed buffer whose bytes are all zero."""
+        """Allocate a typed buffer on `device`, with every byte zero.
+
+        Args:
+            shape: The elements along each axis: an int or a tuple.
+            dtype: A NumPy dtype without Python objects, or a name such as `"bfloat16"`.
+            stream: Allocate from the pool, and queue the fill, on this stream. None waits for
+                queued work and for the fill.
+        """
         buffer = CudaBuffer.empty(device, shape, dtype, stream)
         buffer.fill_byte(0, buffer._region.length, stream=stream)
         return buffer
 
     @staticmethod
     def from_array(device: CudaDevice, array: Any, stream: _Stream = None) -> CudaBuffer:
-        """Return a typed copy of a host or device array, in C order and native byte order.
+        """Return a typed copy of an array on `device`, in C order and native byte order.
 
-        A list of buffers gives a table of their addresses, for a `T* const*`. It keeps them alive.
+        Args:
+            array: Anything that NumPy converts, a buffer, or another library's array, of any
+                layout. A list of contiguous buffers gives a `uint64` table of their addresses, for
+                a `T* const*`, which keeps them alive.
+            stream: Allocate from the pool, and queue the copy, on this stream. None waits for
+                queued work and for the copy.
+
+        Raises:
+            IllegalArgumentException: The data makes no array, or one of Python objects.
         """
         _checks.instance(device, CudaDevice, "device")
         if _is_table(array):
@@ -132,11 +174,21 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         device: CudaDevice | None = None,
         strided: bool = False,
     ) -> CudaBuffer:
-        """Return a view of a DLPack or `__cuda_array_interface__` array, which it keeps alive.
+        """Return a view of another library's array, without a copy. The view keeps it alive.
 
-        Work on the view follows what the array's library has queued so far. Giving the `stream`
-        that will use it spares other streams that wait. `device` is where the array must be; the
-        simulator takes CPU arrays. Without `strided`, the array must be C-contiguous.
+        Work on the view follows what the array's library has queued so far.
+
+        Args:
+            array: A device array with DLPack or `__cuda_array_interface__`, such as a PyTorch
+                tensor. The simulator takes DLPack arrays on the CPU, except NumPy's.
+            stream: The stream that will use the view; naming it saves other streams a wait. None
+                means the library's current stream, or else the default one.
+            device: Where the array must be, or None for wherever it is.
+            strided: Also take an array that is not C-contiguous, as a strided view.
+
+        Raises:
+            IllegalArgumentException: The array is in host memory, on another device, or strided
+                without `strided`.
         """
         strided = strided is not False and _checks.flag(strided, "strided")
         if isinstance(array, CudaBuffer):
@@ -163,7 +215,11 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """Lend the memory, which stays allocated for as long as the other library holds it."""
+        """Lend the memory, which stays allocated for as long as the other library holds it.
+
+        `torch.from_dlpack(buffer)` and its like call this. `stream`, `max_version`, `dl_device` and
+        `copy` are as DLPack defines them.
+        """
         if lending.wants_host_copy(self._region, dl_device, copy):
             return lending.host_capsule(self.to_array(), max_version)
         lent = CudaBuffer.from_array(self._device, self) if copy else self
@@ -177,6 +233,10 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         """Wait for queued work, and return a handle by which another process opens this buffer.
 
         Keep the buffer open until that process has closed it.
+
+        Raises:
+            IllegalArgumentException: The buffer is pooled or empty.
+            GpuNotSupportedException: It is on the simulator.
         """
         data, offset = allocation.export(self._region)
         view = offset, self._region.length, self.dtype, self.shape, self._region.strides
@@ -184,7 +244,17 @@ class CudaBuffer(Unique, Argument, RegionOwner):
 
     @staticmethod
     def from_ipc_handle(device: CudaDevice, handle: CudaIpcHandle) -> CudaBuffer:
-        """Open another process's buffer, with its dtype and shape."""
+        """Open another process's buffer, with its dtype, shape and strides.
+
+        Args:
+            device: A GPU that has the buffer or can reach it.
+            handle: What the buffer's `get_ipc_handle` returned there.
+
+        Raises:
+            CudaException: The owner has closed the buffer, or it is out of reach.
+            IllegalArgumentException: The handle is an event's, or comes from this process.
+            GpuNotSupportedException: `device` is the simulator.
+        """
         context = _checks.instance(device, CudaDevice, "device")._context
         memory = allocation.Memory(
             context, context.backend.close_imported_memory, allocation.BUFFER_CLOSED
@@ -197,6 +267,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
 
     @property
     def device(self) -> CudaDevice:
+        """The `CudaDevice` that holds the memory."""
         return self._device
 
     @property
@@ -215,7 +286,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
 
     @property
     def shape(self) -> tuple[int, ...] | None:
-        """The extents, or None if the buffer is untyped."""
+        """The elements along each axis, or None if the buffer is untyped."""
         return self._region.shape
 
     @overridable
@@ -249,9 +320,10 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         return self._region.length
 
     def to_array(self, *, stream: _Stream = None) -> host.Array:
-        """Return the contents as a new host array: of uint8, if the buffer is untyped.
+        """Wait, and return the contents as a new NumPy array: of uint8, if the buffer is untyped.
 
-        With `stream`, this follows and waits for that stream alone.
+        Args:
+            stream: Follow and wait for this stream alone. None waits for all queued work.
         """
         region = self._region
         open_memory(region)
@@ -266,7 +338,11 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         return array
 
     def item(self) -> Any:
-        """Return the only element as a Python value."""
+        """Wait for queued work, and return the only element as a Python value.
+
+        Raises:
+            IllegalArgumentException: The buffer is untyped, or its size is not 1.
+        """
         if self.shape is None or math.prod(self.shape) != 1:
             raise IllegalArgumentException(
                 f"item() needs a typed buffer of one element, not {self}; use to_array()"
@@ -281,7 +357,25 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         *,
         stream: _Stream = None,
     ) -> None:
-        """Copy in a range of a host array's elements, or of a device array's bytes."""
+        """Copy a host or device array, or a range of it, to the start of this buffer.
+
+        Values are never converted. The source may be shorter than the buffer, unless either is a
+        strided view. Shapes whose rows do not line up draw a `GpuWarning`.
+
+        Args:
+            source: A NumPy array of any layout, a bytes-like object, a buffer, or another library's
+                array.
+            from_index: Where the range starts in `source`: in elements of a host array, counted in
+                C order, but in bytes of a device array. None means 0.
+            to_index: Where it ends, exclusive, in the same units. None means the end.
+            stream: Only queue the copy, on this stream. None waits for queued work and for the
+                copy.
+
+        Raises:
+            IllegalArgumentException: The dtypes differ, the range is backwards, a strided view's
+                shape is not matched, or this buffer is read-only.
+            IndexError: The range is outside `source`, or does not fit this buffer.
+        """
         region, whole = self._region, stream is None and from_index is to_index is None
         if whole and requests.is_direct(region, source) and not region.memory.read_only:
             blocking.direct(UPLOAD, region.memory, region.address, source)
@@ -301,7 +395,24 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         *,
         stream: _Stream = None,
     ) -> None:
-        """Fill a range of a host array's elements, counted in C order, from this buffer."""
+        """Fill a host array, or a range of it, from the start of this buffer.
+
+        Values are never converted. The range may be shorter than the buffer, unless that is a
+        strided view. Shapes whose rows do not line up draw a `GpuWarning`.
+
+        Args:
+            array: A writable NumPy array of any layout, or a writable bytes-like object. For a
+                target on a device, use its `copy_from`.
+            from_index: The first element of `array` to write, counted in C order. None means 0.
+            to_index: The element to stop before. None means the end.
+            stream: Only queue the copy, on this stream. None waits for queued work and for the
+                copy.
+
+        Raises:
+            IllegalArgumentException: The dtypes differ, the range is backwards, a strided view's
+                shape is not matched, or `array` is read-only.
+            IndexError: The range is outside `array`, or is longer than this buffer.
+        """
         region, whole = self._region, stream is None and from_index is to_index is None
         if whole and requests.is_direct(region, array) and array.flags.writeable:
             blocking.direct(DOWNLOAD, region.memory, region.address, array)
@@ -314,46 +425,112 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         requests.move(DOWNLOAD, region, array, from_index, to_index, self._on(stream))
 
     def fill(self, value: Any, *, stream: _Stream = None) -> None:
-        """Set every element to `value`, which must fit the dtype."""
+        """Set every element of a typed buffer or view.
+
+        Args:
+            value: A number that fits the dtype, or a tuple for a record. A float is rounded to
+                nearest.
+            stream: Only queue the fill, on this stream. None waits for queued work and for the
+                fill.
+
+        Raises:
+            IllegalArgumentException: `value` does not fit, or the buffer is untyped or read-only.
+        """
         requests.fill(self._region, value, self._on(stream))
 
     def fill_byte(self, value: int, count: int, *, stream: _Stream = None) -> None:
-        """Set the first `count` bytes."""
+        """Set the first `count` bytes to `value`, from -128 to 255, whatever the dtype.
+
+        Args:
+            stream: Only queue the fill, on this stream. None waits for queued work and for the
+                fill.
+
+        Raises:
+            IndexError: `count` is negative, or that many do not fit the buffer.
+            IllegalArgumentException: `value` is out of range, or the buffer is strided or
+                read-only.
+        """
         requests.fill_first(self._region, "i", patterns.integer(value, 1), count, self._on(stream))
 
     def fill_char(self, value: int | str, count: int, *, stream: _Stream = None) -> None:
-        """Set the first `count` 16-bit characters."""
+        """Set the first `count` 16-bit characters to `value`: a character, or 0 to 65535.
+
+        `stream` and the errors are as in `fill_byte`. A buffer of another numeric type may draw a
+        `GpuWarning`.
+        """
         requests.fill_first(self._region, "i", patterns.char(value), count, self._on(stream))
 
     def fill_short(self, value: int, count: int, *, stream: _Stream = None) -> None:
-        """Set the first `count` 16-bit integers."""
+        """Set the first `count` 16-bit integers to `value`, which may be signed or unsigned.
+
+        `stream` and the errors are as in `fill_byte`. A buffer of another numeric type may draw a
+        `GpuWarning`.
+        """
         requests.fill_first(self._region, "i", patterns.integer(value, 2), count, self._on(stream))
 
     def fill_int(self, value: int, count: int, *, stream: _Stream = None) -> None:
-        """Set the first `count` 32-bit integers."""
+        """Set the first `count` 32-bit integers to `value`, which may be signed or unsigned.
+
+        `stream` and the errors are as in `fill_byte`. A buffer of another numeric type may draw a
+        `GpuWarning`.
+        """
         requests.fill_first(self._region, "i", patterns.integer(value, 4), count, self._on(stream))
 
     def fill_float(self, value: float, count: int, *, stream: _Stream = None) -> None:
-        """Set the first `count` 32-bit floats."""
+        """Set the first `count` 32-bit floats to `value`, rounded to nearest.
+
+        `stream` and the errors are as in `fill_byte`. A buffer of another numeric type may draw a
+        `GpuWarning`.
+        """
         requests.fill_first(self._region, "f", patterns.real(value), count, self._on(stream))
 
     def slice(self, from_offset: int, to_offset: int) -> CudaBuffer:
-        """Return a view of a range of bytes. It keeps the dtype, flat, if no element is cut."""
+        """Return a flat view of a range of bytes. It keeps the dtype if no element is cut.
+
+        Args:
+            from_offset: The first byte.
+            to_offset: The byte to stop before.
+
+        Raises:
+            IndexError: The range is outside the buffer.
+            IllegalArgumentException: The range is backwards, or this is a strided view.
+        """
         return CudaBuffer._of(self._device, views.of_bytes(self._region, from_offset, to_offset))
 
     def at_offset(self, from_offset: int) -> CudaBuffer:
-        """Return a view from a byte offset to the end."""
+        """Return a view from byte `from_offset` to the end, as `slice` does.
+
+        Raises:
+            IllegalArgumentException: The offset is past the end, or this is a strided view.
+            IndexError: The offset is negative.
+        """
         return self.slice(from_offset, self._region.length)
 
     def view(self, dtype: DTypeLike, shape: _Shape | None = None) -> CudaBuffer:
-        """Return all the same bytes as another type: flat, unless `shape` is given.
+        """Return a view of all the same bytes as another type. No value is converted.
 
-        A strided view keeps its shape, and takes only a type of the same size.
+        Args:
+            dtype: The new element type. A strided view takes only one of the same size.
+            shape: The new elements along each axis. None means flat, but a strided view always
+                keeps its shape.
+
+        Raises:
+            IllegalArgumentException: The new elements do not take exactly the buffer's bytes.
         """
         return CudaBuffer._of(self._device, views.as_type(self._region, dtype, shape))
 
     def __getitem__(self, key: Any) -> CudaBuffer:
-        """Return a view, by NumPy's basic indexing with positive steps; of bytes, if untyped."""
+        """Return a view, by NumPy's basic indexing. One element is a view too, which `item` reads.
+
+        Args:
+            key: Integers, slices with positive steps, `...` and None. An untyped buffer takes only
+                `buffer[i:j]`, in bytes.
+
+        Raises:
+            IndexError: An integer, or a lone `[i:j]`, is out of bounds. Other slices are clipped.
+            IllegalArgumentException: The key has a list, a mask or a negative step, or is a lone
+                `[i:j]` that is backwards.
+        """
         return CudaBuffer._of(self._device, views.indexed(self._region, key))
 
     def __len__(self) -> int:
@@ -375,7 +552,14 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         raise IllegalArgumentException("a CudaBuffer is device memory; copy it with to_array()")
 
     def close(self) -> None:
-        """Free the memory once queued work has finished. A view only invalidates itself."""
+        """Wait for queued work, and free the memory. Closing twice is harmless.
+
+        A pooled buffer does not wait, and its work still runs. A view only invalidates itself.
+        Memory that is lent by DLPack stays allocated until the other library lets go.
+
+        Raises:
+            FatalCudaException: A kernel faulted, and no earlier call has raised that.
+        """
         region = self._region
         region.closed = True
         if region.owner is None:
@@ -448,7 +632,11 @@ def _source(array: Any, device: CudaDevice, stream: _Stream) -> CudaBuffer | Non
 
 
 class CudaGlobal(CudaBuffer):
-    """An untyped view of a module's `__device__` or `__constant__` variable, of its real size."""
+    """An untyped view of a module's `__device__` or `__constant__` variable, of its real size.
+
+    It comes from `CudaModule.get_global`, and keeps the module alive. Use it as any `CudaBuffer`;
+    `view(dtype)` gives it a type.
+    """
 
     def __init__(self) -> None:
         raise IllegalArgumentException("a CudaGlobal comes from CudaModule.get_global(name)")

@@ -37,7 +37,10 @@ def _owner(device: CudaDevice | None) -> CudaDevice:
 
 
 class Cuda:
-    """Static queries. Versions are 1000 * major + 10 * minor, and 0 under the simulator."""
+    """Static methods that concern the whole machine: its GPUs, its driver and its pinned memory.
+
+    Versions are `1000 * major + 10 * minor`, and 0 if `PYCUDADRV_BACKEND` chooses the simulator.
+    """
 
     @staticmethod
     def get_device_count() -> int:
@@ -46,20 +49,35 @@ class Cuda:
 
     @staticmethod
     def get_driver_version() -> int:
-        """Return the newest version of CUDA that the driver supports."""
+        """Return the newest version of CUDA that the driver supports, such as 13000 for 13.0.
+
+        Raises:
+            GpuNotSupportedException: There is no usable driver.
+        """
         return CudaDevice.get_driver_version()
 
     @staticmethod
     def get_runtime_version() -> int:
-        """Return the version of CUDA that cuda-python was built for; no runtime is used."""
+        """Return the version of CUDA that cuda-python was built for; no runtime is used.
+
+        Raises:
+            GpuNotSupportedException: There is no usable driver.
+        """
         return CudaDevice.get_runtime_version()
 
     @staticmethod
     def allocate_pinned_host_buffer(capacity: int, device: CudaDevice | None = None) -> memoryview:
-        """Return `capacity` zero bytes of page-locked memory, which any GPU copies at full speed.
+        """Return a `memoryview` of zeroed, page-locked memory, which any GPU copies at full speed.
 
         `np.frombuffer` views it, and a kernel takes it or its views as arguments. It is freed when
-        the last view goes. `device`, by default device 0, is the one that allocates it.
+        the last view goes.
+
+        Args:
+            capacity: The size in bytes.
+            device: The device that allocates it, or None for device 0.
+
+        Raises:
+            OutOfMemoryCudaException: The host cannot pin that much.
         """
         owner, length = _owner(device), _checks.size(capacity, "capacity")
         owner._context.collect()
@@ -70,9 +88,22 @@ class Cuda:
 
     @staticmethod
     def register_host_memory(array: T, device: CudaDevice | None = None) -> _Registered[T]:
-        """Pin an array where it lies, for a `with` block, so that kernels take it as an argument.
+        """Pin an array where it lies, so that kernels take it and queued copies of it are fast.
 
-        Leaving the block waits for the work that is queued on `device`, by default device 0.
+        Registering is slow, so do it once.
+
+        Args:
+            array: A writable NumPy array or bytes-like object without gaps.
+            device: The device whose kernels will use it, or None for device 0.
+
+        Returns:
+            A context manager that gives `array`. Leaving its block, or its `close()`, waits for the
+            work that is queued on `device`, and unpins the array.
+
+        Raises:
+            IllegalArgumentException: The array is read-only, has gaps, or is already pinned, even
+                in part.
+            GpuNotSupportedException: The device cannot register memory.
         """
         return _Registered(array, _owner(device))
 

@@ -42,7 +42,24 @@ def _attribute(value: object, owner: type) -> int:
 
 
 class CudaDevice(DeviceAttributes):
-    """A device, by ordinal, which is not checked until it is used. There is nothing to close."""
+    """A GPU, or the CPU simulator. There is nothing to close.
+
+    Devices with the same ordinal are equal and share their state. The ordinal is not checked until
+    the device is used, so the first use raises what is listed below.
+
+    Args:
+        device_id: The ordinal, from 0. If `PYCUDADRV_BACKEND` is `sim` or `sim-strict`, the
+            simulator is device 0 and the only one.
+
+    Raises:
+        GpuNotSupportedException: There is no usable driver or GPU. The simulator never steps in by
+            itself.
+        InvalidDeviceCudaException: No device has that ordinal.
+
+    Example:
+        device = CudaDevice(0) if Cuda.get_device_count() else CudaDevice.simulated()
+        print(device.get_name(), device.get_attribute(CudaDevice.ATTRIBUTE_MULTIPROCESSOR_COUNT))
+    """
 
     COMPUTE_MODE_DEFAULT: Final = 0
     COMPUTE_MODE_THREAD_EXCLUSIVE: Final = 1
@@ -88,10 +105,15 @@ class CudaDevice(DeviceAttributes):
 
     @classmethod
     def simulated(cls, *, strict: bool = False, capability: int | None = None) -> CudaDevice:
-        """Return the CPU simulator; `strict` also finds races and the use of unset values.
+        """Return the CPU simulator, which runs PTX and finds memory bugs.
 
-        It has the limits and the compile target of `capability`: 75, 80, 86, 89, 90, 100 or 120.
-        The default is PYCUDADRV_SIM_CAPABILITY, or else 80.
+        Each strictness and compute capability is a separate device, with its own memory.
+
+        Args:
+            strict: Also find races and the use of unset values, and give a `HazardWarning` for
+                them.
+            capability: The GPU whose limits and compile target it has: 75, 80, 86, 89, 90, 100 or
+                120. None means `PYCUDADRV_SIM_CAPABILITY`, or else 80.
         """
         if capability is None:
             capability = simulated_capability()
@@ -113,6 +135,7 @@ class CudaDevice(DeviceAttributes):
 
     @property
     def is_simulated(self) -> bool:
+        """Whether this is the simulator rather than a GPU."""
         return self._key[1] is not None
 
     @property
@@ -163,12 +186,24 @@ class CudaDevice(DeviceAttributes):
 
     @staticmethod
     def get_driver_version() -> int:
-        """Return the newest version of CUDA that the driver supports."""
+        """Return the newest CUDA version that the driver supports, as `1000 * major + 10 * minor`.
+
+        It is 0 if `PYCUDADRV_BACKEND` chooses the simulator.
+
+        Raises:
+            GpuNotSupportedException: There is no usable driver.
+        """
         return loader.driver_version() if simulation() is None else 0
 
     @staticmethod
     def get_runtime_version() -> int:
-        """Return the version of CUDA that cuda-python was built for; no runtime is used."""
+        """Return the CUDA version that cuda-python was built for, as `1000 * major + 10 * minor`.
+
+        No runtime is used. It is 0 if `PYCUDADRV_BACKEND` chooses the simulator.
+
+        Raises:
+            GpuNotSupportedException: There is no usable driver.
+        """
         return loader.bindings_version() if simulation() is None else 0
 
     def get_device_id(self) -> int:
@@ -180,7 +215,16 @@ class CudaDevice(DeviceAttributes):
         return self._context.backend.name()
 
     def get_attribute(self, attribute: int) -> int:
-        """Return the value of one of the ATTRIBUTE_ constants."""
+        """Return one of the device's properties, as an int.
+
+        Args:
+            attribute: One of this class's `ATTRIBUTE_` constants, named after the driver's
+                `CU_DEVICE_ATTRIBUTE_` ones. `ATTRIBUTE_COMPUTE_CAPABILITY` gives
+                `10 * major + minor`.
+
+        Raises:
+            InvalidValueCudaException: There is no such attribute.
+        """
         read = self._context.backend.attribute
         attribute = _attribute(attribute, DeviceAttributes)
         if attribute == self.ATTRIBUTE_COMPUTE_CAPABILITY:
@@ -189,7 +233,10 @@ class CudaDevice(DeviceAttributes):
         return read(attribute)
 
     def get_free_memory(self) -> int:
-        """Return the bytes that are free, after releasing buffers that were dropped."""
+        """Return the bytes that are free, after releasing buffers that were dropped.
+
+        That may wait for queued work.
+        """
         context = self._context
         context.collect()
         context.backend.trim_pool()
@@ -200,38 +247,61 @@ class CudaDevice(DeviceAttributes):
         return self._context.backend.memory_info()[1]
 
     def get_limit(self, limit: Limit) -> int:
+        """Return the value of `limit`, a `CudaDevice.Limit`: bytes for a size, or else a count.
+
+        Raises:
+            UnsupportedLimitCudaException: The device has no such limit.
+        """
         return self._context.backend.limit(_checks.instance(limit, self.Limit, "limit").value)
 
     def set_limit(self, limit: Limit, value: int) -> None:
-        """Set a limit, which the driver may round up."""
+        """Set a limit, after the audit event `pycudadrv.setDeviceLimit`.
+
+        Args:
+            limit: A `CudaDevice.Limit`.
+            value: Bytes for a size, or else a count. The driver may round it up.
+
+        Raises:
+            InvalidValueCudaException: The driver refuses the value.
+            UnsupportedLimitCudaException: The device has no such limit.
+        """
         limit = _checks.instance(limit, self.Limit, "limit")
         value = _checks.size(value, limit.name)
         audit("setDeviceLimit", self, limit, value)
         self._context.backend.set_limit(limit.value, value)
 
     def get_cache_config(self) -> CacheConfig:
+        """Return the `CudaDevice.CacheConfig` of kernels that have no preference of their own."""
         return self.CacheConfig(self._context.backend.cache_config())
 
     def set_cache_config(self, config: CacheConfig) -> None:
-        """Set the preference of kernels that have none of their own."""
+        """Make `config`, a `CudaDevice.CacheConfig`, the preference of kernels that have none.
+
+        The audit event `pycudadrv.configureDeviceCache` comes first.
+        """
         config = _checks.instance(config, self.CacheConfig, "config")
         audit("configureDeviceCache", self, config)
         self._context.backend.set_cache_config(config.value)
 
     def get_shared_mem_config(self) -> SharedMemConfig:
+        """Return the size of a shared-memory bank, as a `CudaDevice.SharedMemConfig`."""
         return self.SharedMemConfig(self._context.backend.shared_mem_config())
 
     def set_shared_mem_config(self, config: SharedMemConfig) -> None:
-        """Ask for a bank size; current GPUs accept and ignore it."""
+        """Ask for the bank size `config`, a `CudaDevice.SharedMemConfig`; current GPUs ignore it.
+
+        The audit event `pycudadrv.configureDeviceSharedMemory` comes first.
+        """
         config = _checks.instance(config, self.SharedMemConfig, "config")
         audit("configureDeviceSharedMemory", self, config)
         self._context.backend.set_shared_mem_config(config.value)
 
     def get_least_stream_priority(self) -> int:
+        """Return the least priority that a stream can have, which is the highest number."""
         return self._context.backend.stream_priority_range()[0]
 
     def get_greatest_stream_priority(self) -> int:
-        """Return the greatest priority, which is the lowest number."""
+        """Return the greatest priority that a stream can have, which is the lowest number."""
         return self._context.backend.stream_priority_range()[1]
 
     def can_access_peer(self, peer: CudaDevice) -> bool:
@@ -240,7 +310,15 @@ class CudaDevice(DeviceAttributes):
         return self._context.backend.can_access_peer(theirs)
 
     def enable_peer_access(self, peer: CudaDevice) -> None:
-        """Let this device's kernels and copies use `peer`'s buffers, in that direction only."""
+        """Let this device's kernels and copies use `peer`'s buffers, in that direction only.
+
+        Pooled and wrapped buffers stay out of reach. The audit event `pycudadrv.peerAccess.enable`
+        comes first.
+
+        Raises:
+            PeerAccessUnsupportedCudaException: `can_access_peer` is false.
+            PeerAccessAlreadyEnabledCudaException: An earlier call has enabled it.
+        """
         audit("peerAccess.enable", self, _checks.instance(peer, CudaDevice, "peer"))
         ours, theirs = self._context, peer._context
         if not self.can_access_peer(peer):
@@ -257,7 +335,13 @@ class CudaDevice(DeviceAttributes):
         ours.peers.add(theirs)
 
     def disable_peer_access(self, peer: CudaDevice) -> None:
-        """Undo `enable_peer_access`, once queued work has finished."""
+        """Wait for queued work, and end this device's access to `peer`'s buffers.
+
+        The audit event `pycudadrv.peerAccess.disable` comes first.
+
+        Raises:
+            PeerAccessNotEnabledCudaException: `enable_peer_access` has not given that access.
+        """
         audit("peerAccess.disable", self, _checks.instance(peer, CudaDevice, "peer"))
         ours, theirs = self._context, peer._context
         if theirs not in ours.peers:
@@ -270,13 +354,21 @@ class CudaDevice(DeviceAttributes):
         theirs.readers.discard(ours)
 
     def add_callback(self, callback: Callable[[], object]) -> None:
-        """As `CudaStream.add_callback`, on the default stream."""
+        """Queue `callback` on the default stream, by the rules of `CudaStream.add_callback`."""
         host_work.add_callback(self._context.default_stream, _checks.function(callback, "callback"))
 
     def synchronize(self, timeout: float | None = None) -> None:
-        """Block until all work on the device, other libraries' too, has finished.
+        """Wait until all work on the device, other libraries' too, has finished.
 
-        Raises `TimeoutCudaException` after `timeout` seconds. The work goes on, as after Ctrl-C.
+        Args:
+            timeout: Seconds to wait at most, or None for no limit.
+
+        Raises:
+            TimeoutCudaException: The time ran out. The work goes on, as after Ctrl-C, and you may
+                wait again.
+            FatalCudaException: A kernel faulted.
+            CallbackException: A callback raised.
+            IllegalStateException: A graph is being captured on the device.
         """
         seconds = FOREVER if timeout is None else _checks.timeout(timeout, FOREVER)
         context = self._context

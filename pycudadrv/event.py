@@ -19,7 +19,25 @@ from .ipc import CudaIpcHandle
 
 
 class CudaEvent(Waitable):
-    """An event. Until it is recorded it counts as done."""
+    """A marker in a stream, for ordering and timing. Until it is recorded it counts as done.
+
+    `close`, a `with` block or garbage collection releases it. Later use raises
+    `IllegalStateException`.
+
+    Args:
+        device: The `CudaDevice` on whose streams it can be recorded.
+        flags: `FLAG_DEFAULT`, or any of these joined by `|`: `FLAG_BLOCKING_SYNC`, with which
+            `synchronize` sleeps rather than spins; `FLAG_DISABLE_TIMING`; and, only with the
+            latter, `FLAG_INTERPROCESS`.
+
+    Example:
+        start, end = CudaEvent(device), CudaEvent(device)
+        start.record(stream)
+        saxpy.launch(CudaGrid(4, 256, stream), 1000, 2.0, x, y)
+        end.record(stream)
+        end.synchronize()
+        print(end.elapsed_time_since(start), "ms")
+    """
 
     FLAG_DEFAULT: Final = 0
     FLAG_BLOCKING_SYNC: Final = 1
@@ -44,13 +62,22 @@ class CudaEvent(Waitable):
 
     @overridable
     def handle(self) -> int:
-        """The driver's `CUevent`, which is valid until this is closed."""
+        """The driver's `CUevent`, as an int, which is valid until this is closed.
+
+        Raises:
+            GpuNotSupportedException: It is on the simulator.
+        """
         handle = driver_handle(self._resource)
         self._recorded = True  # Or so it may be, without our knowing.
         return handle
 
     def get_ipc_handle(self) -> CudaIpcHandle:
-        """Return a handle that another process can open, for as long as this event is open."""
+        """Return a handle that another process can open, for as long as this event is open.
+
+        Raises:
+            IllegalArgumentException: The event lacks `FLAG_INTERPROCESS`.
+            GpuNotSupportedException: It is on the simulator.
+        """
         with self._resource.acquire() as event:
             if not self._flags & self.FLAG_INTERPROCESS:
                 raise IllegalArgumentException(
@@ -61,7 +88,16 @@ class CudaEvent(Waitable):
 
     @staticmethod
     def from_ipc_handle(device: CudaDevice, handle: CudaIpcHandle) -> CudaEvent:
-        """Open another process's event."""
+        """Open another process's event on `device`. It orders work, but cannot time it.
+
+        Args:
+            handle: What the event's `get_ipc_handle` returned there.
+
+        Raises:
+            CudaException: The owner has closed the event, or it is out of reach.
+            IllegalArgumentException: The handle is a buffer's, or comes from this process.
+            GpuNotSupportedException: `device` is the simulator.
+        """
         event = CudaEvent.__new__(CudaEvent)
         event._device = _checks.instance(device, CudaDevice, "device")
         event._flags = CudaEvent.FLAG_INTERPROCESS | CudaEvent.FLAG_DISABLE_TIMING
@@ -77,7 +113,12 @@ class CudaEvent(Waitable):
             )
 
     def record(self, stream: Any = None) -> None:
-        """Place the event after a stream's work. A device, or None, means the default stream."""
+        """Place the event after the work that a stream has been given so far, without waiting.
+
+        Args:
+            stream: A `CudaStream` or another library's stream, on the event's device. None, or the
+                device, means the default stream.
+        """
         context = self._resource.context
         if stream is None or isinstance(stream, CudaDevice):
             on = (stream or self._device)._context.default_stream
@@ -121,15 +162,30 @@ class CudaEvent(Waitable):
             stream.submit(Work(stream.backend.wait_for_event, (event,)))
 
     def query(self) -> int:
-        """Return `CudaError.Success`, `NotReady` or an error's code; see also `is_done`."""
+        """Return `CudaError.Success` (0), `CudaError.NotReady` or an error's code, without waiting.
+
+        Testing the result for truth raises, because PyTorch's `query()` means the opposite.
+        `is_done` gives a bool.
+
+        Raises:
+            IllegalStateException: The event was last recorded into a graph.
+        """
         with self._resource.acquire() as event:
             self._require_real()
             return Status(self._resource.backend.query_event(event))
 
     def synchronize(self, timeout: float | None = None) -> None:
-        """Block until the work before the event has finished.
+        """Wait until the work before the event has finished.
 
-        Raises `TimeoutCudaException` after `timeout` seconds. The work goes on, as after Ctrl-C.
+        Args:
+            timeout: Seconds to wait at most, or None for no limit.
+
+        Raises:
+            TimeoutCudaException: The time ran out. The work goes on, as after Ctrl-C, and you may
+                wait again.
+            FatalCudaException: A kernel faulted.
+            CallbackException: A callback raised.
+            IllegalStateException: The event was last recorded into a graph.
         """
         seconds = FOREVER if timeout is None else _checks.timeout(timeout, FOREVER)
         context, spin = self._resource.context, not self._flags & self.FLAG_BLOCKING_SYNC
@@ -146,7 +202,15 @@ class CudaEvent(Waitable):
         context.after_wait()
 
     def elapsed_time_since(self, prior_event: CudaEvent) -> float:
-        """Return milliseconds. Does not wait: an unfinished event raises NotReadyCudaException."""
+        """Return the milliseconds from `prior_event`, of the same device, to this event.
+
+        It does not wait, so call `synchronize` first.
+
+        Raises:
+            NotReadyCudaException: The work before either event is unfinished.
+            InvalidHandleCudaException: Either was never recorded, or has `FLAG_DISABLE_TIMING`.
+            IllegalStateException: Either was last recorded into a graph.
+        """
         prior = _checks.instance(prior_event, CudaEvent, "prior_event")
         context = self._resource.context
         context.require(prior._resource.context, "the prior event")

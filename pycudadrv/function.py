@@ -47,7 +47,11 @@ class _Module(Protocol):
 
 
 class CudaFunction(FunctionAttributes):
-    """Comes from `CudaModule.get_function`. Wrap it in a `CudaKernel` to launch it."""
+    """A kernel's code in a loaded module. Wrap it in a `CudaKernel` to launch it.
+
+    It comes from `CudaModule.get_function`, and keeps the module alive. After `CudaModule.unload`,
+    its methods raise `IllegalStateException`.
+    """
 
     def __init__(self, module: _Module, name: str, place: Place) -> None:
         self._module, self._name, self._symbol = module, name, place.symbol
@@ -65,18 +69,43 @@ class CudaFunction(FunctionAttributes):
 
     @property
     def handle(self) -> int:
-        """The driver's `CUfunction`, which is valid while the module is loaded."""
+        """The driver's `CUfunction`, as an int, which is valid while the module is loaded.
+
+        Raises:
+            GpuNotSupportedException: It is on the simulator.
+        """
         driver_handle(self._resource)
         return int(self._handle)
 
     def get_attribute(self, attribute: int) -> int:
-        """Return the value of one of the ATTRIBUTE_ constants."""
+        """Return one of the kernel's properties, as an int.
+
+        Args:
+            attribute: One of this class's `ATTRIBUTE_` constants, such as `ATTRIBUTE_NUM_REGS`.
+                They are named after the driver's `CU_FUNC_ATTRIBUTE_` ones.
+
+        Raises:
+            InvalidValueCudaException: There is no such attribute.
+        """
         attribute = _attribute(attribute, FunctionAttributes)
         with self._resource.acquire():
             return self._backend.function_attribute(self._handle, attribute)
 
     def set_attribute(self, attribute: int, value: int) -> None:
-        """Set the shared-memory or cluster attribute that one of the ATTRIBUTE_ constants names."""
+        """Set one of the kernel's shared-memory or cluster attributes.
+
+        A launch raises the limit of dynamic shared memory by itself when it needs to.
+
+        Args:
+            attribute: One of this class's `ATTRIBUTE_` constants.
+            value: Bytes for `ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES`. A percentage, or -1 for the
+                default, for `ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT`. Blocks for a cluster's
+                extent.
+
+        Raises:
+            InvalidValueCudaException: The attribute is read-only, or there is none such.
+            IllegalArgumentException: `value` is out of range.
+        """
         attribute = _attribute(attribute, FunctionAttributes)
         if attribute not in _SETTABLE:
             raise InvalidValueCudaException(
@@ -100,7 +129,16 @@ class CudaFunction(FunctionAttributes):
         self._module._remember(self._name, "set_attribute", attribute, value)
 
     def suggest_block_size(self, shared_mem_bytes: int = 0) -> int:
-        """Return the threads per block that reach the highest occupancy."""
+        """Return the threads per block that reach the highest occupancy.
+
+        A kernel that requires a block size, by `.reqntid`, gives that.
+
+        Args:
+            shared_mem_bytes: The dynamic shared memory of each block.
+
+        Raises:
+            InvalidValueCudaException: No block fits with that much shared memory.
+        """
         required = self._required_block()
         if not self.max_active_blocks(required or 1, shared_mem_bytes):
             raise InvalidValueCudaException(
@@ -114,7 +152,12 @@ class CudaFunction(FunctionAttributes):
             return self._backend.best_block_size(self._handle, int(shared_mem_bytes))
 
     def max_active_blocks(self, block: Extents, shared_mem_bytes: int = 0) -> int:
-        """Return how many such blocks one multiprocessor runs at once: 0 if one does not fit."""
+        """Return how many such blocks one multiprocessor runs at once: 0 if one does not fit.
+
+        Args:
+            block: The threads per block: an int, a tuple of up to three, or a `Dim3`.
+            shared_mem_bytes: The dynamic shared memory of each block.
+        """
         _, extents, shared = CudaGrid(1, block, shared_mem_bytes)._shape()[:3]
         threads = _checks.in_range(math.prod(extents), "a block's threads", 1, (1 << 31) - 1)
         if threads > self.get_attribute(self.ATTRIBUTE_MAX_THREADS_PER_BLOCK):
@@ -124,7 +167,12 @@ class CudaFunction(FunctionAttributes):
             return self._backend.active_blocks(self._handle, threads, shared) if fits else 0
 
     def occupancy(self, block: Extents, shared_mem_bytes: int = 0) -> float:
-        """Return the share of a multiprocessor's warps that such blocks fill, from 0 to 1."""
+        """Return the share of a multiprocessor's warps that such blocks fill, from 0 to 1.
+
+        Args:
+            block: The threads per block: an int, a tuple of up to three, or a `Dim3`.
+            shared_mem_bytes: The dynamic shared memory of each block.
+        """
         blocks, device = self.max_active_blocks(block, shared_mem_bytes), self._module.device
         warp = device.get_attribute(device.ATTRIBUTE_WARP_SIZE)
         threads = -(-math.prod(CudaGrid(1, block)._shape().block) // warp) * warp
@@ -132,7 +180,15 @@ class CudaFunction(FunctionAttributes):
         return blocks * threads / most
 
     def max_active_clusters(self, grid: CudaGrid) -> int:
-        """Return how many of `grid`'s clusters the whole device runs at once."""
+        """Return how many clusters the whole device runs at once, from compute capability 9.0.
+
+        Args:
+            grid: A `CudaGrid` with the block, the shared memory and the `cluster` to ask about.
+
+        Raises:
+            InvalidClusterSizeCudaException: The grid is no multiple of the cluster.
+            GpuNotSupportedException: The device is a simulator below compute capability 9.0.
+        """
         shape = _checks.instance(grid, CudaGrid, "grid")._shape()
         with self._resource.acquire():
             self._allow_shared(shape.shared)
@@ -142,14 +198,17 @@ class CudaFunction(FunctionAttributes):
                 raise self._explain(error, "count the clusters of", shape) from None
 
     def set_cache_config(self, config: CudaDevice.CacheConfig) -> None:
-        """Set this kernel's preference between the L1 cache and shared memory."""
+        """Make `config`, a `CudaDevice.CacheConfig`, this kernel's preference.
+
+        It chooses between more L1 cache and more shared memory, in place of the device's setting.
+        """
         config = _checks.instance(config, CudaDevice.CacheConfig, "config")
         with self._resource.acquire():
             self._backend.set_function_cache_config(self._handle, config.value)
         self._module._remember(self._name, "set_cache_config", config)
 
     def set_shared_mem_config(self, config: CudaDevice.SharedMemConfig) -> None:
-        """Ask for a bank size; current GPUs accept and ignore it."""
+        """Ask for bank size `config`, a `CudaDevice.SharedMemConfig`; current GPUs ignore it."""
         config = _checks.instance(config, CudaDevice.SharedMemConfig, "config")
         with self._resource.acquire():
             self._backend.set_function_shared_mem_config(self._handle, config.value)

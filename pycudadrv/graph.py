@@ -61,7 +61,18 @@ def _nested() -> IllegalStateException:
 
 
 class CudaGraph(Unique):
-    """Comes from `with CudaGraph.capture(stream) as graph`, and keeps alive all that it uses."""
+    """Work that is captured once and replayed with one call.
+
+    It comes from `CudaGraph.capture`, and keeps alive the modules, buffers, arrays and callbacks
+    that it uses. Before its `with` block has succeeded, and after `close`, `replay`, `launches` and
+    `handle` raise `IllegalStateException`.
+
+    Example:
+        with CudaGraph.capture(stream) as graph:
+            saxpy.launch(CudaGrid(4, 256, stream), 1000, 2.0, x, y)
+        graph.replay()
+        stream.synchronize()
+    """
 
     _stream: CudaStream
     _state: GraphState | None
@@ -75,7 +86,18 @@ class CudaGraph(Unique):
     def capture(stream: StreamLike) -> CudaGraph:
         """Return a graph whose `with` block records, rather than runs, the work given to `stream`.
 
-        A stream that waits for an event recorded in the block is captured too.
+        It records launches, copies, fills and callbacks. A stream that waits for an event recorded
+        in the block is captured too. An exception that leaves the block discards the graph.
+
+        Args:
+            stream: A `CudaStream` or another library's stream.
+
+        Raises:
+            IllegalArgumentException: On entering the block, if `stream` is the default stream.
+            IllegalStateException: On entering the block, if the stream is already being captured.
+                Inside it, from whatever waits, uses the default stream or replays a graph.
+            StreamCaptureInvalidatedCudaException: Another library or thread made a call that the
+                driver cannot capture.
         """
         graph = CudaGraph.__new__(CudaGraph)
         if not isinstance(stream, CudaStream):
@@ -88,16 +110,21 @@ class CudaGraph(Unique):
 
     @property
     def device(self) -> CudaDevice:
+        """The `CudaDevice` of the captured stream."""
         return self._stream.device
 
     @property
     def handle(self) -> int:
-        """The driver's `CUgraphExec`, which is valid until this is closed."""
+        """The driver's `CUgraphExec`, as an int, which is valid until this is closed.
+
+        Raises:
+            GpuNotSupportedException: It is on the simulator.
+        """
         return driver_handle(self._captured().graph)
 
     @property
     def launches(self) -> tuple[CudaGraphLaunch, ...]:
-        """The kernel launches, in the order in which they were captured."""
+        """A `CudaGraphLaunch` for each captured launch, in order, to change between replays."""
         self._captured().graph.check()
         return self._launches
 
@@ -137,12 +164,23 @@ class CudaGraph(Unique):
     def repeat_while(self, flag: CudaBuffer) -> AbstractContextManager[None]:
         """Inside the capture: a `with` block whose work repeats for as long as `flag` is not 0.
 
-        `flag` has one integer or bool, which the device reads before each pass.
+        Blocks may nest. Nothing stops a loop on a GPU whose flag stays set.
+
+        Args:
+            flag: A buffer or view of one integer or bool, which the device reads before each pass.
+
+        Raises:
+            IllegalArgumentException: `flag` holds anything else, or is on another device.
+            IllegalStateException: The graph is not being captured. Inside the block, from a
+                callback or a copy of host memory that is not pinned.
         """
         return self._conditional(self._flag(flag), repeats=True)
 
     def only_if(self, flag: CudaBuffer) -> AbstractContextManager[None]:
-        """Inside the capture: a `with` block whose work runs only if `flag` is not 0 by then."""
+        """Inside the capture: a `with` block whose work runs only if `flag` is not 0 by then.
+
+        `flag`, what the block takes and the errors are as in `repeat_while`.
+        """
         return self._conditional(self._flag(flag), repeats=False)
 
     def _flag(self, flag: CudaBuffer) -> Region:
@@ -190,7 +228,17 @@ class CudaGraph(Unique):
         self._state = state
 
     def replay(self, stream: StreamLike | None = None) -> None:
-        """Queue the captured work on `stream`, by default the one that it was captured on."""
+        """Queue the captured work, without waiting.
+
+        Scalars and addresses are as captured or last set. Buffers and host arrays are read anew.
+
+        Args:
+            stream: A stream of the same device, or None for the one that it was captured on.
+
+        Raises:
+            IllegalStateException: Something that the graph uses has been closed, or the stream is
+                being captured.
+        """
         state = self._state or self._captured()
         on = self._stream._resource if stream is None else stream_of(stream, state.graph.context)
         if self._held or not state.replay_quickly(on):
@@ -216,7 +264,10 @@ class CudaGraph(Unique):
         host_work.note_launch(on, _NAME)
 
     def close(self) -> None:
-        """Release the graph and what it keeps alive, once queued work has finished."""
+        """Wait for queued work, and release the graph and what it keeps alive.
+
+        Leaving the `with` block only ends the capture. Closing twice is harmless.
+        """
         if state := self._state:
             state.graph.close()
             self._held, self._launches = None, ()

@@ -26,7 +26,11 @@ _FIXED = ("cooperative", "cluster", "dependent", "priority", "l2_window")
 
 
 class CudaGraphLaunch(Unique, LaunchNode):
-    """One of `graph.launches`. A change holds for later replays, not for those already queued."""
+    """A captured launch, whose arguments and grid can be changed between replays.
+
+    It comes from `CudaGraph.launches`. A change does not wait, and holds for later replays, not for
+    those already queued. Once the graph is closed, a change raises `IllegalStateException`.
+    """
 
     _kernel: CudaKernel
     _function: CudaFunction
@@ -52,6 +56,7 @@ class CudaGraphLaunch(Unique, LaunchNode):
 
     @property
     def kernel(self) -> CudaKernel:
+        """The `CudaKernel` that it launches."""
         return self._kernel
 
     @property
@@ -60,7 +65,17 @@ class CudaGraphLaunch(Unique, LaunchNode):
         return self._grid
 
     def set(self, index: int, value: object) -> None:
-        """Change the argument at `index`, counted from 0. It is checked as in a launch."""
+        """Change one argument. The graph keeps the new value alive, and lets go of the old.
+
+        Args:
+            index: The argument's position, counted from 0.
+            value: Whatever `CudaKernel.launch` takes there.
+
+        Raises:
+            IllegalArgumentException: `value` does not suit the parameter.
+            IndexError: The kernel has no such parameter.
+            IllegalStateException: `value` has been closed.
+        """
         if self._set_quickly(index, value):
             return
         signature, context = self._signature, self._state.graph.context
@@ -99,9 +114,16 @@ class CudaGraphLaunch(Unique, LaunchNode):
             graph.backend.update_launch(handle, self._node, function._handle, shape, block, found)
 
     def set_grid(self, grid: CudaGrid) -> None:
-        """Change the blocks, the threads and the shared memory. The grid's stream is ignored.
+        """Change the blocks, the threads and the dynamic shared memory.
 
-        Replays leave the launch out while its grid is a `covering` of nothing.
+        Args:
+            grid: A `CudaGrid`, whose stream is ignored. While it is a `covering` of nothing,
+                replays leave the launch out.
+
+        Raises:
+            InvalidValueCudaException: The grid breaks a limit of the kernel or the device.
+            IllegalArgumentException: Its `cooperative`, `cluster`, `dependent`, `priority` or L2
+                window is not as captured.
         """
         shape, name = _checks.instance(grid, CudaGrid, "grid")._shape(), self._signature.name
         for keyword, old, new in zip(_FIXED, self._geometry._shape()[3:], shape[3:], strict=True):

@@ -22,7 +22,13 @@ _MOST = (1 << 32) - 1
 
 @dataclass
 class Dim3:
-    """Three extents. It is mutable, and a `CudaGrid` copies it."""
+    """Three extents, of a grid or a block. It is mutable, and a `CudaGrid` copies it.
+
+    Args:
+        x: The extent along the axis that varies fastest.
+        y: The extent along the second axis.
+        z: The extent along the third axis.
+    """
 
     x: int
     y: int = 1
@@ -64,16 +70,37 @@ def _window(given: object, ratio: Any) -> tuple[CudaBuffer, float]:
 
 
 class CudaGrid(Geometry):
-    """Blocks per grid, threads per block, bytes of dynamic shared memory, and a stream.
+    """The shape of a launch, and its stream. It is immutable, and any kernel may use it.
 
-    It is immutable. As in Java, the stream may stand in the place of `shared_mem_bytes`. Without
-    one, a launch on another library's arrays takes that library's current stream.
-    `cooperative` runs all blocks at once, so that they can wait for each other. `cluster` is the
-    blocks per cluster, from compute capability 9.0.
+    Each extent is an int, a tuple of up to three with x first, or a `Dim3`. A dimension of 0, and
+    one past the device's limits, is refused only at launch.
 
-    `dependent` lets the kernel start before the stream's previous one has ended, from compute
-    capability 9.0. `priority` takes the place of the stream's. The L2 cache prefers to keep the
-    share `l2_hit_ratio` of the buffer `l2_window`.
+    Args:
+        grid: The blocks per grid.
+        block: The threads per block.
+        shared_mem_bytes: The dynamic shared memory of each block. As in Java, the stream may stand
+            in this place.
+        stream: A `CudaStream` or another library's stream. None means the default stream, but a
+            launch on another library's arrays takes that library's current stream.
+        cooperative: Run all blocks at once, so that they can wait for each other.
+        cluster: The blocks per cluster, of which `grid` must be a multiple, or None. From compute
+            capability 9.0.
+        dependent: Let the kernel start before the stream's previous one has ended. It must run
+            `griddepcontrol.wait` before it touches that one's data. From compute capability 9.0.
+        priority: A lower number runs sooner. None means the stream's priority.
+        l2_window: A contiguous buffer for the L2 cache to keep, within the part that
+            `CudaDevice.Limit.PERSISTING_L2_CACHE_SIZE` sets aside, or None.
+        l2_hit_ratio: The share of `l2_window` to keep, from 0 to 1.
+
+    Raises:
+        IllegalArgumentException: A dimension is negative or needs more than 32 bits, or `l2_window`
+            is longer than the device allows.
+        GpuNotSupportedException: `l2_window` is on a device below compute capability 8.0.
+
+    Example:
+        CudaGrid(4, 256)  # 4 blocks of 256 threads.
+        CudaGrid((8, 8), (16, 16), stream=stream)
+        CudaGrid.covering(1000)  # Enough blocks of 256 threads for 1000 elements.
     """
 
     __slots__ = ()
@@ -135,7 +162,17 @@ class CudaGrid(Geometry):
     ) -> CudaGrid:
         """Return the fewest blocks, or whole clusters, that have a thread for all of `extent`.
 
-        If `extent` is empty, a launch checks its arguments and queues nothing.
+        There may be more threads than elements, so the kernel must check its index.
+        `shared_mem_bytes`, `stream`, `cooperative`, `cluster`, `dependent`, `priority`, `l2_window`
+        and `l2_hit_ratio` are as in `CudaGrid`.
+
+        Args:
+            extent: The elements along each axis, with x first, as in `(width, height)`. If there
+                are none, a launch checks its arguments and queues nothing.
+            block: The threads per block.
+
+        Raises:
+            IllegalArgumentException: `block` or `cluster` has a dimension of 0.
         """
         threads = _dims(block, "block")
         group = (1, 1, 1) if cluster is None else _dims(cluster, "cluster")
@@ -162,30 +199,37 @@ class CudaGrid(Geometry):
 
     @property
     def grid_dim_x(self) -> int:
+        """The grid's blocks along x."""
         return self._grid_x
 
     @property
     def grid_dim_y(self) -> int:
+        """The grid's blocks along y."""
         return self._grid_y
 
     @property
     def grid_dim_z(self) -> int:
+        """The grid's blocks along z."""
         return self._grid_z
 
     @property
     def block_dim_x(self) -> int:
+        """A block's threads along x."""
         return self._block_x
 
     @property
     def block_dim_y(self) -> int:
+        """A block's threads along y."""
         return self._block_y
 
     @property
     def block_dim_z(self) -> int:
+        """A block's threads along z."""
         return self._block_z
 
     @property
     def shared_mem_bytes(self) -> int:
+        """The bytes of dynamic shared memory that each block gets."""
         return self._shared
 
     @property
@@ -195,15 +239,17 @@ class CudaGrid(Geometry):
 
     @property
     def cooperative(self) -> bool:
+        """Whether all blocks run at once, so that they can wait for each other."""
         return self._cooperative
 
     @property
     def cluster(self) -> Dims | None:
-        """The blocks per cluster, or None."""
+        """The blocks per cluster, as `(x, y, z)`, or None."""
         return (self._cluster_x, self._cluster_y, self._cluster_z) if self._cluster_x else None
 
     @overridable
     def dependent(self) -> bool:
+        """Whether the kernel may start before the stream's previous one has ended."""
         return self._dependent
 
     @overridable
@@ -213,10 +259,12 @@ class CudaGrid(Geometry):
 
     @overridable
     def l2_window(self) -> CudaBuffer | None:
+        """The buffer that the L2 cache prefers to keep, or None."""
         return self._window and self._window[0]  # type: ignore[no-any-return]
 
     @overridable
     def l2_hit_ratio(self) -> float:
+        """The share of `l2_window` that the L2 cache prefers to keep, from 0 to 1."""
         return self._window[1] if self._window else 1.0
 
     gridDimX = grid_dim_x

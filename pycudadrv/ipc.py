@@ -14,7 +14,11 @@ from .errors._base import reworded
 
 @dataclass(frozen=True, repr=False)
 class CudaIpcHandle:
-    """Comes from `get_ipc_handle` of a buffer or an event. Pickle it to send it."""
+    """A buffer or an event, as another process on this machine can open it.
+
+    It comes from `get_ipc_handle` of a `CudaBuffer` or a `CudaEvent`. Pickle it to send it, and
+    give it to that class's `from_ipc_handle`. It does not keep the object open.
+    """
 
     _kind: str
     _data: bytes

@@ -16,7 +16,11 @@ _ARCHITECTURE, _FAMILY = 0x10000, 0x20000
 
 
 class CudaJitInputType(enum.Enum):
-    """What `CudaLinker.add` is given."""
+    """What `CudaLinker.add` is given.
+
+    A `CUBIN` or `FATBINARY` must be relocatable (`nvcc -rdc=true`). An `OBJECT` comes from
+    `nvcc -dc`, and a `LIBRARY` from `nvcc -lib`.
+    """
 
     CUBIN = 0
     PTX = 1
@@ -26,9 +30,10 @@ class CudaJitInputType(enum.Enum):
 
 
 class CudaJitTarget(enum.Enum):
-    """A compute capability. With A, code may use all of that architecture; with F, of its family.
+    """A compute capability, for `CudaJitOptions.set_target`.
 
-    Java's own members, up to Compute35, name GPUs that current drivers refuse.
+    With the suffix A, code may use all of that architecture; with F, all of its family. Java's own
+    members, up to `Compute35`, name GPUs that current drivers refuse.
     """
 
     Compute10 = 10
@@ -77,7 +82,17 @@ class CudaJitTarget(enum.Enum):
 
 
 class CudaJitOptions:
-    """Setters return this object. The getters report its last use, whether or not that failed."""
+    """Settings for the driver's compiler, to give to a `CudaModule` or a `CudaLinker`.
+
+    Each setter returns this object, and raises `IllegalArgumentException` at once for a value out
+    of range. The getters report its last use, whether or not that failed, and give 0 or an empty
+    string before the first. The simulator accepts the settings and ignores them.
+
+    Example:
+        options = CudaJitOptions().set_max_registers(32).set_log_verbose(True)
+        module = CudaModule(device, "saxpy.ptx", options)
+        print(options.get_info_log_buffer(), options.get_wall_time())
+    """
 
     class CacheMode(enum.Enum):
         """Whether loads from global memory use the L1 cache."""
@@ -112,68 +127,89 @@ class CudaJitOptions:
         return twin
 
     def set_max_registers(self, limit: int) -> Self:
-        """Limit the registers of each thread."""
+        """Let each thread use at most `limit` registers."""
         return self._set(JitOption.MAX_REGISTERS, _checks.in_range(limit, "limit", 0, _MOST))
 
     def set_threads_per_block(self, limit: int) -> Self:
-        """Use so few registers that a block can have this many threads."""
+        """Use so few registers that a block can have `limit` threads.
+
+        Raises:
+            IllegalArgumentException: `set_target` is in force; the two exclude each other.
+        """
         return self._set(JitOption.THREADS_PER_BLOCK, _checks.in_range(limit, "limit", 1, _MOST))
 
     def record_wall_time(self) -> Self:
-        """For Java's sake: the time is always recorded."""
+        """Ask for the time that `get_wall_time` reports. For Java's sake: it is always recorded."""
         return self._set(JitOption.WALL_TIME, 0)
 
     def set_info_log_buffer_size(self, size: int) -> Self:
-        """Keep this many bytes of the information log, rather than 65,536."""
+        """Keep `size` bytes of the information log, up to 256 MiB, rather than 65,536."""
         size = _checks.in_range(size, "size", 0, _MOST_LOG)
         return self._set(JitOption.INFO_LOG_BUFFER_SIZE_BYTES, size)
 
     def set_error_log_buffer_size(self, size: int) -> Self:
-        """Keep this many bytes of the error log, rather than 65,536."""
+        """Keep `size` bytes of the error log, up to 256 MiB, rather than 65,536."""
         size = _checks.in_range(size, "size", 0, _MOST_LOG)
         return self._set(JitOption.ERROR_LOG_BUFFER_SIZE_BYTES, size)
 
     def set_optimization_level(self, level: int) -> Self:
-        """Optimise from 0 to 4, which is the default."""
+        """Optimise at `level`, from 0 to 4. The default is 4, the most."""
         return self._set(JitOption.OPTIMIZATION_LEVEL, _checks.in_range(level, "level", 0, 4))
 
     def set_target(self, target: CudaJitTarget) -> Self:
-        """Compile for this architecture rather than the device's."""
+        """Compile for `target`, a `CudaJitTarget`, rather than for the device.
+
+        Raises:
+            IllegalArgumentException: `set_threads_per_block` was called; the two exclude each
+                other.
+        """
         self._set(JitOption.TARGET, _checks.instance(target, CudaJitTarget, "target").value)
         self._settings.pop(JitOption.TARGET_FROM_CUCONTEXT, None)
         return self
 
     def set_target_from_cu_context(self) -> Self:
-        """Compile for the device, which is the default."""
+        """Compile for the device, which is the default. This undoes `set_target`."""
         self._set(JitOption.TARGET_FROM_CUCONTEXT, 0)
         self._settings.pop(JitOption.TARGET, None)
         return self
 
     def set_jit_fallback_strategy(self, strategy: Fallback | None) -> Self:
-        """Choose within a fatbin; None is PreferPtx. A linker does not take this."""
+        """Choose what to take from a fatbin that has no exact match. A linker refuses this.
+
+        Args:
+            strategy: A `CudaJitOptions.Fallback`, or None for `PreferPtx`.
+        """
         strategy = self.Fallback.PreferPtx if strategy is None else strategy
         strategy = _checks.instance(strategy, self.Fallback, "strategy")
         return self._set(JitOption.FALLBACK_STRATEGY, strategy.value)
 
     def set_cache_mode(self, mode: CacheMode | None) -> Self:
-        """Choose how loads are cached; None is DEFAULT."""
+        """Choose whether loads from global memory use the L1 cache.
+
+        Args:
+            mode: A `CudaJitOptions.CacheMode`, or None for `DEFAULT`.
+        """
         mode = self.CacheMode.DEFAULT if mode is None else mode
         return self._set(JitOption.CACHE_MODE, _checks.instance(mode, self.CacheMode, "mode").value)
 
     def set_generate_debug_info(self, enabled: bool) -> Self:
+        """If `enabled`, generate information for a debugger. The default is not to."""
         return self._set(JitOption.GENERATE_DEBUG_INFO, _checks.flag(enabled, "enabled"))
 
     def set_generate_line_info(self, enabled: bool) -> Self:
+        """If `enabled`, generate line numbers for a profiler. The default is not to."""
         return self._set(JitOption.GENERATE_LINE_INFO, _checks.flag(enabled, "enabled"))
 
     def set_log_verbose(self, verbose: bool) -> Self:
-        """Have the information log list each kernel's registers and memory."""
+        """If `verbose`, have the information log list each kernel's registers and memory."""
         return self._set(JitOption.LOG_VERBOSE, _checks.flag(verbose, "verbose"))
 
     def get_info_log_buffer(self) -> str:
+        """Return the text of the information log."""
         return self._last.info_log
 
     def get_error_log_buffer(self) -> str:
+        """Return the text of the error log."""
         return self._last.error_log
 
     def get_threads_per_block(self) -> int:

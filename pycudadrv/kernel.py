@@ -48,13 +48,30 @@ _IMPORTED.__dict__ = sys.modules
 
 
 class CudaKernel(Launcher, FunctionAttributes):
-    """A launchable kernel, by symbol, C++ name or `CudaFunction`. It may be subclassed.
+    """A kernel to launch, whose arguments are checked against its signature.
 
-    `signature="int, float, const float*, float*"` declares the parameters' types. It overrides
-    what was inferred, and must agree with the kernel's count and sizes.
+    It may be subclassed, and it pickles. It keeps its module alive; after `CudaModule.unload`, its
+    methods raise `IllegalStateException`.
 
-    `strided` lists the arguments, counted from 0, at which a view or another library's array may
-    have any layout, or is True for all. The kernel gets the address of the first element.
+    Args:
+        module: The `CudaModule` that holds the kernel.
+        name: A symbol, a C++ name such as `"ns::fill<float>"`, or a `CudaFunction`.
+        signature: The parameters' types, such as `"int, float, const float*, float*"`, which
+            override what was inferred. An `extern "C"` kernel in a cubin needs them to take plain
+            Python numbers. None goes by the module alone.
+        strided: The pointer arguments, counted from 0, at which a view or another library's array
+            may have any layout, or True for all. The kernel gets the address of the first element;
+            pass the strides yourself.
+
+    Raises:
+        NotFoundCudaException: The module has no such kernel. The message has the nearest names.
+        IllegalArgumentException: `name` fits several kernels, `signature` disagrees with the
+            kernel's count or sizes, or `strided` lists what is no pointer.
+
+    Example:
+        saxpy = CudaKernel(module, "saxpy")  # saxpy(int n, float a, const float* x, float* y)
+        saxpy.launch(CudaGrid.covering(1000), 1000, 2.0, x, y)
+        print(y.to_array())
     """
 
     # Without a __dict__, finding `launch` is quicker.
@@ -87,44 +104,44 @@ class CudaKernel(Launcher, FunctionAttributes):
 
     @property
     def signature(self) -> KernelSignature:
-        """Each parameter's offset, size and, where known, type."""
+        """A `KernelSignature`: each parameter's offset, size and, where known, type."""
         return self.__signature
 
     @overridable
     def handle(self) -> int:
-        """The driver's `CUfunction`, which is valid until the module is unloaded."""
+        """As `CudaFunction.handle`."""
         return self.__function.handle
 
     def get_attribute(self, attribute: int) -> int:
-        """Return the value of one of the ATTRIBUTE_ constants."""
+        """As `CudaFunction.get_attribute`."""
         return self.__function.get_attribute(attribute)
 
     def set_attribute(self, attribute: int, value: int) -> None:
-        """Set the shared-memory or cluster attribute that one of the ATTRIBUTE_ constants names."""
+        """As `CudaFunction.set_attribute`."""
         self.__function.set_attribute(attribute, value)
 
     def suggest_block_size(self, shared_mem_bytes: int = 0) -> int:
-        """Return the threads per block that reach the highest occupancy."""
+        """As `CudaFunction.suggest_block_size`."""
         return self.__function.suggest_block_size(shared_mem_bytes)
 
     def max_active_blocks(self, block: Extents, shared_mem_bytes: int = 0) -> int:
-        """Return how many such blocks one multiprocessor runs at once: 0 if one does not fit."""
+        """As `CudaFunction.max_active_blocks`."""
         return self.__function.max_active_blocks(block, shared_mem_bytes)
 
     def occupancy(self, block: Extents, shared_mem_bytes: int = 0) -> float:
-        """Return the share of a multiprocessor's warps that such blocks fill, from 0 to 1."""
+        """As `CudaFunction.occupancy`."""
         return self.__function.occupancy(block, shared_mem_bytes)
 
     def max_active_clusters(self, grid: CudaGrid) -> int:
-        """Return how many of `grid`'s clusters the whole device runs at once."""
+        """As `CudaFunction.max_active_clusters`."""
         return self.__function.max_active_clusters(grid)
 
     def set_cache_config(self, config: CudaDevice.CacheConfig) -> None:
-        """Set this kernel's preference between the L1 cache and shared memory."""
+        """As `CudaFunction.set_cache_config`."""
         self.__function.set_cache_config(config)
 
     def set_shared_mem_config(self, config: CudaDevice.SharedMemConfig) -> None:
-        """Ask for a bank size; current GPUs accept and ignore it."""
+        """As `CudaFunction.set_shared_mem_config`."""
         self.__function.set_shared_mem_config(config)
 
     getAttribute = get_attribute
@@ -202,6 +219,14 @@ class CudaKernel(Launcher, FunctionAttributes):
         return f"<{type(self).__name__} {self.__signature} on {self.__function._module.device}>"
 
 
+def _share_docstrings() -> None:
+    """Have `help()` show `CudaFunction`'s text for the members that only pass a call on to it."""
+    for name, member in vars(CudaFunction).items():
+        if not name.startswith("_") and name in vars(CudaKernel):
+            ours = getattr(CudaKernel, name)
+            getattr(ours, "fget", ours).__doc__ = member.__doc__
+
+
 def _window(grid: CudaGrid, context: Context, name: str) -> Resource:
     region = grid._window[0]._region
     memory: Resource = region.memory
@@ -222,6 +247,7 @@ def _rebuild(
     return kernel
 
 
+_share_docstrings()
 CudaKernel._use_shortcuts(
     libraries.BY_TYPE,
     arrays.element_bits(),

@@ -22,7 +22,23 @@ from .module import CudaModule
 
 
 class CudaLinker(Unique):
-    """Give it inputs with `add`, then load the result of `complete` as a `CudaModule`."""
+    """Joins PTX, relocatable cubins, objects and libraries into one cubin.
+
+    To link sources, give a list to `CudaModule.compile` instead. `destroy`, a `with` block or
+    garbage collection releases it. After that, `add` and `complete` raise `IllegalStateException`.
+
+    Args:
+        device: The GPU to link for.
+        options: `CudaJitOptions` without a fallback strategy, or None for the defaults.
+
+    Raises:
+        GpuNotSupportedException: `device` is the simulator, which cannot link.
+
+    Example:
+        with CudaLinker(device) as linker:
+            linker.add(CudaJitInputType.PTX, "apply.ptx").add(CudaJitInputType.PTX, "cube.ptx")
+            module = CudaModule(device, linker.complete())
+    """
 
     def __init__(self, device: CudaDevice, options: CudaJitOptions | None = None) -> None:
         self._device = _checks.instance(device, CudaDevice, "device")
@@ -43,6 +59,7 @@ class CudaLinker(Unique):
 
     @property
     def device(self) -> CudaDevice:
+        """The `CudaDevice` that it links for."""
         return self._device
 
     def add(
@@ -52,9 +69,21 @@ class CudaLinker(Unique):
         name: str | None = None,
         options: CudaJitOptions | None = None,
     ) -> Self:
-        """Add one input, given as for a `CudaModule`, or call `add(module)`.
+        """Add one input, and return this linker.
 
-        `name` labels it in the logs.
+        Args:
+            input_type: A `CudaJitInputType`. Or a `CudaModule`, best one compiled with `-rdc=true`,
+                to add its code without `data`.
+            data: A path, PTX text, bytes or a binary file, as for a `CudaModule`; or a module.
+            name: The input's label in the logs, or None for its own, such as its path.
+            options: `CudaJitOptions` for this input alone, without a target or a fallback strategy,
+                or None.
+
+        Raises:
+            IllegalArgumentException: `data` is of another type than `input_type` says.
+            CudaException: The input cannot be read or compiled, as for a `CudaModule`, or defines a
+                symbol again.
+            IllegalStateException: The linker has completed.
         """
         if isinstance(input_type, CudaModule) and data is None:
             found = linking.of_module(input_type._file, None, self._capability)
@@ -88,7 +117,16 @@ class CudaLinker(Unique):
             self._inputs.append(given)
 
     def complete(self) -> bytes:
-        """Return the cubin. This very object also tells a module the types of the inputs."""
+        """Link the inputs, and return the cubin. A second call returns the same.
+
+        Give that very object to `CudaModule`: it also carries the kernels' types, which a copy of
+        its bytes does not.
+
+        Raises:
+            CudaException: A symbol has no definition, or several. Its `log` has the linker's
+                output.
+            IllegalStateException: Nothing has been added.
+        """
         with self._step(diagnose.explain_link) as linker:
             if not self._inputs:
                 raise IllegalStateException("there is nothing to link; add an input first")

@@ -33,13 +33,13 @@ _Reference = TypeVar("_Reference", bound=Texelled)
 
 
 class _Cache:
-    """Modules by device and key. It never evicts or unloads one."""
+    """Modules by device and key, as `CudaModule.Cache()`. It never evicts or unloads one."""
 
     def __init__(self) -> None:
         self._modules: dict[tuple[CudaDevice, Hashable], CudaModule | None] = {}
 
     def get(self, device: CudaDevice, key: Hashable) -> CudaModule | None:
-        """Return the module that was put there, or None."""
+        """Return the module that was put under `device` and `key`, or None."""
         device = _checks.instance(device, CudaDevice, "device")
         try:
             return self._modules.get((device, key))
@@ -49,7 +49,11 @@ class _Cache:
     def put(
         self, device: CudaDevice, key: Hashable, module: CudaModule | None
     ) -> CudaModule | None:
-        """Store a module, and return the one that it replaces, or None."""
+        """Store `module` under `device` and `key`, and return the one that it replaces, or None.
+
+        Raises:
+            IllegalArgumentException: The module is on another device, or the key is not hashable.
+        """
         previous = self.get(device, key)
         if module is not None and _checks.instance(module, CudaModule, "module").device != device:
             raise IllegalArgumentException(f"the module is on {module.device}; put it under that")
@@ -58,11 +62,32 @@ class _Cache:
 
 
 class CudaModule:
-    """Loads `image`: bytes-like, a path, or a binary file, which is read but not closed.
+    """Kernels and variables that are loaded on a device. `compile` makes one from CUDA C++.
 
-    It is PTX, a cubin, fatbins, or a host's library, object, archive or program, whose host code
-    is never run. A `str` with a newline is PTX text, and any other a path. A module pickles as its
-    image, so the copy's variables start afresh.
+    `unload`, a `with` block or garbage collection releases it. Later use, also through its kernels
+    and variables, raises `IllegalStateException`. A module pickles as its image, so the copy's
+    variables start afresh. Loading is preceded by the audit event `pycudadrv.loadModule`.
+
+    Args:
+        device: The `CudaDevice` to load it on.
+        image: PTX, a cubin, fatbins, or a host's library, object, archive or program, whose host
+            code is never run. Give a path, a bytes-like object, or a binary file, which is read but
+            not closed. A `str` with a newline is PTX text, and any other a path.
+        options: `CudaJitOptions` for the driver's compiler, or None for the defaults.
+
+    Raises:
+        FileNotFoundCudaException: The file cannot be read.
+        InvalidImageCudaException: The image is empty, damaged or of another kind, such as source.
+        InvalidPtxCudaException: The PTX does not compile, or is for a later GPU. Its `log` has the
+            compiler's output.
+        UnsupportedPtxVersionCudaException: The PTX is newer than the driver.
+        NoBinaryForGpuCudaException: The machine code is for another GPU.
+        GpuNotSupportedException: `device` is the simulator, and the image has no PTX.
+
+    Example:
+        with CudaModule(device, "saxpy.ptx") as module:
+            print(module.function_names)
+            CudaKernel(module, "saxpy").launch(CudaGrid(4, 256), 1000, 2.0, x, y)
     """
 
     Cache: TypeAlias = _Cache
@@ -85,11 +110,29 @@ class CudaModule:
         headers: Mapping[str, str] | None = None,
         compiler: Literal["nvrtc", "nvcc"] = "nvrtc",
     ) -> Self:
-        """Compile CUDA C++, or take it from the disk cache, and load it.
+        """Compile CUDA C++ for `device`, or take the result from the disk cache, and load it.
 
-        `source` is text, a path object, or a list of those to link. Each of `names`, such as
-        `"fill<size_t>"`, is instantiated and finds its kernel as spelled. `headers` maps a name in
-        an `#include` to its text. Host code needs `compiler="nvcc"`. Raises `CompilationException`.
+        Args:
+            source: Text in a `str`, a file as a `pathlib.Path`, or a list of those to link.
+            options: The compiler's options, one to a string, such as `["-DN=4", "-lineinfo"]`. The
+                architecture is the device's unless they name one.
+            names: Templates to instantiate, such as `["fill<size_t>"]`. Each then finds its kernel
+                as spelled. `"&table<int>"` does the same for a variable.
+            include_paths: Directories to search for headers. Each must exist.
+            headers: Maps a name, as an `#include` spells it, to that header's text.
+            compiler: `"nvrtc"`, or `"nvcc"` for a file that also has host code, which is never run.
+
+        Raises:
+            CompilationException: The source does not compile or link. Its `log` has all of the
+                compiler's output.
+            FileNotFoundCudaException: A source file cannot be read.
+            GpuNotSupportedException: The compiler is not installed, or does not know the device's
+                architecture.
+
+        Example:
+            source = "template <class T> __global__ void fill(T* x, T a) { x[threadIdx.x] = a; }"
+            module = CudaModule.compile(device, source, names=["fill<float>"])
+            CudaKernel(module, "fill<float>").launch(CudaGrid(1, 32), x, 0.5)
         """
         backend = _checks.instance(device, CudaDevice, "device")._context.backend
         capability = device.get_attribute(device.ATTRIBUTE_COMPUTE_CAPABILITY)
@@ -130,6 +173,7 @@ class CudaModule:
 
     @property
     def device(self) -> CudaDevice:
+        """The `CudaDevice` that it is loaded on."""
         return self._device
 
     @property
@@ -151,7 +195,12 @@ class CudaModule:
 
     @property
     def handle(self) -> int:
-        """The driver's `CUmodule`, which is valid while this module is loaded."""
+        """The driver's `CUmodule`, as an int, which is valid while this module is loaded.
+
+        Raises:
+            GpuNotSupportedException: It is on the simulator.
+            IllegalStateException: It has several parts, as a library may.
+        """
         driver_handle(self._resource)
         with self._resource.acquire():
             if len(parts := self._catalog.filled) > 1:
@@ -172,7 +221,16 @@ class CudaModule:
         return self._function_names
 
     def get_function(self, name: str) -> CudaFunction:
-        """Find a kernel by symbol or C++ name: `"ns::fill<float>"`, `"scale(float*, int)"`."""
+        """Return a kernel's code, as a `CudaFunction`.
+
+        Args:
+            name: A symbol, or a C++ name such as `"ns::fill<float>"`. `"scale(float*, int)"`
+                chooses among overloads, and `"ns::fill"` finds a template's only instance.
+
+        Raises:
+            NotFoundCudaException: There is no such kernel. The message has the nearest names.
+            IllegalArgumentException: The name fits several, which the message lists.
+        """
         name = _checks.symbol(name, "a kernel's name")
         self._resource.check()
         kernels = self._catalog.kernels
@@ -182,7 +240,15 @@ class CudaModule:
         )
 
     def get_global(self, name: str) -> CudaGlobal:
-        """Return a view of a `__device__` or `__constant__` variable, by symbol or C++ name."""
+        """Return a `__device__` or `__constant__` variable, as an untyped `CudaGlobal` view.
+
+        Args:
+            name: A symbol, or a C++ name such as `"cfg::gain"`.
+
+        Raises:
+            NotFoundCudaException: There is no such variable.
+            IllegalArgumentException: The name fits several, which the message lists.
+        """
         name = _checks.symbol(name, "a variable's name")
         with self._resource.acquire():
             view = self._globals.get(name)
@@ -193,11 +259,21 @@ class CudaModule:
         return view
 
     def get_texture(self, name: str) -> CudaTexture:
-        """Return a PTX `.texref`, to `bind` a texture to."""
+        """Return the PTX `.texref` called `name`, to `bind` a texture to.
+
+        Raises:
+            NotFoundCudaException: There is none. CUDA C++ takes a `CudaTexture` as an argument
+                instead.
+        """
         return self._reference(CudaTexture, name)
 
     def get_surface(self, name: str) -> CudaSurface:
-        """Return a PTX `.surfref`, to `bind` a surface to."""
+        """Return the PTX `.surfref` called `name`, to `bind` a surface to.
+
+        Raises:
+            NotFoundCudaException: There is none. CUDA C++ takes a `CudaSurface` as an argument
+                instead.
+        """
         return self._reference(CudaSurface, name)
 
     def _reference(self, kind: type[_Reference], name: str) -> _Reference:
@@ -214,7 +290,7 @@ class CudaModule:
         return found
 
     def unload(self) -> None:
-        """Unload the module once queued work has finished. Unloading twice is harmless."""
+        """Wait for queued work, and unload the module. Unloading twice is harmless."""
         self._resource.close()
 
     def __enter__(self) -> Self:

@@ -26,10 +26,24 @@ def _snapshot(value: object) -> object:
 
 
 class Parameters(Slots):
-    """Arguments, which are checked against the kernel at each launch.
+    """A reusable list of launch arguments, to pass as the only argument after the grid.
 
-    `Parameters(3)` has three unset slots, `Parameters(other)` is a copy, and any other call
-    holds the given values. `Parameters.of(3)` holds the one value 3.
+    It is checked against the kernel at each launch, where an unset slot raises
+    `IllegalArgumentException`. Scalars and structs are copied in when set; buffers and arrays are
+    held. It is also spelled `CudaKernel.Parameters`.
+
+    Args:
+        *values: The arguments, as for `CudaKernel.launch`. But a lone int makes that many unset
+            slots, at most 32764, and a lone `Parameters` is copied.
+
+    Raises:
+        IllegalArgumentException: A value is a host array that is not pinned. `of`, `add` and `set`
+            refuse that too.
+
+    Example:
+        parameters = Parameters(1000, 2.0, x, y)
+        saxpy.launch(CudaGrid(4, 256), parameters)
+        saxpy.launch(CudaGrid(4, 256), parameters.set(1, 0.5))
     """
 
     def __init__(self, *values: object) -> None:
@@ -43,27 +57,35 @@ class Parameters(Slots):
 
     @classmethod
     def of(cls, *values: object) -> Self:
-        """Return `Parameters` that hold exactly these values."""
+        """Return `Parameters` that hold exactly these `values`, even a lone int."""
         parameters = cls()
         parameters._values = [_snapshot(value) for value in values]
         return parameters
 
     def add(self, value: object) -> Self:
-        """Set the lowest unset slot; raises IndexError when there is none."""
+        """Put `value` in the lowest unset slot, and return this object.
+
+        Raises:
+            IndexError: All slots are set. The list never grows.
+        """
         for index, held in enumerate(self._values):
             if held is _UNSET:
                 return self.set(index, value)
         raise IndexError(f"all {len(self._values)} slots are set; use set() to change one")
 
     def set(self, index: int, value: object) -> Self:
-        """Set or overwrite the slot at `index`, counted from 0."""
+        """Put `value` in the slot at `index`, counted from 0, and return this object.
+
+        Raises:
+            IndexError: There is no such slot.
+        """
         if not 0 <= _checks.integer(index, "index") < len(self._values):
             raise IndexError(f"there is no slot {index} among {len(self._values)}, counted from 0")
         self._values[index] = _snapshot(value)
         return self
 
     def clone(self) -> Parameters:
-        """Return an independent copy."""
+        """Return a copy whose slots can be set independently. It holds the same buffers."""
         return Parameters(self)
 
     __copy__ = clone

@@ -24,10 +24,22 @@ def audit(name: str, *args: object) -> None:
 
 @dataclass(frozen=True, init=False)
 class CudaPermission:
-    """Names guarded actions, such as "loadModule", "peerAccess.*" or "*".
+    """Names the audit events of actions that Java guards with a permission.
 
-    Each raises an audit event first, so a hook forbids it by raising an exception when its
-    event is among `events`. As in Java, `actions` must be empty.
+    Each action raises its event first, so a hook given to `sys.addaudithook` forbids it by raising
+    an exception.
+
+    Args:
+        name: `"loadModule"`, `"setDeviceLimit"`, `"configureDeviceCache"`,
+            `"configureDeviceSharedMemory"`, `"peerAccess.enable"`, `"peerAccess.disable"`,
+            `"peerAccess.*"` or `"*"`.
+        actions: None or empty, as in Java.
+
+    Attributes:
+        events: The set of the events' names, such as `"pycudadrv.loadModule"`.
+
+    Raises:
+        IllegalArgumentException: There is no such permission, or `actions` is not empty.
     """
 
     name: str

@@ -27,7 +27,22 @@ class StreamLike(Protocol):
 
 
 class CudaStream(StreamBase):
-    """A stream. A lower `priority` runs sooner; the driver clamps it to the device's range."""
+    """A queue of device work, which runs in order and may overlap with other streams' work.
+
+    Give it to a `CudaGrid` to launch on it, or as `stream=` to a copy or a fill. `close`, a `with`
+    block or garbage collection releases it. Later use raises `IllegalStateException`.
+
+    Args:
+        device: The `CudaDevice` that runs the work.
+        flags: `FLAG_DEFAULT`, or `FLAG_NON_BLOCKING` to drop the implicit ordering with the default
+            stream.
+        priority: A lower number runs sooner. The driver clamps it to the device's range.
+
+    Example:
+        with CudaStream(device) as stream:
+            saxpy.launch(CudaGrid(4, 256, stream), 1000, 2.0, x, y)
+            stream.synchronize(timeout=10)
+    """
 
     FLAG_DEFAULT: Final = 0
     FLAG_NON_BLOCKING: Final = 1  # No implicit ordering with the default stream.
@@ -54,7 +69,10 @@ class CudaStream(StreamBase):
 
     @staticmethod
     def default(device: CudaDevice) -> CudaStream:
-        """Return the default stream, for pooled buffers and queued copies. It cannot be closed."""
+        """Return the default stream of `device`, for pooled buffers and queued copies.
+
+        There `stream=None` would mean plain memory, or a copy that waits. Closing it does nothing.
+        """
         view = CudaStream.__new__(CudaStream)
         view._device, view._flags = _checks.instance(device, CudaDevice, "device"), 0
         view._resource, view._is_shared = device._context.default_stream, True
@@ -62,7 +80,16 @@ class CudaStream(StreamBase):
 
     @staticmethod
     def wrap(device: CudaDevice, stream: Any) -> CudaStream:
-        """Return a view of another library's stream, which it keeps alive and never destroys."""
+        """Return a view of another library's stream, which it keeps alive and never destroys.
+
+        Args:
+            device: The `CudaDevice` that the stream is on.
+            stream: One of PyTorch or CuPy, or any object with `__cuda_stream__`. Keep it open while
+                you use the view.
+
+        Raises:
+            IllegalArgumentException: It is on another device, or is the per-thread default stream.
+        """
         context = _checks.instance(device, CudaDevice, "device")._context
         view = CudaStream.__new__(CudaStream)
         if not isinstance(stream, CudaStream):
@@ -83,10 +110,14 @@ class CudaStream(StreamBase):
 
     @staticmethod
     def for_arrays(device: CudaDevice, *arrays: Any) -> CudaStream:
-        """Return the stream that a launch on these arrays takes if its grid has none.
+        """Return the stream that a launch on `device` takes if its grid has none.
 
-        Use it for the rest of an operation on them, such as its scratch memory. Its work keeps its
-        order with all that is given no stream. It cannot be closed.
+        Use it for the rest of an operation, such as its scratch memory. Its work keeps its order
+        with all that is given no stream. Closing it does nothing.
+
+        Args:
+            *arrays: The launch's arguments. The first whose library has a current stream, as
+                PyTorch and CuPy have, decides.
         """
         view = CudaStream.__new__(CudaStream)
         context = _checks.instance(device, CudaDevice, "device")._context
@@ -98,7 +129,13 @@ class CudaStream(StreamBase):
 
     @overridable
     def handle(self) -> int:
-        """The driver's `CUstream`, which is valid until this is closed."""
+        """The driver's `CUstream`, as an int, which is valid until this is closed.
+
+        pycudadrv does not see work that you queue through it, so wait for that yourself.
+
+        Raises:
+            GpuNotSupportedException: It is on the simulator.
+        """
         return self.__cuda_stream__()[1]
 
     def __cuda_stream__(self) -> tuple[int, int]:
@@ -115,6 +152,7 @@ class CudaStream(StreamBase):
             super().close()
 
     def get_flags(self) -> int:
+        """Return `FLAG_DEFAULT` or `FLAG_NON_BLOCKING`."""
         with self._resource.acquire() as stream:
             if self._flags is None:
                 self._flags = 0 if stream == DEFAULT_STREAM else self._ask_flags(stream)
@@ -128,11 +166,19 @@ class CudaStream(StreamBase):
         return self.FLAG_DEFAULT if backend.is_capturing(DEFAULT_STREAM) else self.FLAG_NON_BLOCKING
 
     def get_priority(self) -> int:
+        """Return the priority, as the driver has clamped it. A lower number runs sooner."""
         with self._resource.acquire() as stream:
             return self._resource.backend.stream_priority(stream)
 
     def query(self) -> int:
-        """Return `CudaError.Success`, `NotReady` or an error's code; see also `is_done`."""
+        """Return `CudaError.Success` (0), `CudaError.NotReady` or an error's code, without waiting.
+
+        Testing the result for truth raises, because PyTorch's `query()` means the opposite.
+        `is_done` gives a bool.
+
+        Raises:
+            IllegalStateException: The stream is being captured into a graph.
+        """
         with self._resource.acquire() as stream:
             if self._resource.graph():
                 raise IllegalStateException(
@@ -143,23 +189,46 @@ class CudaStream(StreamBase):
             return Status(self._resource.backend.query_stream(stream))
 
     def synchronize(self, timeout: float | None = None) -> None:
-        """Block until the work queued so far has finished.
+        """Wait until the work queued so far has finished.
 
-        Raises `TimeoutCudaException` after `timeout` seconds. The work goes on, as after Ctrl-C.
+        Args:
+            timeout: Seconds to wait at most, or None for no limit.
+
+        Raises:
+            TimeoutCudaException: The time ran out. The work goes on, as after Ctrl-C, and you may
+                wait again.
+            FatalCudaException: A kernel faulted.
+            CallbackException: One of this stream's callbacks raised.
+            IllegalStateException: The stream is being captured into a graph.
         """
         seconds = FOREVER if timeout is None else _checks.timeout(timeout, FOREVER)
         self._resource.context.synchronize(self._resource, seconds)
 
     def wait_for(self, event: CudaEvent) -> None:
-        """Make later work on this stream wait for `event`. The host does not wait."""
+        """Make later work on this stream wait for `event`. The host does not wait.
+
+        Args:
+            event: A `CudaEvent`, which may be another GPU's. If it was recorded in a capture that
+                is still open, this stream joins that graph.
+
+        Raises:
+            IllegalStateException: This stream is being captured and the event was recorded outside,
+                or the event was last recorded into a capture that has ended.
+        """
         if not isinstance(event, CudaEvent):
             raise IllegalArgumentException(f"event must be a CudaEvent, not {event!r}")
         event._precede(self._resource)
 
     def add_callback(self, callback: Callable[[], object]) -> None:
-        """Call `callback()` on another thread after earlier work; later work waits for it.
+        """Queue `callback()`, to run on another thread after earlier work. Later work waits for it.
 
-        It may not use a device. If it raises, the next wait raises a `CallbackException`.
+        Args:
+            callback: A plain function of no arguments. It may not use a device, which raises
+                `NotPermittedCudaException` inside it, nor wait for another callback. If it raises,
+                the next synchronize or blocking copy raises `CallbackException`.
+
+        Raises:
+            IllegalStateException: The stream is inside a graph's conditional block.
         """
         host_work.add_callback(self._resource, _checks.function(callback, "callback"))
 

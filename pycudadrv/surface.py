@@ -38,9 +38,22 @@ class _Surface(Asset):
 
 
 class CudaSurface(Texelled):
-    """Texels in 1 to 3 dimensions. As a launch argument it is a `cudaSurfaceObject_t`.
+    """An image that kernels read and write. As a launch argument it is a `cudaSurfaceObject_t`.
 
-    The shape is NumPy's, so x comes last; with 2 or 4 `channels`, they are one more axis after it.
+    It starts uninitialised, and a `CudaTexture` can view it. `close`, a `with` block or garbage
+    collection frees it. Later use raises `IllegalStateException`.
+
+    Args:
+        device: The `CudaDevice` to allocate on.
+        shape: The texels along 1 to 3 axes, in NumPy's order, so x comes last. With 2 or 4
+            `channels`, those are one more axis after it.
+        dtype: `float16`, `float32`, or an integer of up to 32 bits.
+        channels: The values in each texel: 1, 2 or 4.
+
+    Raises:
+        IllegalArgumentException: The dtype is another, an extent is 0 or past the device's limit,
+            or the shape does not end in its channels.
+        OutOfMemoryCudaException: The device lacks the memory.
     """
 
     _type_name = "surface"
@@ -86,7 +99,13 @@ class CudaSurface(Texelled):
 
     @staticmethod
     def from_array(device: CudaDevice, array: Any, channels: int = 1) -> CudaSurface:
-        """Return a copy of a host array."""
+        """Return a copy of a host array on `device`. It waits for queued work and for the copy.
+
+        Args:
+            array: Anything that NumPy converts, with a shape and a dtype that the constructor
+                takes.
+            channels: 1, or the length of the array's last axis if that holds 2 or 4 channels.
+        """
         host = _host.from_values(array)
         surface = CudaSurface(device, host.shape, host.dtype, channels)
         surface.copy_from(host)
@@ -94,16 +113,22 @@ class CudaSurface(Texelled):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The extents in NumPy's order, followed by the channels if there are 2 or 4."""
         self._argument()
         return self._shape
 
     @property
     def dtype(self) -> _host.DType:
+        """The type of each channel."""
         self._argument()
         return self._dtype
 
     def copy_from(self, array: Any) -> None:
-        """Copy in a host array of the same shape and dtype, after all queued work."""
+        """Wait for queued work, and copy in the whole of `array`, from the host.
+
+        Raises:
+            IllegalArgumentException: Its shape or dtype is not the surface's.
+        """
         host = _host.as_array(array)
         if (host.shape, _host.element_type(host.dtype)) != (self.shape, self.dtype):
             raise IllegalArgumentException(
@@ -113,7 +138,7 @@ class CudaSurface(Texelled):
         self._copy(np.ascontiguousarray(host, self.dtype), upward=True)
 
     def to_array(self) -> _host.Array:
-        """Return the contents as a new host array, after all queued work."""
+        """Wait for queued work, and return the contents as a new NumPy array."""
         array = np.empty(self.shape, self.dtype)
         self._copy(array, upward=False)
         return array

@@ -23,12 +23,32 @@ _Extents = int | tuple[int, ...]
 
 
 class CudaTensorMap(Unique, Argument, MapOwner):
-    """A `CUtensorMap` launch argument for a typed buffer or another library's array.
+    """How a kernel's bulk copies cut an array into tiles: a `CUtensorMap` launch argument.
 
-    It keeps the array alive. `box` is a tile's extents, in the order of the array's shape, and
-    `steps` takes every n-th element of it. `swizzle`, `interleave` and `l2_promotion` are bytes, or
-    0 for none. `fill_nan` reads NaN in place of zero outside the array, and `tf32` rounds float32
-    for the tensor cores. GPUs need compute capability 9.0.
+    It keeps the array alive, and there is nothing to close. A kernel takes it by value, as
+    `const __grid_constant__ CUtensorMap`.
+
+    Args:
+        array: A typed buffer, a strided view or another library's array, of 1 to 5 axes. The last
+            axis is contiguous, and the address and the other strides are multiples of 16 bytes.
+        box: A tile's elements along each axis, from 1 to 256, in the order of the array's shape.
+            The last axis takes a multiple of 16 bytes. The kernel's coordinates run the other way.
+        swizzle: 32, 64 or 128 bytes, or 0 for none.
+        steps: For each axis, the tile takes every n-th element of the box, with n from 1 to 8. None
+            takes them all.
+        interleave: 16 or 32 bytes, or 0 for none. The last axis then counts units of that size.
+        l2_promotion: 64, 128 or 256 bytes, or 0 for none.
+        fill_nan: Read NaN in place of zero outside the array. For floats of 16 bits or more.
+        tf32: Round float32 to TensorFloat-32 as it is loaded.
+
+    Raises:
+        IllegalArgumentException: The map breaks a rule of the driver's. The message has the
+            numbers.
+        GpuNotSupportedException: The array is on a GPU below compute capability 9.0.
+
+    Example:
+        matrix = CudaBuffer.empty(device, (64, 64), np.float32)
+        tiles = CudaTensorMap(matrix, (32, 32), swizzle=128)
     """
 
     def __init__(
@@ -68,10 +88,17 @@ class CudaTensorMap(Unique, Argument, MapOwner):
 
     @property
     def device(self) -> CudaDevice:
+        """The `CudaDevice` that holds the array."""
         return self._device
 
     def __bytes__(self) -> bytes:
-        """Return the driver's 128 bytes, for a kernel that reads its maps from memory."""
+        """Return the driver's 128 bytes, for a kernel that reads its maps from memory.
+
+        Keeping the array alive is then your job.
+
+        Raises:
+            IllegalStateException: The buffer has been closed.
+        """
         self._require_open()
         return self._data
 

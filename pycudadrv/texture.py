@@ -20,7 +20,11 @@ from .surface import CudaSurface
 
 
 class _AddressMode(enum.Enum):
-    """What a read outside the texture gives. BORDER gives zeros."""
+    """What a read outside the texture gives.
+
+    `CLAMP` gives the nearest texel, and `BORDER` zeros. `WRAP` repeats the image and `MIRROR`
+    reflects it; both need normalized coordinates.
+    """
 
     WRAP = 0
     CLAMP = 1
@@ -29,11 +33,27 @@ class _AddressMode(enum.Enum):
 
 
 class CudaTexture(Texelled):
-    """A view of a surface, or of a typed buffer for `tex1Dfetch`: a `cudaTextureObject_t`.
+    """A cached, filtered view of an image. As a launch argument it is a `cudaTextureObject_t`.
 
-    `interpolate` blends neighbouring texels. With `normalized_coordinates` each axis runs from 0
-    to 1, and with `normalized_values` 8-bit and 16-bit integers read as floats up to 1.
-    `channels` groups a buffer's elements; a surface has its own.
+    It keeps its source alive. `close`, a `with` block or garbage collection releases it. Once it or
+    its source is closed, a launch on it raises `IllegalStateException`.
+
+    Args:
+        source: A `CudaSurface`; or a typed, contiguous `CudaBuffer`, which `tex1Dfetch` reads by
+            index alone. For a pooled or wrapped buffer, this waits for queued work.
+        address_mode: A `CudaTexture.AddressMode`: what a read outside a surface gives.
+        interpolate: Blend a surface's neighbouring texels. It needs floats, or `normalized_values`.
+        normalized_coordinates: Let each axis of a surface run from 0 to 1.
+        normalized_values: Read 8-bit and 16-bit integers as floats up to 1.
+        channels: Group a buffer's elements in texels of 1, 2 or 4. None means 1, or a surface's
+            own.
+
+    Raises:
+        IllegalArgumentException: The keywords do not suit each other or the source, or a buffer is
+            misaligned, too long, or of a dtype that no surface has.
+
+    Example:
+        texture = CudaTexture.from_array(device, np.ones((4, 4), np.float32), interpolate=True)
     """
 
     AddressMode: TypeAlias = _AddressMode
@@ -85,7 +105,13 @@ class CudaTexture(Texelled):
     def from_array(
         device: CudaDevice, array: Any, channels: int = 1, **sampling: Any
     ) -> CudaTexture:
-        """Return a texture over a new surface. The other keywords are the constructor's."""
+        """Return a texture over a new surface on `device`. It waits for queued work and the copy.
+
+        Args:
+            array: Host data, as for `CudaSurface.from_array`.
+            channels: 1, or the length of the array's last axis if that holds 2 or 4 channels.
+            **sampling: The constructor's other keywords, such as `interpolate=True`.
+        """
         return CudaTexture(CudaSurface.from_array(device, array, channels), **sampling)
 
     def _argument(self) -> Resource:
@@ -100,7 +126,7 @@ class CudaTexture(Texelled):
         backend.bind_texture(reference, self._where, self._texels, self._sampling)
 
     def close(self) -> None:
-        """Release it once queued work has finished, and let go of its source."""
+        """Wait for queued work, and release it, but not its source. A reference ignores this."""
         super().close()
         self._source = None
 

@@ -24,7 +24,12 @@ _DECLARATION = re.compile(r"(?:::)?[A-Za-z_][\w\s:<>,*&()\[\]-]*", re.ASCII)
 
 @dataclass(frozen=True)
 class KernelParameter:
-    """One parameter: its `offset` and `size` in bytes, and its `type` where that is known."""
+    """One parameter of a kernel, as an item of `CudaKernel.signature`.
+
+    Attributes:
+        offset: Where it starts among the kernel's arguments, in bytes.
+        size: How many bytes it takes.
+    """
 
     offset: int
     size: int
@@ -46,7 +51,13 @@ class KernelParameter:
 
 @dataclass(frozen=True)
 class KernelSignature(Sequence[KernelParameter]):
-    """The sequence of a kernel's parameters. `str()` gives `saxpy(int32, float32, ...)`."""
+    """A sequence of `KernelParameter`, from `CudaKernel.signature`.
+
+    `str()` gives text such as `saxpy(int32, float32, float32*, float32*)`.
+
+    Attributes:
+        name: The kernel's name, demangled.
+    """
 
     name: str
     _parameters: tuple[KernelParameter, ...]

@@ -142,10 +142,29 @@ class Launcher:
     _most_shared: int
 
     def launch(self, grid: Geometry, /, *args: object) -> None:
-        """Queue the kernel on `grid` with these arguments, or with one `Parameters`.
+        """Check the arguments, queue the kernel, and return without waiting.
 
-        Returns without waiting. Arguments that do not suit the kernel's signature raise
-        `IllegalArgumentException`, and closed ones `IllegalStateException`.
+        On a GPU, a fault in the kernel is raised by a later wait or copy, unless `PYCUDADRV_SYNC=1`
+        makes each launch wait. The simulator usually runs the kernel in this call, and raises its
+        fault here.
+
+        Args:
+            grid: A `CudaGrid`, which also names the stream.
+            *args: One value for each of the kernel's parameters, or one `Parameters`. A number
+                takes a Python, NumPy or ctypes scalar that fits it. A pointer takes a `CudaBuffer`,
+                an array of PyTorch, CuPy or JAX, a pinned host array, or None. A struct or a vector
+                takes a tuple, a NumPy record, a ctypes structure or bytes. A `CudaTexture`,
+                `CudaSurface` or `CudaTensorMap` is passed as it is.
+
+        Raises:
+            IllegalArgumentException: An argument does not suit the signature, or is on another
+                device. The message counts the arguments from 1.
+            IllegalStateException: An argument, the stream or the module has been closed.
+            CudaException: The grid is empty, or breaks a limit of the kernel or the device. The
+                message has the numbers.
+            FatalCudaException: A kernel faulted.
+            GpuNotSupportedException: The device lacks what the grid asks for, or the kernel is
+                beyond the simulator.
         """
         self._launch_checked(grid, args)
 

@@ -7,15 +7,32 @@ from typing import Any, ClassVar
 
 
 class GpuWarning(RuntimeWarning):
-    """Something that the driver allows but that is probably a mistake."""
+    """Something that the driver allows but that is probably a mistake.
+
+    For example, a kernel that uses dynamic shared memory is given none, or a fill disagrees with a
+    buffer's dtype.
+    """
 
 
 class HazardWarning(GpuWarning):
-    """The strict simulator has found a race, or other code whose result a GPU does not promise."""
+    """The strict simulator has found a race, or other code whose result a GPU does not promise.
+
+    `warnings.simplefilter("error", HazardWarning)` makes it an exception.
+    """
 
 
 class GpuException(RuntimeError):
-    """The base of every exception that pycudadrv defines."""
+    """The base of every exception that pycudadrv defines.
+
+    Beside what its own docstring lists, any call may raise `IllegalArgumentException` for an
+    argument of the wrong type or range, or of another device, and `IllegalStateException` for a
+    closed object. One that uses a GPU may raise a `CudaException`. An index out of bounds raises
+    Python's `IndexError`. Every exception pickles.
+
+    Args:
+        message: What failed, and what to do about it.
+        cause: The exception that becomes its `__cause__`, or None.
+    """
 
     def __init__(self, message: str = "", cause: BaseException | None = None) -> None:
         super().__init__(message)
@@ -30,15 +47,28 @@ class GpuException(RuntimeError):
 
 
 class IllegalArgumentException(GpuException, ValueError, TypeError):
-    """An argument was refused before the driver was called."""
+    """An argument was refused before the driver was called.
+
+    It is also a `ValueError` and a `TypeError`.
+    """
 
 
 class IllegalStateException(GpuException):
-    """The object was closed, unloaded, or inherited across a fork."""
+    """The object cannot do that now.
+
+    It was closed, unloaded, or inherited across a fork, or the call is not allowed while a graph is
+    being captured.
+    """
 
 
 class CompilationException(GpuException):
-    """A compiler refused the source; `log` holds all that it printed."""
+    """A compiler refused the source.
+
+    Args:
+        message: The first error, with its line of source.
+        cause: The exception that becomes its `__cause__`, or None.
+        log: All that the compiler printed, warnings included. It is kept as the attribute `log`.
+    """
 
     def __init__(
         self, message: str = "", cause: BaseException | None = None, *, log: str = ""
@@ -48,18 +78,30 @@ class CompilationException(GpuException):
 
 
 class GpuNotSupportedException(GpuException):
-    """There is no driver or no NVRTC, or the request is beyond the simulator."""
+    """There is no usable driver, GPU or compiler, or the device or simulator lacks a feature."""
 
 
 class CallbackException(GpuException):
-    """A stream's callback raised the exception that is this one's `__cause__`."""
+    """A stream's callback raised the exception that is this one's `__cause__`.
+
+    The next synchronize or blocking copy raises it, once. The device stays usable.
+    """
 
 
 class CudaException(GpuException):
-    """An error of the driver. `CudaException(code)` gives the subclass for that code.
+    """An error of the driver, with a subclass for each code.
 
-    `code` is the CUresult number, `name` its name, and `log` the output of the driver's
-    compiler if a module failed to load.
+    `CUDA_ERROR_INVALID_PTX` raises `InvalidPtxCudaException`, and so on. A code that is unknown to
+    pycudadrv raises this class itself.
+
+    Args:
+        message: The text, or a code: `CudaException(600)` gives a `NotReadyCudaException`.
+        cause: The exception that becomes its `__cause__`, or None.
+
+    Attributes:
+        code: The `CUresult` number, for many of which `CudaError` has a name.
+        name: The `CUresult` name.
+        log: The output of the driver's compiler if loading or linking failed, or else empty.
     """
 
     code: int = 999
@@ -75,6 +117,7 @@ class CudaException(GpuException):
             words = re.findall("[A-Z][a-z]*", cls.__name__.removesuffix("CudaException"))
             cls.code, cls.name = code, "CUDA_ERROR_" + "_".join(words).upper()
             cls._by_code[code] = cls
+            cls.__doc__ = cls.__doc__ or f"{cls.name} ({code}); {cls._advice}."
 
     def __new__(cls, *args: Any, **keywords: Any) -> CudaException:
         if cls is CudaException and args and isinstance(args[0], int):
@@ -92,7 +135,12 @@ class CudaException(GpuException):
 
 
 class FatalCudaException(CudaException, advice="find the faulty kernel with compute-sanitizer"):
-    """An error that ruins a GPU's context for the rest of the process."""
+    """An error that ruins a GPU's context for the rest of the process, such as a kernel's fault.
+
+    On a GPU it is raised by a later synchronize, copy, launch or `close`, and again by all further
+    work. To find the launch, set `PYCUDADRV_SYNC=1`; to find the access, run on the simulator,
+    which stays usable after a fault.
+    """
 
 
 def failure(code: int, action: str, note: str = "") -> CudaException:

@@ -4,9 +4,10 @@ from enum import IntEnum
 
 
 class CudaError(IntEnum):
-    """Java's names with today's numbers; compare with `CudaException.code` or `query()`.
+    """Status codes, to compare with `CudaException.code` or the result of `query()`.
 
-    Names that only the CUDA runtime has keep its numbers, and are never reported here.
+    They have Java's names and today's numbers. Names that only the CUDA runtime has keep its
+    numbers, and are never reported here.
     """
 
     Success = 0

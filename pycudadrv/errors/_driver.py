@@ -5,7 +5,8 @@ from ._base import CudaException, FatalCudaException
 
 class InvalidValueCudaException(
     CudaException, code=1, advice="check the arguments against the device's limits"
-): ...
+):
+    """A value is past what the driver or the device takes, such as a block of too many threads."""
 
 
 class OutOfMemoryCudaException(
@@ -13,7 +14,11 @@ class OutOfMemoryCudaException(
     MemoryError,
     code=2,
     advice="close buffers that you no longer need, or ask for less",
-): ...
+):
+    """An allocation failed, even after collecting garbage and giving back pooled memory.
+
+    It is also a `MemoryError`. The device stays usable.
+    """
 
 
 class NotInitializedCudaException(
@@ -137,7 +142,8 @@ class PeerAccessUnsupportedCudaException(CudaException, code=217): ...
 
 class InvalidPtxCudaException(
     CudaException, code=218, advice="correct the PTX, or generate it again"
-): ...
+):
+    """PTX does not compile, or is for a later GPU. `log` has the compiler's output."""
 
 
 class InvalidGraphicsContextCudaException(CudaException, code=219): ...
@@ -205,12 +211,14 @@ class IllegalStateCudaException(CudaException, code=401): ...
 class LossyQueryCudaException(CudaException, code=402): ...
 
 
-class NotFoundCudaException(CudaException, code=500, advice="check the name's spelling"): ...
+class NotFoundCudaException(CudaException, code=500, advice="check the name's spelling"):
+    """A module has no kernel, variable or reference of that name."""
 
 
 class NotReadyCudaException(
     CudaException, code=600, advice="the work is unfinished; synchronize first"
-): ...
+):
+    """The result needs work that is unfinished; synchronize first."""
 
 
 class IllegalAddressCudaException(
@@ -218,7 +226,8 @@ class IllegalAddressCudaException(
     code=700,
     advice="a kernel reached outside its memory; "
     "find it with CudaDevice.simulated() or compute-sanitizer",
-): ...
+):
+    """A kernel reached outside its memory. The simulator names the thread and the access."""
 
 
 class LaunchOutOfResourcesCudaException(
@@ -387,7 +396,8 @@ class CapturedEventCudaException(CudaException, code=907): ...
 class StreamCaptureWrongThreadCudaException(CudaException, code=908): ...
 
 
-class TimeoutCudaException(CudaException, code=909): ...
+class TimeoutCudaException(CudaException, code=909):
+    """A `synchronize` ran out of time. The work goes on, and you may wait again."""
 
 
 class GraphExecUpdateFailureCudaException(CudaException, code=910): ...
