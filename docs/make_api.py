@@ -2,15 +2,29 @@
 
 import enum
 import inspect
+import re
+import textwrap
 
 import pycudadrv
 
 PREAMBLE = """# API reference
 
-Every class of `pycudadrv`, as `docs/make_api.py` reads it from the source; `help()` gives each
-docstring in full. The exceptions are in [Errors](errors.md). [`pycudadrv.gpu`](gpu.md),
-[`algorithms`](algorithms.md), [`loops`](loops.md), [`blas`](blas.md) and [`tuning`](tuning.md) have
-their own pages. Members from Java also answer to their camelCase names."""
+Every class of `pycudadrv`, with the text that `help()` shows. `docs/make_api.py` reads it from the
+source. [`pycudadrv.gpu`](gpu.md), [`algorithms`](algorithms.md), [`loops`](loops.md),
+[`blas`](blas.md) and [`tuning`](tuning.md) have their own pages.
+
+Members from Java also answer to their camelCase names. [`GpuException`](#gpuexception) tells what
+any call may raise, and [Errors](errors.md) has the tree of exceptions."""
+#: A class that leaves out the members which it shares with another.
+SHARES = {"CudaGlobal": "CudaBuffer", "CudaKernel": "CudaFunction"}
+
+
+def link(path):
+    return f"[`{path}`](#{path.lower().replace('.', '')})"
+
+
+def listing(names):
+    return ", ".join(f"`{name}`" for name in names) + "."
 
 
 def call(name, function):
@@ -19,56 +33,86 @@ def call(name, function):
         for each in inspect.signature(function).parameters.values()
         if each.name != "self"
     ]
-    return f"{name}{inspect.Signature(parameters)}".replace("<_", "<")
+    # An enum's member would show as <_AddressMode.CLAMP: 1>.
+    return name + re.sub(r"<_?([\w.]+): \d+>", r"\1", str(inspect.Signature(parameters)))
 
 
-def summary(thing):
-    return " ".join((thing.__doc__ or "").split("\n\n")[0].split()).replace("|", r"\|")
+def blocks(thing):
+    """Yield a docstring's paragraphs and sections as Markdown."""
+    for block in inspect.getdoc(thing).split("\n\n"):
+        title, _, body = block.partition(":\n")
+        body = textwrap.dedent(body)
+        if title == "Example":
+            yield f"```py\n{body}\n```"
+        elif title == "Returns":
+            yield f"**Returns:** {body}"
+        elif title in ("Args", "Attributes", "Raises"):
+            yield f"**{title}:**"
+            yield re.sub(r"(?m)^(\S+):", r"- `\1`:", body).replace("\n    ", "\n  ")
+        else:
+            yield block
 
 
-def listing(names):
-    return ", ".join(f"`{name}`" for name in names) + "."
+def members(kind):
+    """Yield methods and properties, without aliases, and special methods that have a docstring."""
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("pycudadrv")]
+    for name in sorted({name for base in ours for name in vars(base)}, key=lambda n: n.strip("_")):
+        member = getattr(kind, name)
+        function = getattr(member, "fget", member)
+        is_special = name.endswith("__") and inspect.isfunction(member) and member.__doc__
+        is_public = inspect.isroutine(function) and not name.startswith("_")
+        if (is_public or is_special) and function.__name__ == name:
+            yield name, member
 
 
 def describe(path, kind):
-    yield f"\n## {path}\n\n{summary(kind)}\n"
-    if issubclass(kind, enum.Enum):
-        yield listing(kind.__members__)
+    yield f"## {path}"
+    is_enum, is_error = issubclass(kind, enum.Enum), issubclass(kind, Exception)
+    if is_error:
+        yield f"Derives from {listing(base.__name__ for base in kind.__bases__)}"
+    # Users get the others from a method, or never make one.
+    if "\nArgs:" in inspect.getdoc(kind) or path in ("CudaJitOptions", "CudaModule.Cache"):
+        yield f"`{call(path, kind.__init__)}`"
+    yield from blocks(kind)
+    if is_enum:
+        yield f"**Members:** {listing(kind.__members__)}"
         return
-    members = {name: getattr(kind, name) for name in dir(kind) if not name.startswith("_")}
-    meanings = {call(path, kind): "Constructor"} if is_constructed(kind) else {}
-    for name, member in members.items():
-        if not name.islower() or hasattr(tuple, name):
+    # There are well over a hundred attributes, named as in the driver.
+    names = [re.sub("^ATTRIBUTE_.*", "ATTRIBUTE_*", name) for name in dir(kind) if name.isupper()]
+    if names:
+        yield f"**Constants:** {listing(dict.fromkeys(names))}"
+    own = dict(members(kind))
+    if other := SHARES.get(path):
+        shared = [name for name, _ in members(getattr(pycudadrv, other)) if own.pop(name, None)]
+        some = f"these members of {link(other)}: {listing(shared)}"
+        yield f"It also has {some}" if own else f"It has all the members of {link(other)}."
+    for name, member in own.items():
+        if is_error and name not in vars(kind):
             continue
-        if inspect.isroutine(member):
-            meanings[call(name, member)] = summary(member)
-        elif isinstance(member, property):
-            meanings[name] = summary(member)
-    if rows := [f"| `{member}` | {meaning} |" for member, meaning in meanings.items() if meaning]:
-        yield "\n".join(["| Member | Meaning |", "|---|---|", *rows])
-    if plain := [member for member, meaning in meanings.items() if not meaning]:
-        yield f"\nAlso: {listing(plain)}"
-    constants = [name for name in members if name.isupper()]
-    if constants:
-        # There are well over a hundred attributes, named as in the driver.
-        names = ["ATTRIBUTE_*" if name.startswith("ATTRIBUTE_") else name for name in constants]
-        yield f"\nConstants: {listing(dict.fromkeys(names))}"
-    for name, member in members.items():
-        if isinstance(member, type) and name not in pycudadrv.__all__:
-            yield from describe(f"{path}.{name}", member)
+        # A method that is called on the class shows the class.
+        is_static = isinstance(inspect.getattr_static(kind, name), staticmethod | classmethod)
+        shown = f"{path}.{name}" if is_static or inspect.isbuiltin(member) else name
+        yield f"### `{shown if isinstance(member, property) else call(shown, member)}`"
+        yield from blocks(member)
 
 
-def is_constructed(kind):
-    """Return whether users make one by calling the class."""
-    given = {"Cuda", "CudaFunction", "CudaGlobal", "CudaGraph", "CudaGraphLaunch", "CudaIpcHandle"}
-    return kind.__name__ not in given and not kind.__name__.startswith("Kernel")
+def classes():
+    """Yield each class, and those inside it, but no error whose docstring is only its code."""
+    for name in sorted(pycudadrv.__all__):
+        kind = getattr(pycudadrv, name)
+        if not kind.__doc__.startswith("CUDA_ERROR_"):
+            yield name, kind
+        for inner, member in sorted(vars(kind).items()):
+            if isinstance(member, type) and inner[0] != "_" and inner not in pycudadrv.__all__:
+                yield f"{name}.{inner}", member
 
 
 if __name__ == "__main__":
-    print(PREAMBLE)
-    for name in sorted(pycudadrv.__all__):
-        kind = getattr(pycudadrv, name)
-        if name == "CudaGlobal":
-            print(f"\n## {name}\n\n{summary(kind)} It has the members of `CudaBuffer`.")
-        elif not issubclass(kind, Exception) and name != "CudaError":
-            print(*describe(name, kind), sep="\n")
+    errors = {path: kind for path, kind in classes() if issubclass(kind, Exception)}
+    others = {path: kind for path, kind in classes() if path not in errors}
+    page = [PREAMBLE]
+    for title, group in ("Classes", others), ("Exceptions and warnings", errors):
+        page.append(f"**{title}:**\n" + ",\n".join(map(link, group)) + ".")
+    for path, kind in (others | errors).items():
+        page += describe(path, kind)
+    print(*page, sep="\n\n")
