@@ -31,7 +31,22 @@ def select(
     out: tuple[Any, Any] | None = None,
     values: Values = None,
 ) -> tuple[Any, Any]:
-    """Return the elements `x` that satisfy `predicate`, and their count."""
+    """Keep the elements that pass a test, in order.
+
+        kept, count = select(policy, data, "x > 0")
+        print(kept[: count.item()].to_array())
+
+    Args:
+        policy: The `ExecutionPolicy`, whose stream the work is queued on.
+        data: The array to select from. It is left as it is.
+        predicate: A test of the element `x`.
+        out: A pair of arrays for the results, or None for new buffers.
+        values: Numbers and device arrays, by the names that the C++ uses.
+
+    Returns:
+        `(kept, count)`. `kept` is as long as `data`, and `count` is one int64 on the device, which
+        says how many of its elements are set.
+    """
     return _keep(Call(policy, values), data, text(predicate, "predicate"), None, out)
 
 
@@ -44,9 +59,19 @@ def unique(
     out: tuple[Any, Any] | None = None,
     values: Values = None,
 ) -> tuple[Any, Any]:
-    """Return the first of each run of equal neighbours, and the count of runs.
+    """Keep the first of each run of equal neighbours. Sort first to get what `np.unique` gives.
 
-    `equal` tests neighbours `a` and `b`. By default it is `a == b`, and NaNs are equal.
+    Args:
+        policy: The `ExecutionPolicy`, whose stream the work is queued on.
+        data: The array to select from. It is left as it is.
+        equal: A test of neighbours `a` and `b`. None for `a == b`, with NaNs equal to one
+            another. Records need one.
+        out: A pair of arrays for the results, or None for new buffers.
+        values: Numbers and device arrays, by the names that the C++ uses.
+
+    Returns:
+        `(kept, count)`. `kept` is as long as `data`, and `count` is one int64 on the device, which
+        says how many of its elements are set.
     """
     return _keep(Call(policy, values), data, None, equal, out)
 
@@ -63,7 +88,23 @@ def reduce_by_key(
     dtype: DTypeLike | None = None,
     values: Values = None,
 ) -> tuple[Any, Any, Any]:
-    """Return `unique`'s keys, the items of each run combined in order by `op`, and the count."""
+    """Combine the items of each run of equal neighbouring keys, in order.
+
+    Args:
+        policy: The `ExecutionPolicy`, whose stream the work is queued on.
+        keys: The array whose runs are the groups. For one group to a key, `sort_by_key` first.
+        items: An array with one element for each key.
+        op: An associative expression in `a` and `b`.
+        equal: A test of neighbours `a` and `b`. None for `a == b`, with NaNs equal to one
+            another. Records need one.
+        out: A triple of arrays for the results, or None for new buffers.
+        dtype: The type to accumulate in and return. None for that of `items`.
+        values: Numbers and device arrays, by the names that the C++ uses.
+
+    Returns:
+        `(keys, totals, count)`: each run's first key and its total, in arrays as long as the input,
+        and one int64 on the device, which says how many of their elements are set.
+    """
     call, op = Call(policy, values), text(op, "op")
     given = several(out, 3, "a triple, for the keys, the totals and the count")
     first, second = call.read(keys, "keys"), call.read(items, "items")

@@ -21,7 +21,13 @@ _MOST_BLOCKS = 1 << 30
 
 @untraced
 def single_task(policy: ExecutionPolicy, body: str, *, values: Values = None) -> None:
-    """Run the statements `body` once, in one thread."""
+    """Run some statements once, in one thread.
+
+    Args:
+        policy: The `ExecutionPolicy`, whose stream the work is queued on.
+        body: C++ statements, such as `"total[0] *= 2;"`.
+        values: Numbers and device arrays, by the names that the C++ uses.
+    """
     call = Call(policy, values)
     program = _index_program(call.target, text(body, "body"), "", call.values)
     call.launch(program, "for_each_index", 1, 0, 0, 1)
@@ -31,7 +37,19 @@ def single_task(policy: ExecutionPolicy, body: str, *, values: Values = None) ->
 def for_each_index(
     policy: ExecutionPolicy, first: int, last: int, step: int, body: str, *, values: Values = None
 ) -> None:
-    """Run `body` for each `long long x` of `range(first, last, step)`, in no set order."""
+    """Run some statements for each index of `range(first, last, step)`, in no set order.
+
+    Args:
+        policy: The `ExecutionPolicy`, whose stream the work is queued on.
+        first: The first index.
+        last: The end, which is left out.
+        step: The distance between indices, which may be negative.
+        body: C++ statements, in which the index is `long long x`.
+        values: Numbers and device arrays, by the names that the C++ uses.
+
+    Raises:
+        IllegalArgumentException: `step` is 0, or a number does not fit a `long long`.
+    """
     call = Call(policy, values)
     first, last = integer(first, "first", *_LONG), integer(last, "last", *_LONG)
     if not (step := integer(step, "step", *_LONG)):
@@ -51,7 +69,14 @@ def _index_program(target: Target, body: str, index: str, values: tuple[Value, .
 
 @untraced
 def for_each(policy: ExecutionPolicy, data: Any, body: str, *, values: Values = None) -> None:
-    """Run `body` with `x` as a reference to each element, in no set order."""
+    """Run some statements on each element, in place and in no set order.
+
+    Args:
+        policy: The `ExecutionPolicy`, whose stream the work is queued on.
+        data: The array. If it is read-only, a body that assigns to `x` does not compile.
+        body: C++ statements, in which `x` is a reference to the element, such as `"x += 1;"`.
+        values: Numbers and device arrays, by the names that the C++ uses.
+    """
     call = Call(policy, values)
     array = call.read(data, "data")
     writable = not array.buffer.is_read_only

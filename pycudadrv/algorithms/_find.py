@@ -23,7 +23,15 @@ _SEARCHING_BLOCKS = 1024
 def find_if(
     policy: ExecutionPolicy, data: Any, predicate: str, *, out: Any = None, values: Values = None
 ) -> Any:
-    """Return the index of the first `x` that satisfies `predicate`, or the length if none does."""
+    """Return the index of the first match, or the length if there is none, as one int64.
+
+    Args:
+        policy: The `ExecutionPolicy`, whose stream the work is queued on.
+        data: The array to search. The search stops soon after a match.
+        predicate: A test of the element `x`, such as `"x > 0"`.
+        out: An array of one int64, or None for a new buffer.
+        values: Numbers and device arrays, by the names that the C++ uses.
+    """
     call, predicate = Call(policy, values), text(predicate, "predicate")
     array = call.read(data, "data")
     index = call.index(out, "out")
@@ -61,7 +69,15 @@ def min_element(
     out: Any = None,
     values: Values = None,
 ) -> Any:
-    """Return the index of the first least element, or of the first NaN; 0 for empty data."""
+    """Return the index of the first least element, as one int64.
+
+    Args:
+        policy: The `ExecutionPolicy`, whose stream the work is queued on.
+        data: The array to search. If it is empty, the index is 0.
+        compare: A less-than of `a` and `b`. A NaN that it leaves unordered counts as the least.
+        out: An array of one int64, or None for a new buffer.
+        values: Numbers and device arrays, by the names that the C++ uses.
+    """
     return _extreme(Call(policy, values), data, text(compare, "compare"), False, out)
 
 
@@ -74,7 +90,16 @@ def max_element(
     out: Any = None,
     values: Values = None,
 ) -> Any:
-    """As `min_element`, for the first greatest element. `compare` is still a less-than."""
+    """Return the index of the first greatest element, as one int64.
+
+    Args:
+        policy: The `ExecutionPolicy`, whose stream the work is queued on.
+        data: The array to search. If it is empty, the index is 0.
+        compare: Still a less-than of `a` and `b`. A NaN that it leaves unordered counts as the
+            greatest.
+        out: An array of one int64, or None for a new buffer.
+        values: Numbers and device arrays, by the names that the C++ uses.
+    """
     return _extreme(Call(policy, values), data, text(compare, "compare"), True, out)
 
 

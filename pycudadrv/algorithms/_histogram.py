@@ -24,10 +24,21 @@ def histogram(
     *,
     out: Any = None,
 ) -> Any:
-    """Return how many elements fall in each of `bins` equal parts of `range`, as int64.
+    """Return how many elements fall in each bin, as the int64 counts of `np.histogram`.
 
-    The counts are those of `np.histogram`: the last bin has its right edge too, and what is out
-    of range or NaN is left out.
+    A bin has its left edge, and the last has its right edge too. NaN and what is out of range are
+    left out.
+
+    Args:
+        policy: The `ExecutionPolicy`, whose stream the work is queued on.
+        data: An array of booleans, integers or floats.
+        bins: The number of bins, from 1 to 2**24. They have equal widths.
+        range: The finite ends `(low, high)`.
+        out: An array of one int64 for each bin, which is overwritten. None for a new buffer.
+
+    Raises:
+        IllegalArgumentException: `data` holds another type, `bins` or `range` is not as above, or
+            NumPy cannot make that many distinct edges for the type of `data`.
     """
     call = Call(policy, None)
     array = call.read(data, "data")

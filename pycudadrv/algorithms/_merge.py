@@ -31,7 +31,16 @@ def merge(
     out: Any = None,
     values: Values = None,
 ) -> Any:
-    """Return the elements of both, in the order of `compare`, by which each must be sorted."""
+    """Return the elements of two sorted arrays in one. Of equal elements, the left come first.
+
+    Args:
+        policy: The `ExecutionPolicy`, whose stream the work is queued on.
+        left: An array that is sorted by `compare`. That is not checked.
+        right: Another, of the same type.
+        compare: An expression that is true if `a` goes before `b`.
+        out: An array as long as both together, or None for a new buffer.
+        values: Numbers and device arrays, by the names that the C++ uses.
+    """
     call = Call(policy, values)
     first, second = call.read(left, "left"), call.read(right, "right")
     keys = _sides(call, first, second, out, "out")
@@ -51,7 +60,18 @@ def merge_by_key(
     out: tuple[Any, Any] | None = None,
     values: Values = None,
 ) -> tuple[Any, Any]:
-    """Return the merged keys, and the items in the same order. `out` is such a pair too."""
+    """Merge two sorted arrays of keys as `merge` does, with their items. Return `(keys, items)`.
+
+    Args:
+        policy: The `ExecutionPolicy`, whose stream the work is queued on.
+        left_keys: An array that is sorted by `compare`. That is not checked.
+        left_items: An array of any dtype, with one element for each left key.
+        right_keys: Another sorted array, of the type of `left_keys`.
+        right_items: One element for each right key, of the type of `left_items`.
+        compare: An expression that is true if the key `a` goes before the key `b`.
+        out: A pair of arrays, each as long as both sides together, or None for new buffers.
+        values: Numbers and device arrays, by the names that the C++ uses.
+    """
     call = Call(policy, values)
     out_keys, out_items = several(out, 2, "a pair, for the keys and the items")
     first, second = call.read(left_keys, "left_keys"), call.read(right_keys, "right_keys")

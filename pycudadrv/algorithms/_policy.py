@@ -14,12 +14,23 @@ _target = functools.cache(Target)
 
 
 class ExecutionPolicy:
-    """A device, a stream and a tile shape. It is immutable.
+    """Where the algorithms run, and how many elements a block takes: their first argument.
 
-    Without a stream, each call goes where a launch on its arrays would.
+        policy = ExecutionPolicy(device)
+        sort(policy, keys)
 
-    Where `threads_per_block` or `items_per_thread` is None, each algorithm chooses by the size of
-    its elements.
+    It is immutable, threads may share it, and without a stream it pickles. Keep one rather than
+    making one for each call.
+
+    Args:
+        device: The `CudaDevice` that holds the arrays.
+        stream: A `CudaStream` of that device, or another library's stream. With None, a call goes
+            on the current stream of its arrays' library, or else on the default stream.
+        threads_per_block: A multiple of 32, up to 1024. None lets each algorithm choose.
+        items_per_thread: From 1 to 64 elements. None lets each algorithm choose.
+
+    Raises:
+        IllegalArgumentException: A number is out of range, or the stream is another device's.
     """
 
     __slots__ = ("_device", "_queue", "_stream", "_target")
@@ -50,18 +61,22 @@ class ExecutionPolicy:
 
     @property
     def device(self) -> CudaDevice:
+        """The device on which the algorithms run."""
         return self._device
 
     @property
     def stream(self) -> Any:
+        """The stream as it was given, or None."""
         return self._stream
 
     @property
     def threads_per_block(self) -> int | None:
+        """The threads of a block, or None if each algorithm chooses."""
         return self._target.threads
 
     @property
     def items_per_thread(self) -> int | None:
+        """The elements that a thread takes, or None if each algorithm chooses."""
         return self._target.items
 
     def __reduce__(self) -> tuple[Any, ...]:

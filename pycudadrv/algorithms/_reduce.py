@@ -28,10 +28,21 @@ def reduce(
     dtype: DTypeLike | None = None,
     values: Values = None,
 ) -> Any:
-    """Return a buffer of one element: `init` and all of `data`, combined in order by `op`.
+    """Combine `init` and then all the elements, in order, into an array of one element.
 
-    `op` must be associative. `init` is a number, a tuple or a device array of one element, which
-    may be `out`; empty data needs one.
+    A floating-point total has the same bits on every run. `item()` waits for it and reads it.
+
+    Args:
+        policy: The `ExecutionPolicy`, whose stream the work is queued on.
+        data: The array to combine.
+        op: An associative expression in `a` and `b`. It need not commute.
+        init: A number, a tuple for a record, or a device array of one element. None for none.
+        out: An array of one element of the result's type, or `init` itself. None for a new buffer.
+        dtype: The type to accumulate in and return. None for that of `data`.
+        values: Numbers and device arrays, by the names that the C++ uses.
+
+    Raises:
+        IllegalArgumentException: `data` is empty and there is no `init`.
     """
     return _reduce(Call(policy, values), data, text(op, "op"), None, init, out, dtype)
 
@@ -49,9 +60,24 @@ def transform_reduce(
     dtype: DTypeLike | None = None,
     values: Values = None,
 ) -> Any:
-    """As `reduce`, over `transform` of each element `x`. `init` is not transformed.
+    """Transform each element, and combine the results as `reduce` does, with no array between.
 
-    With `other`, `transform` is of each pair: `a` of `data` and `b` of `other`.
+        dot = transform_reduce(policy, x, "a + b", "a * b", other=y)
+
+    Args:
+        policy: The `ExecutionPolicy`, whose stream the work is queued on.
+        data: The array whose elements are `x`, or with `other` are `a`.
+        op: An associative expression in `a` and `b`, which are transformed values or their totals.
+        transform: An expression in `x`, or with `other` in `a` and `b`.
+        other: An array of the same length, whose elements are `b`. It must have the type of
+            `data`, unless `dtype` or `out` is given.
+        init: As for `reduce`. It is not transformed.
+        out: An array of one element, or `init` itself. None for a new buffer.
+        dtype: The type to accumulate in and return. None for that of `out`, or else of `data`.
+        values: Numbers and device arrays, by the names that the C++ uses.
+
+    Raises:
+        IllegalArgumentException: `data` is empty and there is no `init`.
     """
     call, op, transform = Call(policy, values), text(op, "op"), text(transform, "transform")
     return _reduce(call, data, op, transform, init, out, dtype, other)

@@ -26,7 +26,17 @@ def inclusive_scan(
     dtype: DTypeLike | None = None,
     values: Values = None,
 ) -> Any:
-    """Return, at each place, `init` and the elements up to that one, combined by `op`."""
+    """Return the running totals: at each place, `init` and the elements up to that one, combined.
+
+    Args:
+        policy: The `ExecutionPolicy`, whose stream the work is queued on.
+        data: The array to scan. By default `[3, 1, 4]` gives `[3, 4, 8]`.
+        op: An associative expression in `a` and `b`.
+        init: A number, a tuple for a record, or a device array of one element. None for none.
+        out: An array as long as `data`, or `data` itself. None for a new buffer of its shape.
+        dtype: The type to accumulate in and return. None for that of `data`.
+        values: Numbers and device arrays, by the names that the C++ uses.
+    """
     return _scan(Call(policy, values), "inclusive", data, op, None, init, out, dtype)
 
 
@@ -41,9 +51,17 @@ def exclusive_scan(
     dtype: DTypeLike | None = None,
     values: Values = None,
 ) -> Any:
-    """Return, at each place, `init` and the elements before that one, combined by `op`.
+    """Return the running totals: at each place, `init` and the elements before it, combined.
 
-    Without `init` the first result is zero, which does not enter the others.
+    Args:
+        policy: The `ExecutionPolicy`, whose stream the work is queued on.
+        data: The array to scan. By default `[3, 1, 4]` gives `[0, 3, 4]`.
+        op: An associative expression in `a` and `b`.
+        init: The first result: a number, a tuple for a record, or a device array of one element.
+            With None the first result is zero, and does not enter the others.
+        out: An array as long as `data`, or `data` itself. None for a new buffer of its shape.
+        dtype: The type to accumulate in and return. None for that of `data`.
+        values: Numbers and device arrays, by the names that the C++ uses.
     """
     return _scan(Call(policy, values), "exclusive", data, op, None, init, out, dtype)
 
@@ -60,7 +78,18 @@ def transform_inclusive_scan(
     dtype: DTypeLike | None = None,
     values: Values = None,
 ) -> Any:
-    """As `inclusive_scan`, over `transform` of each element `x`."""
+    """Transform each element, and return the running totals as `inclusive_scan` does.
+
+    Args:
+        policy: The `ExecutionPolicy`, whose stream the work is queued on.
+        data: The array to transform and scan.
+        op: An associative expression in `a` and `b`.
+        transform: An expression in the element `x`.
+        init: As for `inclusive_scan`. It is not transformed.
+        out: An array as long as `data`, or `data` itself. None for a new buffer of its shape.
+        dtype: The type to accumulate in and return. None for that of `out`, or else of `data`.
+        values: Numbers and device arrays, by the names that the C++ uses.
+    """
     call, transform = Call(policy, values), text(transform, "transform")
     return _scan(call, "inclusive", data, op, transform, init, out, dtype)
 
@@ -77,7 +106,18 @@ def transform_exclusive_scan(
     dtype: DTypeLike | None = None,
     values: Values = None,
 ) -> Any:
-    """As `exclusive_scan`, over `transform` of each element `x`."""
+    """Transform each element, and return the running totals as `exclusive_scan` does.
+
+    Args:
+        policy: The `ExecutionPolicy`, whose stream the work is queued on.
+        data: The array to transform and scan.
+        op: An associative expression in `a` and `b`.
+        transform: An expression in the element `x`.
+        init: As for `exclusive_scan`. It is not transformed.
+        out: An array as long as `data`, or `data` itself. None for a new buffer of its shape.
+        dtype: The type to accumulate in and return. None for that of `out`, or else of `data`.
+        values: Numbers and device arrays, by the names that the C++ uses.
+    """
     call, transform = Call(policy, values), text(transform, "transform")
     return _scan(call, "exclusive", data, op, transform, init, out, dtype)
 

@@ -20,7 +20,15 @@ _Pair = tuple[CudaBuffer, CudaBuffer | None]
 
 @untraced
 def sort(policy: ExecutionPolicy, keys: Any, compare: str = LESS, *, values: Values = None) -> None:
-    """Sort `keys` so that `compare` is never true of an element `a` and an earlier one `b`."""
+    """Sort an array in place. The sort is stable, and takes scratch memory as large as the array.
+
+    Args:
+        policy: The `ExecutionPolicy`, whose stream the work is queued on.
+        keys: The array to sort. NaNs that `compare` leaves unordered go last.
+        compare: An expression that is true if `a` goes before `b`; `"a > b"` sorts downwards. It
+            must be a strict weak order. That is not checked, and otherwise elements may be lost.
+        values: Numbers and device arrays, by the names that the C++ uses.
+    """
     call = Call(policy, values)
     _sort(call, call.write(keys, "keys"), None, compare)
 
@@ -29,7 +37,15 @@ def sort(policy: ExecutionPolicy, keys: Any, compare: str = LESS, *, values: Val
 def sort_by_key(
     policy: ExecutionPolicy, keys: Any, items: Any, compare: str = LESS, *, values: Values = None
 ) -> None:
-    """Sort `keys`, and move each of `items`, which may have any dtype, with its key."""
+    """Sort keys in place as `sort` does, and move each item with its key.
+
+    Args:
+        policy: The `ExecutionPolicy`, whose stream the work is queued on.
+        keys: The array to sort.
+        items: An array of any dtype, with one element for each key. It may not overlap `keys`.
+        compare: An expression that is true if the key `a` goes before the key `b`, as for `sort`.
+        values: Numbers and device arrays, by the names that the C++ uses.
+    """
     call = Call(policy, values)
     first, second = call.write(keys, "keys"), call.write(items, "items")
     second.require_count(first.count, "one for each key")
@@ -45,7 +61,15 @@ def argsort(
     out: Any = None,
     values: Values = None,
 ) -> Any:
-    """Return the int64 indices of `keys` in the order that `sort` would give them."""
+    """Return the int64 indices of the keys, in the order that `sort` would give them.
+
+    Args:
+        policy: The `ExecutionPolicy`, whose stream the work is queued on.
+        keys: The array to order. It is left as it is.
+        compare: An expression that is true if `a` goes before `b`, as for `sort`.
+        out: An array of one int64 for each key, or None for a new buffer.
+        values: Numbers and device arrays, by the names that the C++ uses.
+    """
     call, compare = Call(policy, values), text(compare, "compare")
     array = call.read(keys, "keys")
     order = call.output(out, "out", array.count, INDEX, "one for each key", "an index has 64 bits")

@@ -75,10 +75,20 @@ def transform(
     dtype: DTypeLike | None = None,
     values: Values = None,
 ) -> Any:
-    """Return `op` of each `x` of `data`, or of each `a` of `data` and `b` of `other`.
+    """Return an operator's value for each element of one array, or for each pair from two.
 
-    The result has the shape of `data`, and its type unless `dtype` or `out` has another. `out` may
-    be an input.
+        transform(policy, data, "x * x")
+        transform(policy, data, other, "a + b")
+
+    Args:
+        policy: The `ExecutionPolicy`, whose stream the work is queued on.
+        data: The array whose elements are `x`, or with `other` are `a`.
+        other: An array of the same length, whose elements are `b`. It must have the type of
+            `data`, unless `dtype` or `out` is given.
+        op: An expression in `x`, or with `other` in `a` and `b`.
+        out: An array as long as `data`, or an input itself. None for a new buffer of its shape.
+        dtype: The result's type. None for that of `out`, or else of `data`.
+        values: Numbers and device arrays, by the names that the C++ uses.
     """
     if op is None:
         other, op = None, other
