@@ -69,7 +69,8 @@ def bounds(start: Any, end: Any, length: int, what: str) -> tuple[int, int]:
         end = max(length, start)
     end = integer(end, "a range's end")
     if start > end:
-        raise IllegalArgumentException(f"the range {start} to {end} is backwards; swap its ends")
+        advice = f"start within the {length} {what}" if start > length else "swap its ends"
+        raise IllegalArgumentException(f"the range {start} to {end} is backwards; {advice}")
     if start < 0 or end > length:
         raise IndexError(f"the range {start} to {end} is outside the {length} {what}")
     return start, end

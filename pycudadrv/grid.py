@@ -53,6 +53,8 @@ def _dims(given: Any, what: str, most: int = _MOST) -> Dims:
 
 
 def _window(given: object, ratio: Any) -> tuple[CudaBuffer, float]:
+    if given is None:
+        raise IllegalArgumentException("l2_hit_ratio is a share of l2_window; give that buffer too")
     buffer = _checks.instance(given, CudaBuffer, "l2_window")
     if not (isinstance(ratio, numbers.Real) and 0 <= float(ratio) <= 1):
         raise IllegalArgumentException(f"l2_hit_ratio must be from 0 to 1, not {ratio!r}")

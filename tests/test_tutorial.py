@@ -1,4 +1,4 @@
-"""Follows docs/tutorial.md as a reader would: saves its files, edits them, and runs its commands."""
+"""Follows docs/tutorial.md as a reader would: saves and edits its files, and runs its commands."""
 
 import doctest
 import importlib.util

@@ -220,7 +220,7 @@ def test_a_grid_keeps_its_keywords(sim):
         ({"dependent": 2}, "True or False"),
         ({"priority": 0.5}, "integer"),
         ({"l2_window": 5}, "CudaBuffer"),
-        ({"l2_hit_ratio": 0.5}, "l2_window must be"),
+        ({"l2_hit_ratio": 0.5}, "a share of l2_window"),
         ({"l2_window": window, "l2_hit_ratio": 2}, "from 0 to 1"),
         ({"l2_window": CudaBuffer(sim, 1 << 31)}, r"2147483648 bytes, and the device allows \d+"),
     ]:

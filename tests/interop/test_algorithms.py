@@ -74,6 +74,29 @@ def test_sorting_and_counting_on_pytorchs_stream_and_in_its_graph(gpu):
     check()
 
 
+@pytest.mark.parametrize("count", [100, 1 << 20])
+def test_a_remembered_sum_runs_on_pytorchs_stream_and_in_its_graph(gpu, count):
+    torch = pytest.importorskip("torch")
+    policy, x = alg.ExecutionPolicy(gpu), torch.zeros(count, device="cuda")
+    out = torch.empty(1, device="cuda")
+
+    def sums():
+        return torch.from_dlpack(alg.reduce(policy, x)) + alg.reduce(policy, x, out=out)
+
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for value in 1, 2, 3:
+            torch.cuda._sleep(10_000_000)  # A launch on any other stream would run too early.
+            x.fill_(value)
+            assert sums().item() == 2 * value * count
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        total = sums()
+    x.fill_(4)
+    graph.replay()
+    assert total.item() == 8 * count
+    with pytest.raises(IllegalArgumentException, match="negated"):
+        alg.reduce(policy, x._neg_view())
+
+
 def test_cupy_and_jax(gpu):
     cupy, jnp = pytest.importorskip("cupy"), pytest.importorskip("jax.numpy")
     policy = alg.ExecutionPolicy(gpu, CudaStream(gpu, CudaStream.FLAG_NON_BLOCKING))

@@ -11,7 +11,7 @@ import numpy as np
 
 from pycudadrv import CudaBuffer, CudaDevice, CudaGraph, CudaStream, GpuException, Parameters
 from pycudadrv._common import memo
-from pycudadrv.algorithms import ExecutionPolicy, _transform, transform
+from pycudadrv.algorithms import ExecutionPolicy, _reduce, _transform, transform, transform_reduce
 from pycudadrv.blas import GemmParameters, _gemm, gemm
 from pycudadrv.loops import For, Kernel, Lambda, global_x_loop
 
@@ -141,6 +141,45 @@ def test_transform(device):
     assert hold_to_first_calls(device, _transform._memo._plans, call, good + bad) == len(bad)
 
 
+def test_reduce(device):
+    def call(w, stream=None, shape=(), **changes):
+        usual = {"data": w.at(0), "other": w.at(16), "op": "a + b", "transform": "a * b"}
+        return transform_reduce(
+            **{"policy": ExecutionPolicy(device, stream, *shape)} | usual | changes
+        )
+
+    def many_blocks(w):
+        data = CudaBuffer.from_array(device, np.arange(1000, dtype="f4") % 5)
+        return {"shape": (32, 1), "data": data, "other": data}
+
+    good = [
+        lambda w: {},
+        lambda w: {"out": w.at(48, (1,))},
+        lambda w: {"out": w.at(48, (1,), "i4")},
+        lambda w: {"init": 5},
+        lambda w: {"data": w.at(1), "other": w.at(20)},
+        lambda w: {"data": w.at(0, (9,)), "other": w.at(16, (9,))},
+        lambda w: {"transform": "a - b"},
+        lambda w: {"stream": CudaStream(device)},
+        many_blocks,
+        lambda w: many_blocks(w) | {"out": w.at(48, (1,)), "stream": CudaStream(device)},
+    ]
+    bad = [
+        lambda w: {"out": w.at(20, (1,))},
+        lambda w: {"out": w.at(48, (2,))},
+        lambda w: {"out": w.closed(48, (1,))},
+        lambda w: {"other": w.closed(16)},
+        lambda w: {"other": w.at(16, (4, 8))[:, :4]},
+        lambda w: {"other": w.elsewhere()},
+        lambda w: {"data": w.at(0, (0,)), "other": w.at(0, (0,))},
+        lambda w: {"policy": ExecutionPolicy(w.other_device)},
+        lambda w: {"stream": w.closed_stream()},
+        lambda w: {"op": 3},
+        lambda w: {"transform": None},
+    ]
+    assert hold_to_first_calls(device, _reduce._memo._plans, call, good + bad) == len(bad)
+
+
 def adder(device):
     loop = For("i", global_x_loop, Lambda(0))
     body = "atomicAdd(out + i, n);"
@@ -189,15 +228,18 @@ def test_a_second_call_skips_the_checks_and_keeps_nothing_alive(device, monkeypa
         a, c, indices = floats.at(0), floats.at(16), ints.at(0, (8,))
         gemm(a, a, c, parameters=SMALL, stream=stream)
         transform(policy, a, c, "a + 2 * b")
+        transform_reduce(policy, a, "a + b", "a * b", other=c)
         kernel.launch([indices], ints.at(48), 1, stream=stream)
         device.synchronize()
         return [weakref.ref(each) for each in (floats.pool._region, ints.pool._region, stream)]
 
-    _gemm._memo._plans.clear(), _transform._memo._plans.clear()
+    for each in _gemm, _transform, _reduce:
+        each._memo._plans.clear()
     used = use()
     gc.collect()
     assert [each() for each in used] == [None] * 3
-    for owner, check in (_gemm, "_matrix"), (_transform, "Call"), (kernel, "_segments"):
+    checks = (_gemm, "_matrix"), (_transform, "Call"), (_reduce, "Call"), (kernel, "_segments")
+    for owner, check in checks:
         monkeypatch.setattr(owner, check, None)
     use()
 
