@@ -1,4 +1,17 @@
-"""Nested-loop policies, after RAJA's: write the bodies once, and map the loops separately."""
+"""Nested-loop policies, after RAJA's: write the bodies once, and map the loops separately.
+
+    double = Kernel(device, For("i", global_x_loop, Lambda(0)),
+                    indices=["i"], arguments="float* y", bodies=["y[i] *= 2;"])
+    double.launch([range(1000)], y)
+
+A `Kernel` is made of bodies, which are CUDA C++, and a policy: a tree of statements such as `For`,
+`Tile` and `Lambda`. Each loop has a mapping, such as `seq` or `thread_x_loop`, which deals its
+iterations out to threads or blocks; `LoopMapping` describes them all. A launch gives each index a
+segment, which is the values that it takes, and the grid follows from those.
+
+Making a `Kernel` compiles it, which needs NVRTC. A launch only queues work. A statement checks its
+own arguments when it is made, and `Kernel` checks the tree; both raise `IllegalArgumentException`.
+"""
 
 from ._kernel import Kernel
 from ._mappings import (

@@ -46,18 +46,39 @@ _Launch = tuple[CudaKernel, CudaGrid, Dims, Dims, int, tuple[Any, ...], tuple[in
 
 
 class Kernel:
-    """Compiles `statements` and `bodies` into one kernel for `device`. Threads may share it.
+    """A tree of statements and the bodies that it runs, compiled into one kernel.
 
-    The bodies are CUDA C++. They see `arguments`, a C++ parameter list; each of `indices` that a
-    statement around them binds, as a `long long`; `params`; and whatever `preamble` declares.
-    `options` go to NVRTC, and `name` is for messages and profilers.
+        double = Kernel(device, For("i", global_x_loop, Lambda(0)),
+                        indices=["i"], arguments="float* y", bodies=["y[i] *= 2;"])
+        double.launch([range(1000)], y)
 
-    A block has at most `max_threads` threads, and a launch at most `max_blocks` blocks. With
-    `occupancy`, loop mappings get only as many of either as the device runs at once.
-    `strided` is `CudaKernel`'s, for `arguments`.
+    It compiles once, when it is made. Threads may share it, and it pickles.
 
-    Raises `IllegalArgumentException`, naming the statement, for a tree that cannot run correctly,
-    and `CompilationException`, naming the body.
+    Args:
+        device: The `CudaDevice` to compile for and run on.
+        *statements: The policy. They run in order, with no barrier between them.
+        bodies: Strings of C++ statements, which `Lambda` names by position. A body sees the
+            arguments, the params, the preamble, and the indices that the loops around it bind.
+        indices: A name for each loop index. In a body it is a `const long long`.
+        arguments: The kernel's C++ parameter list, such as `"const float* x, int n"`.
+        params: A `Param` or `LocalArray` for each name: variables that last from body to body.
+        preamble: C++ that precedes the kernel, such as includes, types and `__device__` functions.
+        options: NVRTC's options.
+        name: The kernel's name in messages and profilers.
+        max_threads: The most threads in a block, which also grows up to that. With None it grows
+            to 256, or to 1024 in a kernel of one block.
+        max_blocks: The most blocks in a launch, or None for the device's limit.
+        occupancy: Whether loop mappings get only as many blocks as the device runs at once. Unless
+            tiles and sizes settle the block, it then grows to the size of highest occupancy.
+        strided: The positions in `arguments`, from 0, at which a view or another library's array
+            may have any layout, or True for all.
+
+    Raises:
+        IllegalArgumentException: The tree cannot run correctly, as when some threads would miss a
+            barrier, or a tile is too large for the device. The message names the statement.
+        CompilationException: The C++ does not compile, or the shared arrays take over 48 KiB. The
+            message names the body and its line.
+        GpuNotSupportedException: NVRTC is not installed.
     """
 
     def __init__(
@@ -117,15 +138,30 @@ class Kernel:
         return self._module
 
     def grid(self, segments: Sequence[Any]) -> CudaGrid:
-        """Return the blocks and threads that a launch over `segments` would have."""
+        """Return the `CudaGrid` that a launch over `segments` would have, and launch nothing.
+
+        Raises:
+            IllegalArgumentException: `launch` would refuse these segments.
+        """
         _, blocks, threads = self._plan(self._segments(segments, None))
         return CudaGrid(blocks, threads)
 
     @untraced
     def launch(self, segments: Sequence[Any], /, *args: Any, stream: Any = None) -> None:
-        """Queue the kernel, with one range or device array of integers for each index.
+        """Queue the kernel. It does not wait, and no segment causes a compilation.
 
-        `args` follow the rules of `CudaKernel.launch`. No segments cause a compilation.
+        Args:
+            segments: A list with the values of each index: a `range` of any step, or a
+                one-dimensional integer array on the device. An empty one skips the loops over it.
+            *args: A value for each of the kernel's `arguments`, checked as by `CudaKernel.launch`.
+                A `Parameters` is not taken.
+            stream: A `CudaStream` or another library's stream. None means the current stream of the
+                arrays' library, or else the default stream.
+
+        Raises:
+            IllegalArgumentException: An argument or a segment is of the wrong kind, there are too
+                few or too many, or a segment is too long for a direct mapping or a counter's type.
+            IllegalStateException: A buffer or the stream is closed, or the module is unloaded.
         """
         kinds = None
         if type(segments) is list or type(segments) is tuple:

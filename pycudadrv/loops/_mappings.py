@@ -19,7 +19,24 @@ Axes = frozenset[str]
 
 @dataclass(frozen=True, repr=False)
 class LoopMapping:
-    """Who runs the iterations of a loop. Use the instances, such as `seq` and `thread_x_loop`."""
+    """Who runs the iterations of a loop. Do not make one: use the package's instances.
+
+    `seq` is a plain loop in each thread. Any other is named by a source and a kind, as are
+    `thread_x_loop`, `global_y_direct` and `warp_syncable_loop`.
+
+    The source says where the iterations go:
+        thread_x, thread_y, thread_z: To the threads of a block, along that axis.
+        block_x, block_y, block_z: To the blocks.
+        global_x, global_y, global_z: To the threads of all blocks.
+        warp: To the first 32 threads along x.
+
+    The kind says what each thread or block takes:
+        direct: At most one iteration, so there must be enough of them.
+        loop: Iterations at a stride. Threads may make different numbers of trips, so a barrier
+            among them cannot stand inside.
+        syncable_loop: The same, but it idles through the last trip if it has none. So a barrier
+            may stand inside, as it may in a direct one.
+    """
 
     _name: str
     _thread: str | None = None
@@ -28,9 +45,16 @@ class LoopMapping:
     _blocks: int | None = None
 
     def sized(self, size: int | None = None, *, blocks: int | None = None) -> LoopMapping:
-        """Return this mapping with a fixed number of threads, or of blocks for a block mapping.
+        """Return this mapping with a fixed number of threads or blocks.
 
-        For a global mapping, `size` is the threads of a block, and `blocks` may be fixed too.
+        Args:
+            size: The threads of a block along the axis, or for a block mapping the blocks. It may
+                be None only if `blocks` is given.
+            blocks: For a global mapping, the blocks along the axis. None leaves that to the launch.
+
+        Raises:
+            IllegalArgumentException: The mapping is `seq`, a warp's or already sized; `blocks` is
+                given for one that is not global; or a number is not from 1 to 2**28.
         """
         if self._threads or self._blocks or not (self._thread or self._block):
             raise IllegalArgumentException(

@@ -19,10 +19,11 @@ Index = int | str
 
 @dataclass(frozen=True)
 class Param:
-    """A variable of which each thread has its own.
+    """A variable of which each thread has its own, for a `Kernel`'s `params`.
 
-    `type` is C++. `initial` is a number, or a C++ expression that may use the kernel's
-    arguments; without one the variable starts as zero.
+    Args:
+        type: A C++ type, such as `"float"`.
+        initial: A number, or a C++ expression that may use the kernel's arguments. None for zero.
     """
 
     type: str
@@ -44,7 +45,14 @@ class Param:
 
 @dataclass(frozen=True)
 class LocalArray:
-    """An uninitialised array, of each thread or with `shared` of each block; see `InitLocalMem`."""
+    """An uninitialised array for a `Kernel`'s `params`. Bodies use it inside an `InitLocalMem`.
+
+    Args:
+        type: The C++ type of an element.
+        shape: Its length in elements, or a tuple of extents.
+        shared: True for one array in each block's shared memory, False for one in each thread. A
+            kernel's shared arrays may take 48 KiB in all.
+    """
 
     type: str
     shape: int | tuple[int, ...]
@@ -60,7 +68,12 @@ class LocalArray:
 
 
 class Statement:
-    """The base of the statements. One may stand in any number of trees and kernels."""
+    """The base of the statements. One may stand in any number of trees and kernels.
+
+    Use it for annotations, and make only its subclasses. They pass it the arguments to be `shown`
+    in messages, and their `children`: the statements inside, which run in order with no barrier
+    between them.
+    """
 
     def __init__(self, shown: Iterable[object], children: Iterable[Statement] = ()) -> None:
         self._head = f"{type(self).__name__}({', '.join(map(repr, shown))})"
@@ -91,14 +104,27 @@ class Loop(Statement):
 
 
 class For(Loop):
-    """Runs `children` for each value of an index, within the enclosing tile of it if any."""
+    """A loop over each value of an index: those of its segment, or of the enclosing tile of it.
+
+    Args:
+        index: A name from the kernel's `indices`, or its position there.
+        mapping: Who runs the iterations, such as `seq` or `global_x_loop`.
+        *children: The statements to run for each value.
+    """
 
     def __init__(self, index: Index, mapping: LoopMapping, *children: Statement) -> None:
         super().__init__(index, None, None, mapping, children)
 
 
 class ForICount(Loop):
-    """A `For` that also sets `param` to the position in the tile or segment, counted from 0."""
+    """A `For` that also gives the position in the tile or segment, counted from 0.
+
+    Args:
+        index: A name from the kernel's `indices`, or its position there.
+        param: The name of an integer `Param`, from which the children read the position.
+        mapping: Who runs the iterations, such as `seq` or `thread_x_direct`.
+        *children: The statements to run for each value.
+    """
 
     def __init__(
         self, index: Index, param: str, mapping: LoopMapping, *children: Statement
@@ -108,7 +134,16 @@ class ForICount(Loop):
 
 
 class Tile(Loop):
-    """Runs `children` for each tile of `size` values of an index. The last may be short."""
+    """A loop over tiles of an index's segment, or of the enclosing tile of it.
+
+    It does not bind the index: a `For` inside does that, to the values of one tile.
+
+    Args:
+        index: A name from the kernel's `indices`, or its position there.
+        size: The values in a tile, from 1 to 2**28. The last tile may be short.
+        mapping: Who takes the tiles, such as `block_x_loop`.
+        *children: The statements to run for each tile.
+    """
 
     def __init__(self, index: Index, size: int, mapping: LoopMapping, *children: Statement) -> None:
         size = integer(size, "Tile's size", 1, LARGEST_SIZE)
@@ -116,7 +151,15 @@ class Tile(Loop):
 
 
 class TileTCount(Loop):
-    """A `Tile` that also sets `param` to the tile's number, counted from 0."""
+    """A `Tile` that also gives the tile's number, counted from 0.
+
+    Args:
+        index: A name from the kernel's `indices`, or its position there.
+        param: The name of an integer `Param`, from which the children read the number.
+        size: The values in a tile, from 1 to 2**28. The last tile may be short.
+        mapping: Who takes the tiles, such as `block_x_loop`.
+        *children: The statements to run for each tile.
+    """
 
     def __init__(
         self, index: Index, param: str, size: int, mapping: LoopMapping, *children: Statement
@@ -127,10 +170,16 @@ class TileTCount(Loop):
 
 
 class Hyperplane(Statement):
-    """Sweeps `index` as a wavefront: each step takes the points whose positions have one sum.
+    """Sweeps an index as a wavefront: each step takes the points whose positions have one sum.
 
-    Enclosing `For`s must bind `other_indices`. Where those are on threads, a block barrier
-    separates the steps: the one among `children`, or else one that is added.
+    Where the other indices are on threads, a barrier separates the steps: the one among the
+    children, or else one that is added.
+
+    Args:
+        index: The index to bind: a name from the kernel's `indices`, or its position there.
+        other_indices: The index or indices whose positions complete the sum. Enclosing `For`s must
+            bind them, within one block.
+        *children: The statements to run at each point.
     """
 
     def __init__(
@@ -143,7 +192,7 @@ class Hyperplane(Statement):
 
 
 class Lambda(Statement):
-    """Runs the body at that position in the kernel's `bodies`."""
+    """Runs one of the kernel's `bodies`: `body` is its position there, from 0."""
 
     def __init__(self, body: int) -> None:
         self._body = integer(body, "Lambda's body, a position in bodies=,", 0)
@@ -151,7 +200,13 @@ class Lambda(Statement):
 
 
 class If(Statement):
-    """Runs `children` in the threads for which a C++ expression is true. Barriers are safe."""
+    """Runs statements only in the threads for which a condition holds.
+
+    Args:
+        condition: A C++ expression, which sees what a body would. It may differ between threads,
+            even if there is a barrier inside.
+        *children: The statements to run.
+    """
 
     def __init__(self, condition: str, *children: Statement) -> None:
         self._condition = _code.phrase(condition, "If's condition")
@@ -159,7 +214,12 @@ class If(Statement):
 
 
 class InitLocalMem(Statement):
-    """Lets `children` use one or more `LocalArray`s. It neither fills them nor waits."""
+    """Lets statements use one or more `LocalArray`s. It neither fills them nor waits.
+
+    Args:
+        params: The name of a `LocalArray` in the kernel's `params`, or a list of names.
+        *children: The statements that may use them.
+    """
 
     def __init__(self, params: str | Iterable[str], *children: Statement) -> None:
         given = _several(params, "InitLocalMem's params")
@@ -182,10 +242,16 @@ class SyncWarp(Statement):
 
 
 class Reduce(Statement):
-    """Combines `param` over the block or the warp, and runs `children` in one of its threads.
+    """Combines the threads' values of a `Param` over a block or a warp, never across blocks.
 
-    `operator` is an associative C++ expression in `a` and `b`. Idle threads add nothing, and
-    every thread receives the result.
+    Every thread receives the result. Idle threads add nothing, so no identity is needed. The param
+    is not reset: inside a loop, clear an accumulator in a body of its own.
+
+    Args:
+        scope: `"block"` or `"warp"`.
+        operator: An associative C++ expression in `a` and `b`, applied in the order of the threads.
+        param: The name of the `Param`, of any trivially copyable type.
+        *children: Statements that the first active thread then runs, as to store the result.
     """
 
     def __init__(
