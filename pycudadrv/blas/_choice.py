@@ -31,7 +31,26 @@ def gemm_parameters(
     trans_a: bool = False,
     trans_b: bool = False,
 ) -> tuning.Match:
-    """Return the parameters that `gemm` uses for `m` by `k` times `k` by `n`, and their origin."""
+    """Return the parameters that `gemm` uses for a product, and where they come from.
+
+    It reads the tuning file, and neither compiles nor launches.
+
+    Args:
+        device: The `CudaDevice` that would run the product.
+        dtype: float32 or float64.
+        m: The rows of the result.
+        n: The columns of the result.
+        k: The length of each sum.
+        trans_a: Whether `a` is given transposed, as `k` by `m`.
+        trans_b: Whether `b` is given transposed, as `n` by `k`.
+
+    Returns:
+        A `tuning.Match`. Print it to see the entry. Its `parameters` are the keywords of a
+        `GemmParameters`.
+
+    Raises:
+        IllegalArgumentException: The dtype is another, or a size is negative.
+    """
     found = classes(integer(m, "m", 0), integer(n, "n", 0), integer(k, "k", 0))
     return look_up(device, form_of(dtype, trans_a, trans_b), found, tuning.Database())
 

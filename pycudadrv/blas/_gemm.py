@@ -48,10 +48,34 @@ def gemm(
     stream: Any = None,
     parameters: GemmParameters | None = None,
 ) -> Any:
-    """Queue `c = alpha * op(a) @ op(b) + beta * c`, and return `c`, or a new buffer for None.
+    """Queue `c = alpha * op(a) @ op(b) + beta * c`, where `op` may transpose. It does not wait.
 
-    The matrices are row-major, and all float32 or all float64. With `beta=0`, `c` is not read, and
-    with `alpha=0`, neither are `a` and `b`. `parameters` takes the place of the tuned ones.
+    The matrices are two-dimensional typed buffers or other libraries' arrays, C-contiguous, on one
+    device, and all float32 or all float64. Float32 is never rounded to TF32. The first call of a
+    kind compiles its kernel, and the disk cache keeps that.
+
+    Args:
+        a: The left matrix, `m` by `k`.
+        b: The right matrix, `k` by `n`.
+        c: The result, `m` by `n`, which may not overlap `a` or `b`. None for a new pooled buffer.
+        alpha: The factor of the product. With 0, `a` and `b` are not read.
+        beta: The factor of what `c` held. With 0, `c` is not read.
+        trans_a: Whether `a` is given transposed, as `k` by `m`.
+        trans_b: Whether `b` is given transposed, as `n` by `k`.
+        stream: A `CudaStream` or another library's stream. None means the current stream of the
+            arrays' library, or else the default stream.
+        parameters: The set to generate the kernel from, or None for the tuning database's.
+
+    Returns:
+        `c`, or the new `CudaBuffer`.
+
+    Raises:
+        IllegalArgumentException: Shapes, dtypes or devices do not match; a matrix is not as above;
+            `c` is read-only or overlaps an input; `beta` is not 0 and there is no `c`; or
+            `parameters` does not suit the dtype or the device. Nothing is written.
+        IllegalStateException: A buffer or the stream is closed.
+        OutOfMemoryCudaException: There is no room for the result or for scratch memory.
+        GpuNotSupportedException: NVRTC is not installed.
     """
     kinds = None
     if type(alpha) in _NUMBERS and type(beta) in _NUMBERS:

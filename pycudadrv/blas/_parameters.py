@@ -21,7 +21,41 @@ _MOST_SUMS, _MOST_PRODUCTS = 256, 8192
 
 @dataclasses.dataclass(frozen=True)
 class GemmParameters:
-    """The first eleven are ViennaCL's, in its order. The defaults are its set for any GPU."""
+    """The parameters from which a kernel of `gemm` is generated. It is immutable.
+
+        gemm(a, b, parameters=GemmParameters(threads_m=16, depth=16))
+
+    The first eleven are ViennaCL's, in its order, and the defaults are its set for an unknown GPU.
+    The last five are keywords.
+
+    Args:
+        vector: Elements in one load or store: 1, 2, or for float32 4. It must divide `items_m`,
+            `items_n` and `depth`.
+        threads_m: The height of a block, in threads.
+        depth: How many elements along `k` a block takes at a time, up to 128.
+        threads_n: Its width. In all it has a multiple of 32 threads, up to 1024.
+        items_m: A thread's rows of `c`.
+        step: How much of `depth` a thread holds in registers. It must divide `depth`.
+        items_n: A thread's columns of `c`. It has at most 256 sums, and 8192 products for each
+            `depth`.
+        fetch_a: How `a` is read. `"shared"` goes through registers to shared memory, and `"async"`
+            copies straight there, from compute capability 8.0. `"strided"` and `"contiguous"` read
+            global memory directly, with a thread's items apart or adjacent.
+        fetch_b: The same, for `b`.
+        loaders_along: The threads along a row while the block fills shared memory.
+        loaders_across: Those across rows. The two multiply to the block's threads, or are both 0
+            to have a shape chosen for each operand.
+        warp_m: Gives each warp a tile of its own, this many threads high. 0 for none.
+        stages: Tiles in shared memory at once, up to 8. `"async"` needs at least 2.
+        mma: The rows of a float64 tensor-core instruction: 8 from compute capability 8.0, 16 from
+            9.0, or 0 for none. It needs `warp_m=8`.
+        group: Rows of tiles that blocks go down before they go across, for the L2 cache.
+        resident: Blocks that must fit a multiprocessor together, which limits their registers.
+
+    Raises:
+        IllegalArgumentException: The set breaks a rule, which the message gives. A rule that
+            depends on the dtype or the device is checked by `gemm` instead.
+    """
 
     vector: int = 1
     threads_m: int = 8

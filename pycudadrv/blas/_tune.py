@@ -51,10 +51,31 @@ def tune_gemm(
     database: tuning.Database | None = None,
     quiet: bool = False,
 ) -> tuning.Results:
-    """Tune on square matrices of `size`, or on the shape `(m, n, k)`, and store the best set.
+    """Search for the fastest parameters of `gemm` for one kind of product, and store them.
 
-    It is stored for that size class. The set in use is tried first, so that even an interrupted
-    search stores nothing slower.
+    It returns when the search ends, or at Ctrl-C. Each candidate is checked against a float64
+    product of random matrices. The set in use is tried first, so even a short search stores
+    nothing that it measured as slower.
+
+    Args:
+        device: The GPU to tune.
+        dtype: float32 or float64.
+        size: The side of square matrices, up to 16384, or `(m, n, k)` with at most 2**28 elements
+            in a matrix. The best set is stored for the size class of that shape.
+        trans_a: Whether `a` is given transposed, as `k` by `m`.
+        trans_b: Whether `b` is given transposed, as `n` by `k`.
+        budget: Seconds to search for. A trial that has begun is finished.
+        database: Where to store the best set, or None for the default one, which `gemm` reads.
+        quiet: Whether to leave out the progress and the table of results.
+
+    Returns:
+        The `tuning.Results` of the search.
+
+    Raises:
+        GpuNotSupportedException: The device is the simulator, or NVRTC is not installed.
+        IllegalArgumentException: `dtype` or `size` is not as above.
+        TuningFileException: The database cannot be written. That is tried before the search.
+        TuningException: No candidate gave the right result.
     """
     form, (m, n, k) = _choice.form_of(dtype, trans_a, trans_b), _shape(size)
     shapes = (m, k)[:: -1 if form.trans_a else 1], (k, n)[:: -1 if form.trans_b else 1], (m, n)
