@@ -1,4 +1,16 @@
-"""Finds the fastest parameters of a kernel on a GPU, and remembers them for each device."""
+"""Times work on a GPU, finds a kernel's fastest parameters, and remembers them for each device.
+
+    print(measure(lambda: kernel.launch(grid, n, x, y)).median)
+
+`measure` times any function that queues work. `tune` compiles, checks and times a kernel for many
+values of its macros, and `defines` gives the options to compile the winner with. A `Database` keeps
+such parameters in a file, by `Key`.
+
+`measure` and `tune` wait for the device, and need a GPU: on the simulator they raise
+`GpuNotSupportedException`. The database works anywhere. Times on the device are in milliseconds,
+and the length of a search is in seconds. A parameter's value is a bool, an integer, a float or a
+string.
+"""
 
 from ._database import Database, Match
 from ._entries import Entry, Key, TuningFileException

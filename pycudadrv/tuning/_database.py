@@ -33,7 +33,15 @@ _last_store = object()
 
 
 class Match(NamedTuple):
-    """What a lookup chose. `key` is the entry's own, and None for the default."""
+    """What `Database.lookup` chose. Printing it says which entry that is, and why.
+
+    Attributes:
+        parameters: The entry's value for each name, or the default's.
+        level: How well the entry's device fits: `"device"` for the same one, `"architecture"` for
+            another of its compute capability, `"nearest architecture"`, or `"default"` for none.
+        origin: `"user"` or `"shipped"`, or None for the default.
+        key: The entry's own key, or None for the default.
+    """
 
     parameters: dict[str, Value]
     level: Level
@@ -47,9 +55,17 @@ class Match(NamedTuple):
 
 
 class Database:
-    """The file at `path` and the shipped entries. Each call reads the file again.
+    """Tuned parameters by `Key`: your own, in a JSON file, and those that ship with the package.
 
-    The default is $PYCUDADRV_TUNING_FILE, or else ~/.config/pycudadrv/tuning.json.
+        database, key = Database(), Key.of(device, "scale", "float32")
+        database.store(key, results.best.parameters)
+        parameters = database.lookup(key, default={"BLOCK": 128}).parameters
+
+    Each call reads the file again, and processes may store at once. No call uses the GPU.
+
+    Args:
+        path: The file, which need not exist yet. None means `$PYCUDADRV_TUNING_FILE`, or else
+            `pycudadrv/tuning.json` in `$XDG_CONFIG_HOME` or `~/.config`.
     """
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
@@ -62,15 +78,24 @@ class Database:
 
     @property
     def path(self) -> Path:
+        """The absolute path of the file that holds your entries."""
         return self._path
 
     @staticmethod
     def revision() -> Hashable:
-        """Return a cache key that changes when this process stores, or names another file."""
+        """Return a value for the keys of your own caches of lookups.
+
+        It changes when this process stores an entry in any database, or sets
+        `PYCUDADRV_TUNING_FILE`. It does not change when another process stores one.
+        """
         return _last_store, os.environ.get("PYCUDADRV_TUNING_FILE")
 
     def entries(self) -> list[Entry]:
-        """Return the user's entries. Raises `TuningFileException`."""
+        """Return the entries of your file, without the shipped ones. A missing file has none.
+
+        Raises:
+            TuningFileException: The file is damaged, of a newer version, or cannot be read.
+        """
         return list(self._read().entries.values())
 
     def lookup(
@@ -79,10 +104,17 @@ class Database:
         default: Mapping[str, Value],
         check: Callable[[dict[str, Value]], object] | None = None,
     ) -> Match:
-        """Return the best entry for `key` that `check` passes, or else `default`.
+        """Return the entry for the device that is most like the key's, as a `Match`.
 
-        `check` refuses parameters by raising `ValueError`. A file that cannot be read, and a
-        refused entry of the user's for this very key, are passed over with a `GpuWarning`.
+        The same device comes first, then another of its architecture, then the nearest
+        architecture. Among equals, yours comes before a shipped one. A file that cannot be read is
+        passed over with a `GpuWarning`, as is your entry for this very key if `check` refuses it.
+
+        Args:
+            key: Its operation, dtype, transposition and size class must match exactly.
+            default: The parameters to give if no entry fits.
+            check: A function that is given an entry's parameters, and passes over the entry by
+                raising `ValueError`. None takes any.
         """
         key, fallback = instance(key, Key, "key"), parameters_of(default, "default")
         if check is not None and not callable(check):
@@ -114,7 +146,18 @@ class Database:
     def store(
         self, key: Key, parameters: Mapping[str, Value], milliseconds: float | None = None
     ) -> None:
-        """Add the entry for `key`, or replace it. Raises `TuningFileException`."""
+        """Add an entry to your file, or replace it. The file and its folder are made if need be.
+
+        Args:
+            key: What was tuned, and on which device.
+            parameters: A bool, a 64-bit integer, a finite float or a string for each name.
+            milliseconds: Their time, for the record, or None.
+
+        Raises:
+            TuningFileException: The file is damaged, of a newer version or not writable, or another
+                process held its lock for 30 seconds. It is left as it was.
+            IllegalArgumentException: A value is not as above, or the file would exceed 16 MiB.
+        """
         global _last_store
         entry = entry_of(key, parameters, milliseconds)
         with self._locked() as target:

@@ -27,7 +27,21 @@ class TuningFileException(GpuException):
 
 @dataclasses.dataclass(frozen=True)
 class Key:
-    """What was tuned, and where. `architecture` is a compute capability, such as 90."""
+    """What was tuned, and on which device. `Key.of` asks a device for its part.
+
+    A lookup must match all but `architecture` and `device` exactly.
+
+    Args:
+        operation: Your name for what was tuned, such as `"transpose"`.
+        architecture: The device's compute capability, such as 90 for 9.0.
+        device: The device's name, as `CudaDevice.get_name` gives it.
+        dtype: The name of the elements' type, such as `"float32"`, or empty.
+        transposition: Any string that tells variants apart, such as `"NT"`.
+        size_class: Any string that tells sizes apart, such as `"large"`.
+
+    Raises:
+        IllegalArgumentException: `architecture` is negative, or another field is not a string.
+    """
 
     operation: str
     architecture: int
@@ -50,7 +64,18 @@ class Key:
         transposition: str = "",
         size_class: str = "",
     ) -> Key:
-        """Return the key of an operation on `device`."""
+        """Return the key of an operation on a device.
+
+        Args:
+            device: The `CudaDevice` whose name and compute capability the key gets.
+            operation: Your name for what was tuned.
+            dtype: Anything that `np.dtype` takes, or None if the operation has no dtype.
+            transposition: Any string that tells variants apart.
+            size_class: Any string that tells sizes apart.
+
+        Raises:
+            IllegalArgumentException: NumPy does not know `dtype`.
+        """
         name = instance(device, CudaDevice, "device").get_name()
         try:
             element = "" if dtype is None else np.dtype(dtype).name
@@ -65,7 +90,13 @@ class Key:
 
 
 class Entry(NamedTuple):
-    """The best parameters for a key and, if it is known, their time."""
+    """One record of a `Database`.
+
+    Attributes:
+        key: What was tuned, and on which device.
+        parameters: The best value for each name.
+        milliseconds: Their time, or None if none was stored.
+    """
 
     key: Key
     parameters: dict[str, Value]

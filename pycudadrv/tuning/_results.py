@@ -19,11 +19,19 @@ _ENDINGS = {
 
 
 class TuningException(GpuException):
-    """No candidate gave the right result."""
+    """No candidate of a search gave the right result. The message has the first reasons."""
 
 
 class Trial(NamedTuple):
-    """One candidate. Unless its status is "ok", it has a `reason` and no time."""
+    """One candidate of a search, and how it did.
+
+    Attributes:
+        parameters: Its value for each name.
+        status: `"ok"`; `"wrong"`, for a wrong result; or `"failed"`, if it did not compile or
+            launch.
+        milliseconds: The time of one launch, or None unless it is `"ok"`.
+        reason: The first wrong element, or the error's first line. It is empty if it is `"ok"`.
+    """
 
     parameters: dict[str, Value]
     status: Status
@@ -33,7 +41,14 @@ class Trial(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Results:
-    """`trials` has the right candidates from the fastest down, and then the rejected ones."""
+    """What a search found. `best` is the winner, and printing it shows a ranked table.
+
+    Attributes:
+        trials: Each `Trial`: the right ones from the fastest down, and then the rejected ones.
+        ending: `"complete"` if every candidate was tried, `"budget"` if the time ran out, or
+            `"interrupted"` after Ctrl-C.
+        seconds: How long the search took.
+    """
 
     trials: tuple[Trial, ...]
     ending: Ending
@@ -47,7 +62,12 @@ class Results:
         return self.trials[0]
 
     def table(self, rows: int | None = 10) -> str:
-        """Return the fastest `rows` candidates, the first rejections, and the counts."""
+        """Return the ranked table, some rejections and the counts, as text.
+
+        Args:
+            rows: How many of the fastest to list, before the first three rejections. None lists
+                every candidate and every rejection.
+        """
         right = [trial for trial in self.trials if trial.status == "ok"]
         names, lines = list(self.trials[0].parameters if self.trials else ()), []
         if right:

@@ -21,9 +21,17 @@ _EXPLORE_EVERY = 4
 
 
 def defines(parameters: Mapping[str, Value]) -> list[str]:
-    """Return the compiler options by which `tune` makes each parameter a macro.
+    """Return the compiler options by which `tune` makes each parameter a macro, as `["-DN=4"]`.
 
-    A string is code, such as the name of a type.
+        module = CudaModule.compile(device, source, defines(results.best.parameters))
+
+    Args:
+        parameters: A value for each name. A bool becomes 0 or 1, and a string is code, such as the
+            name of a type.
+
+    Raises:
+        IllegalArgumentException: A name cannot be a macro's, or a value is not a bool, a 64-bit
+            integer, a finite float or a string of one line.
     """
     options = []
     for name, value in parameters_of(parameters).items():

@@ -23,7 +23,13 @@ _IDLE = 1.25
 
 
 class Measurement(NamedTuple):
-    """Milliseconds on the device. `spread` is the distance between the quartiles of `samples`."""
+    """What `measure` found. All times are milliseconds on the device.
+
+    Attributes:
+        median: The median of the samples.
+        spread: The distance between their quartiles.
+        samples: The time of each run, in order.
+    """
 
     median: float
     spread: float
@@ -63,11 +69,28 @@ def measure(
     flush: bool = True,
     runs: int | None = None,
 ) -> Measurement:
-    """Return the device time of the work that `function()` queues on `stream`.
+    """Return the device time of the work that a function queues, as a `Measurement`.
 
-    It is called twice to warm up, and then `runs` times, each after the L2 cache is flushed unless
-    `flush` is False. Without a stream, PyTorch's or CuPy's current one or the default one is timed.
-    `device` is by default a `CudaStream`'s own, or device 0.
+        print(measure(lambda: kernel.launch(grid, n, x, y)).median, "ms")
+
+    The stream is held back until the work is queued, so the host's time is left out. This waits
+    for the whole device first, and then for every run. If the function seems to queue nothing on
+    the stream, it gives a `GpuWarning`.
+
+    Args:
+        function: Takes no arguments, and should only queue work: if it waits for the stream, that
+            wait lasts up to 0.1 s and is timed too. What it raises passes through.
+        stream: The stream that the function uses: a `CudaStream` or another library's. None means
+            PyTorch's or CuPy's current stream, or else the default one.
+        device: The GPU. None means that of a `CudaStream`, or else device 0.
+        flush: Whether to overwrite the L2 cache before each run, outside the timing.
+        runs: How many calls to time, after two that warm up. None means from 5 to 100, for about
+            0.1 s of work.
+
+    Raises:
+        GpuNotSupportedException: The device is the simulator, or there is no GPU.
+        IllegalArgumentException: `function` is not a plain function, or `runs` is below 1.
+        FatalCudaException: A kernel faulted.
     """
     if not callable(function) or inspect.iscoroutinefunction(function):
         raise refusal("function", "a plain function of no arguments", function)

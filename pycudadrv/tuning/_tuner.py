@@ -48,11 +48,47 @@ def tune(
     headers: Mapping[str, str] | None = None,
     quiet: bool = False,
 ) -> Results:
-    """Search `space` for up to `budget` seconds for the fastest right form of the kernel `name`.
+    """Search for the parameters with which a kernel is fastest and still right.
 
-    Each parameter is a macro in `source`, unless that is a function that writes the source.
-    `expected` maps each output's position in `arguments` to its right value. The arguments are
-    left as they were. Ctrl-C returns what was found. Raises `TuningException` if nothing is right.
+    Each candidate is compiled, run once to be checked, and then timed. One that is wrong, does not
+    compile or does not launch is recorded and passed over. The call waits for the search; Ctrl-C
+    ends it, and returns what was found. The device arrays among `arguments` get their contents
+    back before each launch and at the end, which takes as much memory again.
+
+    The functions below are given a candidate's parameters as a dict, such as `{"BLOCK": 64}`.
+
+    Args:
+        device: The GPU to tune on.
+        source: CUDA C++ in which each parameter is a macro, or a function from the parameters to
+            the source, which may be called from several threads at once.
+        name: The kernel's, such as `"scale"` or `"scale<float>"`.
+        space: The values to try for each parameter, such as `{"BLOCK": [64, 128, 256]}`.
+        grid: A function from the parameters to a `CudaGrid`, whose stream is not used.
+        arguments: The kernel's, as for `CudaKernel.launch`.
+        expected: For each output, by its position in `arguments` from 0: a host array or buffer of
+            its right values, or a function that takes a host copy and says whether it is right.
+        constraints: Functions of the parameters, all of which must be true of a candidate.
+        first: Sets of parameters to try before any others, even if they are outside `space`.
+        rtol: A float may differ by `atol + rtol * abs(expected)`; integers must be equal. None
+            means the dtype's epsilon to the power 2/3, which is 2.4e-5 for float32.
+        atol: None means `rtol` times the median size of the nonzero expected values.
+        budget: Seconds to search for. A round of compiling or a trial that has begun is finished,
+            and one candidate is always tried.
+        workers: How many candidates compile at once. None means one for each core, up to 16.
+        options: The compiler's, as for `CudaModule.compile`.
+        include_paths: Directories in which to look for headers.
+        headers: The text of further headers, by the names that the source includes.
+        quiet: Whether to leave out the progress on standard error and the table on standard output.
+
+    Returns:
+        The `Results`, whose `best.parameters` are the winner's.
+
+    Raises:
+        TuningException: No candidate gave the right result. The message has the reasons.
+        IllegalArgumentException: The arguments do not suit the kernel, `expected` does not suit the
+            arguments, the outputs already hold what is expected, or the constraints allow nothing.
+        GpuNotSupportedException: The device is the simulator, or NVRTC is not installed.
+        FatalCudaException: A candidate faulted. A note on it names the candidate.
     """
     require_real_times(device)
     if not (isinstance(source, str) or callable(source)):
