@@ -1,4 +1,15 @@
-"""The API of Parallel Java 2's `edu.rit.gpu`: mirrored variables, and kernels as interfaces."""
+"""The API of Parallel Java 2's `edu.rit.gpu`: mirrored variables, and kernels as interfaces.
+
+It is for programs and courses that come from that library. Start from `Gpu.gpu()`, which makes
+variables and loads a `Module`. A variable (`GpuVbl`) pairs device memory with a host copy, `item`,
+and only `host_to_dev` and `dev_to_host` move data between them. A kernel is called as the one
+method of a `Kernel` subclass.
+
+Every copy and kernel call waits until it is done. Lengths and indices count elements, except in a
+`ByteBuffer`. Members also answer to their Java names, such as `hostToDev`. The exceptions are
+`pycudadrv`'s own; import from there `IllegalArgumentException`, which any argument of the wrong
+type raises, and `IllegalStateException`.
+"""
 
 import typing as _typing
 

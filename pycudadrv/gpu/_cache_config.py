@@ -9,7 +9,10 @@ from .._common.arguments import instance, integer
 
 
 class CacheConfig(enum.Enum):
-    """How to divide on-chip memory between the L1 cache and shared memory."""
+    """How to divide on-chip memory between the L1 cache and shared memory.
+
+    It is a preference, for `Gpu.set_cache_config` and `Kernel.set_cache_config`.
+    """
 
     CU_FUNC_CACHE_PREFER_NONE = 0
     CU_FUNC_CACHE_PREFER_SHARED = 1
@@ -18,7 +21,7 @@ class CacheConfig(enum.Enum):
 
     @classmethod
     def of(cls, value: int) -> CacheConfig:
-        """Return the member of that value; raises `IndexError` if there is none."""
+        """Return the member whose number is `value`. Raises `IndexError` unless that is 0 to 3."""
         if not 0 <= integer(value, "value") < len(cls):
             raise IndexError(f"there is no CacheConfig {value}; give 0 to {len(cls) - 1}")
         return cls(value)

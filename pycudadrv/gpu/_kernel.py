@@ -15,10 +15,25 @@ from ._cache_config import CacheConfig, for_binding
 
 
 class Kernel:
-    """Subclass it with one annotated method, named as the kernel, for `Module.get_kernel`.
+    """The base of kernel interfaces: subclass it with one annotated method, named as the kernel.
 
-    Calling that method launches the kernel and waits for the device. Settings persist; grid and
-    block start out as 1, and dynamic shared memory as 0.
+        class Scale(Kernel):
+            def scale(self, values: GpuFloatArray, factor: float) -> None: ...
+
+        module.get_kernel(Scale).scale(values, 10)
+
+    Instances come only from `Module.get_kernel`. Annotate each parameter with `int`, `float`,
+    `bool`, a NumPy number type or a variable's class; add `| None` to allow a null pointer.
+
+    Calling the method launches the kernel and waits for the whole device. It copies nothing. The
+    grid and the block start as 1 and dynamic shared memory as 0, and each setting lasts until it is
+    changed. A setter raises `IllegalArgumentException` for a dimension below 1 or a negative size.
+
+    What calling the method raises:
+        IllegalArgumentException: An argument is missing, or does not suit its annotation.
+        InvalidValueCudaException: The grid, block or shared memory is too large for the device.
+        IllegalStateException: A variable has been freed.
+        FatalCudaException: The kernel faulted.
     """
 
     def __init__(self) -> None:
@@ -27,19 +42,19 @@ class Kernel:
         raise IllegalArgumentException(f"{name} is an interface; use module.get_kernel({name})")
 
     def set_grid_dim(self, x: int, y: int = 1, z: int = 1) -> None:
-        """Set the number of blocks."""
+        """Set the number of blocks along `x`, `y` and `z`."""
         self._launch.reshape(grid=_extents("grid", x, y, z))
 
     def set_block_dim(self, x: int, y: int = 1, z: int = 1) -> None:
-        """Set the number of threads in a block."""
+        """Set the number of threads in a block along `x`, `y` and `z`."""
         self._launch.reshape(block=_extents("block", x, y, z))
 
     def set_dynamic_shared_memory_size(self, size: int) -> None:
-        """Set the bytes of dynamic shared memory in a block."""
+        """Give each block `size` bytes of dynamic shared memory."""
         self._launch.reshape(shared_mem_bytes=integer(size, "size", 0))
 
     def set_cache_config(self, config: CacheConfig) -> None:
-        """Set this kernel's preference between the L1 cache and shared memory."""
+        """Make `config` this kernel's preference between the L1 cache and shared memory."""
         self._launch.kernel.set_cache_config(for_binding(config))
 
     setGridDim = set_grid_dim

@@ -31,19 +31,37 @@ from ._variables import Source
 
 
 class Module:
-    """Comes from `Gpu.get_module`.
+    """Loaded code, with its kernels and its variables. It comes from `Gpu.get_module`.
 
-    The variables mirror its `__device__` and `__constant__` ones. A single value must be of the
-    variable's size; an array may cover only its start.
+        module = gpu.get_module("scale.ptx")
+        kernel, count = module.get_kernel(Scale), module.get_int_vbl("count")
+
+    The methods that return a variable mirror a `__device__` or `__constant__` one, named by its
+    symbol or its C++ name. They copy nothing: `item` starts as zeros, whatever the device holds.
+    Lengths count elements, and a `cpu_length` of None means `length`.
+
+    They raise `NotFoundCudaException` if there is no such variable, and `IllegalArgumentException`
+    if its size does not suit. A single value must have exactly that size; an array may cover only
+    its start. Its type is not known, so an `int` passes for a `float`.
+
+    Args:
+        module: The `CudaModule` that holds the code.
     """
 
     def __init__(self, module: CudaModule) -> None:
         self._module = instance(module, CudaModule, "module")
 
     def get_kernel(self, interface: type[K], name: str | None = None) -> K:
-        """Return an instance of `interface` whose one method launches the kernel.
+        """Return an instance of an interface, whose one method launches a kernel and waits for it.
 
-        The kernel has the method's name, unless `name` gives another, such as `"ns::fill<int>"`.
+        Args:
+            interface: A subclass of `Kernel` with one annotated method.
+            name: The kernel's name, such as `"ns::fill<int>"`, or None for the method's.
+
+        Raises:
+            NotFoundCudaException: The module has no such kernel.
+            IllegalArgumentException: The annotations do not suit the kernel's parameters, the
+                interface does not have exactly one method, or the name fits several kernels.
         """
         return implement(interface, self._module, name)
 
@@ -61,54 +79,81 @@ class Module:
         return checked
 
     def get_byte_vbl(self, name: str) -> GpuByteVbl:
+        """Mirror the module's variable `name`, which is one int8."""
         return GpuByteVbl._create(self._find(name))
 
     def get_short_vbl(self, name: str) -> GpuShortVbl:
+        """Mirror the module's variable `name`, which is one int16."""
         return GpuShortVbl._create(self._find(name))
 
     def get_int_vbl(self, name: str) -> GpuIntVbl:
+        """Mirror the module's variable `name`, which is one int32."""
         return GpuIntVbl._create(self._find(name))
 
     def get_long_vbl(self, name: str) -> GpuLongVbl:
+        """Mirror the module's variable `name`, which is one int64."""
         return GpuLongVbl._create(self._find(name))
 
     def get_float_vbl(self, name: str) -> GpuFloatVbl:
+        """Mirror the module's variable `name`, which is one float32."""
         return GpuFloatVbl._create(self._find(name))
 
     def get_double_vbl(self, name: str) -> GpuDoubleVbl:
+        """Mirror the module's variable `name`, which is one float64."""
         return GpuDoubleVbl._create(self._find(name))
 
     def get_byte_array(self, name: str, length: int, cpu_length: int | None = None) -> GpuByteArray:
+        """Mirror the first `length` int8 elements of `name`. `item` has `cpu_length`."""
         return GpuByteArray._create(self._find(name), length, cpu_length)
 
     def get_short_array(
         self, name: str, length: int, cpu_length: int | None = None
     ) -> GpuShortArray:
+        """Mirror the first `length` int16 elements of `name`. `item` has `cpu_length`."""
         return GpuShortArray._create(self._find(name), length, cpu_length)
 
     def get_int_array(self, name: str, length: int, cpu_length: int | None = None) -> GpuIntArray:
+        """Mirror the first `length` int32 elements of `name`. `item` has `cpu_length`."""
         return GpuIntArray._create(self._find(name), length, cpu_length)
 
     def get_long_array(self, name: str, length: int, cpu_length: int | None = None) -> GpuLongArray:
+        """Mirror the first `length` int64 elements of `name`. `item` has `cpu_length`."""
         return GpuLongArray._create(self._find(name), length, cpu_length)
 
     def get_float_array(
         self, name: str, length: int, cpu_length: int | None = None
     ) -> GpuFloatArray:
+        """Mirror the first `length` float32 elements of `name`. `item` has `cpu_length`."""
         return GpuFloatArray._create(self._find(name), length, cpu_length)
 
     def get_double_array(
         self, name: str, length: int, cpu_length: int | None = None
     ) -> GpuDoubleArray:
+        """Mirror the first `length` float64 elements of `name`. `item` has `cpu_length`."""
         return GpuDoubleArray._create(self._find(name), length, cpu_length)
 
     def get_struct_vbl(self, name: str, type: StructType[S]) -> GpuStructVbl[S]:
-        """`type` is a structured dtype, a `ctypes.Structure` or a `Struct` subclass."""
+        """Mirror a variable that is one struct.
+
+        Args:
+            name: The variable's symbol or C++ name.
+            type: A structured dtype with C's padding, a list of fields, a `ctypes.Structure` or
+                `Union`, or a `Struct` subclass.
+        """
         return GpuStructVbl._create(self._find(name), struct=type)
 
     def get_struct_array(
         self, name: str, type: StructType[S], length: int, cpu_length: int | None = None
     ) -> GpuStructArray[S]:
+        """Mirror an array of structs, or its start.
+
+        Args:
+            name: The variable's symbol or C++ name.
+            type: A structured dtype with C's padding, a list of fields, a `ctypes.Structure` or
+                `Union`, or a `Struct` subclass.
+            length: The structs on the device to cover.
+            cpu_length: The structs in `item`, or None for as many.
+        """
         return GpuStructArray._create(self._find(name), length, cpu_length, struct=type)
 
     def __repr__(self) -> str:

@@ -15,8 +15,18 @@ from .._common.arguments import integer, refusal
 class ByteBuffer:
     """The little-endian bytes of one struct, with the accessors of `java.nio.ByteBuffer`.
 
-    `put_int(value)` and `get_int()` advance the position; `put_int(index, value)` and
-    `get_int(index)` do not. Integers are signed, but for a char. The `put` methods chain.
+        buf.put_int(count).position(8).put_double(mean)
+        count, mean = buf.get_int(0), buf.get_double(8)
+
+    A `Struct` is given one. Indices count bytes from the start of the struct. Without an index, an
+    accessor works at the position and advances it; with one, it leaves the position alone. The
+    `put` methods return the buffer, so they chain.
+
+    An access outside the bytes raises `IndexError`, and putting a value that the type cannot hold
+    raises `IllegalArgumentException`.
+
+    Args:
+        data: The bytes to read and write, in place.
     """
 
     def __init__(self, data: bytearray | memoryview) -> None:
@@ -27,7 +37,7 @@ class ByteBuffer:
     @overload
     def position(self, index: int) -> Self: ...
     def position(self, index: int | None = None) -> int | Self:
-        """Return the position in bytes, or move it, as when skipping padding."""
+        """Return the position in bytes; or move it to byte `index`, and return the buffer."""
         if index is None:
             return self._at
         self._at = self._claim(index, 0)
@@ -61,47 +71,59 @@ class ByteBuffer:
         return self
 
     def get(self, index: int | None = None) -> int:
-        """Read one byte."""
+        """Read a signed byte at byte `index`, or for None at the position."""
         return int(self._get("<b", index))
 
     def get_char(self, index: int | None = None) -> int:
+        """Read an unsigned 16-bit integer at byte `index`, or for None at the position."""
         return int(self._get("<H", index))
 
     def get_short(self, index: int | None = None) -> int:
+        """Read a signed 16-bit integer at byte `index`, or for None at the position."""
         return int(self._get("<h", index))
 
     def get_int(self, index: int | None = None) -> int:
+        """Read a signed 32-bit integer at byte `index`, or for None at the position."""
         return int(self._get("<i", index))
 
     def get_long(self, index: int | None = None) -> int:
+        """Read a signed 64-bit integer at byte `index`, or for None at the position."""
         return int(self._get("<q", index))
 
     def get_float(self, index: int | None = None) -> float:
+        """Read a float32 at byte `index`, or for None at the position."""
         return float(self._get("<f", index))
 
     def get_double(self, index: int | None = None) -> float:
+        """Read a float64 at byte `index`, or for None at the position."""
         return float(self._get("<d", index))
 
     def put(self, *arguments: int) -> Self:
-        """Write one byte."""
+        """Write a signed byte. The `arguments` are `(value)` or `(index, value)`."""
         return self._put("<b", "a signed 8-bit integer", arguments)
 
     def put_char(self, *arguments: int) -> Self:
+        """Write an unsigned 16-bit integer. The `arguments` are `(value)` or `(index, value)`."""
         return self._put("<H", "an unsigned 16-bit integer", arguments)
 
     def put_short(self, *arguments: int) -> Self:
+        """Write a signed 16-bit integer. The `arguments` are `(value)` or `(index, value)`."""
         return self._put("<h", "a signed 16-bit integer", arguments)
 
     def put_int(self, *arguments: int) -> Self:
+        """Write a signed 32-bit integer. The `arguments` are `(value)` or `(index, value)`."""
         return self._put("<i", "a signed 32-bit integer", arguments)
 
     def put_long(self, *arguments: int) -> Self:
+        """Write a signed 64-bit integer. The `arguments` are `(value)` or `(index, value)`."""
         return self._put("<q", "a signed 64-bit integer", arguments)
 
     def put_float(self, *arguments: float) -> Self:
+        """Write a float32. The `arguments` are `(value)` or `(index, value)`."""
         return self._put("<f", "a real number within float32's range", arguments)
 
     def put_double(self, *arguments: float) -> Self:
+        """Write a float64. The `arguments` are `(value)` or `(index, value)`."""
         return self._put("<d", "a real number within float64's range", arguments)
 
     getChar = get_char
@@ -119,7 +141,12 @@ class ByteBuffer:
 
 
 class Struct:
-    """A Python object that stands for a C struct. Override each method in either spelling."""
+    """The base of Python objects that stand for a C struct, and lay out its bytes themselves.
+
+    Override `sizeof`, `to_struct` and `from_struct`, the last two in either spelling, and give the
+    class to `get_struct_vbl` or `get_struct_array`. Nothing checks the layout against the kernel's.
+    For plain fields, a structured dtype or a `ctypes.Structure` does the same with no methods.
+    """
 
     def __init_subclass__(cls, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)

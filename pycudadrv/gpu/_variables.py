@@ -29,7 +29,16 @@ Source = Callable[[tuple[int, ...], np.dtype[Any]], CudaBuffer]
 
 
 class GpuVbl:
-    """Any variable. Only `host_to_dev` and `dev_to_host` copy; both are complete on return."""
+    """The base of the variables, each of which pairs device memory with a host copy, `item`.
+
+        values = gpu.get_float_array(4)
+        values.item = [1, 2, 3, 4]
+        values.host_to_dev()
+
+    Variables come only from the `get_` methods of `Gpu` and `Module`. Only `host_to_dev` and
+    `dev_to_host` copy, and both are complete on return. After `free`, those two, `buffer` and
+    passing the variable to a kernel raise `IllegalStateException`.
+    """
 
     # What a kernel receives: a pointer of this depth to these. None where a subclass decides.
     _depth: ClassVar[int | None] = None
@@ -68,15 +77,18 @@ class GpuVbl:
         return self._data[: math.prod(self._extents) * dtype.itemsize].view(dtype, self._extents)
 
     def host_to_dev(self) -> None:
-        """Copy `item` to the device."""
+        """Copy `item` to the device, and wait for that."""
         self._copy(True, ())
 
     def dev_to_host(self) -> None:
-        """Copy from the device into `item`."""
+        """Copy from the device into `item`, and wait for that."""
         self._copy(False, ())
 
     def free(self) -> None:
-        """Release the device memory and keep `item`. A module's variable is left as it is."""
+        """Release the device memory and keep `item`, without waiting for garbage collection.
+
+        Freeing twice is harmless. A module's variable is left as it is, and stays usable.
+        """
         if not isinstance(self._data, CudaGlobal):
             self._freed = True
             self._argument.close()
@@ -152,7 +164,7 @@ class Single(GpuVbl, Generic[T]):
 
     @property
     def item(self) -> T:
-        """The host's value. Assigning one that does not fit raises."""
+        """The host's value. Assigning one that does not fit raises `IllegalArgumentException`."""
         # A Python number, so that `item += 1` cannot wrap around before it is checked.
         return cast(T, self._item[()] if self._pointee is np.void else self._host.item())
 
@@ -164,7 +176,11 @@ class Single(GpuVbl, Generic[T]):
 class _Block(GpuVbl, Generic[E]):
     @property
     def item(self) -> NDArray[E]:
-        """The host's array, always the same one. Assigning copies values of its shape into it."""
+        """The host's NumPy array, always the same one. Assigning copies values into it.
+
+        Another shape, an integer out of range, a float for an integer, or a finite float that
+        overflows raises `IllegalArgumentException`. Arithmetic on it is NumPy's, and can wrap.
+        """
         return self._item
 
     @item.setter
@@ -173,18 +189,21 @@ class _Block(GpuVbl, Generic[E]):
 
 
 class GpuArray(_Block[E]):
-    """An array, of which `item` mirrors `cpu_length()` elements.
+    """The base of the arrays: `length()` elements on the device, and `cpu_length()` in `item`.
 
-    Copies take `()`, `(length)` or `(dst_index, src_index, length)`, or those as keywords.
+    It is a `GpuVbl`. As an annotation it takes any array that suits the kernel's parameter, and
+    `GpuArray[np.float32]` only one of that type.
     """
 
     _depth = 1
     _axes = ("length",)
 
     def length(self) -> int:
+        """Return the number of elements on the device."""
         return self._extents[0]
 
     def cpu_length(self) -> int:
+        """Return the number of elements in `item`."""
         return len(self._host)
 
     def host_to_dev(
@@ -194,7 +213,17 @@ class GpuArray(_Block[E]):
         src_index: int | None = None,
         length: int | None = None,
     ) -> None:
-        """Copy elements of `item` to the device."""
+        """Copy elements of `item` to the device, and wait for that.
+
+        Args:
+            *region: Nothing, `(length)` or `(dst_index, src_index, length)`, in place of keywords.
+            dst_index: The first element on the device. None for 0.
+            src_index: The first element in `item`. None for 0.
+            length: How many elements. None for the rest of `item`.
+
+        Raises:
+            IndexError: The range is outside either side. Nothing is copied.
+        """
         self._copy(True, region, dst_index=dst_index, src_index=src_index, length=length)
 
     def dev_to_host(
@@ -204,7 +233,17 @@ class GpuArray(_Block[E]):
         src_index: int | None = None,
         length: int | None = None,
     ) -> None:
-        """Copy elements from the device into `item`."""
+        """Copy elements from the device into `item`, and wait for that.
+
+        Args:
+            *region: Nothing, `(length)` or `(dst_index, src_index, length)`, in place of keywords.
+            dst_index: The first element in `item`. None for 0.
+            src_index: The first element on the device. None for 0.
+            length: How many elements. None for the rest of `item`.
+
+        Raises:
+            IndexError: The range is outside either side. Nothing is copied.
+        """
         self._copy(False, region, dst_index=dst_index, src_index=src_index, length=length)
 
     cpuLength = cpu_length
@@ -213,10 +252,10 @@ class GpuArray(_Block[E]):
 
 
 class GpuMatrix(_Block[E]):
-    """A matrix, which a kernel receives as a pointer to row pointers.
+    """The base of the matrices, which a kernel receives as a pointer to row pointers.
 
-    Copies take `()`, `(rows, cols)` or `(dst_row, dst_col, src_row, src_col, rows, cols)`, or
-    those as keywords. Whole rows move in one transfer, and parts of rows in one each.
+    It is a `GpuVbl` whose `item` has two dimensions. Whole rows are copied in one transfer, and
+    parts of rows in one each.
     """
 
     _depth = 2
@@ -229,15 +268,19 @@ class GpuMatrix(_Block[E]):
         self._argument = CudaBuffer.from_array(data.device, offsets + np.uint64(data.address))
 
     def rows(self) -> int:
+        """Return the number of rows on the device."""
         return self._extents[0]
 
     def cols(self) -> int:
+        """Return the number of columns on the device."""
         return self._extents[1]
 
     def cpu_rows(self) -> int:
+        """Return the number of rows in `item`."""
         return len(self._host)
 
     def cpu_cols(self) -> int:
+        """Return the number of columns in `item`."""
         return int(self._host.shape[1])
 
     def host_to_dev(
@@ -250,7 +293,20 @@ class GpuMatrix(_Block[E]):
         rows: int | None = None,
         cols: int | None = None,
     ) -> None:
-        """Copy a block of `item` to the device."""
+        """Copy a block of `item` to the device, and wait for that.
+
+        Args:
+            *region: Nothing, `(rows, cols)` or all six of the following, in place of keywords.
+            dst_row: The first row on the device. None for 0.
+            dst_col: The first column on the device. None for 0.
+            src_row: The first row in `item`. None for 0.
+            src_col: The first column in `item`. None for 0.
+            rows: How many rows. None for the rest of those in `item`.
+            cols: How many columns. None for the rest of those in `item`.
+
+        Raises:
+            IndexError: The block is outside either side. Nothing is copied.
+        """
         starts = {"dst_row": dst_row, "dst_col": dst_col, "src_row": src_row, "src_col": src_col}
         self._copy(True, region, **starts, rows=rows, cols=cols)
 
@@ -264,7 +320,20 @@ class GpuMatrix(_Block[E]):
         rows: int | None = None,
         cols: int | None = None,
     ) -> None:
-        """Copy a block from the device into `item`."""
+        """Copy a block from the device into `item`, and wait for that.
+
+        Args:
+            *region: Nothing, `(rows, cols)` or all six of the following, in place of keywords.
+            dst_row: The first row in `item`. None for 0.
+            dst_col: The first column in `item`. None for 0.
+            src_row: The first row on the device. None for 0.
+            src_col: The first column on the device. None for 0.
+            rows: How many rows. None for the rest of those in `item`.
+            cols: How many columns. None for the rest of those in `item`.
+
+        Raises:
+            IndexError: The block is outside either side. Nothing is copied.
+        """
         starts = {"dst_row": dst_row, "dst_col": dst_col, "src_row": src_row, "src_col": src_col}
         self._copy(False, region, **starts, rows=rows, cols=cols)
 
