@@ -1,6 +1,7 @@
 """Host time per launch, beside C and the peers: on our buffers, and on other libraries' arrays.
 
-Needs a GPU, nvcc, cuda.core, CuPy, PyTorch, Triton and apache-tvm-ffi.
+Needs a GPU, nvcc, cuda.core, CuPy, PyTorch, Triton and apache-tvm-ffi. PyCUDA, which has no
+wheels, takes part if it is installed.
 
 Every caller launches one warp on a non-blocking stream. The figure is the median over
 batches of 200 launches, with a synchronize between batches and outside the timing. The callers
@@ -8,6 +9,7 @@ take turns, in a shuffled order, so that drift in the machine's speed reaches al
 """
 
 import ctypes
+import importlib.util
 import subprocess
 import tempfile
 import timeit
@@ -26,7 +28,7 @@ from pycudadrv._native import COMPILED, stand_ins
 
 HERE = Path(__file__).parent
 BATCH, ROUNDS = 200, 300
-PEERS = ("cuda.core, addresses", "cuda.core, Buffers", "CuPy")
+PEERS = ("cuda.core, addresses", "cuda.core, Buffers", "CuPy", "PyCUDA, prepared")
 
 
 def build(folder):
@@ -37,6 +39,19 @@ def build(folder):
     batch = ctypes.CDLL(str(library)).batch
     batch.restype, batch.argtypes = ctypes.c_double, [*[ctypes.c_void_p] * 3, ctypes.c_int]
     return ptx, batch
+
+
+def pycuda_timer(ptx, name, groups, x, y):
+    """PyCUDA takes no other library's stream, so it waits for one of its own."""
+    import pycuda.autoprimaryctx
+    import pycuda.driver
+
+    stream = pycuda.driver.Stream(drv.CudaStream.FLAG_NON_BLOCKING)
+    kernel = pycuda.driver.module_from_file(str(ptx)).get_function(name).prepare("ifPP" * groups)
+    arguments = ", ".join([f"32, 1.0, {x.address}, {y.address}"] * groups)
+    statement = f"kernel.prepared_async_call((1, 1), (32, 1, 1), stream, {arguments})"
+    timer = timeit.Timer(statement, globals={"kernel": kernel, "stream": stream})
+    return lambda: (timer.timeit(BATCH), stream.synchronize())[0]
 
 
 def callers(count, ptx, c_batch, stream):
@@ -104,6 +119,8 @@ def callers(count, ptx, c_batch, stream):
     for label, statement in statements.items():
         timer = timeit.Timer(statement, globals=scope)
         timers[label] = lambda timer=timer: timer.timeit(BATCH)
+    if importlib.util.find_spec("pycuda"):
+        timers["PyCUDA, prepared"] = pycuda_timer(ptx, name, groups, x, y)
 
     def verify():
         assert values  # `packed` points into these.
@@ -137,7 +154,7 @@ def main():
             timers, verify = callers(count, ptx, c_batch, stream)
             verify()
             times = measure(timers, stream)
-            best_peer = min(times[peer] for peer in PEERS)
+            best_peer = min(times[peer] for peer in PEERS if peer in times)
             print(f"\n{f'{count} arguments':28}{'us':>7}{'x C':>7}{'x best peer':>13}")
             for label, time in times.items():
                 print(f"{label:28}{time:7.2f}{time / times['C']:7.2f}{time / best_peer:13.2f}")

@@ -20,8 +20,14 @@ def run(*args, **environment):
 
 
 def blocks(page, language):
-    text = (ROOT / page).read_text(encoding="utf-8")
-    return "".join(re.findall(rf"^```{language}\n(.*?)^```$", text, re.MULTILINE | re.DOTALL))
+    """Join a page's blocks, without an example that needs PyTorch if that is not installed."""
+    text, found, runs = (ROOT / page).read_text(encoding="utf-8"), [], True
+    for kind, block in re.findall(r"(?ms)^```(\w*)\n(.*?)^```$", text):
+        if kind != "text":  # What an example prints shares its fate.
+            runs = "import torch" not in block or importlib.util.find_spec("torch")
+        if kind == language and runs:
+            found.append(block)
+    return "".join(found)
 
 
 @pytest.mark.parametrize(
@@ -68,6 +74,10 @@ def test_a_page_runs_as_printed(page, device, monkeypatch):
     monkeypatch.chdir(ROOT)
     program, printed = blocks(page, "python"), blocks(page, "text")
     assert printed and run("-c", program, **backend_of(device)) == printed
+
+
+def test_the_tuning_page_runs_on_a_gpu(gpu):
+    assert "BLOCK" in run("-c", blocks("docs/tuning.md", "py"))
 
 
 def test_the_documented_fixture_runs_a_users_tests(tmp_path):

@@ -11,7 +11,8 @@ import pytest
 import pycudadrv
 from support import ROOT, run_python
 
-MODULES = ["pycudadrv"]
+UPPER = "gpu", "algorithms", "loops", "blas", "tuning"
+MODULES = ["pycudadrv", *(f"pycudadrv.{name}" for name in UPPER)]
 #: Classes whose constructors only the package calls.
 NOT_CONSTRUCTED = {"CudaFunction"}
 
@@ -30,6 +31,8 @@ def walk(path, thing):
         ):
             if not name.startswith("_"):
                 yield from walk(f"{path}.{name}", getattr(thing, name))
+            elif name == "__new__":  # A NamedTuple's is generated, docstring and all.
+                continue
             elif name.endswith("__") and inspect.isfunction(special := getattr(thing, name, None)):
                 yield from [(f"{path}.{name}", special)] if special.__doc__ else ()
 
