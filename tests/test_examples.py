@@ -69,9 +69,11 @@ def test_the_template_example_runs_each_instance(device):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
-def test_a_page_runs_as_printed(page, device, monkeypatch):
+def test_a_page_runs_as_printed(page, device, monkeypatch, tmp_path):
     """A page's `python` blocks are one program, and its `text` blocks are what that prints."""
-    monkeypatch.chdir(ROOT)
+    if "tensor-maps" in page and not device.is_simulated and capability(device) < 90:
+        pytest.skip("needs compute capability 9.0")
+    monkeypatch.chdir(tmp_path)  # It must need no file of the repository.
     program, printed = blocks(page, "python"), blocks(page, "text")
     assert printed and run("-c", program, **backend_of(device)) == printed
 

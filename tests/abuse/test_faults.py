@@ -147,7 +147,7 @@ def test_a_surface_that_does_not_fit_gives_the_numbers(gpu):
     assert zeros(gpu, 1).item() == 0
 
 
-NEEDS = {"dask_pi": "distributed", "triton_ptx": "triton"}
+NEEDS = {"dask_pi": "distributed", "torch_op": "torch", "triton_ptx": "triton"}
 
 
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.stem)
