@@ -79,7 +79,8 @@ def test_a_page_runs_as_printed(page, device, monkeypatch, tmp_path):
 
 
 def test_the_tuning_page_runs_on_a_gpu(gpu):
-    assert "BLOCK" in run("-c", blocks("docs/tuning.md", "py"))
+    result = run_python("-c", blocks("docs/tuning.md", "py"))
+    assert result.returncode == 0 and "BLOCK" in result.stdout, result.stderr
 
 
 def test_the_documented_fixture_runs_a_users_tests(tmp_path):

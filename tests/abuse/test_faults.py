@@ -156,8 +156,12 @@ def test_an_example_is_clean_under_memcheck(gpu, example, tmp_path):
         pytest.skip("needs compute-sanitizer")
     if example.stem in NEEDS and not importlib.util.find_spec(NEEDS[example.stem]):
         pytest.skip(f"needs {NEEDS[example.stem]}")
+    if "repeat_while" in example.read_text() and "PYTEST_XDIST_WORKER" in os.environ:
+        pytest.skip("under compute-sanitizer 2025.3, a graph's loop faults if the GPU is shared")
+    # Once PyTorch has started the driver, the tool sees cuda-python ask it for newer functions.
+    calls = ["--report-api-errors", "no"] * (example.stem == "torch_op")
     result = subprocess.run(
-        [tool, "--tool", "memcheck", sys.executable, example],
+        [tool, "--tool", "memcheck", *calls, sys.executable, example],
         capture_output=True,
         text=True,
         timeout=600,
