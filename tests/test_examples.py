@@ -2,6 +2,7 @@
 
 import importlib.util
 import re
+import runpy
 
 import pytest
 
@@ -90,12 +91,14 @@ def test_the_documented_fixture_runs_a_users_tests(tmp_path):
     assert "1 passed in" in run("-m", "pytest", "-p", "pycudadrv", tmp_path, **alone)
 
 
-def test_the_chart_shows_the_figures_of_its_table():
-    page = re.sub("[*`]", "", (ROOT / "docs" / "performance.md").read_text("utf-8"))
-    table = dict(re.findall(r"(?m)^\| ([^|]+) \| (?:yes|no) \| [\d.]+ \| ([\d.]+) \|", page))
-    texts = re.findall(r">([^<]+)</text>", (ROOT / "docs" / "launch.svg").read_text("utf-8"))
-    times = [table[text] for text in texts if text in table]
-    assert len(times) == 5 and texts[-5:] == times
+def test_the_charts_show_the_figures_of_their_tables():
+    script = runpy.run_path(ROOT / "docs" / "make_charts.py")
+    for name, chart in script["CHARTS"].items():
+        rows, columns = script["figures"](chart)
+        drawing = (ROOT / "docs" / "charts" / f"{name}.svg").read_text("utf-8")
+        texts = "\n".join(re.findall(r">([^<]+)</text>", drawing))
+        assert len(rows) > 4 and "\n".join(rows) in texts, name
+        assert "\n".join(cell for cells in columns.values() for cell in cells) in texts, name
 
 
 @pytest.mark.parametrize("page", PAGES)

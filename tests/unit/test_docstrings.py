@@ -31,7 +31,7 @@ def walk(path, thing):
         ):
             if not name.startswith("_"):
                 yield from walk(f"{path}.{name}", getattr(thing, name))
-            elif name == "__new__":  # A NamedTuple's is generated, docstring and all.
+            elif name in ("__new__", "__replace__"):  # A NamedTuple's, docstrings and all.
                 continue
             elif name.endswith("__") and inspect.isfunction(special := getattr(thing, name, None)):
                 yield from [(f"{path}.{name}", special)] if special.__doc__ else ()
@@ -159,7 +159,7 @@ def test_help_is_whole_with_and_without_the_extension(compiled):
         (pycudadrv.CudaGrid.covering, "covering(extent"),
         (pycudadrv.CudaBuffer.close, "close(self"),
     ):
-        assert start in shown and "Raises:" in member.__doc__
+        assert start in shown.replace("( ", "(") and "Raises:" in member.__doc__
         assert " ".join(member.__doc__.split()) in shown
     page = run_python(ROOT / "docs" / "make_api.py", PYCUDADRV_COMPILED=compiled).stdout
     assert page and page == (ROOT / "docs" / "api.md").read_text("utf-8")
