@@ -17,7 +17,9 @@ for _ in range(2):
     print(CudaBuffer.from_array(CudaDevice(0), [7]).item())
 """
 TWO_GPUS = """
-import sys, warnings, stand_in
+import sys, warnings
+sys.path.append(sys.argv[1])
+import stand_in
 sys.modules["cuda.bindings.driver"] = cu = stand_in.StandIn()
 cu.script["cuInit"] = [(0,)] * 100
 warnings.simplefilter("always")
@@ -50,13 +52,13 @@ def test_it_works_and_warns_only_on_a_gpu(run, device):
 
 
 def test_two_gpus_draw_one_warning_at_the_users_line(run):
-    printed = run("-c", TWO_GPUS, PYTHONPATH=str(ROOT / "tests")).stderr
-    assert printed.startswith("<string>:7: GpuWarning: pycudadrv's extension was not built")
+    printed = run("-c", TWO_GPUS, ROOT / "tests").stderr
+    assert printed.startswith("<string>:9: GpuWarning: pycudadrv's extension was not built")
     assert printed.count("GpuWarning") == 1 and "--force-reinstall --no-cache-dir" in printed
 
 
 def test_turning_the_extension_off_is_quiet(run):
-    assert not run("-c", TWO_GPUS, PYTHONPATH=str(ROOT / "tests"), PYCUDADRV_COMPILED="0").stderr
+    assert not run("-c", TWO_GPUS, ROOT / "tests", PYCUDADRV_COMPILED="0").stderr
 
 
 def test_doctor_gives_the_reason_why_an_extension_does_not_load(run):
