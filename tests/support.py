@@ -1,7 +1,9 @@
 """Paths and helpers that the tests share."""
 
 import functools
+import importlib.util
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -60,6 +62,17 @@ def run_python(*args, **environment):
         timeout=120,
         env=inherited | environment,
     )
+
+
+def fenced(markdown):
+    """Return the language and the text of each block of code."""
+    return re.findall(r"(?ms)^```(\w*)\n(.*?)^```$", markdown)
+
+
+def skip_without_its_library(example):
+    needs = {"dask_pi": "distributed", "torch_op": "torch", "triton_ptx": "triton"}
+    if (library := needs.get(example.stem)) and not importlib.util.find_spec(library):
+        pytest.skip(f"needs {library}")
 
 
 needs_nvcc = pytest.mark.skipif(not nvcc.program("nvcc"), reason="nvcc is not installed")

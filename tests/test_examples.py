@@ -6,11 +6,10 @@ import runpy
 
 import pytest
 
-from support import ROOT, backend_of, capability, run_python
+from support import ROOT, backend_of, capability, fenced, run_python, skip_without_its_library
 
 SAXPY = ROOT / "examples" / "saxpy.py"
 EXAMPLES = sorted(SAXPY.parent.glob("*.py"))
-NEEDS = {"dask_pi": "distributed", "torch_op": "torch", "triton_ptx": "triton"}
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
 
 
@@ -23,7 +22,7 @@ def run(*args, **environment):
 def blocks(page, language):
     """Join a page's blocks, without an example that needs PyTorch if that is not installed."""
     text, found, runs = (ROOT / page).read_text(encoding="utf-8"), [], True
-    for kind, block in re.findall(r"(?ms)^```(\w*)\n(.*?)^```$", text):
+    for kind, block in fenced(text):
         if kind != "text":  # What an example prints shares its fate.
             runs = "import torch" not in block or importlib.util.find_spec("torch")
         if kind == language and runs:
@@ -52,8 +51,7 @@ def test_saxpy_runs_ptx_and_a_cubin_on_a_gpu(gpu):
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 def test_an_example_checks_its_own_result(example, device, tmp_path):
-    if example.stem in NEEDS and not importlib.util.find_spec(NEEDS[example.stem]):
-        pytest.skip(f"needs {NEEDS[example.stem]}")
+    skip_without_its_library(example)
     if example.stem == "link" and device.is_simulated:
         pytest.skip("needs a GPU")
     if example.stem == "tensor_maps" and not device.is_simulated and capability(device) < 90:

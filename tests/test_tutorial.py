@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT, backend_of, run_python
+from support import ROOT, backend_of, fenced, run_python
 
 PAGE = (ROOT / "docs" / "tutorial.md").read_text("utf-8")
 WITHOUT_PYTORCH, WITH_PYTORCH = re.split(r"(?m)^## .*PyTorch$", PAGE)
@@ -38,7 +38,7 @@ def run(session, device):
 def follow(text, device=None):
     """Return how many commands were run. Without a device, only the files are made."""
     commands = 0
-    for language, block in re.findall(r"(?ms)^```(\w+)\n(.*?)^```$", text):
+    for language, block in fenced(text):
         if language == "console":
             if device:
                 run(block, device)

@@ -17,8 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _native
-from .._native import Slots
+from .._native import PROBLEM, Slots
 from ..errors import GpuWarning
 from . import narrow
 from .arguments import Argument
@@ -56,8 +55,8 @@ def warn(message: str) -> None:
 
 @functools.cache  # Once in a process, however many GPUs it uses.
 def warn_of_missing_extension() -> None:
-    if _native.PROBLEM:
-        warn(f"{_native.PROBLEM}. To go on without it, and quietly, set PYCUDADRV_COMPILED=0")
+    if PROBLEM:
+        warn(f"{PROBLEM}. To go on without it, and quietly, set PYCUDADRV_COMPILED=0")
 
 
 def warn_of_shared(name: str) -> None:

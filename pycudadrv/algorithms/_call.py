@@ -82,6 +82,16 @@ class Call:
         self._arrays.append(array)
         return array
 
+    def read_other(self, given: Any, data: Array, *, may_mix: bool) -> Array | None:
+        """Check the second input of a call on pairs, if there is one."""
+        if given is None:
+            return None
+        other = self.read(given, "other")
+        other.require_count(data.count, "as data has")
+        if not may_mix:
+            other.require_dtype(data.dtype, "to mix types, choose the result's with dtype=")
+        return other
+
     def write(self, given: Any, what: str, *may_be: Array | None) -> Array:
         """Check an output against the arrays so far. It may be exactly any of `may_be`."""
         array = self._open(given, what)

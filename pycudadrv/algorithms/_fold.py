@@ -33,11 +33,7 @@ class Fold:
     ) -> None:
         self.data = source = call.read(data, "data")
         is_chosen, is_scan = dtype is not None or out is not None, form != "reduce"
-        second = None if other is None else call.read(other, "other")
-        if second:
-            second.require_count(source.count, "as data has")
-            if not is_chosen:
-                second.require_dtype(source.dtype, "to mix types, choose the result's with dtype=")
+        second = call.read_other(other, source, may_mix=is_chosen)
         self.other = second and second.buffer
         result = source.dtype if dtype is None else dtype_of(dtype)
         kind, target = (result, ALIGNED), None

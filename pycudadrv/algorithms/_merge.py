@@ -87,8 +87,6 @@ def merge_by_key(
 def _sides(call: Call, left: Array, right: Array, out: Any, what: str) -> _Sides:
     right.require_dtype(left.dtype, f"it must have the type of {left.what}")
     count, kind = left.count + right.count, common(left.kind, right.kind)
-    if out is None:
-        return _Sides(left.buffer, right.buffer, call.empty((count,), left.dtype), kind)
     why = f"as {left.what} and {right.what} have together", f"it must have the type of {left.what}"
     target = call.output(out, what, count, left.dtype, *why)
     return _Sides(left.buffer, right.buffer, target.buffer, common(kind, target.kind))

@@ -102,13 +102,8 @@ def transform(
                 pass
 
     call, op = Call(policy, values), text(op, "op")
-    first, second = call.read(data, "data"), None
-    is_chosen = dtype is not None or out is not None
-    if other is not None:
-        second = call.read(other, "other")
-        second.require_count(first.count, "as data has")
-        if not is_chosen:
-            second.require_dtype(first.dtype, "to mix types, choose the result's with dtype=")
+    first, is_chosen = call.read(data, "data"), dtype is not None or out is not None
+    second = call.read_other(other, first, may_mix=is_chosen)
     kind = first.dtype if dtype is None else dtype_of(dtype), ALIGNED
     if out is not None:
         target = call.write(out, "out", first, second)

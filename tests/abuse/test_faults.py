@@ -1,6 +1,5 @@
 """Illegal addresses, PYCUDADRV_SYNC, a full device, and NVIDIA's own checker."""
 
-import importlib.util
 import os
 import shutil
 import subprocess
@@ -10,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pycudadrv import Cuda, CudaModule, CudaSurface, OutOfMemoryCudaException
-from support import HEADER, ROOT, backend_of, run_python, zeros
+from support import HEADER, ROOT, backend_of, run_python, skip_without_its_library, zeros
 
 
 @pytest.mark.parametrize(
@@ -147,15 +146,11 @@ def test_a_surface_that_does_not_fit_gives_the_numbers(gpu):
     assert zeros(gpu, 1).item() == 0
 
 
-NEEDS = {"dask_pi": "distributed", "torch_op": "torch", "triton_ptx": "triton"}
-
-
 @pytest.mark.parametrize("example", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.stem)
 def test_an_example_is_clean_under_memcheck(gpu, example, tmp_path):
     if not (tool := shutil.which("compute-sanitizer")):
         pytest.skip("needs compute-sanitizer")
-    if example.stem in NEEDS and not importlib.util.find_spec(NEEDS[example.stem]):
-        pytest.skip(f"needs {NEEDS[example.stem]}")
+    skip_without_its_library(example)
     if "repeat_while" in example.read_text() and "PYTEST_XDIST_WORKER" in os.environ:
         pytest.skip("under compute-sanitizer 2025.3, a graph's loop faults if the GPU is shared")
     # Once PyTorch has started the driver, the tool sees cuda-python ask it for newer functions.
