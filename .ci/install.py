@@ -25,7 +25,7 @@ ROOT = Path(__file__).resolve().parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 IN_THE_SDIST = ("pycudadrv/", "tests/", "examples/", "docs/", "benchmarks/", ".ci/", "Makefile")
 #: The first example of each of these must print what the page says. Some read package data.
-NEED_NVRTC = ("README.md", "docs/algorithms.md", "docs/loops.md", "docs/blas.md")
+NEED_NVRTC = ("README.md", *(f"docs/{n}.md" for n in ("compiling", "algorithms", "loops", "blas")))
 NO_COMPILER = {"CC": "no-such-compiler", "PATH": ""}
 
 
