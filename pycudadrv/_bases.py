@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import Any, NoReturn, Self
 
 from . import _checks
 from ._launch import pack
@@ -15,22 +14,6 @@ from ._runtime.resources import Resource
 from ._runtime.streams import Stream
 from .device import CudaDevice
 from .errors import CudaError, GpuNotSupportedException, IllegalArgumentException
-
-
-class _Overridable:
-    """A property under whose name a subclass may still store an attribute of its own."""
-
-    def __init__(self, read: Callable[[Any], object]) -> None:
-        self._read = read
-
-    def __get__(self, instance: object, _: object = None) -> object:
-        return property(self._read) if instance is None else self._read(instance)
-
-
-if TYPE_CHECKING:
-    overridable = property
-else:
-    overridable = _Overridable
 
 
 class Unique:

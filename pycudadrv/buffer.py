@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _checks, ipc
-from ._bases import Unique, overridable, stream_of
+from ._bases import Unique, stream_of
 from ._launch import pack
 from ._launch.arguments import Argument, Packed
 from ._launch.refusals import Refusal
@@ -289,23 +289,23 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         """The elements along each axis, or None if the buffer is untyped."""
         return self._region.shape
 
-    @overridable
+    @property
     def strides(self) -> tuple[int, ...] | None:
         """The bytes from one element to the next along each axis, or None if untyped."""
         return None if self._region.dtype is None else layout.strides_of(self._region)
 
-    @overridable
+    @property
     def size(self) -> int:
         """The number of elements, or of bytes if the buffer is untyped."""
         shape = self._region.shape
         return self._region.length if shape is None else math.prod(shape)
 
-    @overridable
+    @property
     def nbytes(self) -> int:
         """The bytes of all elements, without the gaps of a strided view."""
         return self._region.length
 
-    @overridable
+    @property
     def is_contiguous(self) -> bool:
         """Whether the elements lie in C order without gaps; if not, this is a strided view."""
         return self._region.strides is None

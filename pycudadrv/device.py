@@ -159,12 +159,6 @@ class CudaDevice(DeviceAttributes):
 
         return Context(SimBackend(strict, models.MODELS[capability]), repr(self), None)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        ordinal, strict, *capability = state["_key"]
-        if not capability:  # Pickled when the simulator had only one.
-            self._key = (ordinal, strict, 0 if strict is None else models.DEFAULT_CAPABILITY)
-
     def __eq__(self, other: Any) -> bool:
         return self._key == other._key if isinstance(other, CudaDevice) else NotImplemented
 

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from . import _checks, ipc
 from ._backend.protocol import FOREVER
-from ._bases import Status, Waitable, driver_handle, overridable, stream_of
+from ._bases import Status, Waitable, driver_handle, stream_of
 from ._runtime.capture import Capture, ForeignGraph
 from ._runtime.context import timed_out
 from ._runtime.resources import Resource
@@ -60,7 +60,7 @@ class CudaEvent(Waitable):
         self._resource.owned_by(self)
         return self._resource
 
-    @overridable
+    @property
     def handle(self) -> int:
         """The driver's `CUevent`, as an int, which is valid until this is closed.
 

@@ -9,7 +9,6 @@ from typing import Any, SupportsIndex
 
 from . import _checks
 from ._backend.protocol import Dims, Shape, Window
-from ._bases import overridable
 from ._memory import views
 from ._native import Geometry
 from ._runtime import adopted
@@ -249,22 +248,22 @@ class CudaGrid(Geometry):
         """The blocks per cluster, as `(x, y, z)`, or None."""
         return (self._cluster_x, self._cluster_y, self._cluster_z) if self._cluster_x else None
 
-    @overridable
+    @property
     def dependent(self) -> bool:
         """Whether the kernel may start before the stream's previous one has ended."""
         return self._dependent
 
-    @overridable
+    @property
     def priority(self) -> int | None:
         """The launch's own priority, or None for its stream's."""
         return self._priority if self._has_priority else None
 
-    @overridable
+    @property
     def l2_window(self) -> CudaBuffer | None:
         """The buffer that the L2 cache prefers to keep, or None."""
         return self._window and self._window[0]  # type: ignore[no-any-return]
 
-    @overridable
+    @property
     def l2_hit_ratio(self) -> float:
         """The share of `l2_window` that the L2 cache prefers to keep, from 0 to 1."""
         return self._window[1] if self._window else 1.0

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, cast
 from . import _checks
 from ._backend.attributes import FunctionAttributes
 from ._backend.protocol import Shape, View
-from ._bases import overridable, stream_of
+from ._bases import stream_of
 from ._launch import pack, refusals
 from ._launch.signature import KernelSignature, declare
 from ._memory import operands
@@ -107,7 +107,7 @@ class CudaKernel(Launcher, FunctionAttributes):
         """A `KernelSignature`: each parameter's offset, size and, where known, type."""
         return self.__signature
 
-    @overridable
+    @property
     def handle(self) -> int:
         """As `CudaFunction.handle`."""
         return self.__function.handle

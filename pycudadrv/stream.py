@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from . import _checks
 from ._backend.protocol import DEFAULT_STREAM, FOREVER
-from ._bases import Status, StreamBase, overridable, stream_of
+from ._bases import Status, StreamBase, stream_of
 from ._memory.interop.guests import Guests, stream_of_known
 from ._runtime import adopted, host_work
 from ._runtime.streams import Stream
@@ -127,7 +127,7 @@ class CudaStream(StreamBase):
         view._is_shared, view._owner = True, context.adopted.owner(record)
         return view
 
-    @overridable
+    @property
     def handle(self) -> int:
         """The driver's `CUstream`, as an int, which is valid until this is closed.
 

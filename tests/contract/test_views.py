@@ -124,15 +124,6 @@ def test_sizes_and_truth(device):
     assert "strides (48, 16)" in repr(buffer[:, ::2])
 
 
-def test_a_subclass_may_use_the_new_names(device):
-    class Sized(CudaBuffer):
-        def __init__(self, size):
-            super().__init__(device, 4 * size)
-            self.size = size
-
-    assert (Sized(3).size, Sized(3).nbytes) == (3, 12)
-
-
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [

@@ -87,11 +87,6 @@ def test_each_is_a_device_of_its_own(sim):
     assert pickle.loads(pickle.dumps(CudaModule(hopper, CONTRACT_PTX))).device == hopper
 
 
-def test_a_device_that_was_pickled_without_a_capability(strict):
-    old = b"cpycudadrv.device\nCudaDevice\n)\x81}V_key\nK\x00\x88\x86sb."
-    assert pickle.loads(old) == strict
-
-
 def test_the_environment_variable(monkeypatch, sim):
     monkeypatch.setenv("PYCUDADRV_SIM_CAPABILITY", "86")
     assert capability(CudaDevice.simulated()) == 86 and CudaDevice.simulated(capability=80) == sim
