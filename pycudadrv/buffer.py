@@ -527,9 +527,10 @@ class CudaBuffer(Unique, Argument, RegionOwner):
                 `buffer[i:j]`, in bytes.
 
         Raises:
-            IndexError: An integer, or a lone `[i:j]`, is out of bounds. Other slices are clipped.
-            IllegalArgumentException: The key has a list, a mask or a negative step, or is a lone
-                `[i:j]` that is backwards.
+            IndexError: An integer, or an untyped buffer's range, is out of bounds. A typed buffer's
+                slices are clipped.
+            IllegalArgumentException: The key has a list, a mask or a negative step, or an untyped
+                buffer's range is backwards.
         """
         return CudaBuffer._of(self._device, views.indexed(self._region, key))
 

@@ -70,17 +70,9 @@ def as_type(region: Region, dtype: Any, shape: Any) -> Region:
 
 
 def indexed(region: Region, key: Any) -> Region:
-    dtype, shape = region.dtype, (region.length,) if region.shape is None else region.shape
-    if isinstance(key, slice) and shape and (key.step is None or _is_one(key.step)):
-        start, end = _rows(key, shape[0])
-        if region.strides is None:
-            stride = region.length // max(shape[0], 1)
-            cut = None if dtype is None else (end - start, *shape[1:])
-            return _view(region, start * stride, end * stride, dtype, cut)
-    if dtype is None:
-        raise IllegalArgumentException(
-            "an untyped buffer takes only buffer[i:j], in bytes; give it a dtype with view()"
-        )
+    dtype, shape = region.dtype, region.shape
+    if dtype is None or shape is None:
+        return of_bytes(region, *_byte_range(key, region.length))
     offset, shape, strides = indexing.select(shape, layout.strides_of(region), key)
     length = math.prod(shape) * dtype.itemsize
     offset = offset if length else 0  # An empty buffer may have no address to count from.
@@ -89,14 +81,16 @@ def indexed(region: Region, key: Any) -> Region:
     return view
 
 
-def _is_one(step: object) -> bool:
-    return _checks.integer(step, "a step") == 1
-
-
-def _rows(rows: slice, count: int) -> tuple[int, int]:
-    """Check `buffer[i:j]`, the one form that refuses a range which NumPy would clip."""
+def _byte_range(key: Any, length: int) -> tuple[Any, Any]:
+    """Return the ends of an untyped `buffer[i:j]`. As in Java, they are never clipped."""
+    if not isinstance(key, slice) or not (
+        key.step is None or _checks.integer(key.step, "a step") == 1
+    ):
+        raise IllegalArgumentException(
+            "an untyped buffer takes only buffer[i:j], in bytes; give it a type with view(dtype)"
+        )
     start, end = (
-        n + count if n is not None and -count <= _checks.integer(n, "an index") < 0 else n
-        for n in (rows.start, rows.stop)
+        n + length if n is not None and -length <= _checks.integer(n, "an index") < 0 else n
+        for n in (key.start, key.stop)
     )
-    return _checks.bounds(start, end, count, "elements of the first axis")
+    return start, end

@@ -83,8 +83,6 @@ def test_any_buffer_protocol_object(device):
         (lambda b: b.fill_float("1", 1), IllegalArgumentException, "Real"),
         (lambda b: b.slice(0, 17), IndexError, "outside the 16 bytes"),
         (lambda b: b.at_offset(17), IllegalArgumentException, "start within the 16 bytes"),
-        (lambda b: b[2:9], IndexError, "outside the 4 elements"),
-        (lambda b: b[-5:], IndexError, "outside the 4 elements"),
         (lambda b: b[::-1], IllegalArgumentException, "positive step"),
         (lambda b: b.view("f4", (3, 2)), IllegalArgumentException, "24 bytes.*16"),
         (lambda b: b.view("nonsense"), IllegalArgumentException, "no dtype"),

@@ -114,6 +114,13 @@ def movers(sim):
     return CudaModule(sim, ptx.MOVES)
 
 
+@pytest.mark.parametrize("key", np.s_[2:9, -5:, 3:1, 7:, :-9, 1:3:1], ids=str)
+def test_a_lone_slice_clips_as_in_numpy(device, key):
+    buffer = CudaBuffer.from_array(device, GRID)
+    for view, wanted in ((buffer[key], GRID[key]), (buffer[:, ::2][key], GRID[:, ::2][key])):
+        assert (view.shape, view.to_array().tolist()) == (wanted.shape, wanted.tolist())
+
+
 def test_sizes_and_truth(device):
     buffer, raw = CudaBuffer.zeros(device, (4, 6), np.float64), CudaBuffer(device, 5)
     assert (len(buffer), buffer.size, buffer.nbytes, buffer.strides) == (4, 24, 192, (48, 8))
@@ -131,7 +138,10 @@ def test_sizes_and_truth(device):
         (lambda b: b[0, -7], IndexError, "-7 is outside the 6 elements of axis 1"),
         (lambda b: b[0, 0, 0], IndexError, "3 axes.*has 2"),
         (lambda b: b[..., ...], IndexError, "only one"),
-        (lambda b: b[:, ::2][2:9], IndexError, "outside the 4 elements"),
+        (lambda b: b.slice(1, 9)[2:9], IndexError, "outside the 8 bytes"),
+        (lambda b: b.slice(1, 9)[-9:], IndexError, "outside the 8 bytes"),
+        (lambda b: b.slice(1, 9)[3:2], IllegalArgumentException, "backwards"),
+        (lambda b: b.slice(1, 9)[::2], IllegalArgumentException, "untyped"),
         (lambda b: b[::-1], IllegalArgumentException, "positive step, not -1"),
         (lambda b: b[:, ::0], IllegalArgumentException, "positive step, not 0"),
         (lambda b: b[[0, 1]], IllegalArgumentException, "list or a mask"),

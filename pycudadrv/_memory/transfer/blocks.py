@@ -121,7 +121,7 @@ def _slabs(region: Region) -> Iterator[Region]:
     count = region.shape[0]
     rows = SLAB_BYTES // (region.length // count)
     for row in range(0, count, rows or 1):
-        yield from _slabs(views.indexed(region, (slice(row, row + rows),) if rows else row))
+        yield from _slabs(views.indexed(region, slice(row, row + rows) if rows else row))
 
 
 def fill(region: Region, pattern: bytes, on: Stream | None) -> None:
