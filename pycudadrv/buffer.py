@@ -360,7 +360,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         """Copy a host or device array, or a range of it, to the start of this buffer.
 
         Values are never converted. The source may be shorter than the buffer, unless either is a
-        strided view. Shapes whose rows do not line up draw a `GpuWarning`.
+        strided view. Its rows must line up with the buffer's, unless one side is flat.
 
         Args:
             source: A NumPy array of any layout, a bytes-like object, a buffer, or another library's
@@ -372,8 +372,8 @@ class CudaBuffer(Unique, Argument, RegionOwner):
                 copy.
 
         Raises:
-            IllegalArgumentException: The dtypes differ, the range is backwards, a strided view's
-                shape is not matched, or this buffer is read-only.
+            IllegalArgumentException: The dtypes or the shapes disagree, the range is backwards or
+                cuts an element, or this buffer is read-only.
             IndexError: The range is outside `source`, or does not fit this buffer.
         """
         region, whole = self._region, stream is None and from_index is to_index is None
@@ -398,7 +398,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         """Fill a host array, or a range of it, from the start of this buffer.
 
         Values are never converted. The range may be shorter than the buffer, unless that is a
-        strided view. Shapes whose rows do not line up draw a `GpuWarning`.
+        strided view. Its rows must line up with the buffer's, unless one side is flat.
 
         Args:
             array: A writable NumPy array of any layout, or a writable bytes-like object. For a
@@ -409,8 +409,8 @@ class CudaBuffer(Unique, Argument, RegionOwner):
                 copy.
 
         Raises:
-            IllegalArgumentException: The dtypes differ, the range is backwards, a strided view's
-                shape is not matched, or `array` is read-only.
+            IllegalArgumentException: The dtypes or the shapes disagree, the range is backwards, or
+                `array` is read-only.
             IndexError: The range is outside `array`, or is longer than this buffer.
         """
         region, whole = self._region, stream is None and from_index is to_index is None
@@ -455,32 +455,32 @@ class CudaBuffer(Unique, Argument, RegionOwner):
     def fill_char(self, value: int | str, count: int, *, stream: _Stream = None) -> None:
         """Set the first `count` 16-bit characters to `value`: a character, or 0 to 65535.
 
-        `stream` and the errors are as in `fill_byte`. A buffer of another numeric type may draw a
-        `GpuWarning`.
+        `stream` and the errors are as in `fill_byte`. A buffer of another type is refused with
+        `IllegalArgumentException`; use `fill` there.
         """
         requests.fill_first(self._region, "i", patterns.char(value), count, self._on(stream))
 
     def fill_short(self, value: int, count: int, *, stream: _Stream = None) -> None:
         """Set the first `count` 16-bit integers to `value`, which may be signed or unsigned.
 
-        `stream` and the errors are as in `fill_byte`. A buffer of another numeric type may draw a
-        `GpuWarning`.
+        `stream` and the errors are as in `fill_byte`. A buffer of another type is refused with
+        `IllegalArgumentException`; use `fill` there.
         """
         requests.fill_first(self._region, "i", patterns.integer(value, 2), count, self._on(stream))
 
     def fill_int(self, value: int, count: int, *, stream: _Stream = None) -> None:
         """Set the first `count` 32-bit integers to `value`, which may be signed or unsigned.
 
-        `stream` and the errors are as in `fill_byte`. A buffer of another numeric type may draw a
-        `GpuWarning`.
+        `stream` and the errors are as in `fill_byte`. A buffer of another type is refused with
+        `IllegalArgumentException`; use `fill` there.
         """
         requests.fill_first(self._region, "i", patterns.integer(value, 4), count, self._on(stream))
 
     def fill_float(self, value: float, count: int, *, stream: _Stream = None) -> None:
         """Set the first `count` 32-bit floats to `value`, rounded to nearest.
 
-        `stream` and the errors are as in `fill_byte`. A buffer of another numeric type may draw a
-        `GpuWarning`.
+        `stream` and the errors are as in `fill_byte`. A buffer of another type is refused with
+        `IllegalArgumentException`; use `fill` there.
         """
         requests.fill_first(self._region, "f", patterns.real(value), count, self._on(stream))
 

@@ -19,6 +19,8 @@ Array = NDArray[Any]
 DType = np.dtype[Any]
 #: Native numbers, which a device takes as they are.
 NUMBERS = frozenset(np.dtype(code) for code in "?bBhHiIqQefdFD")
+#: C's plain `char`, which may hold the bytes of anything.
+CHAR = np.dtype("S1")
 
 
 class Direction(enum.Enum):

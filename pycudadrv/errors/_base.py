@@ -9,8 +9,7 @@ from typing import Any, ClassVar
 class GpuWarning(RuntimeWarning):
     """Something that the driver allows but that is probably a mistake.
 
-    For example, a kernel that uses dynamic shared memory is given none, or a fill disagrees with a
-    buffer's dtype.
+    For example, `tuning.measure` finds no work on the stream that it times.
     """
 
 

@@ -75,8 +75,8 @@ def test_any_buffer_protocol_object(device):
         (lambda b: b.copy_to(b"1234"), IllegalArgumentException, "read-only"),
         (lambda b: b.copy_to(np.float32(1)), IllegalArgumentException, "read-only"),
         (lambda b: b.copy_to(b), IllegalArgumentException, "copy_from"),
-        (lambda b: b.fill_int(1, 5), IndexError, "do not fit"),
-        (lambda b: b.fill_int(1, -1), IndexError, "do not fit"),
+        (lambda b: b.fill_float(1, 5), IndexError, "do not fit"),
+        (lambda b: b.fill_float(1, -1), IndexError, "do not fit"),
         (lambda b: b.fill_int(1.5, 1), IllegalArgumentException, "integer"),
         (lambda b: b.fill_byte(256, 1), IllegalArgumentException, "-128 to 255"),
         (lambda b: b.fill_float(1e39, 1), IllegalArgumentException, "overflows"),
@@ -125,7 +125,8 @@ def test_out_of_memory_leaves_the_device_usable(device):
     ],
 )
 def test_fills_at_any_alignment(device, offset, count, method, value, pattern):
-    buffer = zeros(device, 20, np.uint8)
+    buffer = CudaBuffer(device, 20)
+    buffer.fill_byte(0, 20)
     getattr(buffer.at_offset(offset), method)(value, count)
     assert buffer.to_array().tobytes() == (bytes(offset) + pattern * count).ljust(20, b"\0")
 

@@ -205,7 +205,8 @@ def test_a_copy_within_a_buffer_is_a_memmove(device, way, to, start):
 @pytest.mark.parametrize("offset", range(4))
 @pytest.mark.parametrize("count", [0, 1, 3])
 def test_a_fill_at_any_alignment(device, way, offset, count):
-    buffer = zeros(device, 16, np.uint8)
+    buffer = CudaBuffer(device, 16)
+    buffer.fill_byte(0, 16)
     buffer.at_offset(offset).fill_int(0x04030201, count, **way)
     assert buffer.to_array().tobytes() == (bytes(offset) + b"\1\2\3\4" * count).ljust(16, b"\0")
 

@@ -1,7 +1,5 @@
 """Views, their copies and their fills follow NumPy."""
 
-import warnings
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -18,7 +16,6 @@ from pycudadrv import (
     CudaKernel,
     CudaModule,
     CudaTexture,
-    GpuWarning,
     IllegalArgumentException,
     IllegalStateException,
     algorithms,
@@ -349,47 +346,3 @@ def test_a_fill_refuses_what_does_not_fit(device, dtype, value, message):
     assert not any(buffer.to_array().tobytes())
 
 
-def test_a_fill_of_another_type_still_runs_but_warns(device):
-    buffer = CudaBuffer.zeros(device, 4, np.float64)
-    with pytest.warns(GpuWarning, match=r"holds float64.*fill\(value\)") as caught:
-        buffer.fill_float(1.0, 4)
-    assert caught[0].filename == __file__
-    assert buffer.to_array().tobytes() == np.float32([1] * 4 + [0] * 4).tobytes()
-    for misuse in (lambda: buffer.fill_float(0, 4), lambda: buffer.view("f4").fill_int(1, 8)):
-        with pytest.warns(GpuWarning, match="fill"):
-            misuse()
-    buffer.fill_int(0, 8)
-    buffer.fill_byte(1, 3)
-    buffer.view("f4").fill_int(0, 3)
-    buffer.view("i8").fill_int(-1, 8)
-    buffer.view("u1").fill_float(1, 2)
-    buffer.view("c8").fill_float(1, 2)
-
-
-@pytest.mark.parametrize(
-    ("ours", "theirs", "warns"),
-    [
-        ((2, 4), (2, 2), True),
-        ((2, 4), (4, 2), True),
-        ((2, 4), (2, 1), True),
-        ((2, 3, 4), (2, 2), True),
-        ((3, 4), (2, 4), False),
-        ((2, 4), (1, 2), False),
-        ((2, 4), (5,), False),
-        ((8,), (2, 2), False),
-        ((4, 1), (1, 4), False),
-        ((2, 3, 4), (6, 4), False),
-        ((2, 3, 4), (2, 4), False),
-    ],
-)
-def test_a_copy_whose_rows_disagree_still_runs_but_warns(device, ours, theirs, warns):
-    buffer, host = CudaBuffer.zeros(device, ours, "i4"), noise(theirs, np.dtype("i4"), 0)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        buffer.copy_from(host)
-        buffer.copy_to(np.empty_like(host))
-        buffer.copy_from(CudaBuffer.from_array(device, host))
-    assert [(each.category, each.filename) for each in caught] == [
-        (GpuWarning, __file__)
-    ] * 3 * warns
-    assert buffer.to_array().flat[: host.size].tolist() == host.flatten().tolist()

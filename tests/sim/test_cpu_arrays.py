@@ -163,5 +163,6 @@ def test_narrow_floats_pass_both_ways(cpu, name):
     values = np.array([[0.5, 2, 4]], getattr(ml_dtypes, name))
     view = CudaBuffer.wrap(OnCpu(CudaBuffer.from_array(cpu, values)), device=cpu)
     assert (view.dtype, view.to_array().tolist()) == (values.dtype, values.tolist())
-    view.copy_to(bits := np.empty(3, f"u{values.itemsize}"))
+    bits = np.empty(3, f"u{values.itemsize}")
+    view.view(bits.dtype).copy_to(bits)
     assert bits.tobytes() == values.tobytes()

@@ -8,7 +8,6 @@ import numpy as np
 
 from ... import _checks
 from ..._backend.protocol import FOREVER
-from ..._launch import narrow
 from ..._native import Region
 from ..._runtime.streams import Stream
 from ...errors import IllegalArgumentException
@@ -67,14 +66,14 @@ def move(
     start, end = _checks.bounds(start, end, array.size, "elements of the host array")
     dtype = None if host.is_raw(data, array) else host.element_type(array.dtype)
     elements = host.Range(array, start, end)
-    _require_dtype(region, dtype)
+    mismatches.require_dtype(region, dtype)
     if region.strides:
         mismatches.require_whole(region, shape, elements.nbytes)
     _require_room(region, elements.nbytes)
     if direction is host.DOWNLOAD and (not array.flags.writeable or isinstance(data, np.generic)):
         raise IllegalArgumentException("the destination is read-only; give a writable array")
     memory = open_memory(region)
-    mismatches.warn_of_rows(region.shape, shape)
+    mismatches.require_rows(region.shape, shape)
     if region.strides:
         blocks.move(direction, region, elements, on)
     elif on:
@@ -93,8 +92,8 @@ def download_and_wait(region: Region, array: host.Array, on: Stream) -> None:
 def copy(target: Region, source: Region, start: Any, end: Any, on: Stream | None) -> None:
     shape = source.shape if start is end is None else None
     start, end = _checks.bounds(start, end, source.length, "bytes of the source")
-    as_bits = source.dtype is not None and target.dtype is not None and _suits(source, target.dtype)
-    _require_dtype(target, None if as_bits else source.dtype)
+    mismatches.require_dtype(target, source.dtype)
+    mismatches.require_whole_elements(target, source, start, end)
     ends = open_memory(target), target.address, open_memory(source), source.address + start
     if target.strides or source.strides:
         if end - start < source.length:
@@ -106,7 +105,7 @@ def copy(target: Region, source: Region, start: Any, end: Any, on: Stream | None
         blocks.copy(target, source, on)
         return
     _require_room(target, end - start)
-    mismatches.warn_of_rows(target.shape, shape)
+    mismatches.require_rows(target.shape, shape)
     if on:
         queued.copy(on, target, source, start, end - start)
     else:
@@ -114,12 +113,12 @@ def copy(target: Region, source: Region, start: Any, end: Any, on: Stream | None
 
 
 def fill_first(region: Region, kind: str, pattern: bytes, count: int, on: Stream | None) -> None:
-    """Set the first `count` values, of a NumPy `kind`, whatever the region's dtype."""
+    """Set the first `count` values, which are integers if `kind` is "i" and floats if "f"."""
     views.require_contiguous(region, "a fill by count", ", or use fill(value)")
     count = _checks.integer(count, "count")
+    mismatches.require_fill(region, kind, pattern, count)
     _require_room(region, count * len(pattern))
     writable(region)
-    mismatches.warn_of_fill(region, kind, pattern, count)
     _repeat(region, pattern, count, on)
 
 
@@ -142,21 +141,6 @@ def _repeat(region: Region, pattern: bytes, count: int, on: Stream | None) -> No
         queued.fill(on, region, pattern, count)
     else:
         blocking.fill(region.memory, region.address, pattern, count)
-
-
-def _suits(region: Region, dtype: host.DType) -> bool:
-    # Programs without ml_dtypes copy the bits of another library's bfloat16 as integers.
-    as_bits = region.memory.borrowed and narrow.is_narrow(region.dtype) and dtype.kind in "iu"
-    return bool(dtype == region.dtype or as_bits)
-
-
-def _require_dtype(region: Region, dtype: host.DType | None) -> None:
-    # Not `!=` alone: NumPy reads None as float64.
-    if dtype is not None and region.dtype is not None and not _suits(region, dtype):
-        raise IllegalArgumentException(
-            f"the buffer holds {region.dtype} and the other side {dtype}; convert the array "
-            "with astype(), or reinterpret the buffer with view()"
-        )
 
 
 def _require_room(region: Region, length: int) -> None:
