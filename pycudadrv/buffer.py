@@ -45,6 +45,9 @@ class CudaBuffer(Unique, Argument, RegionOwner):
     `stream=`, a `CudaStream` or another library's stream, they are only queued: leave the host
     array alone until the stream is done.
 
+    `if buffer:` and `buffer == 3` raise `IllegalArgumentException`; read the value with `item`
+    first. A buffer hashes by identity.
+
     `close`, a `with` block or garbage collection frees the memory. After that, a copy, fill,
     launch or new view raises `IllegalStateException`, also through an earlier view.
 
@@ -154,7 +157,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
             array = np.array([region.address for region in regions], np.uint64)
             buffer = CudaBuffer.empty(device, array.shape, array.dtype, stream)
             tables.mark(buffer._region, regions)
-        elif source := _source(array, device, stream):
+        elif (source := _source(array, device, stream)) is not None:
             array, buffer = source, CudaBuffer(device, source._region.length, stream)
             views.typed(buffer._region, array.dtype, array.shape)
             if (table := source._region.memory.table) and source._device == device:
@@ -540,8 +543,24 @@ class CudaBuffer(Unique, Argument, RegionOwner):
             raise IllegalArgumentException("a buffer without axes has no len(); use size")
         return self._region.length if shape is None else shape[0]
 
-    def __bool__(self) -> bool:
-        return True  # Whatever its length and its contents.
+    def __bool__(self) -> NoReturn:
+        raise IllegalArgumentException(
+            "a CudaBuffer is device memory, and is neither true nor false; test its item(), its "
+            "to_array(), or `is not None`"
+        )
+
+    def _refuse_comparison(self, _: object) -> NoReturn:
+        raise IllegalArgumentException(
+            "a CudaBuffer is device memory, and has no value to compare; compare its item() or its "
+            "to_array(), or tell buffers apart with `is`"
+        )
+
+    def __eq__(self, other: object) -> bool:
+        # Weak dictionaries compare a key with itself.
+        return other is self or (other is not None and self._refuse_comparison(other))
+
+    __lt__ = __le__ = __gt__ = __ge__ = _refuse_comparison
+    __hash__ = object.__hash__
 
     def __iter__(self) -> Iterator[CudaBuffer]:
         return map(self.__getitem__, range(len(self)))
@@ -550,7 +569,9 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         raise IllegalArgumentException("a CudaBuffer is device memory; search its to_array()")
 
     def __array__(self, *args: object, **keywords: object) -> NoReturn:
-        raise IllegalArgumentException("a CudaBuffer is device memory; copy it with to_array()")
+        raise IllegalArgumentException(
+            "a CudaBuffer is device memory; copy it with to_array(), or one element with item()"
+        )
 
     def close(self) -> None:
         """Wait for queued work, and free the memory. Closing twice is harmless.

@@ -98,7 +98,7 @@ def _merge(call: Call, keys: _Sides, items: _Sides, left: int, right: int, compa
     tiles = -(-(left + right) // program.tile)
     splits = call.scratch(8 * tiles) if tiles > SELF_SPLITTING_TILES else None
     runs = keys.left, left, keys.right, right, splits
-    if splits:
+    if splits is not None:
         call.assist(program, "split_merge", tiles, *runs)
     if tiles:
         call.launch(program, "merge", tiles, *runs, items.left, items.right, keys.out, items.out)

@@ -43,7 +43,7 @@ class _Plan(NamedTuple):
         program.kernels["reduce"].launch(
             grid, data, count, run, partials, other, out, no_init, None
         )
-        if partials:
+        if partials is not None:
             # It does not read `data`, but so takes the same library's stream.
             grid = CudaGrid(1, program.threads, program.shared, stream)
             finish = program.kernels["reduce_partials"]
@@ -143,7 +143,7 @@ def _reduce(
     fold = Fold(call, "reduce", data, text(op, "op"), transform, init, out, dtype, other)
     if init is None and not fold.data.count:
         raise IllegalArgumentException("data is empty, so there is no total; give init=")
-    result = fold.out or call.empty((1,), fold.dtype)
+    result = call.empty((1,), fold.dtype) if fold.out is None else fold.out
     program, source, count = fold.program, fold.data.buffer, fold.data.count
     rest = fold.other, result, *fold.init
     run_reduction(call, program, "reduce", source, count, fold.dtype.itemsize, *rest)
@@ -174,5 +174,5 @@ def run_reduction(
     blocks, run = _shares(program, count)
     partials = call.scratch(blocks * size) if blocks > 1 else None
     call.launch(program, kernel, blocks, data, count, run, partials, *rest)
-    if partials:
+    if partials is not None:
         call.launch(program, f"{kernel}_partials", 1, partials, blocks, *rest)

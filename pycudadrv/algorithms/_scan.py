@@ -134,7 +134,7 @@ def _scan(
 ) -> Any:
     fold = Fold(call, form, data, text(op, "op"), transform, init, out, dtype)
     program, source, count = fold.program, fold.data.buffer, fold.data.count
-    result = fold.out or call.empty(source.shape, fold.dtype)
+    result = call.empty(source.shape, fold.dtype) if fold.out is None else fold.out
     if tiles := -(-count // program.tile):
         mail = mailboxes(call, program, tiles, words(fold.dtype))
         call.launch(program, "scan", tiles, source, result, count, mail, *fold.init)

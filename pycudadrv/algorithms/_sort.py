@@ -101,12 +101,13 @@ def _merge_sort(call: Call, program: Program, count: int, data: _Pair, out: _Pai
     passes, source = (tiles - 1).bit_length(), out
     splits = call.scratch(8 * tiles) if tiles > SELF_SPLITTING_TILES else None
     if passes:
-        target = call.scratch(out[0].nbytes), out[1] and call.scratch(out[1].nbytes)
+        spare_items = None if out[1] is None else call.scratch(out[1].nbytes)
+        target = call.scratch(out[0].nbytes), spare_items
         if passes % 2:  # So that the last pass ends in `out`.
             source, target = target, source
     call.launch(program, "sort_tiles", tiles, *data, count, *source)
     for number in range(passes):
-        if splits:
+        if splits is not None:
             call.assist(program, "split_pass", tiles, source[0], count, number, splits)
         call.launch(program, "merge_pass", tiles, *source, count, number, splits, *target)
         source, target = target, source

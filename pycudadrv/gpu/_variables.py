@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NoReturn, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,7 +37,8 @@ class GpuVbl:
 
     Variables come only from the `get_` methods of `Gpu` and `Module`. Only `host_to_dev` and
     `dev_to_host` copy, and both are complete on return. After `free`, those two, `buffer` and
-    passing the variable to a kernel raise `IllegalStateException`.
+    passing the variable to a kernel raise `IllegalStateException`. `if variable:` and
+    `variable == 3` raise `IllegalArgumentException`; test `item` instead.
     """
 
     # What a kernel receives: a pointer of this depth to these. None where a subclass decides.
@@ -151,6 +152,19 @@ class GpuVbl:
                     f"{self._axes[axis]} of {extent} in {side}; the destination comes first"
                 )
         return on_device, slice(on_host, on_host + count)
+
+    def _refuse_use_as_value(self, _: object = None) -> NoReturn:
+        raise IllegalArgumentException(
+            f"a {type(self).__name__} is no value to test or compare; use its item, after "
+            "dev_to_host(), or tell variables apart with `is`"
+        )
+
+    def __eq__(self, other: object) -> bool:
+        # Weak dictionaries compare a key with itself.
+        return other is self or (other is not None and self._refuse_use_as_value())
+
+    __bool__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse_use_as_value
+    __hash__ = object.__hash__
 
     def __repr__(self) -> str:
         extents = "".join(f"[{n}]" for n in self._extents)

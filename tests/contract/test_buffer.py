@@ -1,5 +1,7 @@
 import array
 import copy
+import operator
+import weakref
 
 import numpy as np
 import pytest
@@ -140,6 +142,34 @@ def test_views(device):
     assert buffer.slice(2, 6).dtype is None
     assert buffer.view(np.int64, (2, 6)).to_array().tobytes() == GRID.tobytes()
     assert CudaBuffer(device, 9)[2:].get_length() == 7
+
+
+COMPARISONS = [getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")]
+
+
+def test_a_buffer_has_no_truth(device):
+    flag = zeros(device, 2, np.int32)
+    for buffer in (flag, flag[0], flag[:0], CudaBuffer(device, 4)):
+        with pytest.raises(IllegalArgumentException, match=r"item\(\).*is not None"):
+            bool(buffer)
+    assert not flag[0].item()
+
+
+@pytest.mark.parametrize("compare", COMPARISONS)
+def test_a_buffer_is_compared_through_its_item(device, compare):
+    buffer = CudaBuffer.from_array(device, np.int32([3, 3]))
+    for other in (3, 3.0, True, np.int32(3), np.array(3), np.int32([3]), [3], b"3", buffer[1]):
+        for sides in ((buffer[0], other), (other, buffer[0])):
+            with pytest.raises(IllegalArgumentException, match=r"item\(\)"):
+                compare(*sides)
+    assert compare(buffer[0].item(), 3) == compare(3, 3)
+
+
+def test_a_buffer_is_a_key_by_identity(device):
+    a, b = zeros(device, 1), zeros(device, 1)
+    for names in ({a: "a", b: "b"}, weakref.WeakKeyDictionary({a: "a", b: "b"})):
+        assert (names[a], names[b], a[:] in names) == ("a", "b", False)
+    assert a in [None, a] and operator.ne(a, None)
 
 
 def test_closing_a_view_closes_only_it(device):

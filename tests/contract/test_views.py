@@ -118,12 +118,12 @@ def test_a_lone_slice_clips_as_in_numpy(device, key):
         assert (view.shape, view.to_array().tolist()) == (wanted.shape, wanted.tolist())
 
 
-def test_sizes_and_truth(device):
+def test_sizes(device):
     buffer, raw = CudaBuffer.zeros(device, (4, 6), np.float64), CudaBuffer(device, 5)
     assert (len(buffer), buffer.size, buffer.nbytes, buffer.strides) == (4, 24, 192, (48, 8))
     assert (len(raw), raw.size, raw.nbytes, raw.strides) == (5, 5, 5, None)
     assert not buffer.to_array().any() and buffer[1, -1].item() == 0
-    assert buffer[:0] and buffer[0, 0] and len(buffer[:0]) == 0
+    assert len(buffer[:0]) == 0
     assert [row.address - buffer.address for row in buffer] == [0, 48, 96, 144]
     assert "strides (48, 16)" in repr(buffer[:, ::2])
 
