@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -16,7 +17,7 @@ from ._launch import pack
 from ._launch.arguments import Argument, Packed
 from ._launch.refusals import Refusal
 from ._launch.signature import KernelParameter
-from ._memory import allocation, host, layout, tables, views
+from ._memory import allocation, host, layout, tables, variables, views
 from ._memory.allocation import open_memory
 from ._memory.host import DOWNLOAD, UPLOAD
 from ._memory.interop import foreign, host_arrays, lending
@@ -85,6 +86,22 @@ class CudaBuffer(Unique, Argument, RegionOwner):
 
     def _on(self, stream: _Stream) -> Stream | None:
         return None if stream is None else stream_of(stream, self._region.memory.context)
+
+    # `CudaGlobal` overrides these four, to check by a type that its region does not have.
+
+    _is_direct = staticmethod(requests.is_direct)
+
+    def _typed_region(self) -> Region:
+        """Return the region with its type, if it has one."""
+        return self._region
+
+    def _region_facing(self, other: Any) -> Region:
+        """Return the region to check in a copy with host data, a buffer or another region."""
+        return self._region
+
+    def _part(self, region: Region) -> CudaBuffer:
+        """Return a buffer for a view that gives the bytes no new type."""
+        return CudaBuffer._of(self._device, region)
 
     def _pack(self, parameter: KernelParameter, context: Context) -> Packed:
         region = self._region
@@ -195,7 +212,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         """
         strided = strided is not False and _checks.flag(strided, "strided")
         if isinstance(array, CudaBuffer):
-            return CudaBuffer._of(array._device, views.whole(array._region))
+            return array._part(views.whole(array._region))
         if device is None:
             device = _home_of(array, stream)
         context = _checks.instance(device, CudaDevice, "device")._context
@@ -336,8 +353,10 @@ class CudaBuffer(Unique, Argument, RegionOwner):
             array = np.empty(region.shape, region.dtype)
         if on := self._on(stream):
             requests.download_and_wait(region, array, on)
+        elif requests.is_direct(region, array):
+            blocking.direct(DOWNLOAD, region.memory, region.address, array)
         else:
-            self.copy_to(array)
+            requests.move(DOWNLOAD, region, array, None, None, None)
         return array
 
     def item(self) -> Any:
@@ -346,9 +365,12 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         Raises:
             IllegalArgumentException: The buffer is untyped, or its size is not 1.
         """
+        if self.dtype is None and (region := self._typed_region()).dtype is not None:
+            return CudaBuffer._of(self._device, region).item()
         if self.shape is None or math.prod(self.shape) != 1:
+            advice = "give it a type with view(dtype)" if self.dtype is None else "use to_array()"
             raise IllegalArgumentException(
-                f"item() needs a typed buffer of one element, not {self}; use to_array()"
+                f"item() needs a typed buffer of one element, not {self}; {advice}"
             )
         return self.to_array().item()
 
@@ -380,15 +402,16 @@ class CudaBuffer(Unique, Argument, RegionOwner):
             IndexError: The range is outside `source`, or does not fit this buffer.
         """
         region, whole = self._region, stream is None and from_index is to_index is None
-        if whole and requests.is_direct(region, source) and not region.memory.read_only:
+        if whole and self._is_direct(region, source) and not region.memory.read_only:
             blocking.direct(UPLOAD, region.memory, region.address, source)
             return
         requests.writable(region)
         on = self._on(stream)
         if (buffer := _source(source, self._device, stream)) is not None:
-            requests.copy(region, buffer._region, from_index, to_index, on)
+            theirs = buffer._region_facing(self)
+            requests.copy(self._region_facing(theirs), theirs, from_index, to_index, on)
         else:
-            requests.move(UPLOAD, region, source, from_index, to_index, on)
+            requests.move(UPLOAD, self._region_facing(source), source, from_index, to_index, on)
 
     def copy_to(
         self,
@@ -417,7 +440,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
             IndexError: The range is outside `array`, or is longer than this buffer.
         """
         region, whole = self._region, stream is None and from_index is to_index is None
-        if whole and requests.is_direct(region, array) and array.flags.writeable:
+        if whole and self._is_direct(region, array) and array.flags.writeable:
             blocking.direct(DOWNLOAD, region.memory, region.address, array)
             return
         if isinstance(array, CudaBuffer) or foreign.is_device_array(array):
@@ -425,6 +448,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
                 "copy_to takes a host array; use target.copy_from(this), after CudaBuffer.wrap if "
                 "the target is another library's"
             )
+        region = self._region_facing(array)
         requests.move(DOWNLOAD, region, array, from_index, to_index, self._on(stream))
 
     def fill(self, value: Any, *, stream: _Stream = None) -> None:
@@ -439,7 +463,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         Raises:
             IllegalArgumentException: `value` does not fit, or the buffer is untyped or read-only.
         """
-        requests.fill(self._region, value, self._on(stream))
+        requests.fill(self._typed_region(), value, self._on(stream))
 
     def fill_byte(self, value: int, count: int, *, stream: _Stream = None) -> None:
         """Set the first `count` bytes to `value`, from -128 to 255, whatever the dtype.
@@ -461,7 +485,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         `stream` and the errors are as in `fill_byte`. A buffer of another type is refused with
         `IllegalArgumentException`; use `fill` there.
         """
-        requests.fill_first(self._region, "i", patterns.char(value), count, self._on(stream))
+        self._fill_first("i", patterns.char(value), count, stream)
 
     def fill_short(self, value: int, count: int, *, stream: _Stream = None) -> None:
         """Set the first `count` 16-bit integers to `value`, which may be signed or unsigned.
@@ -469,7 +493,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         `stream` and the errors are as in `fill_byte`. A buffer of another type is refused with
         `IllegalArgumentException`; use `fill` there.
         """
-        requests.fill_first(self._region, "i", patterns.integer(value, 2), count, self._on(stream))
+        self._fill_first("i", patterns.integer(value, 2), count, stream)
 
     def fill_int(self, value: int, count: int, *, stream: _Stream = None) -> None:
         """Set the first `count` 32-bit integers to `value`, which may be signed or unsigned.
@@ -477,7 +501,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         `stream` and the errors are as in `fill_byte`. A buffer of another type is refused with
         `IllegalArgumentException`; use `fill` there.
         """
-        requests.fill_first(self._region, "i", patterns.integer(value, 4), count, self._on(stream))
+        self._fill_first("i", patterns.integer(value, 4), count, stream)
 
     def fill_float(self, value: float, count: int, *, stream: _Stream = None) -> None:
         """Set the first `count` 32-bit floats to `value`, rounded to nearest.
@@ -485,7 +509,10 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         `stream` and the errors are as in `fill_byte`. A buffer of another type is refused with
         `IllegalArgumentException`; use `fill` there.
         """
-        requests.fill_first(self._region, "f", patterns.real(value), count, self._on(stream))
+        self._fill_first("f", patterns.real(value), count, stream)
+
+    def _fill_first(self, kind: str, pattern: bytes, count: int, stream: _Stream) -> None:
+        requests.fill_first(self._typed_region(), kind, pattern, count, self._on(stream))
 
     def slice(self, from_offset: int, to_offset: int) -> CudaBuffer:
         """Return a flat view of a range of bytes. It keeps the dtype if no element is cut.
@@ -498,7 +525,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
             IndexError: The range is outside the buffer.
             IllegalArgumentException: The range is backwards, or this is a strided view.
         """
-        return CudaBuffer._of(self._device, views.of_bytes(self._region, from_offset, to_offset))
+        return self._part(views.of_bytes(self._region, from_offset, to_offset))
 
     def at_offset(self, from_offset: int) -> CudaBuffer:
         """Return a view from byte `from_offset` to the end, as `slice` does.
@@ -509,18 +536,28 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         """
         return self.slice(from_offset, self._region.length)
 
-    def view(self, dtype: DTypeLike, shape: _Shape | None = None) -> CudaBuffer:
+    def view(self, dtype: DTypeLike | None = None, shape: _Shape | None = None) -> CudaBuffer:
         """Return a view of all the same bytes as another type. No value is converted.
 
         Args:
-            dtype: The new element type. A strided view takes only one of the same size.
-            shape: The new elements along each axis. None means flat, but a strided view always
-                keeps its shape.
+            dtype: The new element type. A strided view takes only one of the same size. None means
+                the buffer's own, which for a `CudaGlobal` is the declared one.
+            shape: The new elements along each axis. None means flat if `dtype` is given, and else
+                the buffer's own. A strided view always keeps its shape.
 
         Raises:
-            IllegalArgumentException: The new elements do not take exactly the buffer's bytes.
+            IllegalArgumentException: The new elements do not take exactly the buffer's bytes, or
+                there is no `dtype` and the buffer's type is not known.
         """
-        return CudaBuffer._of(self._device, views.as_type(self._region, dtype, shape))
+        region = self._region
+        if dtype is None:
+            region = self._typed_region()
+            if region.dtype is None:
+                raise IllegalArgumentException(
+                    f"the type of {self} is not known; give one, as in view(np.float32)"
+                )
+            dtype, shape = region.dtype, region.shape if shape is None else shape
+        return CudaBuffer._of(self._device, views.as_type(region, dtype, shape))
 
     def __getitem__(self, key: Any) -> CudaBuffer:
         """Return a view, by NumPy's basic indexing. One element is a view too, which `item` reads.
@@ -535,7 +572,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
             IllegalArgumentException: The key has a list, a mask or a negative step, or an untyped
                 buffer's range is backwards.
         """
-        return CudaBuffer._of(self._device, views.indexed(self._region, key))
+        return self._part(views.indexed(self._region, key))
 
     def __len__(self) -> int:
         shape = self._region.shape
@@ -656,9 +693,41 @@ def _source(array: Any, device: CudaDevice, stream: _Stream) -> CudaBuffer | Non
 class CudaGlobal(CudaBuffer):
     """An untyped view of a module's `__device__` or `__constant__` variable, of its real size.
 
-    It comes from `CudaModule.get_global`, and keeps the module alive. Use it as any `CudaBuffer`;
-    `view(dtype)` gives it a type.
+    It comes from `CudaModule.get_global`, and keeps the module alive. Use it as any `CudaBuffer`.
+
+    Where the declared type is known, copies and fills are checked against it, `fill` and `item` go
+    by it, and `view()` gives a buffer of that type and shape. Ranges of bytes keep the check if
+    they cut no element. Plain bytes suit any variable, a plain `char` array takes anything, and
+    `view(dtype)` reinterprets.
     """
+
+    _declared: variables.Declared
 
     def __init__(self) -> None:
         raise IllegalArgumentException("a CudaGlobal comes from CudaModule.get_global(name)")
+
+    @classmethod
+    def _of_variable(cls, device: CudaDevice, region: Region, declared: variables.Declared) -> Self:
+        variable = cls._of(device, region)
+        variable._declared = declared
+        return variable
+
+    @staticmethod
+    def _is_direct(region: Region, data: Any) -> bool:
+        return False
+
+    def _typed_region(self) -> Region:
+        return variables.as_declared(self._region, self._declared)
+
+    def _region_facing(self, other: Any) -> Region:
+        if isinstance(other, CudaBuffer):
+            other = other._typed_region()
+        is_region = isinstance(other, Region)
+        given = other.dtype if is_region else host.dtype_of(other, host.as_array(other))
+        return variables.facing(self._region, self._declared, given)
+
+    def _part(self, region: Region) -> CudaBuffer:
+        start, declared = region.address - self._region.address, self._declared
+        if region.length < self._region.length:
+            declared = partial(variables.declared_of_part, declared, start, region.length)
+        return CudaGlobal._of_variable(self._device, region, declared)

@@ -255,7 +255,9 @@ class CudaModule:
             if view is None or view._region.closed:
                 address, size = self._catalog.variable(self._aliases.get(name, name))
                 region = region_of(self._resource, address, size, owner=self)
-                self._globals[name] = view = CudaGlobal._of(self._device, region)
+                self._globals[name] = view = CudaGlobal._of_variable(
+                    self._device, region, lambda: None
+                )
         return view
 
     def get_texture(self, name: str) -> CudaTexture:

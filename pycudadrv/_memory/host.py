@@ -71,6 +71,11 @@ def is_raw(data: Any, array: Array) -> bool:
     return array.itemsize == 1 and not isinstance(data, np.ndarray | np.generic)
 
 
+def dtype_of(data: Any, array: Array) -> DType | None:
+    """Return the type of `data`, which `array` views, or None for bare bytes."""
+    return None if is_raw(data, array) else element_type(array.dtype)
+
+
 def element_type(dtype: Any) -> DType:
     """Return a dtype that a device can hold, in native byte order."""
     try:

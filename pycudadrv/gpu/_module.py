@@ -30,6 +30,26 @@ from ._typed import (
 from ._variables import Source
 
 
+def _check_type(variable: CudaBuffer, name: str, dtype: np.dtype[Any]) -> None:
+    if dtype.kind == "V" and dtype.names is None:  # A `Struct` subclass lays out its own bytes.
+        return
+    try:
+        declared = variable.view().dtype
+    except IllegalArgumentException:  # The type is not known.
+        return
+    assert declared is not None
+    # Java has no unsigned types, and here no booleans, so signed integers stand for both.
+    if dtype.kind == "i" and declared.kind in "bu" and declared.itemsize == dtype.itemsize:
+        return
+    try:
+        variable.copy_to(np.empty(0, dtype))  # It moves nothing, and is checked as any copy is.
+    except IllegalArgumentException as error:
+        raise IllegalArgumentException(
+            f"{name} is declared as {declared}, which does not suit {dtype}; use the type that "
+            "the module declares"
+        ) from error
+
+
 class Module:
     """Loaded code, with its kernels and its variables. It comes from `Gpu.get_module`.
 
@@ -41,8 +61,9 @@ class Module:
     Lengths count elements, and a `cpu_length` of None means `length`.
 
     They raise `NotFoundCudaException` if there is no such variable, and `IllegalArgumentException`
-    if its size does not suit. A single value must have exactly that size; an array may cover only
-    its start. Its type is not known, so an `int` passes for a `float`.
+    if its size or its declared type does not suit. A single value must have exactly that size; an
+    array may cover only its start. Integers may have either sign. Where the type is not known, an
+    `int` passes for a `float`.
 
     Args:
         module: The `CudaModule` that holds the code.
@@ -74,6 +95,7 @@ class Module:
                     f"{name} has {size} bytes, which does not suit {math.prod(shape)} of "
                     f"{dtype.itemsize}; use the type and length that the module declares"
                 )
+            _check_type(variable, name, dtype)
             return variable
 
         return checked

@@ -130,10 +130,12 @@ class GpuVbl:
             return
         move = self._elements.upload if upload else self._elements.download
         row, col = (0, 0, *(start for start, _ in ranges))[-2:]
-        width, size = math.prod(self._extents[-1:]), self._elements.dtype.itemsize
+        width, dtype = math.prod(self._extents[-1:]), self._elements.dtype
+        # A module's variable was checked when it was found, by a rule that allows either sign.
+        data = self._data.view(dtype) if isinstance(self._data, CudaGlobal) else self._data
         # Rows that are whole are also adjacent on the device.
         for index, run in enumerate(host if rank == 2 and host.shape[1] < width else [host]):
-            move(self._data.at_offset(((row + index) * width + col) * size), run)
+            move(data.at_offset(((row + index) * width + col) * dtype.itemsize), run)
 
     def _range(
         self, axis: int, upload: bool, dst: int | None, src: int | None, count: int | None

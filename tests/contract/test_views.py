@@ -344,5 +344,3 @@ def test_a_fill_refuses_what_does_not_fit(device, dtype, value, message):
     with pytest.raises(IllegalArgumentException, match=message):
         buffer.fill(value)
     assert not any(buffer.to_array().tobytes())
-
-

@@ -236,3 +236,19 @@ def test_a_global_lives_as_long_as_its_module(code, cuda_module):
     cuda_module.unload()
     with pytest.raises(IllegalStateException, match="unloaded"):
         variable.dev_to_host()
+
+
+def test_a_variable_is_tested_and_compared_through_its_item(card, code):
+    count, array = code.get_int_vbl("one_int"), card.get_int_array(1)
+    for variable in (count, array):
+        for misuse in (
+            bool,
+            lambda v: v == 0,
+            lambda v: v != 0,
+            lambda v: np.int32(0) == v,
+            lambda v: v < 1,
+            lambda v: v == card.get_int_array(1),
+        ):
+            with pytest.raises(IllegalArgumentException, match="use its item"):
+                misuse(variable)
+    assert count.item == 0 and {count: 1, array: 2}[array] == 2

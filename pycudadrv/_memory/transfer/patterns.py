@@ -12,7 +12,7 @@ from ... import _checks
 from ..._launch import narrow, types
 from ..._launch.numbers import real_bytes
 from ...errors import IllegalArgumentException
-from ..host import DType
+from ..host import CHAR, DType
 
 _ROUNDED_ONCE = ("float16", "float32", "float64", "bfloat16", "float8_e4m3fn", "float8_e5m2")
 
@@ -53,6 +53,8 @@ def element(value: Any, dtype: DType) -> bytes:
         return np.array(value, dtype).tobytes()
     if isinstance(value, np.generic) and (value.dtype.kind == "b" or narrow.is_narrow(value.dtype)):
         value = value.item()
+    if dtype == CHAR and isinstance(value, int | np.integer):
+        return integer(int(value), 1)
     if dtype.kind in "biu":
         return _whole(value, dtype)
     if dtype.kind == "f" or dtype.name in narrow.NAMES:

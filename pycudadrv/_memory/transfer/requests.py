@@ -64,9 +64,8 @@ def move(
     array = host.as_array(data)
     shape = array.shape if start is end is None else None
     start, end = _checks.bounds(start, end, array.size, "elements of the host array")
-    dtype = None if host.is_raw(data, array) else host.element_type(array.dtype)
     elements = host.Range(array, start, end)
-    mismatches.require_dtype(region, dtype)
+    mismatches.require_dtype(region, host.dtype_of(data, array))
     if region.strides:
         mismatches.require_whole(region, shape, elements.nbytes)
     _require_room(region, elements.nbytes)
