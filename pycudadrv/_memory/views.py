@@ -75,7 +75,8 @@ def indexed(region: Region, key: Any) -> Region:
         return of_bytes(region, *_byte_range(key, region.length))
     offset, shape, strides = indexing.select(shape, layout.strides_of(region), key)
     length = math.prod(shape) * dtype.itemsize
-    offset = offset if length else 0  # An empty buffer may have no address to count from.
+    if not length:  # A kernel still gets its address, which must not leave the buffer.
+        offset = 0 if region.strides else min(offset, region.length)
     view = _view(region, offset, offset + length, dtype, shape)
     view.strides = layout.unless_contiguous(shape, strides, dtype.itemsize)
     return view

@@ -137,7 +137,7 @@ def test_views(device):
     buffer = CudaBuffer.from_array(device, GRID)
     assert buffer[1:3].to_array().tolist() == GRID[1:3].tolist()
     assert buffer[-1:].address == buffer.address + 72
-    assert buffer[4:].shape == (0, 6)
+    assert (buffer[4:].shape, buffer[4:].address) == ((0, 6), buffer.address + 96)
     assert buffer.slice(8, 20).to_array().tolist() == [2, 3, 4]
     assert buffer.slice(2, 6).dtype is None
     assert buffer.view(np.int64, (2, 6)).to_array().tobytes() == GRID.tobytes()

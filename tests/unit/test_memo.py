@@ -45,7 +45,7 @@ class World:
 def outcome(call, world):
     try:
         result = call(world)
-        found = result and (result.dtype, result.to_array().tolist())
+        found = None if result is None else (result.dtype, result.to_array().tolist())
     except GpuException as error:
         found = type(error), str(error), type(error.__context__)
     return found, world.pool.to_array().tolist()
