@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
+from numpy import generic, ndarray  # By name: each `np.` costs a small copy a slow lookup.
 
 from ... import _checks
 from ..._backend.protocol import FOREVER
@@ -19,7 +19,7 @@ from . import blocking, blocks, mismatches, patterns, queued
 def is_direct(region: Region, data: Any) -> bool:
     """Spot the common copy. If it is small, the general checks would cost as much again."""
     return (
-        type(data) is np.ndarray
+        type(data) is ndarray
         and (data.dtype is region.dtype or (region.dtype is None and data.dtype in host.NUMBERS))
         and 0 < data.nbytes <= region.length
         and data.flags.c_contiguous
@@ -32,7 +32,7 @@ def is_direct(region: Region, data: Any) -> bool:
 def _is_twin(region: Region, data: Any) -> bool:
     """Spot the common other side of a view's copy, to which none of the checks could object."""
     return (
-        type(data) is np.ndarray
+        type(data) is ndarray
         and data.dtype is region.dtype
         and data.shape == region.shape
         and data.flags.carray
@@ -69,7 +69,7 @@ def move(
     if region.strides:
         mismatches.require_whole(region, shape, elements.nbytes)
     _require_room(region, elements.nbytes)
-    if direction is host.DOWNLOAD and (not array.flags.writeable or isinstance(data, np.generic)):
+    if direction is host.DOWNLOAD and (not array.flags.writeable or isinstance(data, generic)):
         raise IllegalArgumentException("the destination is read-only; give a writable array")
     memory = open_memory(region)
     mismatches.require_rows(region.shape, shape)
