@@ -8,6 +8,7 @@ import json
 import os
 import re
 import time
+from types import GenericAlias
 from typing import Any, NamedTuple, get_args, get_origin
 
 from ..errors import IllegalArgumentException
@@ -115,6 +116,8 @@ class Cache(NamedTuple):
 
 def _is_a(value: object, kind: Any) -> bool:
     """As `isinstance`, but looks into a `list[...]`, `dict[str, ...]` or `tuple[...]` of JSON."""
+    if type(kind) is not GenericAlias:  # Asked first, for each of an entry's many files.
+        return isinstance(value, kind)
     container, parts = get_origin(kind), get_args(kind)
     if container is dict:
         return isinstance(value, dict) and all(_is_a(item, parts[1]) for item in value.values())

@@ -7,6 +7,7 @@ whatever `#if` surrounds it: a file too many costs a compilation, one too few gi
 from __future__ import annotations
 
 import codecs
+import contextlib
 import functools
 import hashlib
 import os
@@ -170,10 +171,24 @@ def stamp(path: str) -> str | None:
 
 def unchanged(files: Mapping[str, str | None]) -> bool:
     """Return whether each file still has its fingerprint, or is still absent."""
-    return all(
-        mark == (stamp(path) if mark and mark.startswith(_STAMP) else _digest(_contents(path)))
-        for path, mark in files.items()
-    )
+    return all(mark == _fingerprint(path, mark) for path, mark in files.items())
+
+
+def included_by(path: str) -> tuple[tuple[str, bool], ...]:
+    """Return the headers that a file includes or tests for, and whether each is in quotes."""
+    return _asked_by(path, stamp(path) or "")
+
+
+def _fingerprint(path: str, earlier: str | None) -> str | None:
+    if earlier is None:
+        # Most such paths are still absent, and this finds that out without an exception.
+        with contextlib.suppress(ValueError):  # No file can have that name.
+            if not os.access(path, os.F_OK):
+                return None
+        is_stamped = path.endswith(os.sep)  # A directory's.
+    else:
+        is_stamped = earlier.startswith(_STAMP)
+    return stamp(path) if is_stamped else _digest(_contents(path))
 
 
 def _contents(path: str) -> bytes | None:

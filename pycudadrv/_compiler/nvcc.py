@@ -8,22 +8,18 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from ..errors import CompilationException, GpuNotSupportedException, IllegalArgumentException
+from . import nvcc_options, nvcc_search
 from .inputs import stamp
 from .output import Output
 from .request import as_bytes, line_directive
 
 _ARCHITECTURE = ("-arch", "--gpu-architecture", "-gencode", "--generate-code")
-_VARIABLES = (
-    "NVCC_PREPEND_FLAGS",
-    "NVCC_APPEND_FLAGS",
-    "NVCC_CCBIN",
-    "CPATH",
-    "CPLUS_INCLUDE_PATH",
-)
+_SEARCH_VARIABLES = ("CPATH", "CPLUS_INCLUDE_PATH", "GCC_EXEC_PREFIX", "COMPILER_PATH")
+_VARIABLES = (*nvcc_options.FLAG_VARIABLES, *nvcc_options.PASTED_VARIABLES, *_SEARCH_VARIABLES)
 _NAME = "__pycudadrv_name"
 _LOWERED = rf"{_NAME}(\d+) = (?:generic\()?([\w$]+)"
 _OURS = r"(?m)^[.\w ]*\.global [.\w ]*__pycudadrv.*;\n"
@@ -60,26 +56,27 @@ def compile_source(
     text = "".join([line_directive(file), source, "\n\n", line_directive("__nv_name_map"), *asked])
     with tempfile.TemporaryDirectory(prefix="pycudadrv-") as temporary:
         folder = _Folder(temporary)
-        options = [*folder.search(headers, os.path.dirname(file)), *folder.with_links(options)]
+        parsed, home = nvcc_options.Options(options, folder.respond), os.path.dirname(file)
         main, ptx_file, listing = map(folder.file, ("main/__source.cu", "out.ptx", "out.d"))
         main.write_bytes(as_bytes(text))
-        log = folder.run("-ptx", *options, "-MD", "-MF", listing, main, "-o", ptx_file)
+        search = folder.search(headers, home or os.curdir, parsed)
+        log = folder.run("-ptx", *search, f"-Xcompiler=-MD,-MF,{listing}", main, "-o", ptx_file)
         if not ptx_file.is_file() or not listing.is_file():
             raise IllegalArgumentException(
                 "with these options nvcc makes no PTX; remove the one that asks for other output"
             )
+        read = folder.dependencies(listing, main, home or os.curdir, parsed)
         ptx = ptx_file.read_text(errors="replace")
         symbols = {names[int(at)]: symbol for at, symbol in re.findall(_LOWERED, ptx)}
         if ".debug_info" not in ptx:  # That refers to every variable.
             ptx = re.sub(_OURS, "", ptx)
         ptx_file.write_text(ptx := folder.in_ptx(ptx))
         cubin = folder.file("out.cubin")
-        if machine_code and not re.search(
-            r"(?:-arch|-architecture)[= ]compute_", " ".join(options)
-        ):
-            log += folder.run("-cubin", *options, ptx_file, "-o", cubin)
+        is_virtual = re.search(r"(?:-arch|-architecture)[= ]compute_", " ".join(parsed.arguments))
+        if machine_code and not is_virtual:
+            log += folder.run("-cubin", *parsed.arguments, ptx_file, "-o", cubin)
         code = cubin.read_bytes() if cubin.is_file() else b""
-        return Output(ptx, code, symbols, log, read=folder.dependencies(listing))
+        return Output(ptx, code, symbols, log, read=read)
 
 
 def link(cubins: Sequence[bytes], target: str) -> tuple[bytes, str]:
@@ -106,19 +103,32 @@ def _nvcc() -> str:
 
 
 class _Folder:
-    """The files of one run. nvcc hands paths to a shell, so awkward ones are reached by links."""
+    """The files of one run."""
 
     def __init__(self, path: str) -> None:
+        nvcc_options.require_plain_folder(path)
         self._path = path
-        self._shown = {os.path.join(path, "headers", ""): ""}  # What each of our paths stands for.
+        self._headers = os.path.join(path, "headers", "")
+        self._shown = {self._headers: ""}  # What each of our paths stands for.
+        self._responses = 0
+        self._report = ""  # Where the host compiler searched.
 
     def file(self, name: str) -> Path:
         path = Path(self._path, name)
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
-    def search(self, headers: Mapping[str, str], home: str) -> list[str]:
-        """Write `headers`, and return the options that find them and the source's neighbours."""
+    def respond(self, words: Iterable[str]) -> str:
+        """Return one plain argument that the host compiler replaces with these."""
+        self._responses += 1
+        path = self.file(f"response{self._responses}")
+        path.write_bytes(as_bytes(nvcc_options.quoted(words)))
+        return f"@{path}"
+
+    def search(
+        self, headers: Mapping[str, str], home: str, options: nvcc_options.Options
+    ) -> list[str]:
+        """Write `headers`, and return the options, with those that find every header."""
         for name, text in headers.items():
             try:
                 if os.path.isabs(name) or os.pardir in Path(name).parts:
@@ -129,20 +139,19 @@ class _Folder:
                     f"nvcc needs headers= as files, and {name!r} cannot be one: "
                     f"{error.strerror or error}; rename it"
                 ) from None
-        own = os.path.join(self._path, "headers")
-        return [f"-Xcompiler=-iquote,{own},-iquote,{self._safe(home or os.curdir)}", f"-I{own}"]
+        home, *folders = map(self._unquoted, [home, *options.folders])
+        first = self.respond(["-Wp,-v", f"-iquote{self._headers}", f"-iquote{home}"])
+        last = self.respond(f"-I{folder}" for folder in [self._headers, *folders])
+        return [f"-Xcompiler={first}", *options.arguments, f"-Xcompiler={last}"]
 
-    def with_links(self, options: list[str]) -> list[str]:
-        found = (re.fullmatch(r"(?s)(?:-I=?|--include-path=) *(.+)", each) for each in options)
-        return [f"-I{self._safe(f[1])}" if f else o for o, f in zip(options, found, strict=True)]
-
-    def _safe(self, folder: str) -> str:
-        if re.fullmatch(r"[\w./][\w./+-]*", folder, re.ASCII):
+    def _unquoted(self, folder: str) -> str:
+        """Reach a directory by a link if it has a quote, which ptxas cannot read in a path."""
+        if '"' not in folder:
             return folder
         link = self.file(f"link{len(self._shown)}")
-        link.symlink_to(folder := os.path.realpath(folder))
+        link.symlink_to(os.path.join(os.getcwd(), folder))
         self._shown[os.path.join(link, "")] = os.path.join(folder, "")
-        return str(link)
+        return os.path.join(link, "")
 
     def _restored(self, text: str) -> str:
         for ours, theirs in self._shown.items():
@@ -155,21 +164,41 @@ class _Folder:
             ptx = ptx.replace(ours, octal.decode())
         return ptx
 
-    def dependencies(self, listing: Path) -> tuple[str, ...]:
-        words = re.findall(r"(?:\\.|[^\s\\])+", os.fsdecode(listing.read_bytes()).partition(":")[2])
-        paths = (re.sub(r"\\(.)", r"\1", word) for word in words)
-        own = tuple(os.path.join(self._path, name) for name in ("headers", "main"))
-        return tuple(self._restored(path) for path in paths if not path.startswith(own))
+    def dependencies(
+        self, listing: Path, main: Path, home: str, options: nvcc_options.Options
+    ) -> tuple[str, ...]:
+        """Return the paths on which the result depends, some of which do not exist."""
+        read = nvcc_search.listed_files(os.fsdecode(listing.read_bytes()))
+        if not self._report or str(main) not in read:
+            raise GpuNotSupportedException(
+                "nvcc's host compiler did not tell which headers it read; use g++ or clang++, "
+                "without options that send its list of dependencies elsewhere"
+            )
+        settings = [os.environ.get(name, "") for name in _SEARCH_VARIABLES]
+        named = [home, *options.values, *re.split("[:,=]|-I", ":".join(options.values + settings))]
+        paths = {*nvcc_search.watched_paths(self._report, read, named), *options.files}
+        theirs = (self._restored(path) for path in paths if not path.startswith(self._headers))
+        return tuple(sorted(path for path in theirs if not path.startswith(self._path)))
 
     def run(self, *arguments: object) -> str:
         command = [_nvcc(), *map(str, arguments)]
+        # The host compiler's report is read in English.
+        variables = {k: v for k, v in os.environ.items() if k not in nvcc_options.FLAG_VARIABLES}
+        variables |= {"LANGUAGE": "C", "TMPDIR": self._path}
         try:
             done = subprocess.run(
-                command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                env=variables,
             )
         except OSError as error:
             raise GpuNotSupportedException(f"cannot run {command[0]}: {error}; mend it") from None
-        log = self._restored(done.stdout.decode(errors="replace"))
+        output = os.fsdecode(done.stdout)
+        self._report = "".join(re.findall(nvcc_search.REPORT, output)[-1:])
+        log = os.fsencode(re.sub(nvcc_search.REPORT, "", output)).decode(errors="replace")
+        log = self._restored(log)
         if "Failed to preprocess host compiler properties" in log:
             raise GpuNotSupportedException(
                 f"nvcc needs the host's C++ compiler; install g++. It says:\n{log.strip()}"
