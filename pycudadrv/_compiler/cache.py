@@ -123,11 +123,7 @@ def _is_a(value: object, kind: Any) -> bool:
         return isinstance(value, dict) and all(_is_a(item, parts[1]) for item in value.values())
     if container is list:
         return isinstance(value, list) and all(_is_a(item, parts[0]) for item in value)
-    if container is tuple:
-        return (
-            isinstance(value, list) and len(value) == len(parts) and all(map(_is_a, value, parts))
-        )
-    return isinstance(value, kind)
+    return isinstance(value, list) and len(value) == len(parts) and all(map(_is_a, value, parts))
 
 
 def _name(key: object) -> str:
