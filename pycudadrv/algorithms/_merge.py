@@ -8,7 +8,7 @@ from .. import CudaBuffer
 from .._common.tracing import untraced
 from ._arrays import Array, Kind, common
 from ._call import Call, Values, several, text
-from ._order import LESS, SELF_SPLITTING_TILES, merging_program
+from ._order import LESS, merging_program, stores_splits
 from ._policy import ExecutionPolicy
 
 
@@ -35,7 +35,8 @@ def merge(
 
     Args:
         policy: The `ExecutionPolicy`, whose stream the work is queued on.
-        left: An array that is sorted by `compare`. That is not checked.
+        left: An array that is sorted by `compare`. If it is not, no element is lost, but they come
+            in no set order.
         right: Another, of the same type.
         compare: An expression that is true if `a` goes before `b`.
         out: An array as long as both together, or None for a new buffer.
@@ -64,7 +65,7 @@ def merge_by_key(
 
     Args:
         policy: The `ExecutionPolicy`, whose stream the work is queued on.
-        left_keys: An array that is sorted by `compare`. That is not checked.
+        left_keys: An array that is sorted by `compare`, as for `merge`.
         left_items: An array of any dtype, with one element for each left key.
         right_keys: Another sorted array, of the type of `left_keys`.
         right_items: One element for each right key, of the type of `left_items`.
@@ -96,7 +97,7 @@ def _merge(call: Call, keys: _Sides, items: _Sides, left: int, right: int, compa
     compare = text(compare, "compare")
     program = merging_program(call.target, "merge", keys.kind, items.kind, compare, call.values)
     tiles = -(-(left + right) // program.tile)
-    splits = call.scratch(8 * tiles) if tiles > SELF_SPLITTING_TILES else None
+    splits = call.scratch(8 * tiles) if stores_splits(tiles, compare, call.values) else None
     runs = keys.left, left, keys.right, right, splits
     if splits:
         call.assist(program, "split_merge", tiles, *runs)

@@ -8,7 +8,7 @@ from .. import CudaBuffer
 from .._common.tracing import untraced
 from ._arrays import Array
 from ._call import Call, Values, text
-from ._order import LESS, SELF_SPLITTING_TILES, merging_program
+from ._order import LESS, merging_program, stores_splits
 from ._policy import ExecutionPolicy
 from ._program import Program
 from ._radix import radix_argsort, radix_program, radix_sort
@@ -25,8 +25,8 @@ def sort(policy: ExecutionPolicy, keys: Any, compare: str = LESS, *, values: Val
     Args:
         policy: The `ExecutionPolicy`, whose stream the work is queued on.
         keys: The array to sort. NaNs that `compare` leaves unordered go last.
-        compare: An expression that is true if `a` goes before `b`; `"a > b"` sorts downwards. It
-            must be a strict weak order. That is not checked, and otherwise elements may be lost.
+        compare: An expression that is true if `a` goes before `b`; `"a > b"` sorts downwards.
+            Unless it is a strict weak order, the same elements come in no set order.
         values: Numbers and device arrays, by the names that the C++ uses.
     """
     call = Call(policy, values)
@@ -80,7 +80,7 @@ def argsort(
     program = merging_program(call.target, "sort", *kinds, compare, call.values, True)
     if array.count:
         ends = call.scratch(array.nbytes), order.buffer
-        _merge_sort(call, program, array.count, (array.buffer, None), ends)
+        _merge_sort(call, program, compare, array.count, (array.buffer, None), ends)
     return order.result
 
 
@@ -93,13 +93,15 @@ def _sort(call: Call, keys: Array, items: Array | None, compare: str) -> None:
     program = merging_program(call.target, "sort", *kinds, compare, call.values)
     if keys.count > 1:
         data = keys.buffer, items.buffer if items else None
-        _merge_sort(call, program, keys.count, data, data)
+        _merge_sort(call, program, compare, keys.count, data, data)
 
 
-def _merge_sort(call: Call, program: Program, count: int, data: _Pair, out: _Pair) -> None:
+def _merge_sort(
+    call: Call, program: Program, compare: str, count: int, data: _Pair, out: _Pair
+) -> None:
     tiles = -(-count // program.tile)
     passes, source = (tiles - 1).bit_length(), out
-    splits = call.scratch(8 * tiles) if tiles > SELF_SPLITTING_TILES else None
+    splits = call.scratch(8 * tiles) if stores_splits(tiles, compare, call.values) else None
     if passes:
         target = call.scratch(out[0].nbytes), out[1] and call.scratch(out[1].nbytes)
         if passes % 2:  # So that the last pass ends in `out`.

@@ -33,6 +33,9 @@ RADIX_SHAPES = {
     5: (256, 18, 2),
     6: (256, 16, 2),
 }
+# Blocks of plain keys that fit a multiprocessor with no spills. Unasked, the compiler may take a
+# few more registers, and so lose a block.
+_MERGING_RESIDENT = {"merge": 4, "sort": 3}
 DIGITS = 256
 #: From this length, counts take 64 bits. A radix sort keeps two bits of status beside each.
 LONG = 1 << 30
@@ -56,7 +59,7 @@ class Tiling(NamedTuple):
     threads: int
     items: int
     vector: int = 1  # How many neighbours one instruction loads.
-    resident: int = 1  # The blocks for which a multiprocessor must have registers.
+    resident: int = 1  # The blocks for which a multiprocessor must have registers, or 0.
     shared: int = 0  # Dynamic, in bytes.
 
 
@@ -74,14 +77,25 @@ def in_registers(target: Target, family: str, *sizes: int) -> Tiling:
     return Tiling(target.threads or threads, items, math.gcd(items, vector), resident)
 
 
-def in_shared_memory(target: Target, family: str, key_size: int, item_size: int) -> Tiling:
-    """For the kernels of merge.cuh. `item_size` is 0 where keys travel alone."""
+def in_shared_memory(
+    target: Target, family: str, key_size: int, item_size: int, *, is_plain: bool
+) -> Tiling:
+    """For the kernels of merge.cuh. `item_size` is 0 where keys travel alone.
+
+    `is_plain` says that comparing two keys needs no registers of its own.
+    """
     threads, budget = SHAPES[family]
     each = key_size + _ORIGIN_BYTES * bool(item_size)
     # An odd count spreads the threads of a warp over the banks.
     items = target.items or budget // max(key_size + item_size // 2, 4) | 1
     threads = target.threads or _within_usual(threads, items * each)
-    return _fitting(target, Tiling(threads, items, shared=threads * items * each), key_size)
+    resident, device = 0, target.device
+    if is_plain and key_size in (4, 8) and not (item_size or target.threads or target.items):
+        most = device.get_attribute(device.ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR) // threads
+        resident = _MERGING_RESIDENT[family] if most >= _MERGING_RESIDENT[family] else 0
+    tiling = Tiling(threads, items, 1, resident, threads * items * each)
+    # Each thread also notes where its share starts.
+    return _fitting(target, tiling, key_size, threads * _ORIGIN_BYTES)
 
 
 def packed(target: Target, family: str) -> Tiling | None:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from pycudadrv import algorithms as alg
-from pycudadrv.algorithms import _find, _merge, _reduce, _sort, _tiling
+from pycudadrv.algorithms import _find, _order, _reduce, _tiling
 
 # Of 16-bit maps t -> m * t + c. It is associative, and wrong in any other order.
 COMPOSE = "(a >> 16) * (b >> 16) << 16 | (a & 0xffff) * (b >> 16) + b & 0xffff"
@@ -140,7 +140,8 @@ def check_byte_sum(policy, up, draw, n):
 
 def check_byte_scan(policy, up, draw, n):
     data = draw.integers(0, 256, n, np.uint8)
-    assert_array_equal(alg.inclusive_scan(policy, up(data)).to_array(), data.cumsum(dtype="u1"))
+    sums = alg.inclusive_scan(policy, up(data), dtype="u1")
+    assert_array_equal(sums.to_array(), data.cumsum(dtype="u1"))
 
 
 CHECKS = {
@@ -177,7 +178,7 @@ each_check = pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__
 def tiling(policy, check):
     if (family := CHECKS[check]) in ("merge", "sort"):
         return _tiling.in_shared_memory(
-            policy._target, family, 4, 8 if check is check_argsort else 4
+            policy._target, family, 4, 8 if check is check_argsort else 4, is_plain=True
         )
     if family == "compact":
         return _tiling.staged(policy._target, *[4] * (3 if check is check_reduce_by_key else 1))
@@ -229,8 +230,8 @@ def test_scans_around_the_edges_of_groups(check, tiles, device, up, slow):
         (check_reduce, _reduce.MOST_BLOCKS),
         (check_extremes, _reduce.MOST_BLOCKS),
         (check_find, _find._SEARCHING_BLOCKS),
-        (check_merge, _merge.SELF_SPLITTING_TILES),
-        (check_sort, _sort.SELF_SPLITTING_TILES),
+        (check_merge, _order.SELF_SPLITTING_TILES),
+        (check_sort, _order.SELF_SPLITTING_TILES),
     ],
 )
 def test_where_long_arrays_take_another_path(check, limit, device, up):

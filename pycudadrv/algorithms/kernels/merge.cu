@@ -10,7 +10,7 @@ __global__ void split_merge(const void* left, Size left_count, const void* right
         ((Size*)splits)[tile] = runs.split(runs.diagonal, OPERATORS);
 }
 
-__global__ void __launch_bounds__(THREADS)
+__global__ void __launch_bounds__(THREADS, RESIDENT)
 merge(const void* left, Size left_count, const void* right, Size right_count, const void* splits,
       const void* left_items, const void* right_items, void* keys, void* items VALUES) {
     Size diagonal = Size(blockIdx.x) * TILE;

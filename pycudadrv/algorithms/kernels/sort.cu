@@ -24,7 +24,7 @@ struct Counting {
     }
 };
 
-__global__ void __launch_bounds__(THREADS)
+__global__ void __launch_bounds__(THREADS, RESIDENT)
 sort_tiles(const void* keys, const void* items, Size n, void* out_keys, void* out_items VALUES) {
     Size start = Size(blockIdx.x) * TILE;
     int count = min(n - start, Size(TILE)), first = threadIdx.x * ITEMS;
@@ -41,23 +41,17 @@ sort_tiles(const void* keys, const void* items, Size n, void* out_keys, void* ou
         sort_in_thread(mine, origins, count - first, OPERATORS);
         put_shared(mine, origins);
     }
+    bool fits = true;
     // Each round merges the runs of `threads` threads in pairs.
     for (int threads = 1; threads * ITEMS < count; threads *= 2) {
-        auto synchronize = [&] { threads < 32 ? __syncwarp() : __syncthreads(); };
+        bool in_warp = threads < 32;
         int begin = (threadIdx.x & -(2 * threads)) * ITEMS;
         int middle = min(begin + threads * ITEMS, count);
         int end = min(middle + threads * ITEMS, count);
-        synchronize();
-        if (first < count) {
-            merge_in_thread(begin, middle, end, first, mine, origins, OPERATORS);
-            if constexpr (BY_KEY) {
-                UNROLL for (int k = 0; k < ITEMS; k++) origins[k] = shared_origins()[origins[k]];
-            }
-        }
-        synchronize();
-        if (first < count) put_shared(mine, origins);
+        synchronize(in_warp);
+        fits &= merge_shares<BY_KEY>(begin, middle, end, in_warp, mine, origins, OPERATORS);
     }
-    __syncthreads();
+    finish_merging(fits, [&] { return Keys(keys).from(start); }, count);
     Keys to_keys = Keys(out_keys).tile(start);
     Items to_items = Items(out_items).tile(start);
     if constexpr (INDICES) store_shared(to_keys, to_items, Counting{start}, count);
