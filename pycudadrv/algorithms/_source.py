@@ -90,7 +90,9 @@ def _pointer(value: Value, types: Types) -> str:
 
 
 def _parameter_type(value: Value) -> str:
-    return parameter_type(value.dtype) if value.access == "copy" else "void*"
+    if value.access == "copy":
+        return parameter_type(value.dtype)
+    return "const void*" if value.access == "read" else "void*"
 
 
 def _passed(value: Value, member: str, types: Types) -> str:

@@ -1,6 +1,10 @@
 namespace algorithms {
 
-__global__ void __launch_bounds__(THREADS) for_each(void* data, Size n VALUES) {
+// A launch may refuse a read-only array for a pointer that is not to const.
+template <bool IS_WRITTEN> struct Memory { using Pointer = const void*; };
+template <> struct Memory<true> { using Pointer = void*; };
+
+__global__ void __launch_bounds__(THREADS) for_each(Memory<WRITABLE>::Pointer data, Size n VALUES) {
     Size start = Size(blockIdx.x) * THREADS * ITEMS + threadIdx.x;
     UNROLL for (int k = 0; k < ITEMS; k++)
         if (Size i = start + k * THREADS; i < n) {
