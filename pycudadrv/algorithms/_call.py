@@ -108,10 +108,22 @@ class Call:
         self, given: Any, what: str, count: int, dtype: DType, why_count: str, why_dtype: str
     ) -> Output:
         """Check a flat output, or allocate it if none is given."""
-        if given is None:
+        array = None if given is None else self.write(given, what)
+        return self.fitted(given, array, count, dtype, why_count, why_dtype)
+
+    def fitted(
+        self,
+        given: Any,
+        array: Array | None,
+        count: int,
+        dtype: DType,
+        why_count: str,
+        why_dtype: str,
+    ) -> Output:
+        """As `output`, where `write` has already made `array` of what was given."""
+        if array is None:
             buffer = self.empty((count,), dtype)
             return Output(buffer, buffer, (dtype, ALIGNED))
-        array = self.write(given, what)
         array.require_count(count, why_count)
         array.require_dtype(dtype, why_dtype)
         return Output(given, array.buffer, array.kind)
@@ -129,7 +141,7 @@ class Call:
             return unused, None
         array = self.read(init, "init")
         array.require_count(1, "as an initial value")
-        array.require_dtype(dtype, "it must have the result's type")
+        array.require_dtype(dtype, "it must have the result's type, which dtype= can choose")
         return unused, array
 
     def empty(self, shape: Any, dtype: DType) -> CudaBuffer:

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from .._common.tracing import untraced
 from ._arrays import Array, Kind, dtype_of
 from ._call import Call, Output, Values, several, text
-from ._fold import folding
+from ._fold import default_total, folding
 from ._policy import ExecutionPolicy
 from ._program import Program, remembered
 from ._scan import mailboxes
@@ -98,7 +98,8 @@ def reduce_by_key(
         equal: A test of neighbours `a` and `b`. None for `a == b`, with NaNs equal to one
             another. Records need one.
         out: A triple of arrays for the results, or None for new buffers.
-        dtype: The type to accumulate in and return. None for that of `items`.
+        dtype: The type to accumulate in and return. None for that of `items`, but 64 bits for a
+            sum of booleans or of 8-bit or 16-bit integers, where `out` may decide too.
         values: Numbers and device arrays, by the names that the C++ uses.
 
     Returns:
@@ -110,9 +111,14 @@ def reduce_by_key(
     first, second = call.read(keys, "keys"), call.read(items, "items")
     second.require_count(first.count, "one for each key")
     kept = _room(call, given[0], first)
-    total = second.dtype if dtype is None else dtype_of(dtype)
+    room = None if given[1] is None else call.write(given[1], "out[1]")
+    total = (
+        default_total(second.dtype, op, room.dtype if room else None)
+        if dtype is None
+        else dtype_of(dtype)
+    )
     why = "as items has", "to accumulate in its type, say so with dtype="
-    totals = call.output(given[1], "out[1]", first.count, total, *why)
+    totals = call.fitted(given[1], room, first.count, total, *why)
     count = call.index(given[2], "out[2]", "the count")
     fold = second.kind, totals.kind, op, dtype is not None or given[1] is not None
     _compact(call, first, second, None, equal, kept, totals, count, fold)

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+import re
 from typing import Any
 
+import numpy as np
+
 from .. import IllegalArgumentException
+from .._common.cpp import TOKEN, plain
 from ._arrays import ALIGNED, Kind, dtype_of
 from ._call import Call
 from ._program import Program, remembered
@@ -12,6 +17,33 @@ from ._scalars import parameter_type
 from ._source import Operator, Value, conversion_to
 from ._tiling import Target, in_registers, packed
 from ._types import DType
+
+#: By the kind of a narrow element, the type of its sums.
+_WIDE: dict[str, DType] = {
+    "b": np.dtype(np.int64),
+    "i": np.dtype(np.int64),
+    "u": np.dtype(np.uint64),
+}
+
+
+@functools.lru_cache(maxsize=256)
+def is_sum(op: str) -> bool:
+    """Return whether `op` is `a + b`, however that is spelled."""
+    code = "".join(each[0] for each in TOKEN.finditer(plain(op)) if not each["comment"])
+    return re.sub(r"return|[(){};]", "", code) in ("a+b", "b+a")
+
+
+def default_total(element: DType, op: str, out: DType | None) -> DType:
+    """Return the type to accumulate in where no `dtype=` is given. `out` is that of an `out=`.
+
+    A sum of narrow integers soon overflows them, so as in NumPy it has 64 bits. An `out` that can
+    hold each element decides instead.
+    """
+    if element.itemsize > 2 or element.kind not in _WIDE or not is_sum(op):
+        return element
+    if out is not None and out.kind in "biuf" and np.can_cast(element, out):
+        return out
+    return _WIDE[element.kind]
 
 
 class Fold:
@@ -35,13 +67,17 @@ class Fold:
         is_chosen, is_scan = dtype is not None or out is not None, form != "reduce"
         second = call.read_other(other, source, may_mix=is_chosen)
         self.other = second and second.buffer
-        result = source.dtype if dtype is None else dtype_of(dtype)
-        kind, target = (result, ALIGNED), None
-        if out is not None:
+        chosen = None if dtype is None else dtype_of(dtype)
+        if out is None:
+            target = None
+            kind = default_total(source.dtype, op, None) if chosen is None else chosen, ALIGNED
+        else:
             target = call.write(out, "out", source if is_scan else None)
             target.require_count(*((source.count, "as data has") if is_scan else (1, "the total")))
-            if dtype is not None or transform is None:
-                target.require_dtype(result, "to accumulate in its type, say so with dtype=")
+            if chosen is None and transform is None:
+                chosen = default_total(source.dtype, op, target.dtype)
+            if chosen is not None:
+                target.require_dtype(chosen, "to accumulate in its type, say so with dtype=")
             kind = target.kind
         self.dtype, self.out = kind[0], target and target.buffer
         scalar, array = call.initial(init, self.dtype)
@@ -84,13 +120,16 @@ def _program(
     family = "reduce" if form == "reduce" else "scan"
     file, tiling = f"{family}.cu", None
     # Integer sums have the same result in any order, so bytes can be added four at a time.
-    is_sum = transform is None and op.replace(" ", "") == "a+b" and total.kind in "iu"
-    if is_sum and element.itemsize == 1 and element.kind in "biu":
+    is_exact = is_sum(op) and total.kind in "iu"
+    if is_exact and transform is None and element.itemsize == 1 and element.kind in "biu":
         if family == "reduce":
             tiling = packed(target, "byte_sum")
         elif total.itemsize == 1 and out[1] == ALIGNED and (tiling := packed(target, "byte_scan")):
             file = "byte_scan.cu"
-    sizes = [each.itemsize for each in (*operands.values(), total)]
+    sizes = [each.itemsize for each in operands.values()]
+    # A reduction holds few totals, so a wide one need not shorten the loads of narrow integers.
+    if not (family == "reduce" and is_exact):
+        sizes.append(total.itemsize)
     return Program(
         target,
         file,

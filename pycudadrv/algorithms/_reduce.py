@@ -75,7 +75,8 @@ def reduce(
         op: An associative expression in `a` and `b`. It need not commute.
         init: A number, a tuple for a record, or a device array of one element. None for none.
         out: An array of one element of the result's type, or `init` itself. None for a new buffer.
-        dtype: The type to accumulate in and return. None for that of `data`.
+        dtype: The type to accumulate in and return. None for that of `data`, but 64 bits for a
+            sum of booleans or of 8-bit or 16-bit integers, where `out` may decide too.
         values: Numbers and device arrays, by the names that the C++ uses.
 
     Raises:
@@ -110,7 +111,8 @@ def transform_reduce(
             `data`, unless `dtype` or `out` is given.
         init: As for `reduce`. It is not transformed.
         out: An array of one element, or `init` itself. None for a new buffer.
-        dtype: The type to accumulate in and return. None for that of `out`, or else of `data`.
+        dtype: The type to accumulate in and return. None for that of `out`, or else of `data`,
+            but 64 bits for a sum where `data` has booleans or 8-bit or 16-bit integers.
         values: Numbers and device arrays, by the names that the C++ uses.
 
     Raises:

@@ -34,7 +34,8 @@ def inclusive_scan(
         op: An associative expression in `a` and `b`.
         init: A number, a tuple for a record, or a device array of one element. None for none.
         out: An array as long as `data`, or `data` itself. None for a new buffer of its shape.
-        dtype: The type to accumulate in and return. None for that of `data`.
+        dtype: The type to accumulate in and return. None for that of `data`, but 64 bits for a
+            sum of booleans or of 8-bit or 16-bit integers, where `out` may decide too.
         values: Numbers and device arrays, by the names that the C++ uses.
     """
     return _scan(Call(policy, values), "inclusive", data, op, None, init, out, dtype)
@@ -60,7 +61,8 @@ def exclusive_scan(
         init: The first result: a number, a tuple for a record, or a device array of one element.
             With None the first result is zero, and does not enter the others.
         out: An array as long as `data`, or `data` itself. None for a new buffer of its shape.
-        dtype: The type to accumulate in and return. None for that of `data`.
+        dtype: The type to accumulate in and return. None for that of `data`, but 64 bits for a
+            sum of booleans or of 8-bit or 16-bit integers, where `out` may decide too.
         values: Numbers and device arrays, by the names that the C++ uses.
     """
     return _scan(Call(policy, values), "exclusive", data, op, None, init, out, dtype)
@@ -87,7 +89,8 @@ def transform_inclusive_scan(
         transform: An expression in the element `x`.
         init: As for `inclusive_scan`. It is not transformed.
         out: An array as long as `data`, or `data` itself. None for a new buffer of its shape.
-        dtype: The type to accumulate in and return. None for that of `out`, or else of `data`.
+        dtype: The type to accumulate in and return. None for that of `out`, or else of `data`,
+            but 64 bits for a sum where `data` has booleans or 8-bit or 16-bit integers.
         values: Numbers and device arrays, by the names that the C++ uses.
     """
     call, transform = Call(policy, values), text(transform, "transform")
@@ -115,7 +118,8 @@ def transform_exclusive_scan(
         transform: An expression in the element `x`.
         init: As for `exclusive_scan`. It is not transformed.
         out: An array as long as `data`, or `data` itself. None for a new buffer of its shape.
-        dtype: The type to accumulate in and return. None for that of `out`, or else of `data`.
+        dtype: The type to accumulate in and return. None for that of `out`, or else of `data`,
+            but 64 bits for a sum where `data` has booleans or 8-bit or 16-bit integers.
         values: Numbers and device arrays, by the names that the C++ uses.
     """
     call, transform = Call(policy, values), text(transform, "transform")

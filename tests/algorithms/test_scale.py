@@ -31,12 +31,12 @@ def test_more_than_2_to_the_32_elements(gpu):
     counts = (n - np.arange(200) + 199) // 200
     alg.for_each_index(policy, 0, n, 1, "data[x] = x % 200", values={"data": data})
     assert data[late:].to_array().tolist() == [i % 200 for i in range(late, n)]
-    assert alg.reduce(policy, data, dtype=np.int64).item() == counts @ np.arange(200)
+    assert alg.reduce(policy, data).item() == counts @ np.arange(200)
     squares = alg.transform_reduce(policy, data, "a + b", "a * b", other=data, dtype=np.int64)
     assert squares.item() == counts @ np.arange(200) ** 2
     assert alg.histogram(policy, data, 200, (0, 200)).to_array().tolist() == counts.tolist()
     assert alg.histogram(policy, data, 1, (0, 200)).item() == n
-    sums = alg.inclusive_scan(policy, data)
+    sums = alg.inclusive_scan(policy, data, dtype=np.uint8)
     assert first_wrong(sums, "x / 200 * 19900 + x % 200 * (x % 200 + 1) / 2") == n
     alg.transform(policy, data, "x + 1", out=sums)
     alg.for_each(policy, sums, "x += 1")

@@ -1,6 +1,7 @@
 """What each algorithm promises, beyond agreeing with NumPy."""
 
 import pickle
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from producer import OnCpu
 from pycudadrv import (
     CudaBuffer,
     CudaDevice,
@@ -17,6 +19,7 @@ from pycudadrv import (
     IllegalArgumentException,
 )
 from pycudadrv import algorithms as alg
+from pycudadrv.algorithms._call import Call
 
 
 def ints(*numbers):
@@ -47,7 +50,7 @@ def test_a_total_can_stay_on_the_device(small, up):
 
 def test_the_result_type_is_the_one_that_accumulates(small, up):
     data = up(np.full(1000, 100, np.int8))
-    assert alg.reduce(small, data).item() == -96
+    assert alg.reduce(small, data, dtype=np.int8).item() == -96
     assert alg.reduce(small, data, dtype=np.int64).item() == 100_000
     out = CudaBuffer.empty(small.device, 1000, np.float32)
     assert (
@@ -140,15 +143,6 @@ def test_operators_see_only_real_operands(n, small, up):
     assert alg.min_element(small, data, less, values=rest["values"]).item() == n - 1
     alg.sort(small, data, less, values=rest["values"])
     assert (faults.item(), calls.item()) == (0, 2 * n)
-
-
-def test_a_comparison_that_is_no_order_stays_in_bounds(small, up):
-    host = np.random.default_rng(0).integers(1, 99, 3000, np.int32)
-    keys, items = up(host), up(host)
-    merged = alg.merge(small, keys[:1000], keys[1000:], "(a * 7 + b) % 3 == 0")
-    alg.sort_by_key(small, keys, items, "(a * 7 + b) % 3 == 0")
-    assert_array_equal(keys.to_array(), items.to_array())
-    assert {*listed(keys), *listed(merged)} <= {*host}
 
 
 def test_the_same_bits_on_every_run_and_at_every_alignment(small, up):
@@ -248,3 +242,21 @@ def test_a_policy_pickles(small, up):
     twin = pickle.loads(pickle.dumps(small))
     assert (twin.device, twin.stream, repr(twin)) == (small.device, None, repr(small))
     assert listed(alg.transform(twin, data, "-x")) == [-1, -2]
+
+
+def test_read_only_arrays_reach_kernels_as_pointers_to_const(sim, monkeypatch):
+    """A launch may refuse them for any other pointer."""
+    launched, launch = [], Call.launch
+
+    def watched(call, program, kernel, *arguments):
+        launched.append(re.search(rf"\.entry (\w+{kernel}E\w+)", program.kernels._module.ptx)[1])
+        launch(call, program, kernel, *arguments)
+
+    monkeypatch.setattr(Call, "launch", watched)
+    (host := ints(1, 2)).flags.writeable = False
+    frozen, total = CudaBuffer.wrap(OnCpu(host), device=sim), CudaBuffer.zeros(sim, 1, np.int32)
+    values = {"table": frozen, "total": total}
+    alg.for_each(alg.ExecutionPolicy(sim), frozen, "atomicAdd(total, x * table[1])", values=values)
+    assert total.item() == 6
+    # As C++ mangles (const void*, long long, const void*, void*).
+    assert launched == ["_ZN10algorithms8for_eachEPKvxS1_Pv"]

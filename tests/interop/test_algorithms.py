@@ -104,6 +104,16 @@ def test_cupy_and_jax(gpu):
     assert (cupy.from_dlpack(merged) == cupy.arange(99999)).all()
 
 
+@pytest.mark.parametrize("library", ["torch", "cupy", "jax.numpy"])
+def test_sums_of_another_librarys_narrow_integers_are_wide(gpu, library):
+    module, policy = pytest.importorskip(library), alg.ExecutionPolicy(gpu)
+    where = {"device": "cuda"} if library == "torch" else {}
+    pixels = module.full((300,), 200, dtype=module.uint8, **where)
+    for _ in range(2):  # The second call has remembered the checks.
+        assert alg.reduce(policy, pixels).item() == 60_000
+        assert alg.reduce(policy, pixels > 0).item() == 300
+
+
 def test_a_read_only_array_is_not_written(gpu):
     policy, total = alg.ExecutionPolicy(gpu), CudaBuffer.from_array(gpu, np.int32([0]))
     frozen = ReadOnly(CudaBuffer.from_array(gpu, np.int32([2, 1])))
