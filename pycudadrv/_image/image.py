@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import mmap
 import re
 from collections.abc import Mapping, Sequence
@@ -9,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ..errors import InvalidImageCudaException, InvalidPtxCudaException
-from . import binary, externals, fatbin, ptx, usage
+from . import binary, externals, fatbin, origins, ptx, usage
 from .excerpts import Excerpts
 from .limits import MAX_OUTLINED_BYTES, MAX_PTX_BYTES
 from .sources import CUDA_SOURCE, ImageSource, check_size, contents
@@ -120,12 +121,24 @@ class Image:
             return self._excerpts.entry(symbol)
         return self.outline.functions.get(symbol) if self.outline else None
 
+    def written(self, symbol: str) -> frozenset[tuple[int, int]] | None:
+        """Return the position and byte offset of each parameter word that a write may go through.
+
+        Integers may be among them. None where there is no PTX, or none that we can follow.
+        """
+        code = self._excerpts or self.outline
+        with contextlib.suppress(InvalidPtxCudaException):
+            if code and (kernel := code.functions.get(symbol)) and kernel.body is not None:
+                found = origins.trace(code, kernel)
+                return found.written if found else None
+        return None
+
     def uses_dynamic_shared(self, symbol: str) -> bool:
         """False also where there is no PTX to tell: a cubin does not record it per kernel."""
-        if self._excerpts:
-            return self._excerpts.uses_dynamic_shared(symbol)
-        entry = self.entry(symbol)
-        return bool(self.outline and entry and usage.uses_dynamic_shared(self.outline, entry))
+        code = self._excerpts or self.outline
+        with contextlib.suppress(InvalidPtxCudaException):
+            return bool(code and usage.uses_dynamic_shared(code, symbol))
+        return False
 
     @property
     def ptx_size(self) -> int:

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from ..errors import InvalidPtxCudaException
 from .limits import MAX_BRACE_NESTING, MAX_DIMENSIONS, MAX_NUMBER_LENGTH
@@ -62,6 +63,10 @@ class Variable:
         return self.element_size * self.vector * math.prod(self.dims)
 
     @property
+    def is_dynamic_shared(self) -> bool:
+        return self.space == "shared" and not self.size
+
+    @property
     def alignment(self) -> int:
         natural = self.element_size * self.vector
         return natural if self.pointer else self.align or natural
@@ -88,6 +93,18 @@ class Module:
     variables: dict[str, Variable] = field(default_factory=dict)
     functions: dict[str, Function] = field(default_factory=dict)
     files: dict[int, str] = field(default_factory=dict)
+
+    def variables_in(self, space: str) -> Mapping[str, Variable]:
+        return {name: each for name, each in self.variables.items() if each.space == space}
+
+
+class Declarations(Protocol):
+    """A module's outer level, whether it was outlined as a whole or is read piece by piece."""
+
+    @property
+    def functions(self) -> Mapping[str, Function]: ...
+
+    def variables_in(self, space: str) -> Mapping[str, Variable]: ...
 
 
 def type_bits(name: str) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from .limits import MAX_BRACE_NESTING, MAX_INSTRUCTION_LENGTH
 from .ptx import IDENTIFIER, SPACES, Function, Scanner, Variable, nested_too_deep, syntax_error
-from .ptx_operands import Name, Operand, parse_operands
+from .ptx_operands import Group, Name, Operand, parse_operands
 
 _STATEMENT = re.compile(
     rf"""\s*+(?:
@@ -77,6 +77,19 @@ class Instruction:
 
     def __str__(self) -> str:
         return ".".join((self.opcode, *self.modifiers))
+
+
+def call_parts(call: Instruction) -> tuple[tuple[Operand, ...], Name, tuple[Operand, ...]] | None:
+    """Return the results, the function or pointer, and the arguments of a call."""
+    operands = call.operands
+    for at, target in enumerate(operands[:2]):
+        if isinstance(target, Name):
+            results, arguments = (
+                next((group.items for group in side if isinstance(group, Group)), ())
+                for side in (operands[:at], operands[at:])
+            )
+            return results, target, arguments
+    return None
 
 
 def parse_body(function: Function) -> Iterator[Instruction]:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 import struct
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from .limits import MAX_OPERAND_NESTING
 from .ptx import IDENTIFIER, WARP_SIZE, integer, syntax_error
@@ -14,6 +16,8 @@ _TOKEN = re.compile(
     rf"{IDENTIFIER}(?:\.\w+)?|0[fFdDxXbB]\w+|(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?U?"
     r"|\.[su]64|<<|>>|[<>=!]=|&&|\|\||\S"
 )
+_PLAIN_OPERAND = r"\s*+(?:%[\w$]++|-?[1-9]\d{0,17}+|0|\[%[\w$]++(?:\+[1-9]\d{0,17}+)?\])\s*+"
+_PLAIN = re.compile(rf"{_PLAIN_OPERAND}(?:,{_PLAIN_OPERAND})*+", re.ASCII)
 _DECIMAL_REAL = re.compile(r"\d*\.|\d+[eE]")
 
 
@@ -46,12 +50,22 @@ class Group:
 Operand = Name | Number | Group
 
 
+def names_in(operands: Sequence[Operand]) -> Iterator[str]:
+    for operand in operands:
+        if isinstance(operand, Group):
+            yield from names_in(operand.items)
+        elif isinstance(operand, Name):
+            yield operand.name
+
+
 class _TooDeep(Exception):
     pass
 
 
 def parse_operands(text: str, line: int, lists: bool = False) -> tuple[Operand, ...]:
     """With `lists`, as in a call, outermost parentheses hold a list and never an expression."""
+    if _PLAIN.fullmatch(text):
+        return tuple(map(_plain, text.split(",")))
     try:
         return _Parser(text, lists).items("", 0)
     except _TooDeep:
@@ -59,6 +73,13 @@ def parse_operands(text: str, line: int, lists: bool = False) -> tuple[Operand, 
     except (ValueError, ArithmeticError, struct.error):
         problem = f"cannot read the operands {text.strip()[:80]!r}"
     raise syntax_error(line, problem)
+
+
+@lru_cache(4096)
+def _plain(text: str) -> Operand:
+    """Read one of the operands that nearly all instructions have, and that come up often."""
+    name = text.strip()
+    return Name(name) if name[0] == "%" else _Parser(name, False).operand(1)
 
 
 class _Parser:

@@ -1,18 +1,25 @@
-"""What a kernel's PTX shows about how it must be launched."""
+"""What a kernel's PTX shows about how it must be launched. Quick enough to ask of every kernel."""
 
 from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 
 from ..errors import InvalidPtxCudaException
 from . import ptx
+from .effects import Access, Call, Compute, effects_of
 from .ptx_body import Instruction, parse_body
-from .ptx_operands import Group, Name, Operand
+from .ptx_operands import Name, names_in
 
-# Not a modifier or the tail of a number, nor an opcode, which a modifier follows.
-_NAME = re.compile(rf"(?<![\w$%.:])(?>{ptx.IDENTIFIER})(?!\.)")
+# A variable is never an instruction's first operand, unless in brackets.
+_OPERAND = re.compile(rf"[,\[]\s*+({ptx.IDENTIFIER})")
+_CALLEE = re.compile(
+    rf"call(?<![\w$%.]call)(?:\.uni)?\b\s*+(?:\([^()]*+\)\s*+,\s*+)?({ptx.IDENTIFIER})"
+)
+_DIRECTIVE = re.compile(r"\.(?<![\w:]\.)(?:loc\s[^\n]*+|[^;]*+)")
+_NAME = re.compile(ptx.IDENTIFIER)
+_FEW_NAMES = 16  # Up to here, looking for each is quicker than listing a body's operands.
 
 
 def pointer_parameters(kernel: ptx.Function) -> set[str]:
@@ -29,46 +36,78 @@ def pointer_parameters(kernel: ptx.Function) -> set[str]:
 
 
 def _used_as_addresses(instructions: Iterable[Instruction]) -> Iterator[str]:
+    """Unlike `origins.trace`, this yields only what is certain, and reads no further than asked."""
     holds: dict[str, str] = {}
     for instruction in instructions:
-        opcode, modifiers = instruction.opcode, instruction.modifiers
-        if not instruction.operands:
-            continue
-        first, *rest = instruction.operands
-        addresses = [_base(operand) for operand in instruction.operands]
-        if opcode == "cvta" and modifiers[:2] == ("to", "global"):
-            addresses = [operand for operand in rest if isinstance(operand, Name)]
-        if "global" in modifiers:
-            yield from (holds[a.name] for a in addresses if a and a.name in holds)
-        for written in _written(first):
-            holds.pop(written, None)
-        loaded = _base(rest[0]) if opcode == "ld" and rest else None
-        if loaded and not loaded.offset and isinstance(first, Name) and "param" in str(instruction):
-            holds[first.name] = loaded.name
+        for effect in effects_of(instruction):
+            used, loaded = None, None
+            if isinstance(effect, Access):
+                used = effect.address if effect.space == "global" else None
+                loaded = effect.address if effect.space == "param" else None
+            elif isinstance(effect, Compute) and instruction.modifiers[:2] == ("to", "global"):
+                used = next(iter(effect.sources), None)
+            if isinstance(used, Name) and used.name in holds:
+                yield holds[used.name]
+            targets = effect.results if isinstance(effect, Call) else effect.targets
+            for target in targets:
+                if isinstance(target, Name):
+                    holds.pop(target.name, None)
+                    if isinstance(loaded, Name) and not loaded.offset and len(targets) == 1:
+                        holds[target.name] = loaded.name
 
 
-def uses_dynamic_shared(module: ptx.Module, kernel: ptx.Function) -> bool:
-    """Return whether the kernel, or a function that it calls, names an unsized shared array."""
-    dynamic = {v.name for v in module.variables.values() if v.space == "shared" and not v.size}
-    seen, pending = {kernel.name}, [kernel] if dynamic else []
+def uses_dynamic_shared(code: ptx.Declarations, symbol: str) -> bool:
+    """Return whether the kernel, or a function that it calls, names an unsized shared array.
+
+    One that reads how much it was given does not count, since it can do without.
+    """
+    dynamic = {name for name, each in code.variables_in("shared").items() if each.is_dynamic_shared}
+    if not dynamic or not (kernel := code.functions.get(symbol)):
+        return False
+    functions = _with_callees(code, kernel)
+    return any(_names_one_of(each, dynamic) for each in functions) and not any(
+        "%dynamic_smem_size" in (each.body or "") for each in functions
+    )
+
+
+def _with_callees(code: ptx.Declarations, kernel: ptx.Function) -> list[ptx.Function]:
+    """A call through a pointer is taken to reach the functions that the code or its tables name."""
+    found, calls_pointers = _reached(code, kernel, False)
+    return _reached(code, kernel, True)[0] if calls_pointers else found
+
+
+def _reached(
+    code: ptx.Declarations, kernel: ptx.Function, by_address: bool
+) -> tuple[list[ptx.Function], bool]:
+    tables = {**code.variables_in("global"), **code.variables_in("const")} if by_address else {}
+    found, seen, pending, calls_pointers = [kernel], {kernel.name}, [kernel.body or ""], False
     while pending:
-        names = set(_NAME.findall(pending.pop().body or ""))
-        if names & dynamic:
-            return True
-        called = (names & module.functions.keys()) - seen
-        seen |= called
-        # A kernel that it launches has shared memory of its own.
-        pending.extend(module.functions[n] for n in called if not module.functions[n].is_entry)
-    return False
+        names = set((_NAME if by_address else _CALLEE).findall(pending.pop())) - seen
+        seen |= names
+        for name in names:
+            if name in tables:
+                pending.append(tables[name].initializer or "")
+            elif not (function := code.functions.get(name)):
+                calls_pointers = True
+            elif not function.is_entry:  # A kernel that it launches has shared memory of its own.
+                found.append(function)
+                pending.append(function.body or "")
+    return found, calls_pointers
 
 
-def _base(operand: Operand) -> Name | None:
-    if isinstance(operand, Group) and operand.bracket == "[" and operand.items:
-        return operand.items[0] if isinstance(operand.items[0], Name) else None
-    return None
-
-
-def _written(operand: Operand) -> list[str]:
-    if isinstance(operand, Group) and operand.bracket != "[":
-        return [name for item in operand.items for name in _written(item)]
-    return [operand.name] if isinstance(operand, Name) else []
+def _names_one_of(function: ptx.Function, names: Set[str]) -> bool:
+    body = function.body or ""
+    if len(names) <= _FEW_NAMES and not any(name in body for name in names):
+        return False
+    if not (named := names & set(_OPERAND.findall(body))):
+        return False
+    declared = {each.name for each in (*function.parameters, *function.results)}
+    if named - declared - set(_NAME.findall(" ".join(_DIRECTIVE.findall(body)))):
+        return True
+    # The function has something of its own by that name, so only its scopes can tell.
+    return any(
+        not (own := instruction.scope.find(name)) or own.is_dynamic_shared
+        for instruction in parse_body(function)
+        for name in names_in(instruction.operands)
+        if name in named
+    )

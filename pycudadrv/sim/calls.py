@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._image.ptx import Variable
-from .._image.ptx_body import Instruction
-from .._image.ptx_operands import Group, Name, Number, Operand
+from .._image.ptx_body import Instruction, call_parts
+from .._image.ptx_operands import Name, Number, Operand, names_in
 from ..errors import HardwareStackErrorCudaException, InvalidPcCudaException
 from . import access
 from .datatypes import Array
@@ -22,7 +22,6 @@ from .isa import control, stack
 from .isa.table import ends_block
 from .limits import STACK_SIZE
 from .memory import SPACE_BASES
-from .module import names_in
 from .op import Op
 
 if TYPE_CHECKING:
@@ -59,15 +58,8 @@ class Call:
 
 
 def parts(op: Op) -> tuple[tuple[Operand, ...], Name, tuple[Operand, ...]]:
-    """Return the results, the function or pointer, and the arguments of a call."""
-    operands = op.instruction.operands
-    for at, target in enumerate(operands[:2]):
-        if isinstance(target, Name):
-            results, arguments = (
-                next((group.items for group in side if isinstance(group, Group)), ())
-                for side in (operands[:at], operands[at:])
-            )
-            return results, target, arguments
+    if found := call_parts(op.instruction):
+        return found
     raise Invalid("the call names no function")
 
 

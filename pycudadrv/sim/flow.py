@@ -43,10 +43,9 @@ class Step:
     reads: set[Register]
     writes: set[Register]
     dead: tuple[Register, ...] = ()  # Dropped afterwards, which keeps working memory small.
-    #: What it does to memory, the registers that say where, and the kernel parameter it reads.
+    #: What it does to memory, and the registers that say where.
     accesses: Sequence[Access] = ()
     addresses: Set[Register] = frozenset()
-    parameter: int | None = None
     #: Whether it hands on the unset bits of its operands by itself.
     follows_unset: bool = False
     formula: Formula | None = None

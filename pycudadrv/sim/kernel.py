@@ -10,6 +10,7 @@ from .._backend.models import Model, choosing, with_shared
 from .._backend.protocol import Dims, Shape
 from .._image import ptx
 from .._image.names import demangle
+from .._image.ptx_operands import names_in
 from ..errors import (
     CooperativeLaunchTooLargeCudaException,
     GpuNotSupportedException,
@@ -18,7 +19,7 @@ from ..errors import (
     InvalidValueCudaException,
 )
 from . import limits
-from .module import Module, names_in
+from .module import Module
 
 _MAX_DYNAMIC = Attribute.ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
 _CLUSTER = range(

@@ -10,7 +10,7 @@ from .._image import ptx
 from .._image.names import demangle
 from .._image.ptx_body import Instruction, parse_body
 from .._image.ptx_constants import masked
-from .._image.ptx_operands import Group, Name, Number, Operand, parse_operands
+from .._image.ptx_operands import Group, Name, Number, Operand, names_in, parse_operands
 from ..errors import GpuNotSupportedException, InvalidPtxCudaException
 from .datatypes import literal
 from .limits import MAX_CONSTANT
@@ -18,14 +18,6 @@ from .memory import FUNCTION_BASE, GlobalMemory, Region
 from .texels import Reference
 
 _REFERENCE_KINDS = {"texref": "texture", "surfref": "surface"}
-
-
-def names_in(operands: Sequence[Operand]) -> Iterator[str]:
-    for operand in operands:
-        if isinstance(operand, Group):
-            yield from names_in(operand.items)
-        elif isinstance(operand, Name):
-            yield operand.name
 
 
 def _flattened(values: Sequence[Operand], dims: tuple[int, ...]) -> Iterator[Name | Number]:

@@ -44,7 +44,6 @@ class Op:
         # For the strict checks; see `Step`. `passed` are operands that a transfer only hands on.
         self.accesses: list[Access] = []
         self.addresses: set[Register] = set()
-        self.parameter: int | None = None
         self.passed: set[Register] = set()
         self.follows_unset = False
         self.formulas: dict[Action, Formula] = {}
@@ -253,7 +252,5 @@ class Op:
         if variable is None:
             raise self._unknown(inner.name)
         own_space, read = self.symbols.address(variable, self.routine.recursive)
-        if own_space == "param":
-            self.parameter = self.symbols.place(variable)[1]
         total = np.array([inner.offset], _INT64) + SPACE_BASES.get(own_space, 0)
         return lambda frame: read(frame) + total

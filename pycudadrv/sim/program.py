@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from .._image import externals
+from .._image import externals, origins
 from .._image.ptx import Function
 from .._image.ptx_body import Instruction, Scope
 from ..errors import GpuNotSupportedException, InvalidPtxCudaException
@@ -136,7 +136,7 @@ class Routine:
         if op.modifiers:
             raise op.unsupported()
         step = Step(action, op.instruction, op.reads, op.writes)
-        step.accesses, step.addresses, step.parameter = op.accesses, op.addresses, op.parameter
+        step.accesses, step.addresses = op.accesses, op.addresses
         step.follows_unset, step.formula = op.follows_unset, op.formulas.get(action)
         self._current.steps.append(step)
         self._current.polls |= op.polls
@@ -190,6 +190,24 @@ class Program:
     @functools.cached_property
     def influence(self) -> Influence:
         return Influence(self)
+
+    @functools.cached_property
+    def _origins(self) -> origins.Origins | None:
+        module = self.module
+        return origins.trace(module.outline, self.kernel.function, lambda f: module.bodies[f.name])
+
+    def arguments_of(self, step: Step) -> set[int]:
+        """Return the arguments that a step's address is made from: none, unless all are known."""
+        traced, parameters = self._origins, self.kernel.function.parameters
+        found = traced.accesses.get(step.instruction, ()) if traced and step.instruction else ()
+        # An asynchronous copy has an address in shared memory as well.
+        if any(access.space == "shared" for access in step.accesses):
+            found = {each for each in found if each.kind != "shared"}
+        known = all(
+            each.kind == "argument" and not each.loaded and parameters[each.number].size == 8
+            for each in found
+        )
+        return {each.number for each in found} if known else set()
 
     def _spread_polling(self, groups: list[list[Routine]]) -> None:
         polling = set[Routine]()

@@ -40,6 +40,7 @@ from pycudadrv._image import (
     merge,
     names,
     objects,
+    origins,
     ptx,
     usage,
 )
@@ -100,7 +101,8 @@ def _use_image(image):
         image.cubin.required_block(symbol)
         str(signature.infer(symbol, image.cubin.parameter_layout(symbol), None))
     for symbol, function in image.outline.functions.items() if image.outline else ():
-        usage.uses_dynamic_shared(image.outline, function)
+        image.uses_dynamic_shared(symbol)
+        image.written(symbol)
         str(signature.infer(symbol, ptx.lay_out(function.parameters), function))
 
 
@@ -290,7 +292,9 @@ def _use_units(texts):
         for symbol in excerpts.kernels:
             if entry := excerpts.entry(symbol):
                 usage.pointer_parameters(entry)
-            excerpts.uses_dynamic_shared(symbol)
+            with contextlib.suppress(InvalidPtxCudaException):
+                usage.uses_dynamic_shared(excerpts, symbol)
+                origins.trace(excerpts, excerpts.functions[symbol])
     merge.require_defined(merge.merge([("a", text) for text in texts]), "them")
 
 

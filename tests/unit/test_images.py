@@ -93,12 +93,12 @@ def test_dynamic_shared_memory_is_followed_through_calls():
         HEADER + ".extern .shared .b8 s[];\n.func f { .reg .b32 r; mov.u32 r, s; call f; }\n"
         ".entry calls { call f; }\n.entry plain { ret; /* s */ }"
     )
-    assert usage.uses_dynamic_shared(module, module.functions["calls"])
-    assert not usage.uses_dynamic_shared(module, module.functions["plain"])
+    assert usage.uses_dynamic_shared(module, "calls")
+    assert not usage.uses_dynamic_shared(module, "plain")
 
 
 @pytest.mark.parametrize("name", ["wide", "mul", "s32", "x", "cta", "f3F800000"])
 def test_dynamic_shared_memory_may_be_named_like_part_of_an_instruction(name):
     body = "mul.wide.s32 d, %tid.x, 4; st.shared::cta.f32 [d], 0f3F800000;"
     module = ptx.parse(HEADER + f".extern .shared .b8 {name}[];\n.entry k {{ {body} }}")
-    assert not usage.uses_dynamic_shared(module, module.functions["k"])
+    assert not usage.uses_dynamic_shared(module, "k")

@@ -12,10 +12,6 @@ if TYPE_CHECKING:
     from ..program import Program
 
 _Edges = defaultdict[Hashable, set[Hashable]]
-# What these make of a pointer is no pointer.
-_SCALING = ("mul", "shl", "shr", "cvt", "div", "rem", "setp")
-#: Stands for any pointer that was read from memory.
-_LOADED = "loaded"
 _OWN_SPACES = ("shared", "local")
 
 
@@ -31,18 +27,18 @@ def _reach(edges: _Edges, starts: Iterable[Hashable]) -> set[Hashable]:
 
 class Influence:
     def __init__(self, program: Program) -> None:
-        #: What each register is computed from; and the part of that which may carry a pointer.
+        self._program = program
+        #: What each register is computed from.
         self._sources: _Edges = defaultdict(set)
-        self._pointers: _Edges = defaultdict(set)
-        self._arguments: dict[Step, list[int]] = {}
         steps = [step for block in program.blocks for step in block.steps]
         for step in steps:
-            self._add_step(step)
+            if step.instruction and not step.accesses:
+                self._link(step.writes, step.reads)
         for block in program.blocks:
             self._add_transfer(block)
         for call in program.calls:
             for target, source in call.moves():
-                self._link([target], [source] if source else [], pointer=True)
+                self._link([target], [source] if source else [])
         accesses = [step for step in steps if step.accesses]
         for step in accesses:
             self._add_memory(step)
@@ -56,32 +52,21 @@ class Influence:
             access.strong or access.asynchronous for step in accesses for access in step.accesses
         )
 
-    def _link(
-        self, targets: Iterable[Hashable], sources: Iterable[Hashable], pointer: bool
-    ) -> None:
+    def _link(self, targets: Iterable[Hashable], sources: Iterable[Hashable]) -> None:
         for target in targets:
             self._sources[target].update(sources)
-            if pointer:
-                self._pointers[target].update(sources)
-
-    def _add_step(self, step: Step) -> None:
-        if step.accesses:
-            wide = [register for register in step.writes if register.dtype.itemsize >= 8]
-            self._link(wide, [_LOADED if step.parameter is None else step.parameter], True)
-        elif step.instruction:
-            self._link(step.writes, step.reads, step.instruction.opcode not in _SCALING)
 
     def _add_transfer(self, block: Block) -> None:
         if block.instruction and block.instruction.opcode not in ("call", "ret"):
-            self._link(block.writes, block.reads, pointer=False)
+            self._link(block.writes, block.reads)
 
     def _add_memory(self, step: Step) -> None:
         """A value that is put in shared or local memory may come out of any load from there."""
         for access in step.accesses:
-            generic = access.space == "generic" and not self.arguments(step)
+            generic = access.space == "generic" and not self._program.arguments_of(step)
             spaces = [space for space in _OWN_SPACES if generic or space == access.space]
-            self._link(step.writes, spaces, pointer=False)
-            self._link(spaces, step.reads - step.addresses, pointer=False)
+            self._link(step.writes, spaces)
+            self._link(spaces, step.reads - step.addresses)
 
     def decides(self, step: Step) -> bool:
         """Return whether the result may choose a branch, as a flag's value does."""
@@ -93,11 +78,3 @@ class Influence:
 
     def is_used(self, step: Step) -> bool:
         return not self._used.isdisjoint(step.writes)
-
-    def arguments(self, step: Step) -> list[int]:
-        """Return the kernel's parameters that the address is made from: none, unless all known."""
-        if step not in self._arguments:
-            found = _reach(self._pointers, step.addresses)
-            positions = [each for each in found if isinstance(each, int)]
-            self._arguments[step] = [] if _LOADED in found else positions
-        return self._arguments[step]

@@ -22,6 +22,7 @@ class Views:
 
     def __init__(self, launch: Launch, history: History, threads: Array) -> None:
         self._history, self._threads = history, threads
+        self._program = launch.program
         #: For each allocation of which a part was passed: the positions of all that point into it.
         self._pointing: dict[Region, list[int]] = {}
         self._bounds: dict[tuple[Step, Region], list[View]] = {}
@@ -32,7 +33,7 @@ class Views:
 
     def _allowed(self, step: Step, region: Region) -> list[View]:
         """Return the views that the access may reach, or none if that is not known."""
-        sources = {*self._history.influence.arguments(step)} & {*self._pointing[region]}
+        sources = self._program.arguments_of(step) & {*self._pointing[region]}
         views = [view for view in self._history.views_of(region) if view.position in sources]
         return views if len(views) == len(sources) else []  # A bare address has no bounds.
 
