@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from . import provenance
 from .provenance import NOTHING, Rule, Value
@@ -65,8 +66,15 @@ class Dataflow:
         self.watch(sources, update)
         return target
 
-    def link(self, target: Node, source: Node) -> None:
-        self.watch([source], lambda: self.put(target, source.value))
+    def link(self, target: Node, source: Node, rule: Rule = frozenset) -> Node:
+        """Let the target hold whatever the source does, or what `rule` makes of that."""
+        source.readers.append(task := partial(self._hand_on, target, source, rule))
+        if source.value:
+            task()
+        return target
+
+    def _hand_on(self, target: Node, source: Node, rule: Rule) -> None:
+        self.put(target, rule(source.value))
 
     def settle(self) -> None:
         while self._queue:

@@ -10,7 +10,7 @@ from . import provenance
 from .provenance import NUMBER, Origin, Rule, Value
 from .ptx import type_bits
 from .ptx_body import Instruction, call_parts
-from .ptx_operands import Group, Name, Number, Operand
+from .ptx_operands import Group, Name, Number, Operand, address_in
 
 Leaf = Name | Number
 
@@ -51,6 +51,11 @@ _SPACES = ("global", "shared", "local", "param", "const")
 _FLOATS = ("f16", "bf16", "f32", "f64", "f16x2", "bf16x2", "f32x2", "tf32")
 #: These pass on so many of their first operands unchanged, whatever the type.
 _CHOICES = {"mov": 1, "shfl": 1, "selp": 2, "slct": 2}
+_OF_ONE: dict[str, Rule] = {
+    "cvta": provenance.as_address,
+    "cvt": provenance.either,
+    "neg": partial(provenance.subtracted, NUMBER),
+}
 _NEVER_ADDRESSES = {"setp", "set", "rem", "popc", "clz", "bfind", "vote", "match", "isspacep"}
 _CONTROL = {"bra", "brx", "ret", "exit", "trap", "bar", "barrier"}
 _BITWISE = {"and", "or", "xor", "not", "lop3", "min", "max", "prmt", "shf", "cvt", "mapa"}
@@ -86,9 +91,8 @@ def effects_of(instruction: Instruction) -> Sequence[Effect]:
             return ()
         return [Call(_leaves(*parts[0]), parts[1], _leaves(*parts[2]))]
     form = _form(instruction.modifiers)
-    for each in operands:
-        if isinstance(each, Group) and each.bracket == "[":
-            return _accesses(instruction, form)
+    if any(map(address_in, operands)):
+        return _accesses(instruction, form)
     targets = _leaves(operands[0])
     if opcode in _NEVER_ADDRESSES or form.bits == 1 or (form.is_float and opcode not in _CHOICES):
         return [Compute(targets)]
@@ -125,11 +129,8 @@ def _arithmetic(
         return _then(provenance.either, provenance.packed) if packs else provenance.either, sources
     if opcode == "alloca":
         return partial(provenance.pointer, Origin("local", "alloca")), ()
-    if len(sources) == 1 and opcode in ("cvta", "cvt", "neg"):
-        negated = partial(provenance.subtracted, NUMBER)
-        return {"cvta": provenance.as_address, "neg": negated}.get(
-            opcode, provenance.either
-        ), sources
+    if len(sources) == 1 and opcode in _OF_ONE:
+        return _OF_ONE[opcode], sources
     if len(sources) == 2 and (found := _of_two(instruction, wide, *sources)):
         return found
     if len(sources) == 3 and opcode in ("mad", "madc"):
@@ -181,8 +182,8 @@ def _product(instruction: Instruction, wide: bool, second: Leaf) -> Rule:
 
 def _accesses(instruction: Instruction, form: _Form) -> list[Effect]:
     opcode, modifiers, operands = instruction.opcode, instruction.modifiers, instruction.operands
-    places = [at for at, e in enumerate(operands) if isinstance(e, Group) and e.bracket == "["]
-    addresses = [(*_leaves(operands[at]), _ZERO)[0] for at in places]
+    found = {at: address for at, each in enumerate(operands) if (address := address_in(each))}
+    places, addresses = [*found], [*found.values()]
     if opcode == "cp" and "prefetch" in modifiers:
         return [Access("global", addresses[0], 0)]
     if (opcode == "cp" or "cp_fenceproxy" in modifiers) and len(form.spaces) == 2 <= len(places):

@@ -10,6 +10,7 @@ import itertools
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from functools import partial
 from typing import NamedTuple
 
 from ..errors import InvalidPtxCudaException
@@ -153,7 +154,7 @@ class _Tracer:
             node = frame.last.get(register) or self._merged(frame, register)
             if not leaf.offset or node is self._number:
                 return node
-            return self._flow.derive(Node(), lambda v: provenance.moved(leaf.offset, v), [node])
+            return self._flow.link(Node(), node, partial(provenance.moved, leaf.offset))
         if not variable and name[0] == "%":  # Such as %tid.
             return self._number
         origin = self._origin(frame, variable) if variable else Origin("global", name)
@@ -187,7 +188,9 @@ class _Tracer:
         if isinstance(effect, Compute):
             sources = [self._value(frame, instruction.scope, each) for each in effect.sources]
             result = self._number
-            if effect.rule and not (sources and all(each is result for each in sources)):
+            if effect.rule is provenance.either and len(sources) == 1:
+                result = sources[0]
+            elif effect.rule and not (sources and all(each is result for each in sources)):
                 result = self._flow.derive(Node(), effect.rule, sources)
             for target in effect.targets:
                 self._assign(frame, instruction, target, result)
@@ -278,7 +281,7 @@ class _Tracer:
 
     def _pass(self, to: _Passed, source: _Passed) -> None:
         if isinstance(to.place, Node):
-            self._flow.derive(to.place, provenance.loaded_wide, [self._held(source)])
+            self._flow.link(to.place, self._held(source), provenance.loaded_wide)
         elif isinstance(source.place, Node):
             self._memory.fill(to.place, source.place)
         else:
@@ -306,6 +309,9 @@ class _Tracer:
                     # Such memory holds the arguments of a launch from the device.
                     foreign = any(origin.kind == "foreign" for origin in bases)
                     (handed_over if foreign else stored_away).update(*(e.value for e in stored))
+        for origin in filter(self._memory.is_argument, written):
+            # A kernel cannot write to its parameters, so this is a descriptor, like a tensor map.
+            handed_over |= self._memory.contents(origin).value
         if self._calls_missing_code:  # It can name the module's shared variables too.
             for variable in self._shared.values():
                 stored_away |= self._memory.contents(_static_origin(variable)).value
@@ -329,7 +335,7 @@ class _Tracer:
                 starts = range(0, parameter.size - 7, step)
                 if word is not None:
                     starts = starts[max(word - 8 + step, 0) // step : (word + 8) // step]
-                self._flow.spend(-(-max(starts.stop - starts.start, 0) // step))
+                self._flow.spend(max(starts.stop - starts.start, 0) // step)
                 yield from ((origin.number, start) for start in starts)
 
 

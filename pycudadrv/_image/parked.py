@@ -2,53 +2,81 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 
 from . import provenance
 from .dataflow import Dataflow, Node
 from .effects import Access
 from .provenance import WINDOWS, Origin, Rank, Source, Value
 
-# Besides a cell for each 8-byte word, a variable has one for what was stored at an offset that is
-# not known, and one for all that it holds. Global memory has only the last.
-_ANYWHERE, _ALL = "anywhere", "all"
 _Place = tuple[Origin, int | None]
 
 
-def _group(space: str) -> str:
+def _any_variable(space: str) -> Origin:
     """A parameter whose address is taken may be reached as local memory."""
-    return "shared" if space == "shared" else "local"
+    return Origin("shared" if space == "shared" else "local")
+
+
+def _words(offset: int | None, size: int) -> list[int | None]:
+    return [None] if offset is None else [*range(offset - offset % 8, offset + size, 8)]
 
 
 class Memory:
+    """A variable has a cell for each 8-byte word, and one for stores at unknown offsets.
+
+    Global memory has only the latter, for each origin.
+    """
+
     def __init__(self, flow: Dataflow) -> None:
         self._flow = flow
-        self._cells: dict[tuple[Origin, int | str], Node] = {}
+        self._cells: dict[_Place, Node] = {}
+        #: The cells of each variable and of each space, and their union once something reads it.
+        self._parts = defaultdict[Origin, list[Node]](list)
+        self._unions: dict[Origin, Node] = {}
         #: For each of the kernel's parameters: the argument that it holds, its rank and its size.
         self._arguments: dict[Origin, tuple[Origin, Rank, int]] = {}
 
     def hold_argument(self, parameter: Origin, argument: Origin, rank: Rank, size: int) -> None:
         self._arguments[parameter] = argument, rank, size
-        self._flow.put(self._cell(Origin("local"), _ALL), self.contents(parameter).value)
+        some_word = provenance.pointer(argument._replace(word=None if size > 8 else 0), rank)
+        self._add_part(parameter, Node(some_word if size >= 8 else provenance.NUMBER))
+
+    def is_argument(self, variable: Origin) -> bool:
+        return variable in self._arguments
 
     def contents(self, origin: Origin) -> Node:
-        return self._cell(origin, _ALL)
+        """Return all that a variable, or the memory that an origin leads to, may hold."""
+        if origin.kind not in WINDOWS:
+            return self._cell(origin, None)
+        if origin not in self._unions:
+            self._unions[origin] = Node()
+            for part in self._parts[origin]:
+                self._flow.link(self._unions[origin], part)
+        return self._unions[origin]
 
-    def _cell(self, origin: Origin, word: int | str) -> Node:
+    def _add_part(self, origin: Origin, part: Node) -> None:
+        for whole in dict.fromkeys((origin, _any_variable(origin.kind))):
+            self._parts[whole].append(part)
+            if whole in self._unions:
+                self._flow.link(self._unions[whole], part)
+
+    def _cell(self, origin: Origin, word: int | None) -> Node:
         if not (cell := self._cells.get((origin, word))):
             cell = self._cells[origin, word] = Node(self._initial(origin, word))
+            if origin.kind in WINDOWS and origin not in self._arguments:
+                self._add_part(origin, cell)
         return cell
 
-    def _initial(self, origin: Origin, word: int | str) -> Value:
+    def _initial(self, origin: Origin, word: int | None) -> Value:
         if origin.kind not in WINDOWS:
             return provenance.pointer(origin._replace(loaded=True), Rank.POSSIBLE)
-        if origin not in self._arguments or word == _ANYWHERE:
+        if origin not in self._arguments or word is None:
             return provenance.NOTHING
         argument, rank, size = self._arguments[origin]
-        if size < 8 or (isinstance(word, int) and not 0 <= word < size):
+        if size < 8 or not 0 <= word < size:
             return provenance.NUMBER
-        exact = word if isinstance(word, int) else None if size > 8 else 0
-        return provenance.pointer(argument._replace(word=exact), rank)
+        return provenance.pointer(argument._replace(word=word), rank)
 
     def _places(self, access: Access, address: Value, element: int) -> Iterator[_Place]:
         """Yield each variable that the element may be in, with its offset if that is known."""
@@ -58,12 +86,9 @@ class Memory:
                 known = offset is not None and access.size
                 yield origin, (offset or 0) + element * access.size if known else None
             elif access.space in WINDOWS and rank >= Rank.NUMBER:
-                yield Origin(_group(access.space)), None  # Any variable of the space.
+                yield _any_variable(access.space), None
             elif rank >= Rank.POSSIBLE:
                 yield origin, None
-
-    def _words(self, offset: int, size: int) -> range:
-        return range(offset - offset % 8, offset + size, 8)
 
     def load(self, access: Access, address: Node, element: int) -> Node:
         target, seen = Node(), set[Node]()
@@ -71,16 +96,16 @@ class Memory:
 
         def update() -> None:
             for origin, offset in self._places(access, address.value, element):
-                cells = [self._cell(origin, _ALL)]
-                if offset is not None:
-                    words = (*self._words(offset, access.size), _ANYWHERE)
-                    cells = [self._cell(origin, word) for word in words]
+                if offset is None:
+                    cells = [self.contents(origin)]
+                else:
+                    cells = [self._cell(origin, w) for w in (*_words(offset, access.size), None)]
                 if origin.kind in WINDOWS:
-                    cells.append(self._cell(Origin(_group(origin.kind)), _ANYWHERE))
+                    cells.append(self._cell(_any_variable(origin.kind), None))
                 for cell in cells:
                     if cell not in seen:
                         seen.add(cell)
-                        self._flow.derive(target, convert, [cell])
+                        self._flow.link(target, cell, convert)
 
         self._flow.watch([address], update)
         return target
@@ -89,31 +114,26 @@ class Memory:
         def update() -> None:
             value = provenance.stored_narrow(data.value) if access.narrow else data.value
             for origin, offset in self._places(access, address.value, element):
-                if origin.kind in WINDOWS:
-                    words = [_ANYWHERE] if offset is None else self._words(offset, access.size)
-                    for cell in self._cells_to_fill(origin, words):
-                        self._flow.put(cell, value)
-                else:  # The array's data would otherwise be taken for pointers beside it.
-                    kept = frozenset(each for each in value if not _is_data(each))
-                    self._flow.put(self._cell(origin, _ALL), kept)
+                kept = value if origin.kind in WINDOWS else _without_data(value)
+                for word in _words(offset, access.size):
+                    self._flow.put(self._cell(origin, word), kept)
 
         self._flow.watch([address, data], update)
 
-    def _cells_to_fill(self, origin: Origin, words: Iterable[int | str]) -> list[Node]:
-        cells = [self._cell(origin, word) for word in (*words, _ALL)]
-        return [*cells, self._cell(Origin(_group(origin.kind)), _ALL)]
-
     def fill(self, origin: Origin, data: Node) -> None:
-        for cell in self._cells_to_fill(origin, [_ANYWHERE]):
-            self._flow.link(cell, data)
+        self._flow.link(self._cell(origin, None), data)
 
     def copy(self, to: Origin, source: Origin, size: int) -> None:
-        """Pass a parameter or a result."""
-        self._flow.spend(size // 8)
-        pairs: list[tuple[int | str, int | str]] = [(word, word) for word in range(0, size, 8)]
-        for into, out_of in (*pairs, (_ANYWHERE, _ANYWHERE if size else _ALL)):
-            self._flow.link(self._cell(to, into), self._cell(source, out_of))
-        self._flow.link(self._cell(to, _ALL), self._cell(source, _ALL))
+        """Pass a parameter or a result. A `size` of 0 is any."""
+        self._flow.spend(size)
+        for word in range(0, size, 8):
+            self._flow.link(self._cell(to, word), self._cell(source, word))
+        self.fill(to, self._cell(source, None) if size else self.contents(source))
+
+
+def _without_data(value: Value) -> Value:
+    """Numbers that are copied into a struct would otherwise be taken for the pointers in it."""
+    return frozenset(each for each in value if not _is_data(each))
 
 
 def _is_data(source: Source) -> bool:

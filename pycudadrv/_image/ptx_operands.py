@@ -50,6 +50,14 @@ class Group:
 Operand = Name | Number | Group
 
 
+def address_in(operand: Operand) -> Name | Number | None:
+    """Return the address in `[...]`, or None for any other operand."""
+    if not isinstance(operand, Group) or operand.bracket != "[":
+        return None
+    first = operand.items[0] if operand.items else None
+    return first if isinstance(first, Name | Number) else Number(0)
+
+
 def names_in(operands: Sequence[Operand]) -> Iterator[str]:
     for operand in operands:
         if isinstance(operand, Group):

@@ -8,9 +8,8 @@ from collections.abc import Iterable, Iterator, Set
 
 from ..errors import InvalidPtxCudaException
 from . import ptx
-from .effects import Access, Call, Compute, effects_of
 from .ptx_body import Instruction, parse_body
-from .ptx_operands import Name, names_in
+from .ptx_operands import Name, address_in, names_in
 
 # A variable is never an instruction's first operand, unless in brackets.
 _OPERAND = re.compile(rf"[,\[]\s*+({ptx.IDENTIFIER})")
@@ -39,21 +38,19 @@ def _used_as_addresses(instructions: Iterable[Instruction]) -> Iterator[str]:
     """Unlike `origins.trace`, this yields only what is certain, and reads no further than asked."""
     holds: dict[str, str] = {}
     for instruction in instructions:
-        for effect in effects_of(instruction):
-            used, loaded = None, None
-            if isinstance(effect, Access):
-                used = effect.address if effect.space == "global" else None
-                loaded = effect.address if effect.space == "param" else None
-            elif isinstance(effect, Compute) and instruction.modifiers[:2] == ("to", "global"):
-                used = next(iter(effect.sources), None)
-            if isinstance(used, Name) and used.name in holds:
-                yield holds[used.name]
-            targets = effect.results if isinstance(effect, Call) else effect.targets
-            for target in targets:
-                if isinstance(target, Name):
-                    holds.pop(target.name, None)
-                    if isinstance(loaded, Name) and not loaded.offset and len(targets) == 1:
-                        holds[target.name] = loaded.name
+        opcode, operands = instruction.opcode, instruction.operands
+        if "global" in instruction.modifiers:
+            converts = opcode == "cvta" and "to" in instruction.modifiers
+            used = operands[1:] if converts else [*filter(None, map(address_in, operands))]
+            yield from (holds[name] for name in names_in(used) if name in holds)
+        if not operands or address_in(first := operands[0]):
+            continue
+        for name in names_in([first]):
+            holds.pop(name, None)
+        if opcode == "ld" and isinstance(first, Name) and "param" in str(instruction):
+            loaded = address_in(operands[1]) if operands[1:] else None
+            if isinstance(loaded, Name) and not loaded.offset:
+                holds[first.name] = loaded.name
 
 
 def uses_dynamic_shared(code: ptx.Declarations, symbol: str) -> bool:

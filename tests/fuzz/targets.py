@@ -46,6 +46,7 @@ from pycudadrv._image import (
 )
 from pycudadrv._image.excerpts import Excerpts
 from pycudadrv._image.files import read_parts
+from pycudadrv._image.image import read
 from pycudadrv._image.lookup import Index
 from pycudadrv._launch import pack, signature
 from pycudadrv.sim import program
@@ -147,6 +148,11 @@ def _use_ptx(text, strict):
     simulate(text, strict)
 
 
+def _trace_and_simulate(text, strict):
+    read(text.encode(errors="replace") + b"\n").written("probe")
+    simulate(text, strict)
+
+
 def module(rng):
     text = _repeatedly(rng, mutations.edit_lines, rng.choice(PROGRAMS), rng.choice(PROGRAMS))
     return text, functools.partial(_use_ptx, strict=rng.random() < 0.5)
@@ -157,7 +163,7 @@ def instruction(rng):
     case, other = INSTRUCTIONS[at], INSTRUCTIONS[at - rng.randrange(rng.choice((30, 1000)))]
     body, pool = case.body.replace("; ", ";\n"), f"{other.body} p r0 h0 w0 row table %tid.x"
     text = case.ptx().replace(body, _repeatedly(rng, mutations.edit_tokens, body, pool))
-    return text, functools.partial(simulate, strict=rng.random() < 0.5)
+    return text, functools.partial(_trace_and_simulate, strict=rng.random() < 0.5)
 
 
 _ODD_MODULE = """.extern .global .b32 absent; .global .b8 none[]; .global .texref picture;
@@ -209,7 +215,7 @@ def operand(rng):
         parts[rng.choice(places or [0])] = rng.choice(_ODD_OPERANDS)
     text = case.ptx().replace(body, _ODD_KERNEL + "".join(parts))
     text = text.replace(".visible", _ODD_MODULE)
-    return text, functools.partial(simulate, strict=rng.random() < 0.5)
+    return text, functools.partial(_trace_and_simulate, strict=rng.random() < 0.5)
 
 
 def _damaged_cubin(rng):

@@ -96,6 +96,7 @@ SECOND_MAP = "mov.u64 %c, maps; cvta.param.u64 %c, %c; add.u64 %c, %c, 128;"
         ("multimem.ld_reduce.add.u32 %r, [%a]; multimem.st.u32 [%b], %r;", "1"),
         ("newfangled.global.u32 %r, [%b];", "1"),
         ("newfangled.b64 %c, %b; st.u32 [%c], 1;", "1"),
+        ("cvta.param.u64 %c, b; newfangled [%c];", "1"),
         ("newfangled.b64 %b; st.u32 [%b], 1;", "1"),
         ("tex.1d.v4.s32.s32 {%r, _, _, _}, [%a, {%r}]; sust.b.1d.b32.trap [%b, {%r}], %r;", "1"),
         (
