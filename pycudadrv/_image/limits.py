@@ -15,4 +15,4 @@ MAX_SYMBOL_LENGTH = 16 << 10
 MAX_NAME_LENGTH = 256 << 10  # Demangled, or as a user spells it.
 MAX_POINTER_NESTING = 32
 MAX_REPEATED_INSTRUCTIONS = 1 << 16  # Followed again, for a function's further calls.
-MAX_STEPS_PER_INSTRUCTION = 1024  # Of following addresses, after which they count as unknown.
+MAX_STEPS_PER_INSTRUCTION = 512  # Of following addresses, after which they count as unknown.

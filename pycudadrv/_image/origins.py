@@ -29,7 +29,8 @@ _HARMLESS = ("vprintf", "__assertfail", "malloc", "free")
 _FOREIGN = Origin("foreign")
 _DYNAMIC_SHARED = Origin("shared", "dynamic shared memory")  # All unsized arrays start there.
 _POINTER_TYPE = re.compile(r"\*(?: const| volatile| restrict)*$")
-_FIRST_STEPS = 1 << 16
+_FIRST_STEPS = 1 << 18
+_STEPS_OF_A_CALL = 64  # For each function that it may reach, and each value that it passes.
 
 Reader = Callable[[ptx.Function], Iterable[Instruction]]
 _Register = tuple[int, str]  # The identity of its declaration, and its name.
@@ -43,11 +44,18 @@ class Origins(NamedTuple):
 
 
 def trace(
-    code: ptx.Declarations, kernel: ptx.Function, read: Reader = parse_body
+    code: ptx.Declarations,
+    kernel: ptx.Function,
+    read: Reader = parse_body,
+    most_repeated: int = MAX_REPEATED_INSTRUCTIONS,
 ) -> Origins | None:
-    """Follow a kernel and all that it calls. None if the PTX cannot be read, or is too tangled."""
+    """Follow a kernel and all that it calls. None if the PTX cannot be read, or is too tangled.
+
+    Once `most_repeated` instructions have been followed again, a function's further calls count as
+    one, which is quicker and may give more origins.
+    """
     try:
-        return _Tracer(code, kernel, read).run()
+        return _Tracer(code, kernel, read, most_repeated).run()
     except (InvalidPtxCudaException, TooCostly):
         return None
 
@@ -80,7 +88,9 @@ class _Frame:
 
 
 class _Tracer:
-    def __init__(self, code: ptx.Declarations, kernel: ptx.Function, read: Reader) -> None:
+    def __init__(
+        self, code: ptx.Declarations, kernel: ptx.Function, read: Reader, most_repeated: int
+    ) -> None:
         self._code, self._kernel, self._read = code, kernel, read
         self._shared = code.variables_in("shared")
         self._flow = Dataflow(_FIRST_STEPS + 8 * len(kernel.parameters))
@@ -89,7 +99,7 @@ class _Tracer:
         self._serial = itertools.count(1)
         self._bodies: dict[str, _Body] = {}
         self._pending = deque[_Frame]()
-        self._repeated = 0
+        self._repeats_left = most_repeated
         self._common_frames: dict[str, _Frame] = {}
         #: What may end with no value at all, and addresses, which may end with no base.
         self._open: list[tuple[Node, bool]] = []
@@ -225,8 +235,8 @@ class _Tracer:
         if name not in self._bodies:
             self._bodies[name] = _Body(self._read(function))
         else:
-            self._repeated += len(self._bodies[name].effects) + 1
-            if self._repeated > MAX_REPEATED_INSTRUCTIONS:
+            self._repeats_left -= len(self._bodies[name].effects) + 1
+            if self._repeats_left < 0:
                 return self._common_frames[name]
         frame = self._common_frames[name] = _Frame(function, self._bodies[name], caller)
         for each in (*function.parameters, *function.results):
@@ -241,7 +251,7 @@ class _Tracer:
         results = [self._passed(frame, instruction, each, Node()) for each in call.results]
         name, functions = call.callee.name, self._code.functions
         if frame.body.find(instruction.scope, name):  # A pointer, to any function that fits.
-            self._flow.spend(len(functions))
+            self._flow.spend(_STEPS_OF_A_CALL * len(functions) * (1 + len(arguments)))
             callees = [f for f in functions.values() if _fits(f, arguments, results)]
         else:
             callees = [

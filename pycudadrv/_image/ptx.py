@@ -22,6 +22,8 @@ STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
 SPACES = {"reg", "param", "local", "shared", "global", "const", "tex"}
 
 _COMMENT = re.compile(rf"({STRING})|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
+_LINE_COMMENT = re.compile(r"//[^\n]*")
+_SLASHES_AFTER_A_QUOTE = re.compile(r'"[^"\n]*?//')
 _TOKEN = re.compile(rf"\s*+({STRING}|\.\w+(?:::\w+)*+|{IDENTIFIER}|\d[\w.]*|\S)")
 _BRACE = re.compile(STRING + "|[{}]")
 _TYPE_BITS = {
@@ -124,6 +126,8 @@ def lay_out(variables: Iterable[Variable]) -> list[tuple[int, int]]:
 
 def without_comments(text: str) -> str:
     """Blank the comments, keeping every line in its place."""
+    if "/*" not in text and not _SLASHES_AFTER_A_QUOTE.search(text):
+        return _LINE_COMMENT.sub(" ", text)  # Many times quicker.
     return _COMMENT.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), text)
 
 

@@ -96,15 +96,16 @@ def _names_one_of(function: ptx.Function, names: Set[str]) -> bool:
     body = function.body or ""
     if len(names) <= _FEW_NAMES and not any(name in body for name in names):
         return False
-    if not (named := names & set(_OPERAND.findall(body))):
+    if not (first := next((each for each in _OPERAND.finditer(body) if each[1] in names), None)):
         return False
-    declared = {each.name for each in (*function.parameters, *function.results)}
-    if named - declared - set(_NAME.findall(" ".join(_DIRECTIVE.findall(body)))):
+    declared = [each.name for each in (*function.parameters, *function.results)]
+    declared += _DIRECTIVE.findall(body, 0, first.end())
+    if first[1] not in _NAME.findall(" ".join(declared)):
         return True
     # The function has something of its own by that name, so only its scopes can tell.
     return any(
         not (own := instruction.scope.find(name)) or own.is_dynamic_shared
         for instruction in parse_body(function)
         for name in names_in(instruction.operands)
-        if name in named
+        if name in names
     )

@@ -26,6 +26,7 @@ from .strict.influence import Influence
 from .symbols import Symbols
 
 _TURNS = 1024  # Of a loop that does not poll, before the wave's other threads get theirs.
+_REPEATED = 2048  # Tracing every call of a debug build apart would take longer than running it.
 
 
 def _repeat(frame: Frame, latch: Block) -> Block | None:
@@ -193,8 +194,8 @@ class Program:
 
     @functools.cached_property
     def _origins(self) -> origins.Origins | None:
-        module = self.module
-        return origins.trace(module.outline, self.kernel.function, lambda f: module.bodies[f.name])
+        module, kernel = self.module, self.kernel.function
+        return origins.trace(module.outline, kernel, lambda f: module.bodies[f.name], _REPEATED)
 
     def arguments_of(self, step: Step) -> set[int]:
         """Return the arguments that a step's address is made from: none, unless all are known."""

@@ -15,6 +15,8 @@ __global__ void gather(int* to, const int* from, const long long* places) {
 }
 __global__ void fill(int* begin, int* end) { for (int* at = begin; at < end; at++) *at = 1; }
 __global__ void listed(int* to, int* const* table) { to[threadIdx.x] = table[0][threadIdx.x]; }
+__device__ __noinline__ int* at(int* array, int index) { return array + index; }
+__global__ void helped(int* to, int* from) { *at(to, threadIdx.x) = *at(from, 16); }
 """
 
 
@@ -50,6 +52,11 @@ def test_into_another_argument_from_the_same_parent(launch, whole):
 def test_through_a_wide_index(sim, launch, whole):
     with pytest.warns(HazardWarning, match="element 20 of argument 2"):
         launch("gather", 1, whole[:1], whole[8:16], CudaBuffer.from_array(sim, np.array([20])))
+
+
+def test_through_a_helper_that_serves_two_arguments(launch, whole):
+    with pytest.warns(HazardWarning, match="(?s)write of 4 bytes outside the view.*argument 1"):
+        launch("helped", 10, whole[:8], whole[9:])
 
 
 def test_other_ways_to_the_parent_are_not_held_to_the_view(sim, launch, whole):

@@ -141,18 +141,27 @@ def test_nothing_is_known_without_readable_ptx(image_of):
     assert read(EXAMPLE_KERNELS / "saxpy.sm_80.cubin").written("saxpy") is None
 
 
-def test_a_tree_of_calls_is_not_followed_to_every_leaf(monkeypatch):
-    monkeypatch.setattr(origins, "MAX_REPEATED_INSTRUCTIONS", 1000)
+def test_a_tree_of_calls_is_not_followed_to_every_leaf():
     tree = ".func f0(.reg .b64 x) { st.u32 [x], 1; }" + "".join(
         f".func f{n + 1}(.reg .b64 x) {{ call f{n}, (x); call f{n}, (x); }}" for n in range(60)
     )
-    assert read(kernel("call f60, (%b);", tree).encode()).written("k") == {(1, 0)}
+    module = ptx.parse(kernel("call f60, (%b);", tree))
+    assert origins.trace(module, module.functions["k"], most_repeated=1000).written == {(1, 0)}
 
 
-def test_code_that_would_take_long_is_given_up():
-    huge = ".func f(.param .b8 x[1000000000000]) { ret; }"
-    body = ".param .b8 y[1000000000000]; call f, (y);"
-    assert read(kernel(body, huge).encode()).written("k") is None
+@pytest.mark.parametrize(
+    ("functions", "body"),
+    [
+        (".func f(.param .b8 x[1000000000]) {}", ".param .b8 y[1000000000]; call f, (y);"),
+        (
+            "".join(f".func f{n}(.reg .b64 x) {{ call x, (x); }}" for n in range(999)),
+            "call f0, (1);",
+        ),
+    ],
+    ids=["a huge argument", "each calls every other"],
+)
+def test_code_that_would_take_long_is_given_up(functions, body):
+    assert read(kernel(body, functions).encode()).written("k") is None
 
 
 def test_each_access_knows_its_variable():
