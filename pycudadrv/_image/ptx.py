@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Protocol
 
 from ..errors import InvalidPtxCudaException
 from .limits import MAX_BRACE_NESTING, MAX_DIMENSIONS, MAX_NUMBER_LENGTH
@@ -21,6 +22,8 @@ STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
 SPACES = {"reg", "param", "local", "shared", "global", "const", "tex"}
 
 _COMMENT = re.compile(rf"({STRING})|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
+_LINE_COMMENT = re.compile(r"//[^\n]*")
+_SLASHES_AFTER_A_QUOTE = re.compile(r'"[^"\n]*?//')
 _TOKEN = re.compile(rf"\s*+({STRING}|\.\w+(?:::\w+)*+|{IDENTIFIER}|\d[\w.]*|\S)")
 _BRACE = re.compile(STRING + "|[{}]")
 _TYPE_BITS = {
@@ -62,6 +65,10 @@ class Variable:
         return self.element_size * self.vector * math.prod(self.dims)
 
     @property
+    def is_dynamic_shared(self) -> bool:
+        return self.space == "shared" and not self.size
+
+    @property
     def alignment(self) -> int:
         natural = self.element_size * self.vector
         return natural if self.pointer else self.align or natural
@@ -89,6 +96,18 @@ class Module:
     functions: dict[str, Function] = field(default_factory=dict)
     files: dict[int, str] = field(default_factory=dict)
 
+    def variables_in(self, space: str) -> Mapping[str, Variable]:
+        return {name: each for name, each in self.variables.items() if each.space == space}
+
+
+class Declarations(Protocol):
+    """A module's outer level, whether it was outlined as a whole or is read piece by piece."""
+
+    @property
+    def functions(self) -> Mapping[str, Function]: ...
+
+    def variables_in(self, space: str) -> Mapping[str, Variable]: ...
+
 
 def type_bits(name: str) -> int:
     """Return the width of a type such as `u32` or `f16x2`: 1 for a predicate, 0 for no type."""
@@ -107,6 +126,8 @@ def lay_out(variables: Iterable[Variable]) -> list[tuple[int, int]]:
 
 def without_comments(text: str) -> str:
     """Blank the comments, keeping every line in its place."""
+    if "/*" not in text and not _SLASHES_AFTER_A_QUOTE.search(text):
+        return _LINE_COMMENT.sub(" ", text)  # Many times quicker.
     return _COMMENT.sub(lambda found: found[1] or " " + "\n" * found[0].count("\n"), text)
 
 

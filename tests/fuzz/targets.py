@@ -40,11 +40,13 @@ from pycudadrv._image import (
     merge,
     names,
     objects,
+    origins,
     ptx,
     usage,
 )
 from pycudadrv._image.excerpts import Excerpts
 from pycudadrv._image.files import read_parts
+from pycudadrv._image.image import read
 from pycudadrv._image.lookup import Index
 from pycudadrv._launch import pack, signature
 from pycudadrv.sim import program
@@ -100,7 +102,8 @@ def _use_image(image):
         image.cubin.required_block(symbol)
         str(signature.infer(symbol, image.cubin.parameter_layout(symbol), None))
     for symbol, function in image.outline.functions.items() if image.outline else ():
-        usage.uses_dynamic_shared(image.outline, function)
+        image.uses_dynamic_shared(symbol)
+        image.written(symbol)
         str(signature.infer(symbol, ptx.lay_out(function.parameters), function))
 
 
@@ -145,6 +148,11 @@ def _use_ptx(text, strict):
     simulate(text, strict)
 
 
+def _trace_and_simulate(text, strict):
+    read(text.encode(errors="replace") + b"\n").written("probe")
+    simulate(text, strict)
+
+
 def module(rng):
     text = _repeatedly(rng, mutations.edit_lines, rng.choice(PROGRAMS), rng.choice(PROGRAMS))
     return text, functools.partial(_use_ptx, strict=rng.random() < 0.5)
@@ -155,7 +163,7 @@ def instruction(rng):
     case, other = INSTRUCTIONS[at], INSTRUCTIONS[at - rng.randrange(rng.choice((30, 1000)))]
     body, pool = case.body.replace("; ", ";\n"), f"{other.body} p r0 h0 w0 row table %tid.x"
     text = case.ptx().replace(body, _repeatedly(rng, mutations.edit_tokens, body, pool))
-    return text, functools.partial(simulate, strict=rng.random() < 0.5)
+    return text, functools.partial(_trace_and_simulate, strict=rng.random() < 0.5)
 
 
 _ODD_MODULE = """.extern .global .b32 absent; .global .b8 none[]; .global .texref picture;
@@ -207,7 +215,7 @@ def operand(rng):
         parts[rng.choice(places or [0])] = rng.choice(_ODD_OPERANDS)
     text = case.ptx().replace(body, _ODD_KERNEL + "".join(parts))
     text = text.replace(".visible", _ODD_MODULE)
-    return text, functools.partial(simulate, strict=rng.random() < 0.5)
+    return text, functools.partial(_trace_and_simulate, strict=rng.random() < 0.5)
 
 
 def _damaged_cubin(rng):
@@ -290,7 +298,9 @@ def _use_units(texts):
         for symbol in excerpts.kernels:
             if entry := excerpts.entry(symbol):
                 usage.pointer_parameters(entry)
-            excerpts.uses_dynamic_shared(symbol)
+            with contextlib.suppress(InvalidPtxCudaException):
+                usage.uses_dynamic_shared(excerpts, symbol)
+                origins.trace(excerpts, excerpts.functions[symbol])
     merge.require_defined(merge.merge([("a", text) for text in texts]), "them")
 
 
