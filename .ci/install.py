@@ -23,7 +23,16 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
-IN_THE_SDIST = ("pycudadrv/", "tests/", "examples/", "docs/", "benchmarks/", ".ci/", "Makefile")
+IN_THE_SDIST = (
+    "pycudadrv/",
+    "tests/",
+    "examples/",
+    "docs/",
+    "benchmarks/",
+    ".ci/",
+    "Makefile",
+    "CHANGELOG.md",
+)
 #: The first example of each of these must print what the page says. Some read package data.
 NEED_NVRTC = ("README.md", *(f"docs/{n}.md" for n in ("compiling", "algorithms", "loops", "blas")))
 NO_COMPILER = {"CC": "no-such-compiler", "PATH": ""}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import reprlib
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, NoReturn, Self
@@ -117,6 +118,8 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         dtype = self._region.dtype
         if self._region.memory.table:
             return "a table of buffers"
+        if dtype is not None and dtype.names:
+            return f"records of {reprlib.repr(dtype.names)}"
         return self._origin or (
             "an untyped CudaBuffer" if dtype is None else f"a {dtype} CudaBuffer"
         )
@@ -404,6 +407,8 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         region, whole = self._region, stream is None and from_index is to_index is None
         if whole and self._is_direct(region, source) and not region.memory.read_only:
             blocking.direct(UPLOAD, region.memory, region.address, source)
+            if region.memory.on_write:
+                region.memory.on_write()
             return
         requests.writable(region)
         on = self._on(stream)
@@ -412,6 +417,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
             requests.copy(self._region_facing(theirs), theirs, from_index, to_index, on)
         else:
             requests.move(UPLOAD, self._region_facing(source), source, from_index, to_index, on)
+        requests.report(region.memory.on_write, on)
 
     def copy_to(
         self,
@@ -695,10 +701,10 @@ class CudaGlobal(CudaBuffer):
 
     It comes from `CudaModule.get_global`, and keeps the module alive. Use it as any `CudaBuffer`.
 
-    Where the declared type is known, copies and fills are checked against it, `fill` and `item` go
-    by it, and `view()` gives a buffer of that type and shape. Ranges of bytes keep the check if
-    they cut no element. Plain bytes suit any variable, a plain `char` array takes anything, and
-    `view(dtype)` reinterprets.
+    Where the declared type is known, copies, fills and launches are checked against it, `fill` and
+    `item` go by it, and `view()` gives a buffer of that type and shape. Ranges of bytes keep the
+    check if they cut no element. Plain bytes suit any variable, a plain `char` array takes
+    anything, and `view(dtype)` reinterprets.
     """
 
     _declared: variables.Declared
@@ -709,7 +715,7 @@ class CudaGlobal(CudaBuffer):
     @classmethod
     def _of_variable(cls, device: CudaDevice, region: Region, declared: variables.Declared) -> Self:
         variable = cls._of(device, region)
-        variable._declared = declared
+        variable._declared, region.element = declared, 0  # A launch must ask for its type.
         return variable
 
     @staticmethod
@@ -722,9 +728,21 @@ class CudaGlobal(CudaBuffer):
     def _region_facing(self, other: Any) -> Region:
         if isinstance(other, CudaBuffer):
             other = other._typed_region()
-        is_region = isinstance(other, Region)
-        given = other.dtype if is_region else host.dtype_of(other, host.as_array(other))
-        return variables.facing(self._region, self._declared, given)
+        if isinstance(other, Region):
+            return variables.facing(self._region, self._declared, other.dtype, other.shape)
+        array = host.as_array(other)
+        given = host.dtype_of(other, array)
+        return variables.facing(self._region, self._declared, given, array.shape)
+
+    def _pack(self, parameter: KernelParameter, context: Context) -> Packed:
+        region = self._region
+        if not (region.closed or region.memory.closed):
+            region = variables.as_argument(region, self._declared, parameter._ctype)
+        return pack.pointer(parameter, region, context)
+
+    def _describe(self) -> str:
+        declared = self._declared()
+        return f"a variable of {declared.name}" if declared else "an untyped variable"
 
     def _part(self, region: Region) -> CudaBuffer:
         start, declared = region.address - self._region.address, self._declared

@@ -229,7 +229,7 @@ class CudaFunction(FunctionAttributes):
     def _signature(self) -> signature.KernelSignature:
         with self._resource.acquire():
             layout = self._backend.parameter_layout(self._handle, self._parameter_sizes())
-        return signature.infer(self._symbol, layout, self._entry, self._image.types)
+        return signature.infer(self._symbol, layout, self._entry, self._image)
 
     def _parameter_sizes(self) -> list[int] | None:
         """Return the sizes in the image, or None if the driver may have loaded other code."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -219,6 +220,7 @@ class CudaGraph(Unique):
         # Not the resource's to keep: a callback that refers to this graph would then be immortal.
         state.kept = [capture.work]
         state.uses = [(graph, *{each: None for work in capture.work for each in work.uses})]
+        state.on_write = {0: capture.on_write} if capture.on_write else {}
         self._launches = tuple(CudaGraphLaunch._of(state, *each) for each in capture.launches)
         # A hold is what makes the interpreter's exit wait for callbacks.
         self._held = capture.work if any(work.held is not None for work in capture.work) else None
@@ -244,6 +246,9 @@ class CudaGraph(Unique):
         if self._held or not state.replay_quickly(on):
             callbacks.forbid()  # Before the lock, whose holder may be waiting for that callback.
             locked(state.lock, self._submit, state, on)
+        if state.on_write:
+            for report in itertools.chain(*state.on_write.values()):
+                report()
 
     def _submit(self, state: GraphState, on: Stream) -> None:
         if on.capture:
@@ -271,6 +276,7 @@ class CudaGraph(Unique):
         if state := self._state:
             state.graph.close()
             self._held, self._launches = None, ()
+            state.on_write = {}
             state.kept[:] = [None] * len(state.kept)
             state.uses[:] = [(state.graph,)] * len(state.uses)  # A table's record keeps buffers.
 

@@ -8,8 +8,8 @@ from . import _checks
 from ._backend.locks import locked
 from ._backend.protocol import Shape
 from ._bases import Unique
-from ._launch import limits, refusals
-from ._launch.signature import KernelSignature
+from ._launch import keywords, limits, pack, refusals, structs
+from ._launch.signature import KernelParameter, KernelSignature
 from ._memory import operands
 from ._memory.interop import foreign
 from ._memory.operands import Operand
@@ -52,6 +52,8 @@ class CudaGraphLaunch(Unique, LaunchNode):
         launch._block, launch._views = captured.block, [each.views for each in captured.operands]
         state.uses += [each.uses for each in captured.operands]
         state.kept += [each.kept for each in captured.operands]
+        for slot, each in enumerate(captured.operands, launch._first):
+            state.on_write |= {slot: each.on_write} if each.on_write else {}
         return launch
 
     @property
@@ -64,11 +66,11 @@ class CudaGraphLaunch(Unique, LaunchNode):
         """The grid that it was captured with, or last set to."""
         return self._grid
 
-    def set(self, index: int, value: object) -> None:
+    def set(self, index: int | str, value: object) -> None:
         """Change one argument. The graph keeps the new value alive, and lets go of the old.
 
         Args:
-            index: The argument's position, counted from 0.
+            index: The argument's position, counted from 0, or its parameter's name.
             value: Whatever `CudaKernel.launch` takes there.
 
         Raises:
@@ -79,33 +81,45 @@ class CudaGraphLaunch(Unique, LaunchNode):
         if self._set_quickly(index, value):
             return
         signature, context = self._signature, self._state.graph.context
+        if isinstance(index, str):
+            return self.set(keywords.position(signature, index), value)
         if not 0 <= (index := _checks.integer(index, "index")) < len(signature):
             raise IndexError(f"{signature} has no argument {index}, counted from 0")
         callbacks.forbid()
         self._state.graph.check()
+        parts = structs.spread(signature, signature[index], value)
+        args = self._state.kept[self._first : self._first + len(signature)]
+        args[index], values = value, [self._adapted(*each) for each in parts]
+        block, used = pack.pack(signature, [place for place, _ in parts], values, context, args)
+        locked(self._state.lock, self._store, index, block, operands.operand(value, used, context))
+        context.default_stream.allow_shortcuts()
+
+    def _adapted(self, place: KernelParameter, value: object) -> object:
+        signature, context = self._signature, self._state.graph.context
         if foreign.is_array(value):
             try:
                 value = CudaBuffer.wrap(value, device=self._function._module.device, strided=True)
             except IllegalArgumentException as error:
-                where = refusals.position(signature, index)
+                where = refusals.position(signature, place)
                 raise IllegalArgumentException(f"{where}: {error}") from error.__cause__
-        value = operands.adapt(signature, self._strided, context, index, value)
-        others = self._state.kept[self._first : self._first + len(signature)]
-        new = operands.operand(signature, index, value, others, context)
-        locked(self._state.lock, self._store, index, new)
-        context.default_stream.allow_shortcuts()
+        return operands.adapt(signature, self._strided, context, place, value)
 
-    def _store(self, index: int, new: Operand) -> None:
-        state, slot, offset = self._state, self._first + index, self._signature[index].offset
-        block = self._block[:offset] + new.data + self._block[offset + len(new.data) :]
+    def _store(self, index: int, packed: bytes, new: Operand) -> None:
+        state, slot, place = self._state, self._first + index, self._signature[index]
+        start, end = place.offset, place.offset + place.size
+        block = self._block[:start] + packed[start:end] + self._block[end:]
         views = [*self._views[:index], new.views, *self._views[index + 1 :]]
         # Both count as used meanwhile, since after Ctrl-C the driver may have either.
         state.uses[slot], state.kept[slot] = (
             state.uses[slot] + new.uses,
             (state.kept[slot], new.kept),
         )
+        state.on_write[slot] = [*state.on_write.get(slot, ()), *new.on_write]
         self._update(self._geometry._shape(), block, views)
-        self._block, self._views, state.uses[slot], state.kept[slot] = block, views, *new[1:3]
+        self._block, self._views, state.uses[slot], state.kept[slot] = block, views, *new[:2]
+        state.on_write[slot] = new.on_write
+        if not new.on_write:
+            del state.on_write[slot]
 
     def _update(self, shape: Shape, block: bytes, views: list[Any]) -> None:
         graph, function = self._state.graph, self._function
@@ -123,7 +137,8 @@ class CudaGraphLaunch(Unique, LaunchNode):
         Raises:
             InvalidValueCudaException: The grid breaks a limit of the kernel or the device.
             IllegalArgumentException: Its `cooperative`, `cluster`, `dependent`, `priority` or L2
-                window is not as captured.
+                window is not as captured, or it lacks the dynamic shared memory that the kernel
+                uses.
         """
         shape, name = _checks.instance(grid, CudaGrid, "grid")._shape(), self._signature.name
         for keyword, old, new in zip(_FIXED, self._geometry._shape()[3:], shape[3:], strict=True):
@@ -147,7 +162,7 @@ class CudaGraphLaunch(Unique, LaunchNode):
                         f"cannot launch {self._signature.name}: {broken}"
                     )
                 if shape.shared < self._kernel._least_shared:
-                    refusals.warn_of_shared(self._signature.name)
+                    raise IllegalArgumentException(refusals.without_shared(self._signature.name))
                 self._update(shape, self._block, self._views)
                 self._geometry = grid
             if grid._covers_nothing or self._grid._covers_nothing:

@@ -11,7 +11,7 @@ from . import _checks
 from ._backend.attributes import FunctionAttributes
 from ._backend.protocol import Shape, View
 from ._bases import stream_of
-from ._launch import pack, refusals
+from ._launch import keywords, pack, refusals, rules
 from ._launch.signature import KernelSignature, declare
 from ._memory import operands
 from ._memory.interop import arrays, libraries
@@ -23,7 +23,7 @@ from ._runtime.resources import Resource
 from ._runtime.streams import Stream
 from ._runtime.work import Work
 from .device import CudaDevice
-from .errors import CudaException, IllegalStateException
+from .errors import CudaException, IllegalArgumentException, IllegalStateException
 from .function import CudaFunction
 from .grid import CudaGrid, Extents
 from .module import CudaModule
@@ -57,11 +57,11 @@ class CudaKernel(Launcher, FunctionAttributes):
         module: The `CudaModule` that holds the kernel.
         name: A symbol, a C++ name such as `"ns::fill<float>"`, or a `CudaFunction`.
         signature: The parameters' types, such as `"int, float, const float*, float*"`, which
-            override what was inferred. An `extern "C"` kernel in a cubin needs them to take plain
-            Python numbers. None goes by the module alone.
-        strided: The pointer arguments, counted from 0, at which a view or another library's array
-            may have any layout, or True for all. The kernel gets the address of the first element;
-            pass the strides yourself.
+            override what was inferred, and may have names. An `extern "C"` kernel in a cubin needs
+            them to take plain Python numbers. None goes by the module alone.
+        strided: The pointer arguments, by name or counted from 0, at which a view or another
+            library's array may have any layout, or True for all. The kernel gets the address of the
+            first element; pass the strides yourself.
 
     Raises:
         NotFoundCudaException: The module has no such kernel. The message has the nearest names.
@@ -85,7 +85,7 @@ class CudaKernel(Launcher, FunctionAttributes):
         name: str | CudaFunction,
         signature: str | None = None,
         *,
-        strided: bool | Iterable[int] = False,
+        strided: bool | Iterable[int | str] = False,
     ) -> None:
         context = _checks.instance(module, CudaModule, "module")._resource.context
         function = name if isinstance(name, CudaFunction) else module.get_function(name)
@@ -94,17 +94,19 @@ class CudaKernel(Launcher, FunctionAttributes):
         self.__function, self.__declared = function, signature
         inferred = function._signature
         self.__signature = inferred if signature is None else declare(inferred, signature)
+        if signature is None:
+            refusals.warn_of_unknown_types(function._symbol, inferred)
         self.__strided = loose = pack.strided_positions(self.__signature, strided)
         libraries.running_pytorch(context)  # So that a launch in its capture joins its graph.
         self._least_shared = int(function._uses_dynamic_shared)
-        self._most_shared = function._most_shared
+        self._most_shared, self._positions = function._most_shared, None
         if context.backend.native and not context.launches_wait:
-            rules = [pack.fast_rule(p, i in loose) for i, p in enumerate(self.__signature)]
-            self._prepare(function._handle, rules, function._resource, inferred.name)
+            table = rules.rules(self.__signature, loose)
+            self._prepare(function._handle, table, len(inferred), function._resource, inferred.name)
 
     @property
     def signature(self) -> KernelSignature:
-        """A `KernelSignature`: each parameter's offset, size and, where known, type."""
+        """A `KernelSignature`: each parameter's offset and size, and what else is known of it."""
         return self.__signature
 
     @property
@@ -148,13 +150,16 @@ class CudaKernel(Launcher, FunctionAttributes):
     setCacheConfig = set_cache_config
     setSharedMemConfig = set_shared_mem_config
 
-    def _launch_checked(self, grid: object, args: tuple[object, ...]) -> None:
+    def _launch_checked(
+        self, grid: object, args: tuple[object, ...], named: dict[str, object]
+    ) -> None:
         # torch.compile would trace into this, with tensors that are fakes.
         compiler: Any = getattr(getattr(_IMPORTED, "torch", None), "compiler", None)
         if hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling():
-            compiler.disable(CudaKernel._launch_checked)(self, grid, args)
+            compiler.disable(CudaKernel._launch_checked)(self, grid, args, named)
             return
-        function, name = self.__function, self.__signature.name
+        function, signature = self.__function, self.__signature
+        name = signature.name
         context = function._resource.context
         if not isinstance(grid, CudaGrid):
             grid = _checks.instance(grid, CudaGrid, f"{name}: launch's first argument")
@@ -163,21 +168,25 @@ class CudaKernel(Launcher, FunctionAttributes):
             on = None if grid._stream is None else stream_of(grid._stream, context)
         elif on.context is not context:
             context.require(on.context, f"{name}: the grid's stream")
-        if len(args) == 1 and isinstance(args[0], _Parameters):
+        if named:
+            args = keywords.bind(signature, args, named)
+            self._positions = self._positions or keywords.positions(signature)
+        elif len(args) == 1 and isinstance(args[0], _Parameters):
             args = args[0]._complete(name)
         function._resource.check()
-        guests = None
-        needs_look = not operands.are_plain(args) and len(args) == len(self.__signature)
-        if needs_look and any(map(is_guest, args)):
-            guests = Guests(context, args, partial(refusals.position, self.__signature))
+        places, values = pack.spread(signature, args)
+        guests, needs_look = None, not operands.are_plain(values)
+        if needs_look and any(map(is_guest, values)):
+            guests = Guests(context, values, lambda at: refusals.position(signature, places[at]))
             on = on or guests.stream()
-            guests.take(on, self.__strided, hold_all=bool(grid._on or on.capture))
-            args = tuple(guests.args)
+            positions = [place._position for place in places]
+            guests.take(on, positions, self.__strided, hold_all=bool(grid._on or on.capture))
+            values = guests.values
         on = on or libraries.stream_for(context, ())
         if needs_look:
-            adapt = partial(operands.adapt, self.__signature, self.__strided, context)
-            args = tuple(map(adapt, range(len(args)), args))
-        block, packed = pack.pack(self.__signature, args, context)
+            adapt = partial(operands.adapt, signature, self.__strided, context)
+            values = [*map(adapt, places, values)]
+        block, used = pack.pack(signature, places, values, context, args)
         fixed: list[Resource] = [function._resource]
         if grid._window:
             fixed.append(_window(grid, context, name))
@@ -185,15 +194,21 @@ class CudaKernel(Launcher, FunctionAttributes):
             on.check()
             return
         if grid._shared < self._least_shared:
-            refusals.warn_of_shared(name)
-        views = pack.views(self.__signature, args, packed) if on.backend.finds_hazards else ()
+            raise IllegalArgumentException(refusals.without_shared(name))
+        views = pack.views(used) if on.backend.takes_views else ()
         arguments, held = (grid._shape(), block, views, on), (guests and guests.held) or None
-        work = Work(self.__queue, arguments, fixed + operands.uses(packed), packed, None, held)
+        work = Work(self.__queue, arguments, fixed + operands.uses(used), used, None, held)
         if on.capture:
-            each = [operands.operand(self.__signature, *p, args, context) for p in enumerate(args)]
-            facts = self, function, self.__signature, self.__strided, grid, block, each
+            each = [
+                operands.operand(given, [part for part in used if part[0]._position == at], context)
+                for at, given in enumerate(args)
+            ]
+            facts = self, function, signature, self.__strided, grid, block, each
             work.launch = Captured(*facts), fixed
         on.submit(work)
+        if needs_look and not on.capture:  # Our own graph reports them at each replay.
+            for report in pack.on_write(used):
+                report()
         if guests:
             guests.hand_back(on)
 
@@ -224,7 +239,7 @@ def _share_docstrings() -> None:
     for name, member in vars(CudaFunction).items():
         if not name.startswith("_") and name in vars(CudaKernel):
             ours = getattr(CudaKernel, name)
-            getattr(ours, "fget", ours).__doc__ = member.__doc__
+            ours.__doc__ = getattr(ours, "fget", ours).__doc__ = member.__doc__
 
 
 def _window(grid: CudaGrid, context: Context, name: str) -> Resource:
@@ -240,7 +255,7 @@ def _rebuild(
     kind: type[CudaKernel],
     function: CudaFunction,
     signature: str | None,
-    strided: Iterable[int] = (),
+    strided: Iterable[int],
 ) -> CudaKernel:
     kernel, module = kind.__new__(kind), cast(CudaModule, function._module)
     CudaKernel.__init__(kernel, module, function, signature, strided=strided)
@@ -253,5 +268,4 @@ CudaKernel._use_shortcuts(
     arrays.element_bits(),
     arrays.element_of,
     adopted.handle_of,
-    pack.is_plain_struct,
 )

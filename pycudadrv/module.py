@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property, partial
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import cache, cached_property, partial
 from typing import Any, Literal, Self, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
+
+import numpy as np
 
 from . import _checks, jit
 from ._backend.protocol import Jit
@@ -15,8 +17,8 @@ from ._bases import Texelled, driver_handle
 from ._compiler.build import build
 from ._compiler.request import Source
 from ._image.files import File, read_parts
-from ._image.image import Image, read
 from ._image.sources import ImageSource
+from ._loading import declared, snapshot
 from ._loading.catalog import Catalog
 from ._loading.code import Code
 from ._memory.allocation import region_of
@@ -65,8 +67,9 @@ class CudaModule:
     """Kernels and variables that are loaded on a device. `compile` makes one from CUDA C++.
 
     `unload`, a `with` block or garbage collection releases it. Later use, also through its kernels
-    and variables, raises `IllegalStateException`. A module pickles as its image, so the copy's
-    variables start afresh. Loading is preceded by the audit event `pycudadrv.loadModule`.
+    and variables, raises `IllegalStateException`. A module pickles as its image and its variables'
+    values, for which it waits for queued work. Loading is preceded by the audit event
+    `pycudadrv.loadModule`.
 
     Args:
         device: The `CudaDevice` to load it on.
@@ -168,8 +171,22 @@ class CudaModule:
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._resource.check()
-        settings = self._resource.jit.settings
-        return _reload, (self._device, self._file, self._aliases, settings, self._tuning)
+        image = self._device, self._file, self._aliases, self._resource.jit.settings
+        return _reload, (*image, self._tuning, self._changed_variables(partial(_reload, *image)))
+
+    def _changed_variables(self, reload: Callable[[], CudaModule]) -> dict[str, snapshot.Value]:
+        listed, found = self._catalog.variables.listed, {}
+        if not (names := [name for name, part in listed.items() if self._resource.is_loaded(part)]):
+            return {}
+        modules = self, reload(), reload()
+        for name in names:
+            with contextlib.suppress(NotFoundCudaException):  # The driver drops unused ones.
+                now, fresh, also_fresh = (each.get_global(name).to_array() for each in modules)
+                if value := snapshot.value(now, fresh, also_fresh):
+                    ctype = self.get_global(name)._declared()
+                    snapshot.refuse_addresses(name, ctype, value.over(fresh), fresh)
+                    found[name] = value
+        return found
 
     @property
     def device(self) -> CudaDevice:
@@ -253,12 +270,29 @@ class CudaModule:
         with self._resource.acquire():
             view = self._globals.get(name)
             if view is None or view._region.closed:
-                address, size = self._catalog.variable(self._aliases.get(name, name))
+                place, address, size = self._catalog.variable(self._aliases.get(name, name))
+                units = self._file.parts[place.part].units
+                ctype = cache(partial(declared.variable, units, place.symbol, size))
                 region = region_of(self._resource, address, size, owner=self)
-                self._globals[name] = view = CudaGlobal._of_variable(
-                    self._device, region, lambda: None
-                )
+                self._globals[name] = view = CudaGlobal._of_variable(self._device, region, ctype)
         return view
+
+    def get_dtype(self, name: str) -> np.dtype[Any]:
+        """Return the NumPy dtype of a struct that a kernel's parameter or a variable uses.
+
+        It has the compiler's offsets. Pointers are `uint64`, a base's members count as the
+        struct's own, and neighbouring bit-fields share one unsigned field, named as in `"a:3|b:5"`.
+
+        Args:
+            name: A C++ name, such as `"Params"` or `"ns::Vec<float, 3>"`, or a typedef's.
+
+        Raises:
+            NotFoundCudaException: There is no such struct, or the module was not compiled here.
+            IllegalArgumentException: The name fits several.
+        """
+        self._resource.check()
+        units = [unit for part in self._file.parts for unit in part.units]
+        return declared.dtype(units, _checks.symbol(name, "a struct's name"), self._file.label)
 
     def get_texture(self, name: str) -> CudaTexture:
         """Return the PTX `.texref` called `name`, to `bind` a texture to.
@@ -314,16 +348,17 @@ class CudaModule:
 
 def _reload(
     device: CudaDevice,
-    file: File | Image,
+    file: File,
     aliases: dict[str, str],
     settings: Mapping[int, int],
-    tuning: dict[tuple[Any, ...], object],
+    tuning: Mapping[tuple[Any, ...], object] = {},
+    variables: Mapping[str, snapshot.Value] = {},
 ) -> CudaModule:
     module = CudaModule.__new__(CudaModule)
-    if isinstance(file, Image):  # A pickle may also hold one image alone.
-        image = replace(read(file.data), label=file.label, own_text=file.own_text)
-        file = File(file.label, None, (image,))
     module._load(device, file, aliases, Jit(settings))
     for (symbol, setter, *args), value in tuning.items():
         getattr(module.get_function(symbol), setter)(*args, value)
+    for name, carried in variables.items():
+        variable = module.get_global(name).view(np.uint8)
+        variable.copy_from(carried.over(variable.to_array()))
     return module

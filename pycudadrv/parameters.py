@@ -2,26 +2,38 @@
 
 from __future__ import annotations
 
-from typing import Self
+import ctypes
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
 
 from . import _checks, device
-from ._launch import pack, tuples
+from ._launch import pack
 from ._memory import mapped
 from ._memory.interop import foreign
 from ._native import Slots
 from .errors import IllegalArgumentException
 
 _UNSET = object()
+_DEEPEST = 32
 _MOST = 32764  # CUDA's limit on the bytes of all parameters.
 
 
-def _snapshot(value: object) -> object:
-    if isinstance(value, tuple):
-        return tuples.rebuilt(value, map(_snapshot, tuples.items(value)))
+def _snapshot(value: Any, depth: int = 0) -> object:
+    if depth > _DEEPEST:
+        raise IllegalArgumentException(f"a struct is nested more than {_DEEPEST} deep; flatten it")
+    if isinstance(value, Mapping):
+        return {name: _snapshot(item, depth + 1) for name, item in value.items()}
+    if isinstance(value, tuple) or (depth and isinstance(value, list | ctypes.Array)):
+        items = tuple([_snapshot(item, depth + 1) for item in value])
+        return value._make(items) if hasattr(value, "_make") else items
     if isinstance(value, mapped.HOST_ARRAYS):
         contexts = list(device._contexts.values())
         if any(mapped.is_reached(value, context) for context in contexts):
             return value
+        if depth:  # For a member that is an array.
+            return np.array(value)
     return value if foreign.is_array(value) else pack.snapshot(value)
 
 

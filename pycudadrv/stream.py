@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 from . import _checks
 from ._backend.protocol import DEFAULT_STREAM, FOREVER
 from ._bases import Status, StreamBase, stream_of
-from ._memory.interop.guests import Guests, stream_of_known
+from ._memory.interop.guests import Guests, leaves, stream_of_known
 from ._runtime import adopted, host_work
 from ._runtime.streams import Stream
 from .device import CudaDevice
@@ -122,7 +122,8 @@ class CudaStream(StreamBase):
         view = CudaStream.__new__(CudaStream)
         context = _checks.instance(device, CudaDevice, "device")._context
         record = stream_of_known(context, arrays)
-        record = record or Guests(context, arrays, lambda index: f"array {index + 1}").stream()
+        if not record:
+            record = Guests(context, [*leaves(arrays)], lambda at: f"array {at + 1}").stream()
         view._device, view._resource, view._flags = device, record, None
         view._is_shared, view._owner = True, context.adopted.owner(record)
         return view

@@ -9,6 +9,7 @@ from ._bases import Unique
 from ._launch import pack, types
 from ._launch.arguments import Argument, Packed
 from ._launch.refusals import Refusal
+from ._launch.scalars import STRUCTS
 from ._launch.signature import KernelParameter
 from ._memory import tiles
 from ._memory.allocation import open_memory
@@ -113,7 +114,7 @@ class CudaTensorMap(Unique, Argument, MapOwner):
         return twin
 
     def _pack(self, parameter: KernelParameter, context: Context) -> Packed:
-        if parameter.size != len(self._data) or not pack.fast_rule(parameter, False).takes_struct:
+        if parameter.size != len(self._data) or parameter._ctype.kind not in STRUCTS:
             raise Refusal(
                 "a kernel takes it by value, as `const __grid_constant__ CUtensorMap`; for a "
                 "pointer to one, pass CudaBuffer.from_array(device, bytes(map))"
@@ -128,7 +129,7 @@ class CudaTensorMap(Unique, Argument, MapOwner):
         if int.from_bytes(packed.data, "little") != self._address:
             raise Refusal("its array has moved to other memory since; build the map again")
         # In a list, so that the simulator does not take it for a pointer argument's view.
-        return Packed(self._data, packed.uses, [packed.owner])
+        return packed._replace(data=self._data, owner=[packed.owner])
 
     def __repr__(self) -> str:
         array = self._array

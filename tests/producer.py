@@ -34,7 +34,7 @@ class OnCpu:
 
 class Tensor:
     negated = conjugated = requires_grad = False
-    is_cuda = True
+    is_cuda, _version, flags = True, 0, 0
 
     def __init__(self, shape=(4,), element="float32", strides=None, address=ADDRESS, device=(2, 0)):
         self.shape, self.form, self.address, self.device = shape, element, address, device
@@ -62,6 +62,9 @@ class Tensor:
     def is_conj(self):
         return self.conjugated
 
+    def is_inference(self):
+        return False
+
     def detach(self):
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), requires_grad=False, base=self)
@@ -75,6 +78,10 @@ class Tensor:
 
     def numel(self):
         return int(np.prod(self.shape))
+
+
+def _count_write(tensor):
+    tensor._version += 1
 
 
 class _AsCuPy(Tensor):
@@ -105,7 +112,11 @@ class Library:
             device_of=contextlib.nullcontext,
             is_initialized=lambda: True,
         )
-        self._C = SimpleNamespace(_cuda_getCurrentRawStream=lambda _: self._current().ptr)
+        self._C = SimpleNamespace(
+            _cuda_getCurrentRawStream=lambda _: self._current().ptr,
+            _increment_version=lambda tensors: [*map(_count_write, tensors)],
+        )
+        self.autograd = SimpleNamespace(graph=SimpleNamespace(increment_version=_count_write))
 
     def stream(self, handle, external=False):
         """An external stream is one that its owner may destroy at any time."""
@@ -125,7 +136,7 @@ class Library:
             return 0
 
         def export(tensor, out):
-            managed = dlpack._Versioned((1, 3), None, deleter)
+            managed = dlpack._Versioned((1, 3), None, deleter, tensor.flags)
             tensor.describe(managed.tensor)
             self._lent[address := ctypes.addressof(managed)] = managed, tensor
             _WORD.from_address(out).value = address

@@ -91,7 +91,7 @@ def test_inspect_without_a_gpu(run, no_gpu, path, kind, targets):
         None,
     )
     (kernel,) = result["kernels"]
-    assert kernel["signature"] == "saxpy(int32, float32, float32*, float32*)"
+    assert kernel["signature"] == "saxpy(int32, float32, const float32*, float32*)"
     assert [(p["offset"], p["size"]) for p in kernel["parameters"]] == [
         (0, 4),
         (4, 4),
@@ -139,7 +139,7 @@ def test_inspect_source_without_a_gpu(run, no_gpu, tmp_path):
     status, result = run("inspect", path, "--arch", "sm_90a", "-DCOUNT=100", "--sass", "--json")
     (kernel,) = result["kernels"]
     assert (status, result["format"], result["targets"]) == (0, "source", ["sm_90a"])
-    assert kernel["signature"] == "k(float32*, uint32)"
+    assert kernel["signature"] == "k(float32* p, uint32 n)"
     needs = kernel["resources"]
     assert (needs["registers"], needs["shared_bytes"]) == (24, 400)
     assert needs["spill_store_bytes"] > 0 and needs["stack_bytes"] > 0
@@ -152,7 +152,7 @@ def test_inspect_source_on_a_device(run, selected, tmp_path):
     (kernel,) = run("inspect", path, "-DCOUNT=100", "--json")[1]["kernels"]
     assert kernel["attributes"]["shared_size_bytes"] == kernel["resources"]["shared_bytes"] == 400
     assert kernel["attributes"].get("num_regs", 24) == kernel["resources"]["registers"]
-    assert kernel["signature"] == "k(float32*, uint32)"
+    assert kernel["signature"] == "k(float32* p, uint32 n)"
 
 
 @needs_nvcc

@@ -36,7 +36,7 @@ def blocks(page, language):
 def test_saxpy_says_that_it_is_on_the_simulator(environment):
     output = run(SAXPY, **environment)
     assert output.startswith("Running on the CPU simulator")
-    assert "saxpy.ptx: saxpy(int32, float32, float32*, float32*) matches NumPy" in output
+    assert "saxpy.ptx: saxpy(int32, float32, const float32*, float32*) matches NumPy" in output
     assert "swapped arguments are refused" in output
 
 

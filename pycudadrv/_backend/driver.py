@@ -16,7 +16,7 @@ class DriverBackend(Memory, Modules, Blocks, Streams, Graphs, Textures):
     """A GPU. The base classes hold the calls on its memory, code and streams."""
 
     runs_cubins = releases_block = True
-    finds_hazards = False
+    finds_hazards = takes_views = False
     host_memory = None
     spare_bytes = 4 << 20
 

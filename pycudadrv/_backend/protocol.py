@@ -100,6 +100,8 @@ class View(NamedTuple):
     #: Whether its elements have no padding; and whether the kernel's own types say so.
     holds_numbers: bool
     declared: bool
+    #: Returns its name for a message, such as "x (argument 2)".
+    label: Callable[[], str]
 
 
 class JitOption(enum.IntEnum):
@@ -202,8 +204,10 @@ class Backend(Protocol):
     alive: bool
     #: Whether to give this device machine code rather than PTX, given the choice.
     runs_cubins: bool
-    #: Whether it checks work for races, for which it wants views, source lines and host arrays.
+    #: Whether it checks work for races, for which it wants source lines and host arrays.
     finds_hazards: bool
+    #: Whether its reports name a launch's arguments, for which it wants their views.
+    takes_views: bool
     #: The largest pooled block that a stream may keep for itself rather than free.
     spare_bytes: int
     #: Whether releasing a module, an array or pinned memory waits for all work on the device.

@@ -128,7 +128,7 @@ def _kernels(
             layout = cubin.parameter_layout(symbol)
         else:
             layout = ptx.lay_out(entry.parameters if entry else ())
-        known = signature.infer(symbol, layout, entry, image.types)
+        known = signature.infer(symbol, layout, entry, image)
         yield _kernel(symbol, known) | more.get(symbol, {})
 
 
@@ -145,7 +145,9 @@ def _kernel(symbol: str, known: signature.KernelSignature) -> dict[str, Any]:
         "symbol": symbol,
         "name": known.name,
         "signature": str(known),
-        "parameters": [{"offset": p.offset, "size": p.size, "type": p.type} for p in known],
+        "parameters": [
+            {"offset": p.offset, "size": p.size, "type": p.type, "name": p.name} for p in known
+        ],
         "attributes": None,
         "occupancy": None,
     }

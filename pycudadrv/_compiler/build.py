@@ -88,7 +88,7 @@ def _from_files(request: Request, cache: Cache) -> Output:
 def _image(output: Output, label: str) -> Image:
     # A cubin spares the driver PTX that may be newer than itself; the PTX still gives types.
     image = read(output.cubin or output.ptx.encode(errors="replace"))
-    return replace(image, label=label, own_text=output.ptx, log=output.log, types=output.types)
+    return replace(image, label=label, own_text=output.ptx, log=output.log, units=output.units)
 
 
 def _linked(units: list[Image], request: Request, cache: Cache, label: str) -> Image:
@@ -99,8 +99,8 @@ def _linked(units: list[Image], request: Request, cache: Cache, label: str) -> I
     else:
         ptx, log, cubin = _link(units, request, label)
         cache.put(key, (ptx, log), cubin)
-    types = {symbol: answer for each in units for symbol, answer in each.types.items()}
-    output = Output(ptx, cubin, {}, "".join(each.log or "" for each in units) + log, types)
+    log = "".join(each.log or "" for each in units) + log
+    output = Output(ptx, cubin, {}, log, tuple(own for each in units for own in each.units))
     return replace(_image(output, label), objects=tuple(units))
 
 

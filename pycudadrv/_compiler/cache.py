@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, get_args, get_origin
 from ..errors import IllegalArgumentException
 
 #: Starts every entry and every key. Count it up when the same key should give other contents.
-FORMAT = b"pycudadrv cache 2\n"
+FORMAT = b"pycudadrv cache 3\n"
 _DEFAULT_SIZE = "256M"
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?) *(?:([KMGT])i?)?B?", re.IGNORECASE | re.ASCII)
 # The directory may hold other files, which are never touched. A killed writer leaves a .tmp.

@@ -49,8 +49,6 @@ class Inputs:
         self.cacheable = not any(re.match(_UNPREDICTABLE_OPTION, o) for o in request.options)
         #: For a header that NVRTC refuses if it does read it, the real cause.
         self.advice: dict[str, str] = {}
-        #: The user's code, with that of each header.
-        self.texts: list[str] = []
         self._by_nvrtc = request.compiler == "nvrtc"
         system = {os.path.realpath(folder): folder for folder in system_folders}
         ours = _values(request.options, "-I", "--include-path")
@@ -155,7 +153,7 @@ class Inputs:
         self._add_user_text(os.path.dirname(path), os.fsdecode(data))
 
     def _add_user_text(self, home: str, text: str) -> None:
-        self.texts.append(text := _spliced(text))
+        text = _spliced(text)
         self.cacheable &= not re.search(_UNPREDICTABLE, text)
         self._pending.append((home, False, _names(text)))
 
@@ -167,6 +165,11 @@ def stamp(path: str) -> str | None:
     except (OSError, ValueError):
         return None
     return f"{_STAMP}{status.st_ino} {status.st_size} {status.st_mtime_ns}"
+
+
+def is_users(mark: str | None) -> bool:
+    """Return whether a fingerprint is that of one of the user's own files."""
+    return mark is not None and not mark.startswith(_STAMP)
 
 
 def unchanged(files: Mapping[str, str | None]) -> bool:

@@ -15,8 +15,6 @@ from .inputs import stamp
 from .output import Output
 from .request import as_bytes, include_option
 
-#: The option for a run that gives diagnostics and symbols, and no code.
-SYNTAX_ONLY = "-fdevice-syntax-only"
 STANDARD_HEADERS = os.path.join(os.path.dirname(__file__), "include")
 
 _ARCHITECTURE = ("-arch", "--gpu-architecture")
@@ -104,7 +102,7 @@ def compile_source(
         log = _text(_fetch(nvrtc, "ProgramLog", program))
         if status:
             raise CompilationException(status.name, log=log)
-        if not (ptx := _text(_fetch(nvrtc, "PTX", program))) and SYNTAX_ONLY not in options:
+        if not (ptx := _text(_fetch(nvrtc, "PTX", program))):
             raise IllegalArgumentException(
                 "with these options NVRTC makes nothing that can be loaded; remove the one that "
                 "asks for other output, such as -dlto or --optix-ir"

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import NamedTuple
+
+from .._image.declarations import Unit
 
 
 class Output(NamedTuple):
@@ -11,6 +12,6 @@ class Output(NamedTuple):
     cubin: bytes  # Empty for a virtual architecture.
     symbols: dict[str, str]  # That of each name.
     log: str = ""
-    types: Mapping[str, str] = {}  # See `questions`.
+    units: tuple[Unit, ...] = ()
     #: The files that were read, if the compiler tells.
     read: tuple[str, ...] = ()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator, Mapping
-from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -35,12 +34,11 @@ class Cubin(NamedTuple):
     architecture: int
     suffix: str  # The "a" of sm_90a.
     kernels: dict[str, bytes]  # Each symbol's table of attributes.
-    # The defaults let a module that was pickled without these fields be read again.
-    static: frozenset[str] = frozenset()  # The kernels that only their own file sees.
-    variables: Mapping[str, tuple[str, int]] = MappingProxyType({})  # Each symbol's space and size.
-    relocatable: bool = False
-    undefined: tuple[str, ...] = ()
-    size: int = 0  # What follows that many bytes is no part of it.
+    static: frozenset[str]  # The kernels that only their own file sees.
+    variables: Mapping[str, tuple[str, int]]  # Each symbol's space and size.
+    relocatable: bool
+    undefined: tuple[str, ...]
+    size: int  # What follows that many bytes is no part of it.
 
     @property
     def target(self) -> str:

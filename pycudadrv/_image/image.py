@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import mmap
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ..errors import InvalidImageCudaException, InvalidPtxCudaException
 from . import binary, externals, fatbin, origins, ptx, usage
+from .declarations import Unit
 from .excerpts import Excerpts
 from .limits import MAX_OUTLINED_BYTES, MAX_PTX_BYTES
 from .sources import CUDA_SOURCE, ImageSource, check_size, contents
@@ -33,9 +34,9 @@ class Image:
     capability: int = _SIMULATED_CAPABILITY
     #: The relocatable code that it was linked from, or with no `data`, is yet to be.
     objects: tuple[Image, ...] = ()
-    #: The compiler's messages, and its description of each kernel's parameters.
+    #: The compiler's messages, and the sources that it was given.
     log: str | None = None
-    types: Mapping[str, str] = field(default_factory=dict)
+    units: tuple[Unit, ...] = field(default=(), compare=False)
 
     def for_device(self, capability: int) -> Image:
         """Return the image as a device of that compute capability sees it."""
@@ -164,7 +165,7 @@ class Linked(bytes):
     """A linker's cubin, with the PTX that went into it and what is known of its types."""
 
     text = ""
-    types: Mapping[str, str] = {}
+    units: tuple[Unit, ...] = ()
 
 
 def read(source: ImageSource) -> Image:

@@ -15,6 +15,11 @@ _STATIC = re.compile(r"__nv_static_(\d{1,4})_")  # Then that many characters tha
 _QUALIFIERS = {"const", "volatile", "restrict", "__restrict", "__restrict__", "__grid_constant__"}
 _ELABORATIONS = {"struct", "class", "enum", "union", "typename"}
 _INTEGER_WORDS = {"signed", "unsigned", "char", "short", "int", "long", "__int128"}
+# Types that a mangled name tells all about.
+_BUILT_IN = (
+    r"(?:[\s*]|\b(?:const|volatile|restrict|signed|unsigned|void|bool|__half2?|__nv_\w+|dim3"
+    r"|(?:u?(?:char|short|int|long|longlong)|float|double)[1-4]?)\b)*"
+)
 # As the mangler sees them on 64-bit Linux.
 _TYPEDEFS = {
     "size_t": "unsigned long",
@@ -54,6 +59,12 @@ def demangle(symbol: str) -> CppName:
     symbol = without_file(symbol.partition("@")[0])  # See `_loading.catalog`.
     text = demangled(symbol)
     return split_call(plain(text)) if text else CppName(symbol, None)
+
+
+def hides_types(symbol: str) -> bool:
+    """Return whether a kernel's source says more of its parameters' types than its symbol does."""
+    parameters = demangle(symbol).parameters
+    return parameters is None or not all(re.fullmatch(_BUILT_IN, each) for each in parameters)
 
 
 def without_file(symbol: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from .._runtime.context import Context
@@ -14,6 +15,9 @@ class Packed(NamedTuple):
     uses: Resource | None
     #: What a graph must keep alive for `uses` to stay open.
     owner: object
+    #: What a write through it needs: that it is allowed, and the calls that report it.
+    read_only: bool = False
+    on_write: tuple[Callable[[], object], ...] = ()
 
 
 class Argument:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,74 +14,12 @@ from .._native import Region
 from .._runtime.context import Context
 from .._runtime.resources import Resource
 from ..errors import IllegalArgumentException, IllegalStateException
-from . import narrow, pointees, refusals, tuples, types
+from . import keywords, narrow, pointees, refusals, structs, types
 from .arguments import Argument, Packed
 from .refusals import Refusal
-from .scalars import C_STRUCTS, INTEGERS, STRUCTS, box_of, takes_bits, takes_pointer, value
+from .scalars import box_of, takes_pointer, value
 from .signature import KernelParameter, KernelSignature
 from .types import Kind
-
-
-class FastRule(NamedTuple):
-    """The part of a parameter's rules that the compiled launcher applies by itself."""
-
-    offset: int
-    size: int
-    integer: bool
-    low: int
-    high: int
-    real: bool
-    pointer: bool
-    elements: int
-    misalignment: int
-    raw: bool
-    #: The significant bits of a 16-bit float.
-    precision: int
-    #: Whether it takes np.uint64 as an address, a struct, and an array of any layout.
-    address: bool
-    takes_struct: bool
-    strided: bool
-    #: Whether a boxed integer of its size may be meant as its bits.
-    bits: bool
-    #: For a member of a struct: whether a number must come boxed, in the member's size.
-    boxed: bool
-    #: Those of the items of a tuple.
-    members: tuple[FastRule, ...]
-
-
-def fast_rule(parameter: KernelParameter, strided: bool, *, boxed: bool = False) -> FastRule:
-    ctype, size = parameter._ctype, parameter.size
-    members = types.members_of(ctype, parameter.offset) if ctype.lane or ctype.struct else ()
-    return FastRule(
-        offset=parameter.offset,
-        size=size,
-        integer=ctype.kind in INTEGERS and size <= 8,
-        low=max(ctype.low, -(1 << 63)),
-        high=min(ctype.high, (1 << 63) - 1),
-        real=ctype.kind is Kind.FLOAT,
-        pointer=takes_pointer(parameter),
-        elements=pointees.elements_of(ctype),
-        misalignment=pointees.alignment(ctype) - 1,
-        raw=ctype.kind is Kind.UNKNOWN,
-        precision={"float16": 11, "bfloat16": 8}.get(str(ctype.name), 0),
-        address=ctype.kind is Kind.POINTER,
-        takes_struct=ctype.kind in STRUCTS,
-        strided=strided,
-        bits=takes_bits(ctype),
-        boxed=boxed,
-        members=tuple(
-            fast_rule(KernelParameter(offset, own.size, own), strided, boxed=not is_lane)
-            for offset, own, is_lane in members
-        ),
-    )
-
-
-@functools.lru_cache(maxsize=256)
-def is_plain_struct(kind: Any) -> bool:
-    """Return whether a value of this type or dtype is a struct, whose bytes pass as they lie."""
-    if isinstance(kind, np.dtype):
-        return not kind.hasobject and kind == kind.newbyteorder("=")
-    return issubclass(kind, (*C_STRUCTS, bytes, bytearray)) and not issubclass(kind, np.generic)
 
 
 def strided_positions(signature: KernelSignature, strided: Any) -> tuple[int, ...]:
@@ -90,11 +27,13 @@ def strided_positions(signature: KernelSignature, strided: Any) -> tuple[int, ..
     pointers = tuple(index for index, each in enumerate(signature) if _may_point(each))
     if isinstance(strided, bool | np.bool_):
         return pointers if strided else ()
-    if not isinstance(strided, Iterable):
+    if isinstance(strided, str) or not isinstance(strided, Iterable):
         raise IllegalArgumentException(
-            f"strided must be True or a list of positions, such as [0, 2], not {strided!r}"
+            f"strided must be True or a list of positions or names, such as [0, 2], not {strided!r}"
         )
-    positions = tuple(strided)
+    positions = tuple(
+        keywords.position(signature, each) if isinstance(each, str) else each for each in strided
+    )
     for index in positions:
         if isinstance(index, bool) or _checks.integer(index, "each of strided") not in pointers:
             raise IllegalArgumentException(
@@ -105,69 +44,77 @@ def strided_positions(signature: KernelSignature, strided: Any) -> tuple[int, ..
 
 
 def _may_point(parameter: KernelParameter) -> bool:
-    ctype = parameter._ctype
-    in_ptx = ctype.in_ptx is not None and takes_pointer(replace(parameter, _ctype=ctype.in_ptx))
-    inside = any(each.ctype.kind is Kind.POINTER for each in types.members_of(ctype))
-    return takes_pointer(parameter) or in_ptx or inside
+    return takes_pointer(parameter) or parameter._ctype.holds_pointers
 
 
 class Closed(Exception):
     """An argument is a buffer that has been closed."""
 
 
-def pack(
-    signature: KernelSignature,
-    args: Sequence[object],
-    context: Context,
-    warn: Callable[[str], None] = refusals.warn,
-) -> tuple[bytes, list[Packed]]:
-    """Return the argument block, and the arguments that it points into."""
+def spread(
+    signature: KernelSignature, args: Sequence[object]
+) -> tuple[Sequence[KernelParameter], Sequence[Any]]:
+    """Return the parameters and the arguments, each struct that is given in parts as those."""
     if len(args) != len(signature):
         raise IllegalArgumentException(refusals.count(signature, args))
-    block, used = bytearray(), list[Packed]()
-    for index, (parameter, given) in enumerate(zip(signature, args, strict=True)):
+    if not signature._has_structs:
+        return signature._parameters, args
+    pairs = zip(signature, args, strict=True)
+    parts = [part for place, given in pairs for part in structs.spread(signature, place, given)]
+    return [place for place, _ in parts], [given for _, given in parts]
+
+
+def pack(
+    signature: KernelSignature,
+    places: Sequence[KernelParameter],
+    values: Sequence[object],
+    context: Context,
+    args: Sequence[object],
+) -> tuple[bytes, list[tuple[KernelParameter, Packed]]]:
+    """Return the argument block, and what it points into. `args` help to word a refusal."""
+    block, used = bytearray(signature._size), []
+    for place, given in zip(places, values, strict=True):
         try:
-            data = _bytes(parameter, given, context, used)
+            if isinstance(given, Argument):
+                used.append((place, packed := given._pack(place, context)))
+                data = packed.data
+                if packed.read_only and place.writes is not False:
+                    raise Refusal(refusals.read_only(place))
+            else:
+                data = value(place, given)
         except Closed:
-            raise IllegalStateException(refusals.closed(signature, index)) from None
+            raise IllegalStateException(refusals.closed(signature, place)) from None
         except Refusal as refusal:
-            message = refusals.argument(signature, args, index, refusal)
-            if not (refusal.harmless and (in_ptx := parameter._ctype.in_ptx)):
-                raise IllegalArgumentException(message) from None
-            try:
-                data = _bytes(replace(parameter, _ctype=in_ptx), given, context, used)
-            except Refusal:
-                raise IllegalArgumentException(message) from None
-            warn(f"{message}. Meanwhile its bits pass as they are")
-        block += bytes(parameter.offset - len(block)) + data
+            message = refusals.argument(signature, place, given, refusal, args)
+            raise IllegalArgumentException(message) from None
+        span = slice(place.offset, place.offset + place.size)
+        if field := place._bit_field:
+            bits = int.from_bytes(data, "little") % (1 << field.width) << field.shift
+            data = (bits | int.from_bytes(block[span], "little")).to_bytes(place.size, "little")
+        block[span] = data
     return bytes(block), used
 
 
-def _bytes(
-    parameter: KernelParameter, given: object, context: Context, used: list[Packed]
-) -> bytes:
-    if isinstance(given, Argument):
-        used.append(packed := given._pack(parameter, context))
-        return packed.data
-    if isinstance(given, tuple):
-        return tuples.pack(parameter, given, functools.partial(_bytes, context=context, used=used))
-    return value(parameter, given)
+def on_write(used: Iterable[tuple[KernelParameter, Packed]]) -> list[Callable[[], object]]:
+    """Return the calls that report a launch's writes to the libraries that keep count."""
+    written = (each for place, each in used if each.on_write and place.writes is not False)
+    return [report for each in written for report in each.on_write]
 
 
-def views(signature: KernelSignature, args: Sequence[object], used: list[Packed]) -> list[View]:
-    """Describe the buffers among arguments that `pack` has taken."""
-    items = ((index, item) for index, given in enumerate(args) for item in tuples.items(given))
-    positions, found = [index for index, item in items if isinstance(item, Argument)], []
-    for position, (_, _, region) in zip(positions, used, strict=True):
-        if isinstance(region, Region):
-            ctype, dtype = signature[position]._ctype, region.dtype
-            ctype = types.POINTER if isinstance(args[position], tuple) else ctype
+def views(used: Iterable[tuple[KernelParameter, Packed]]) -> list[View]:
+    """Describe the buffers among the arguments that `pack` has taken."""
+    found = []
+    for place, packed in used:
+        if isinstance(region := packed.owner, Region):
+            pointee, dtype = place._ctype.pointee, region.dtype
             kind = "" if dtype is None else "f" if narrow.is_narrow(dtype) else dtype.kind
-            declared = ctype.pointee is not None and kind != "V"
+            is_plain = pointee is not None and pointee.size > 1 and bool(pointee.elements)
+            declared = is_plain and kind != "V"
             # Bytes may stand for structs, and so may anything where C++ names no number.
-            unnamed = ctype.name in (None, types.WORD.name, types.POINTER.name)
-            numbers = declared or (unnamed and kind in tuple("iufc") and dtype.itemsize > 1)
-            found.append(View(position, region.address, region.length, dtype, numbers, declared))
+            numbers = declared or (not pointee and kind in tuple("iufc") and dtype.itemsize > 1)
+            name = partial(refusals.label, place)
+            where = region.address, region.length
+            found.append(View(place._position, *where, dtype, numbers, declared, name))
     return found
 
 
@@ -194,13 +141,14 @@ def pointer(parameter: KernelParameter, region: Region, context: Context) -> Pac
     if region.closed or memory.lease is None:
         raise Closed
     if not takes_pointer(parameter):
-        raise Refusal(harmless=parameter._ctype.kind is Kind.INTEGER)
+        raise Refusal
     if not context.reaches(memory):
         raise Refusal(
             f"it is on {memory.context} and the kernel on {context}; copy it over with copy_from"
         )
     pointees.check(parameter._ctype, region)
-    return Packed(region.address.to_bytes(8, "little"), memory, region)
+    on_write = (memory.on_write,) if memory.on_write else ()
+    return Packed(region.address.to_bytes(8, "little"), memory, region, memory.read_only, on_write)
 
 
 def handle(parameter: KernelParameter, kind: str, resource: Resource, context: Context) -> bytes:

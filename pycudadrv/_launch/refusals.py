@@ -17,13 +17,14 @@ from typing import Any
 
 import numpy as np
 
+from .._image import names
 from .._native import PROBLEM, Slots
 from ..errors import GpuWarning
 from . import narrow
 from .arguments import Argument
 from .numbers import real_bytes
 from .signature import KernelParameter, KernelSignature
-from .types import UNKNOWN, CType, Kind
+from .types import CHAR, UNKNOWN, CType, Kind
 
 _CPP_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long", 16: "__int128"}
 _CPP_REALS = {2: "__half", 4: "float", 8: "double"}
@@ -36,14 +37,10 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class Refusal(Exception):
-    """An argument does not suit its parameter; `fix` is None for the parameter's usual advice.
+    """An argument does not suit its parameter; `fix` is None for the parameter's usual advice."""
 
-    It is `harmless` if its bits mean what they should, as those of an int64 buffer do for
-    `size_t*`. Programs pass such arguments to `extern "C"` kernels, so there it is a warning.
-    """
-
-    def __init__(self, fix: str | None = None, *, harmless: bool = False) -> None:
-        self.fix, self.harmless = fix, harmless
+    def __init__(self, fix: str | None = None) -> None:
+        self.fix = fix
 
 
 def warn(message: str) -> None:
@@ -59,8 +56,19 @@ def warn_of_missing_extension() -> None:
         warn(f"{PROBLEM}. To go on without it, and quietly, set PYCUDADRV_COMPILED=0")
 
 
-def warn_of_shared(name: str) -> None:
-    warn(f"{name} uses dynamic shared memory but was given none; set CudaGrid's shared_mem_bytes")
+def warn_of_unknown_types(symbol: str, signature: KernelSignature) -> None:
+    if signature and names.hides_types(symbol) and (problem := signature[0]._knowledge.problem):
+        warn(
+            f"the C++ types of {signature} are not all known, because {problem}. Its arguments are "
+            "checked only as far as is shown here; declare the types with signature="
+        )
+
+
+def without_shared(name: str) -> str:
+    return (
+        f"{name} uses dynamic shared memory but was given none; give CudaGrid the "
+        "shared_mem_bytes that it needs, or 1 if this launch never reaches it"
+    )
 
 
 def count(signature: KernelSignature, args: Sequence[object]) -> str:
@@ -71,24 +79,55 @@ def count(signature: KernelSignature, args: Sequence[object]) -> str:
     return message
 
 
-def position(signature: KernelSignature, index: int) -> str:
-    return f"{signature.name}: argument {index + 1}"
+def label(place: KernelParameter) -> str:
+    """Name a parameter, or a member of one."""
+    argument = f"argument {place._position + 1}"
+    if name := place.name:
+        return f"{name}{place._path} ({argument})"
+    return f"{place._path.lstrip('.')} of {argument}" if place._path else argument
 
 
-def closed(signature: KernelSignature, index: int) -> str:
+def position(signature: KernelSignature, place: KernelParameter) -> str:
+    return f"{signature.name}: {label(place)}"
+
+
+def closed(signature: KernelSignature, place: KernelParameter) -> str:
     return (
-        f"{position(signature, index)} is a buffer that was closed, or a view of memory that is "
+        f"{position(signature, place)} is a buffer that was closed, or a view of memory that is "
         "gone; pass a live one"
     )
 
 
 def argument(
-    signature: KernelSignature, args: Sequence[object], index: int, refusal: Refusal
+    signature: KernelSignature,
+    place: KernelParameter,
+    given: object,
+    refusal: Refusal,
+    args: Sequence[object] = (),
 ) -> str:
-    parameter, given = signature[index], args[index]
-    expected = str(parameter) if parameter.type else f"{parameter} of unknown type"
-    fix = refusal.fix or _usual_fix(signature, args, index)
-    return f"{position(signature, index)} is {expected} but got {describe(given)}; {fix}"
+    """`args` are all of the launch's, from which a `signature=` may be suggested."""
+    expected = place._spelled_type() + " of unknown type" * (not place.type)
+    fix = refusal.fix or _usual_fix(signature, place, given, args)
+    return f"{position(signature, place)} is {expected} but got {describe(given)}; {fix}"
+
+
+def read_only(place: KernelParameter) -> str:
+    fix = "pass a copy, from CudaBuffer.from_array(device, array)"
+    if place.writes:
+        return f"it is read-only, and the kernel writes there; {fix}"
+    return (
+        f"it is read-only, and nothing shows that the kernel only reads there; {fix}, or declare "
+        'the pointer const, as in CudaKernel(..., signature="const float*, float*")'
+    )
+
+
+def without_members(place: KernelParameter) -> str:
+    """Say what a struct takes whose members are not known."""
+    problem = place._knowledge.problem
+    return (
+        f"its members are not known{f', because {problem}' * bool(problem)}, so no layout can be "
+        f"made; pass a structured NumPy scalar, a ctypes.Structure or bytes of {place.size} bytes"
+    ) + ", or compile the source with CudaModule.compile" * (not place._knowledge.is_compiled)
 
 
 def describe(given: Any) -> str:
@@ -104,8 +143,10 @@ def describe(given: Any) -> str:
         return f"an integer of {given.bit_length()} bits"
     if given is None or isinstance(given, int | float | complex):
         return repr(given)
-    if isinstance(given, tuple):
-        return f"a tuple of {len(given)}"
+    if isinstance(given, tuple | dict):
+        return f"a {'dict' if isinstance(given, dict) else 'tuple'} of {len(given)}"
+    if isinstance(given, np.void) and given.dtype.names:
+        return f"a record of {reprlib.repr(given.dtype.names)}"
     return f"the {type(given).__name__} {reprlib.repr(given)}"
 
 
@@ -132,13 +173,16 @@ def fix_for_stranger(given: object, ctype: CType = UNKNOWN) -> str | None:
     if ctype.kind in (Kind.INTEGER, Kind.FLOAT):
         return None
     if ctype.kind is Kind.AGGREGATE:
-        is_bytes = not (ctype.lane or isinstance(given, list))
-        return "pass bytes(array)" if is_bytes else "pass its items as tuple(array)"
+        if not ctype.has_members:
+            return None if isinstance(given, list | tuple) else "pass bytes(array)"
+        is_one = isinstance(given, np.ndarray) and given.dtype.names and given.size == 1
+        return "pass array.flat[0]" if is_one else "pass its items as tuple(array)"
+    own = ctype.pointee.elements[:1] if ctype.pointee and ctype.pointee is not CHAR else ()
     if isinstance(given, list | tuple) and given and all(map(_is_on_a_device, given)):
-        if ctype.pointee and ctype.pointee.kind is not Kind.POINTER:
+        if own and ctype.pointee and ctype.pointee.kind is not Kind.POINTER:
             return "pass one of them"
         return "make a table of their addresses with CudaBuffer.from_array(device, list(array))"
-    dtype = f", {dtype_code(ctype.pointee.elements[0])}" if ctype.pointee else ""
+    dtype = f", {dtype_code(own[0])}" if own else ""
     array = f"np.asarray(array{dtype})" if dtype or isinstance(given, list | tuple) else "array"
     struct = ", or pass its bytes for a struct" * (ctype.kind is Kind.UNKNOWN)
     return (
@@ -166,11 +210,12 @@ def boxes(given: object, size: int) -> str:
     return " or ".join(f"{box}({literal(given)}){note}" for box, note in found)
 
 
-def _usual_fix(signature: KernelSignature, args: Sequence[object], index: int) -> str:
-    parameter, given = signature[index], args[index]
-    ctype, size = parameter._ctype, parameter.size
+def _usual_fix(
+    signature: KernelSignature, place: KernelParameter, given: object, args: Sequence[object]
+) -> str:
+    ctype, size = place._ctype, place.size
     if ctype.size or not (boxed := boxes(given, size)):
-        return fix_for_stranger(given, ctype) or wanted(parameter)
+        return fix_for_stranger(given, ctype) or wanted(place)
     guesses = ", ".join(map(_guess, signature, args))
     note = " (or with __nv_bfloat16 for __half)" * ("__half" in guesses)
     return (
@@ -194,13 +239,13 @@ def wanted(parameter: KernelParameter) -> str:
         return "pass a real number"
     if ctype.smallest_floats:
         return f"pass its bits, as np.uint{8 * size}"
-    if ctype.lane:
+    if not ctype.has_members:
+        box = "a NumPy scalar, " * (not ctype.size)
+        return f"pass {box}a structured NumPy scalar, a ctypes.Structure or bytes of {size} bytes"
+    if ctype.elements or ctype.item:
         number = "a complex number, " * bool(ctype.complex_part)
-        return f"pass {number}a tuple of {size // ctype.lane.size}, or a struct of {size} bytes"
-    return (
-        "pass a tuple of its members, or a NumPy scalar, structured NumPy scalar, "
-        f"ctypes.Structure or bytes of {size} bytes"
-    )
+        return f"pass {number}a tuple of {len(ctype.members)}, or a struct of {size} bytes"
+    return "pass a dict or a tuple of its members, a structured NumPy scalar or a ctypes.Structure"
 
 
 def _integer_type(given: Any, size: int) -> str | None:
@@ -212,9 +257,9 @@ def _integer_type(given: Any, size: int) -> str | None:
 def _guess(parameter: KernelParameter, given: Any) -> str:
     """Return the C++ type that this call suggests for a parameter."""
     size = parameter.size
-    if size == 8 and (given is None or isinstance(given, Argument)):
+    if size == 8 and (given is None or isinstance(given, Argument) or _is_on_a_device(given)):
         dtype = getattr(given, "dtype", None)
-        name = "void" if dtype is None or dtype.names else dtype.name
+        name = dtype.name if isinstance(dtype, np.dtype) and not dtype.names else "void"
         return {"float32": "float", "float64": "double", "int32": "int"}.get(name, name) + "*"
     if parameter._ctype.kind is Kind.FLOAT and size > 2:
         return _CPP_REALS[size]

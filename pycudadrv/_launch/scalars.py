@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import narrow
+from . import layouts, narrow
 from .numbers import real_bytes
 from .refusals import Refusal
 from .signature import KernelParameter
@@ -17,10 +17,9 @@ INTEGERS = (Kind.INTEGER, Kind.WORD)
 STRUCTS = (Kind.UNKNOWN, Kind.AGGREGATE)
 C_STRUCTS = (ctypes.Structure, ctypes.Union)
 _POINTERS = (Kind.POINTER, Kind.WORD, Kind.UNKNOWN)
-_COMPLEX = (complex, np.complexfloating)
+COMPLEX = (complex, np.complexfloating)
 # Pointers to host memory and strings are deliberately absent.
 _C_NUMBER_CODES = frozenset("?cbBhHiIlLqQfdgP")
-_LEAST_ADDRESS = 1 << 32
 
 
 class Box(NamedTuple):
@@ -48,23 +47,34 @@ def value(parameter: KernelParameter, given: object) -> bytes:
         raise Refusal
     if box.may_be_address and ctype.kind is Kind.POINTER:
         return box.data
-    is_raw = isinstance(box.number, int) or (box.number is None and ctype.kind not in STRUCTS)
-    if is_raw and takes_bits(ctype) and len(box.data) == size:
-        raise Refusal(harmless=True)
     if box.number is not None and ctype.size and not _is_bits(given, box, ctype):
         return _number(ctype, size, box.number)
     if ctype.kind not in STRUCTS:
         raise Refusal
+    if box.number is None and (kind := _layout_of(given)) not in ctype.agreed:
+        _check_layout(ctype, kind)
     if len(box.data) != size:
         hint = "" if box.number is not None else " (mind the padding: np.dtype(..., align=True))"
         raise Refusal(f"that is {len(box.data)} bytes, and it must be {size}{hint}")
     return box.data
 
 
-def takes_bits(ctype: CType) -> bool:
-    """Return whether it is a struct to the PTX of a C kernel, and holds numbers for us."""
-    is_opaque = ctype.in_ptx is not None and ctype.in_ptx.kind is Kind.AGGREGATE
-    return is_opaque and bool(ctype.size) and not ctype.smallest_floats
+def _layout_of(struct: object) -> np.dtype[Any] | type:
+    return struct.dtype.newbyteorder("=") if isinstance(struct, np.generic) else type(struct)
+
+
+def _check_layout(ctype: CType, kind: np.dtype[Any] | type) -> None:
+    has_fields = kind.names if isinstance(kind, np.dtype) else issubclass(kind, C_STRUCTS)
+    if has_fields and ctype.has_members:
+        if problem := layouts.disagreement(ctype, kind):
+            raise Refusal(f"{problem}; pass a dict or a tuple, or {layouts.advice(ctype)}")
+    # The PTX of a packed struct asks for less alignment, and a cubin does not tell.
+    elif has_fields and layouts.is_packed(kind, 16 if ctype.kind is Kind.UNKNOWN else ctype.align):
+        raise Refusal(
+            "the record is packed, and C pads a struct's members; build it with "
+            "np.dtype(..., align=True), or if the struct is packed too, pass its tobytes()"
+        )
+    ctype.agree(kind)
 
 
 def _is_bits(given: object, box: Box, ctype: CType) -> bool:
@@ -74,7 +84,7 @@ def _is_bits(given: object, box: Box, ctype: CType) -> bool:
 
 
 def _takes_float8(ctype: CType) -> bool:
-    return ctype.size == 1 and ctype.elements[0] in ("float8_e4m3fn", "float8_e5m2")
+    return ctype.size == 1 and ctype.elements[:1] in (("float8_e4m3fn",), ("float8_e5m2",))
 
 
 def _number(ctype: CType, size: int, number: Any) -> bytes:
@@ -82,20 +92,13 @@ def _number(ctype: CType, size: int, number: Any) -> bytes:
         if not ctype.low <= number <= ctype.high:
             raise Refusal(f"pass an integer from {ctype.low} to {ctype.high}")
         return (number % (1 << 8 * size)).to_bytes(size, "little")
-    is_complex = isinstance(number, _COMPLEX)
     try:
-        if ctype.kind is Kind.FLOAT and not is_complex:
-            return real_bytes(number, str(ctype.name))
-        if _takes_float8(ctype) and not is_complex:
+        if (ctype.kind is Kind.FLOAT or _takes_float8(ctype)) and not isinstance(number, COMPLEX):
             return real_bytes(number, ctype.elements[0])
-        if ctype.complex_part and is_complex:
-            part = str(ctype.complex_part.name)
-            return real_bytes(number.real, part) + real_bytes(number.imag, part)
     except OverflowError:
         infinity = ", or an infinity" * ("float8_e4m3fn" not in ctype.elements)
         raise Refusal(f"it overflows; pass a smaller value{infinity}") from None
-    is_address = isinstance(number, int) and not 0 < abs(number) < _LEAST_ADDRESS
-    raise Refusal(harmless=ctype.kind is Kind.POINTER and is_address)
+    raise Refusal
 
 
 def box_of(given: Any) -> Box | None:

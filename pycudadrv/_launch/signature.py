@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import overload
 
-from .._image import described, names, ptx, usage
+from .._image import names, ptx, usage
+from .._image.image import Image
 from .._image.limits import MAX_NAME_LENGTH
 from ..errors import IllegalArgumentException
 from . import types
-from .types import CType, Kind
+from .knowledge import Knowledge
+from .types import CType, Kind, Member
 
 _PTX_REALS = {
     "f16": types.FLOAT16,
@@ -22,9 +26,11 @@ _PTX_REALS = {
 _DECLARATION = re.compile(r"(?:::)?[A-Za-z_][\w\s:<>,*&()\[\]-]*", re.ASCII)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class KernelParameter:
     """One parameter of a kernel, as an item of `CudaKernel.signature`.
+
+    `str()` gives text such as `const float32* x`.
 
     Attributes:
         offset: Where it starts among the kernel's arguments, in bytes.
@@ -33,27 +39,74 @@ class KernelParameter:
 
     offset: int
     size: int
-    _ctype: CType = field(repr=False)
+    _ctype: CType
+    _position: int = 0
+    _knowledge: Knowledge = field(default_factory=Knowledge)
+    #: As `signature=` has it.
+    _declared_name: str | None = None
+    #: The checks take a struct's member for a parameter of its own, with a path such as ".a[1]".
+    _path: str = ""
+    _bit_field: Member | None = None
+
+    @property
+    def name(self) -> str | None:
+        """Its name in the source or in `signature=`, or None if that is not known.
+
+        For compiled source, the first use of a name may have to ask the compiler.
+        """
+        return self._declared_name or self._knowledge.name(self._position)
 
     @property
     def type(self) -> str | None:
         """A name such as "int32", "float32*" or "pointer", or None if only the size is known."""
         return self._ctype.name
 
+    @property
+    def writes(self) -> bool | None:
+        """Whether the kernel may write through this pointer, or through one in this struct.
+
+        It is False for a pointer to `const`, for one that the PTX never stores through, and for
+        what holds no pointer. It is None where nothing tells, as for a cubin.
+        """
+        return self._knowledge.writes(self._ctype, self.offset, self.size)
+
+    def _member(self, member: Member) -> KernelParameter:
+        dot = "." * member.name[:1].isidentifier()
+        return KernelParameter(
+            *(self.offset + member.offset, member.size, member.ctype, self._position),
+            *(self._knowledge, self._declared_name, self._path + dot + member.name),
+            member if member.width else None,
+        )
+
+    def _spelled_type(self) -> str:
+        return self.type or f"{self.size} byte{'s' * (self.size != 1)}"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, KernelParameter) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def _key(self) -> tuple[object, ...]:
+        return self.offset, self.size, self.type
+
     def __str__(self) -> str:
-        if self.type is None:
-            return f"{self.size} byte{'s' * (self.size != 1)}"
-        return self.type
+        return " ".join(
+            filter(None, [types.with_const(self._ctype, self._spelled_type()), self.name])
+        )
 
     def __repr__(self) -> str:
-        return f"KernelParameter(offset={self.offset}, size={self.size}, type={self.type!r})"
+        return (
+            f"KernelParameter(offset={self.offset}, size={self.size}, type={self.type!r}, "
+            f"name={self.name!r})"
+        )
 
 
 @dataclass(frozen=True)
 class KernelSignature(Sequence[KernelParameter]):
     """A sequence of `KernelParameter`, from `CudaKernel.signature`.
 
-    `str()` gives text such as `saxpy(int32, float32, float32*, float32*)`.
+    `str()` gives text such as `saxpy(int32 n, float32 a, const float32* x, float32* y)`.
 
     Attributes:
         name: The kernel's name, demangled.
@@ -61,6 +114,14 @@ class KernelSignature(Sequence[KernelParameter]):
 
     name: str
     _parameters: tuple[KernelParameter, ...]
+
+    @cached_property
+    def _size(self) -> int:
+        return max((each.offset + each.size for each in self), default=0)
+
+    @cached_property
+    def _has_structs(self) -> bool:
+        return any(each._ctype.kind in (Kind.AGGREGATE, Kind.UNKNOWN) for each in self)
 
     @overload
     def __getitem__(self, index: int) -> KernelParameter: ...
@@ -86,31 +147,30 @@ def infer(
     symbol: str,
     layout: list[tuple[int, int]],
     entry: ptx.Function | None,
-    answers: Mapping[str, str] | None = None,
+    image: Image | None = None,
 ) -> KernelSignature:
-    """Return all that is known of a kernel, given its layout, its PTX and the compiler's word."""
+    """Return all that is known of a kernel, given its layout, its PTX and the image of both."""
     name, sizes = names.demangle(symbol), [size for _, size in layout]
-    told = described.parameters((answers or {}).get(symbol, ""))
-    if told is not None and [each.size for each in told] == sizes:
-        in_cpp = [*map(types.from_described, told)]
-    else:
+    knowledge = Knowledge(image, symbol, layout)
+    in_cpp = knowledge.types if names.hides_types(symbol) else None
+    if in_cpp is None:
         in_cpp = [_from_mangled(text, "<" in name.name) for text in name.parameters or ()]
     fits = len(in_cpp) == len(sizes) and all(
         ctype.size in (0, size) for ctype, size in zip(in_cpp, sizes, strict=True)
     )
     known = [types.UNKNOWN] * len(layout)
     if entry and [p.size for p in entry.parameters] == sizes:
-        # Reading the body takes long, and adds nothing to the types in a mangled name.
-        is_typed = fits and name.parameters and types.UNKNOWN not in in_cpp
+        # Reading the body takes long, and adds nothing to C++ types.
+        is_typed = fits and types.UNKNOWN not in in_cpp
         pointers = () if is_typed else usage.pointer_parameters(entry)
         known = [_from_ptx(p, p.name in pointers) for p in entry.parameters]
-    if fits and name.parameters is None:
-        in_cpp = [replace(new, in_ptx=old) for new, old in zip(in_cpp, known, strict=True)]
+    if fits:
+        known = [*map(_better, known, in_cpp)]
     parameters = (
-        KernelParameter(*place, ctype) for place, ctype in zip(layout, known, strict=True)
+        KernelParameter(*place, ctype, position, knowledge)
+        for position, (place, ctype) in enumerate(zip(layout, known, strict=True))
     )
-    signature = KernelSignature(name.name, tuple(parameters))
-    return _refine(signature, in_cpp) if fits else signature
+    return KernelSignature(name.name, tuple(parameters))
 
 
 def needs_ptx(symbol: str, layout: list[tuple[int, int]]) -> bool:
@@ -146,7 +206,14 @@ def declare(signature: KernelSignature, text: str) -> KernelSignature:
             f"signature={text!r} does not fit {signature}: {problem}; copy the types from the "
             "kernel's source"
         )
-    return _refine(signature, declared)
+    given = [*map(types.name_in, parts)]
+    if twice := [name for name, count in Counter(given).items() if name and count > 1]:
+        raise IllegalArgumentException(f"signature={text!r} names {twice[0]} twice; rename one")
+    parameters = (
+        replace(each, _ctype=_better(each._ctype, ctype), _declared_name=name)
+        for each, ctype, name in zip(signature, declared, given, strict=True)
+    )
+    return KernelSignature(signature.name, tuple(parameters))
 
 
 def _from_ptx(parameter: ptx.Variable, is_pointer: bool) -> CType:
@@ -184,14 +251,14 @@ def _disagreement(signature: KernelSignature, declared: list[CType]) -> str | No
     return None
 
 
-def _refine(signature: KernelSignature, declared: list[CType]) -> KernelSignature:
-    def better(old: CType, new: CType) -> CType:
+def _better(old: CType, new: CType) -> CType:
+    """Return what is known of a type once C++ says that it is `new`."""
+    if new.kind is Kind.UNKNOWN:
+        return old
+    if not new.size:
         # A bare name may be an enum or a typedef, which the PTX sees through.
-        scalar = old.kind not in (Kind.UNKNOWN, Kind.AGGREGATE)
-        if new.kind is Kind.UNKNOWN or ((scalar or old.struct) and not new.size):
-            return old
-        return new if new.size else replace(new, align=old.align)
-
-    pairs = zip(signature, declared, strict=True)
-    parameters = tuple(replace(p, _ctype=better(p._ctype, new)) for p, new in pairs)
-    return KernelSignature(signature.name, parameters)
+        is_known = old.size or old.kind not in (Kind.UNKNOWN, Kind.AGGREGATE)
+        return old if is_known else replace(new, align=old.align)
+    if new.pointee and old.pointee and not new.pointee.size and new.pointee is not types.VOID:
+        new = types.pointer_to(old.pointee, new.is_const) if old.pointee.size else new
+    return new

@@ -6,14 +6,16 @@ import ctypes
 import enum
 import functools
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._image import names
-from .._image.described import Described
 from .._image.limits import MAX_POINTER_NESTING
 from . import elements as element_bits
 from . import narrow
+
+_MOST_AGREED = 64
 
 
 class Kind(enum.Enum):
@@ -26,20 +28,22 @@ class Kind(enum.Enum):
 
 
 class Member(NamedTuple):
-    """A number or a pointer inside a struct, however deep."""
+    """A struct's member, a vector's lane or an array's element."""
 
+    #: "" for a base and for an anonymous struct or union, whose members count as their holder's.
+    name: str
     offset: int
     ctype: CType
-    is_lane: bool = False  # Of a vector.
+    #: Of a bit-field: its first bit, counted from `offset`, and how many it has.
+    shift: int = 0
+    width: int = 0
+
+    @property
+    def size(self) -> int:
+        return -(-(self.shift + self.width) // 8) if self.width else self.ctype.size
 
 
-class Struct(NamedTuple):
-    size: int
-    align: int
-    members: tuple[Member, ...] = ()  # Empty where they are not known.
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CType:
     kind: Kind
     name: str | None
@@ -47,29 +51,68 @@ class CType:
     align: int = 1
     low: int = 0  # An integer's range.
     high: int = 0
-    elements: tuple[str, ...] = ()  # The dtypes of a buffer of these; () for any.
+    elements: tuple[str, ...] = ()  # The dtypes of an array of these, its own first.
     complex_part: CType | None = None
-    pointee: CType | None = None
     #: Whether it is a struct of floats of at most 8 bits, whose bits an integer may carry.
     smallest_floats: bool = False
-    lane: CType | None = None  # Of a vector.
-    struct: Struct | None = None  # Where the compiler has measured it.
-    #: What a pointer points to, if that is no built-in type.
-    target: CType | None = None
-    #: For a kernel with a C symbol: what its PTX alone says. See `refusals.Refusal`.
-    in_ptx: CType | None = None
+    #: Of a pointer, unless nothing is known of what it points to; and whether that is const.
+    pointee: CType | None = None
+    is_const: bool = False
+    #: Of an array.
+    item: CType | None = None
+    #: Of a struct, a union or a vector. It is a function, because a struct may point to itself.
+    list_members: Callable[[], Sequence[Member]] | None = None
+    is_union: bool = False
+
+    @property
+    def has_members(self) -> bool:
+        return self.list_members is not None or self.item is not None
+
+    @functools.cached_property
+    def members(self) -> Sequence[Member]:
+        if item := self.item:
+            return [Member(f"[{at}]", at * item.size, item) for at in range(self.count)]
+        return self.list_members() if self.list_members else ()
+
+    @property
+    def count(self) -> int:
+        """The length of an array."""
+        return self.size // max(self.item.size, 1) if self.item else 0
 
     @functools.cached_property
     def element_bits(self) -> int:
-        return sum(map(element_bits.bit, self.elements))
+        """Those of the arrays of numbers that can hold these, or fill these with their own."""
+        if self.elements or not self.has_members:
+            return sum(map(element_bits.bit, self.elements))
+        if self.item:
+            return self.item.element_bits
+        found = [0 if each.width else each.ctype.element_bits for each in self.members]
+        return functools.reduce(int.__or__ if self.is_union else int.__and__, found or [0])
+
+    @functools.cached_property
+    def holds_pointers(self) -> bool:
+        parts = [self.item] if self.item else [each.ctype for each in self.members]
+        return self.kind is Kind.POINTER or any(each.holds_pointers for each in parts)
+
+    @functools.cached_property
+    def agreed(self) -> set[object]:
+        """The dtypes and classes that were found to suit this, for the compiled launcher too."""
+        return set()
+
+    def agree(self, kind: object) -> None:
+        if len(self.agreed) >= _MOST_AGREED:  # A program may make a class for each launch.
+            self.agreed.clear()
+        self.agreed.add(kind)
 
 
-def integer(size: int, signed: bool | None) -> CType:
-    """Return an integer type; one of unknown signedness takes the values of both."""
-    bits = 8 * size
-    name = f"{'u' if signed is False else ''}int{bits}"
+def integer(size: int, signed: bool | None, width: int = 0) -> CType:
+    """Return an integer type, or a bit-field's. Of unknown signedness, it takes both's values."""
+    bits = width or 8 * size
     low, high = 0 if signed is False else -(1 << bits - 1), (1 << bits - bool(signed)) - 1
-    return CType(Kind.INTEGER, name, size, size, low, high, (name,) if size <= 8 else ())
+    signs = {True: [""], False: ["u"], None: ["", "u"]}[signed]
+    dtypes = tuple(f"{sign}int{8 * size}" for sign in signs)
+    name = dtypes[0] + f":{width}" * bool(width)
+    return CType(Kind.INTEGER, name, size, size, low, high, dtypes if size <= 8 else ())
 
 
 def _real(name: str, size: int, *carriers: str) -> CType:
@@ -82,7 +125,9 @@ def _vector(name: str, lane: CType, lanes: int, align: int = 0) -> CType:
     if lanes == 2 and lane in (FLOAT32, FLOAT64):
         elements, part = (*elements, f"complex{8 * size}"), lane
     align = align or (lane.size if lanes == 3 else min(size, 16))
-    return CType(Kind.AGGREGATE, name, size, align, elements=elements, complex_part=part, lane=lane)
+    labels = ("real", "imag") if name.startswith("complex") else "xyzw"
+    members = [Member(labels[at], at * lane.size, lane) for at in range(lanes)]
+    return CType(Kind.AGGREGATE, name, size, align, 0, 0, elements, part, list_members=members.copy)
 
 
 def _packed_floats(name: str, dtype: str, size: int) -> CType:
@@ -96,6 +141,8 @@ POINTER = CType(Kind.POINTER, "pointer", 8, 8, elements=("uint64", "int64"))
 WORD = CType(Kind.WORD, "int64 or pointer", 8, 8, -(1 << 63), (1 << 64) - 1)
 FLOAT16, FLOAT32, FLOAT64 = _real("float16", 2), _real("float32", 4), _real("float64", 8)
 BFLOAT16 = _real("bfloat16", 2, "uint16")  # For bits that are kept without ml_dtypes.
+#: Pointers to these two take any array. The sign of a char follows the host's.
+VOID, CHAR = CType(Kind.AGGREGATE, "void"), integer(1, None)
 
 _LONG = ctypes.sizeof(ctypes.c_long)
 _LANES = {
@@ -145,7 +192,8 @@ _BY_NAME: dict[str, CType] = {
         for align in (16, 32)
     },
     "bool": CType(Kind.INTEGER, "bool", 1, 1, 0, 1, ("bool", "int8", "uint8")),
-    "char": integer(1, None),  # Its sign follows the host's.
+    "char": CHAR,
+    "void": VOID,
     "signed char": _LANES["char"],
     "unsigned char": _LANES["uchar"],
     "byte": _LANES["uchar"],
@@ -186,18 +234,24 @@ _LIBRARY_TYPE = re.compile(
 )
 
 
-def pointer_to(pointee: CType) -> CType:
-    """Return a pointer type, which takes any buffer if it points to bytes or to a struct."""
-    typed = bool(pointee.elements) and pointee.name not in ("int8", "uint8")
-    return CType(
-        Kind.POINTER,
-        f"{pointee.name}*",
-        8,
-        8,
-        elements=POINTER.elements,
-        pointee=pointee if typed else None,
-        target=None if pointee.size or pointee.name == "void" else pointee,
-    )
+def array(item: CType, count: int) -> CType:
+    name = re.sub(r"((?:\[\d+\])*)$", rf"[{count}]\1", str(item.name), count=1)
+    return CType(Kind.AGGREGATE, name, item.size * count, item.align, item=item)
+
+
+def pointer_to(pointee: CType, is_const: bool = False) -> CType:
+    name, elements = f"{pointee.name}*", POINTER.elements
+    return CType(Kind.POINTER, name, 8, 8, elements=elements, pointee=pointee, is_const=is_const)
+
+
+def with_const(ctype: CType, spelled: str) -> str:
+    """Return a type's spelling with the `const` of each level of pointers."""
+    if not ctype.pointee:
+        return spelled
+    inner = with_const(ctype.pointee, spelled[:-1])
+    if not ctype.is_const:
+        return f"{inner}*"
+    return f"{inner} const*" if ctype.pointee.pointee else f"const {inner}*"
 
 
 @functools.lru_cache(maxsize=1024)
@@ -210,58 +264,37 @@ def from_cpp(text: str, *, compiled: bool = False) -> CType:
     if not marks:
         return _named(text, compiled)
     result = _named(text[: marks[0][0]], compiled)
+    outer = dict(names.outer_level(text))
+    # What stands before each star says whether that level is const.
+    levels = re.split("[*&[(]", "".join(outer.get(at, " ") for at in range(len(text))))
+    consts = ["const" in level.split() for level in levels]
     if any(mark == "(" for _, mark in marks):
         # A pointer to an array or to a function, unless it is a lambda's or decltype's name.
         inside = text[marks[0][0] :].replace(" ", "")
         if not re.search(r"\(\*\w*\)|\*$", inside):
             return CType(Kind.AGGREGATE, text)
-        return pointer_to(result) if re.match(r"\(\*\w*\)\[", inside) else POINTER
+        return pointer_to(result, consts[0]) if re.match(r"\(\*\w*\)\[", inside) else POINTER
     stars = [mark for _, mark in marks if mark != "["]
     if len(stars) > MAX_POINTER_NESTING:
         return POINTER
-    for _ in range(len(stars) + (len(stars) < len(marks))):
-        result = pointer_to(result)
+    for is_const in consts[: len(stars) + (len(stars) < len(marks))]:
+        result = pointer_to(result, is_const)
     return result
 
 
-def from_described(described: Described) -> CType:
-    ctype = from_cpp(described.spelling, compiled=True)
-    if ctype.target and described.parts and described.parts[0].size:
-        (target,) = described.parts
-        is_direct = from_cpp(target.spelling, compiled=True) == ctype.target  # Not an array of it.
-        return replace(ctype, target=from_described(target)) if is_direct else ctype
-    if ctype.size or not described.size:
-        return ctype
-    return replace(ctype, struct=Struct(described.size, described.align, _members(described)))
+def name_in(text: str) -> str | None:
+    """Return the name that one C++ parameter is given, if any."""
+    return _last_name(names.canonical(re.sub(r"(?s)[)[][^>]*+$", "", text), typedefs=False))
 
 
-def members_of(ctype: CType, start: int = 0) -> tuple[Member, ...]:
-    """Return all the numbers and pointers in a type, or none if some are not known."""
-    if lane := ctype.lane:
-        return tuple(Member(start + at, lane, True) for at in range(0, ctype.size, lane.size))
-    if ctype.struct:
-        return tuple(each._replace(offset=start + each.offset) for each in ctype.struct.members)
-    return (Member(start, ctype),) if ctype.size else ()
-
-
-def _members(struct: Described) -> tuple[Member, ...]:
-    """The compiler tells their types. The offsets are C's, if those lead to the right size."""
-    found: list[Member] = []
-    end = 0
-    for part in struct.parts:
-        start = end + -end % min(part.align, struct.align)
-        if not (inner := members_of(from_described(part), start)):
-            return ()
-        found += inner
-        end = start + part.size
-    return tuple(found) if end + -end % struct.align == struct.size else ()
+def _last_name(tokens: list[str]) -> str | None:
+    is_named = len(tokens) > 1 and tokens[-1].isidentifier() and tokens[-2] != "::"
+    return tokens[-1] if is_named else None
 
 
 def _named(text: str, compiled: bool) -> CType:
     tokens = names.canonical(text, typedefs=not compiled)
-    if len(tokens) > 1 and tokens[-1].isidentifier() and tokens[-2] != "::":
-        tokens.pop()  # The parameter's name.
-    spelled = "".join(tokens)
+    spelled = "".join(tokens[:-1] if _last_name(tokens) else tokens)
     if compiled and _SHORTHAND.fullmatch(spelled):
         return CType(Kind.AGGREGATE, f"struct {spelled}")
     if library := _LIBRARY_TYPE.fullmatch(spelled):

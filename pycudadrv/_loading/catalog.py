@@ -66,14 +66,14 @@ class Catalog:
     def only_image(self) -> Image | None:
         return self._code.parts[self.filled[0]] if len(self.filled) == 1 else None
 
-    def variable(self, name: str) -> tuple[int, int]:
-        """Return the address and the size."""
+    def variable(self, name: str) -> tuple[Place, int, int]:
+        """Return where it is listed, its address and its size."""
         code = self._code
         if len(self._parts) == 1:  # The driver may know more than we can read, and is quicker.
             with contextlib.suppress(NotFoundCudaException):
-                return code.backend.variable(code.loaded(0), name)
-        part, symbol = self.variables.place(self.variables.find(name))
-        return code.backend.variable(code.loaded(part), symbol)
+                return Place(0, name), *code.backend.variable(code.loaded(0), name)
+        place = self.variables.place(self.variables.find(name))
+        return place, *code.backend.variable(code.loaded(place.part), place.symbol)
 
     def reference(self, name: str, *, surface: bool) -> int | None:
         for part, image in enumerate(self._parts):

@@ -49,6 +49,9 @@ class Code(Memory):
         """Return a part's handle. The caller holds the lease."""
         return self._handles.get(part) or locked(self._lock, self._load, part)
 
+    def is_loaded(self, part: int) -> bool:
+        return part in self._handles
+
     def _load(self, part: int) -> int:
         if part in self._handles:
             return self._handles[part]
@@ -99,7 +102,9 @@ class Code(Memory):
             data, _ = link.link(objects, self.capability, image.label)
         else:
             data = (text or "").encode(errors="replace")
-        return replace(read(data), label=image.label, own_text=text, objects=objects)
+        return replace(
+            read(data), label=image.label, own_text=text, objects=objects, units=image.units
+        )
 
     def function(self, part: int, symbol: str) -> int:
         module = self.loaded(part)

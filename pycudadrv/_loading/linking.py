@@ -106,7 +106,7 @@ def without_driver(inputs: Sequence[Input], capability: int, jit: Jit) -> bytes:
 def with_types(cubin: bytes, inputs: Sequence[Input]) -> Linked:
     linked = Linked(cubin)
     linked.text = "".join(each.image.text or "" for each in inputs)
-    linked.types = {key: answer for each in inputs for key, answer in each.image.types.items()}
+    linked.units = tuple(unit for each in inputs for unit in each.image.units)
     return linked
 
 

@@ -20,7 +20,6 @@ BUFFER_CLOSED = "the buffer is closed, or is a view of one that is; allocate ano
 class Memory(Asset):
     """What a region can lie in."""
 
-    read_only = False
     #: For another library's memory, the stream that it names.
     producer: int | None = None
     #: The handle of a stream on which its library orders its reuse, so that work need not keep it.

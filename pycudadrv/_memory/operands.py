@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from .._backend.protocol import View
-from .._launch import pack, refusals, tuples
+from .._launch import pack, refusals
 from .._launch.arguments import Argument, Packed
 from .._launch.signature import KernelParameter, KernelSignature
 from .._native import MapOwner, Region, RegionOwner
@@ -27,6 +27,7 @@ class Placed(Argument):
 
     region: Region
     description: str
+    read_only: bool = False
 
     @property
     def dtype(self) -> Any:
@@ -37,16 +38,10 @@ class Placed(Argument):
 
     def _pack(self, parameter: KernelParameter, context: Context) -> Packed:
         packed = tables.pointer(parameter, self.region, context)
+        packed = packed._replace(read_only=True) if self.read_only else packed
         if self.region.strides and context.backend.finds_hazards:
             return packed._replace(owner=views.covering(self.region))
         return packed
-
-
-class _Unchanged(Argument):
-    """Stands for an argument that was checked earlier."""
-
-    def _pack(self, parameter: KernelParameter, context: Context) -> Packed:
-        return Packed(bytes(parameter.size), None, None)
 
 
 def are_plain(args: Iterable[object]) -> bool:
@@ -62,12 +57,13 @@ def are_plain(args: Iterable[object]) -> bool:
 
 
 def adapt(
-    signature: KernelSignature, strided: Container[int], context: Context, index: int, given: Any
+    signature: KernelSignature,
+    strided: Container[int],
+    context: Context,
+    place: KernelParameter,
+    given: Any,
 ) -> object:
     """Return an argument in the form that packs."""
-    if isinstance(given, tuple):
-        items = (adapt(signature, strided, context, index, each) for each in tuples.items(given))
-        return tuples.rebuilt(given, items)
     try:
         if isinstance(given, RegionOwner):
             region = given._region
@@ -82,20 +78,21 @@ def adapt(
             cast(Any, given)._require_open()
             return given
         elif isinstance(given, mapped.HOST_ARRAYS) and (found := mapped.region(given, context)):
-            placed = Placed(found, f"a pinned {found.dtype or 'byte'} array")
+            read_only = not np.asarray(given).flags.writeable
+            placed = Placed(found, f"a pinned {found.dtype or 'byte'} array", read_only)
         else:
             return given
-        if index not in strided:
+        if (index := place._position) not in strided:
             advice = f", or let the kernel take any layout there with strided=[{index}]"
             views.require_contiguous(placed.region, "the kernel", advice)
         return placed
     except (IllegalArgumentException, IllegalStateException) as error:
-        raise type(error)(f"{refusals.position(signature, index)}: {error}") from None
+        raise type(error)(f"{refusals.position(signature, place)}: {error}") from None
 
 
-def uses(packed: Iterable[Packed]) -> list[Resource]:
+def uses(used: Iterable[tuple[KernelParameter, Packed]]) -> list[Resource]:
     found = []
-    for each in packed:
+    for _, each in used:
         if resource := each.uses:
             found.append(resource)
             if table := resource.table:
@@ -106,35 +103,17 @@ def uses(packed: Iterable[Packed]) -> list[Resource]:
 class Operand(NamedTuple):
     """One argument of a launch in a graph."""
 
-    data: bytes
     uses: tuple[Resource, ...]
     #: What keeps `uses` open. For a number, the number.
     kept: object
     views: Sequence[View]
+    on_write: Sequence[Callable[[], object]]
 
 
 def operand(
-    signature: KernelSignature,
-    index: int,
-    given: object,
-    others: Sequence[object],
-    context: Context,
+    given: object, used: Sequence[tuple[KernelParameter, Packed]], context: Context
 ) -> Operand:
-    """Pack one argument. `others` are the launch's `kept`, which help to word a refusal."""
-    parameter = signature[index]
-    alone = replace(signature, _parameters=(parameter,))
-    objections: list[object] = []
-    try:
-        block, packed = pack.pack(alone, (given,), context, objections.append)
-    except (IllegalArgumentException, IllegalStateException) as error:
-        objections.append(str(error))
-    if objections:  # Again among the others, so that the refusal or warning names its position.
-        args = [each if isinstance(each, _NUMBERS) else _Unchanged() for each in others]
-        pack.pack(signature, [*args[:index], given, *args[index + 1 :]], context)
-    found = pack.views(alone, (given,), packed) if context.backend.finds_hazards else ()
-    return Operand(
-        block[parameter.offset :],
-        tuple(uses(packed)),
-        given if isinstance(given, _NUMBERS) else packed,
-        [view._replace(position=index) for view in found],
-    )
+    """Describe an argument by what packing it has used."""
+    found = pack.views(used) if context.backend.takes_views else ()
+    kept = given if isinstance(given, _NUMBERS) else used
+    return Operand(tuple(uses(used)), kept, found, pack.on_write(used))

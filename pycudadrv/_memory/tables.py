@@ -29,6 +29,8 @@ class Table:
         memories = [region.memory for region in regions]
         deeper = [used for each in memories if (inner := each.table) for used in inner.uses]
         self.uses: tuple[Resource, ...] = tuple(dict.fromkeys(memories + deeper))
+        #: Whether it matters to any of them that it is written.
+        self.minds_writes = any(each.read_only or each.on_write for each in self.uses)
         #: The position of one region of each sort, so that a long table is checked quickly.
         self.samples = sorted(
             {
@@ -80,10 +82,17 @@ def closed_entry(region: Region) -> int | None:
 def pointer(parameter: KernelParameter, region: Region, context: Context) -> Packed:
     """As `pack.pointer`, but a table's entries are held to what the parameter points to."""
     packed, table = pack.pointer(parameter, region, context), region.memory.table
-    entry = parameter._ctype.pointee
-    if table is None or entry is None or entry.kind is not Kind.POINTER:
+    if table is None:
         return packed
-    regions, inner = entries(table, region), replace(parameter, _ctype=entry)
+    entry, regions = parameter._ctype.pointee, entries(table, region)
+    if table.minds_writes and not (entry and entry.is_const):
+        reached = [each.memory for each in regions]
+        reached += [used for each in reached if each.table for used in each.table.uses]
+        on_write = tuple(each.on_write for each in reached if each.on_write)
+        packed = packed._replace(read_only=any(m.read_only for m in reached), on_write=on_write)
+    if entry is None or entry.kind is not Kind.POINTER:
+        return packed
+    inner = replace(parameter, _ctype=entry)
     for position in table.samples if len(regions) == len(table.regions) else range(len(regions)):
         try:
             pointer(inner, regions[position], context)

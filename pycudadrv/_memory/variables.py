@@ -1,4 +1,4 @@
-"""The declared type of a module's variable, as the checks of copies and fills see it.
+"""The declared type of a module's variable, as the checks of copies, fills and launches see it.
 
 The variable's own region is untyped. Those checks are given a typed view of it instead, and so
 treat it as they do any typed buffer.
@@ -8,58 +8,79 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import numpy as np
-
-from .._launch import layouts
+from .._launch import elements, layouts, pointees, types
+from .._launch.refusals import Refusal
+from .._launch.types import CType
 from .._native import Region
 from ..errors import IllegalArgumentException
 from . import views
 from .allocation import open_memory
 from .host import CHAR, DType
+from .layout import Extents
 
-#: Returns a dtype of the region's size, or None if that is not known. The first call is slow.
-Declared = Callable[[], DType | None]
-
-
-def _split(declared: DType) -> tuple[DType, tuple[int, ...]]:
-    """Return an array's element and shape, also if it is an array of arrays."""
-    if declared.subdtype is None:
-        return declared, ()
-    element, inner = _split(declared.base)
-    return element, declared.shape + inner
+#: Returns a type of the region's size, or None if that is not known. The first call is slow.
+Declared = Callable[[], CType | None]
 
 
-def declared_of_part(declared: Declared, start: int, length: int) -> DType | None:
+def _element(declared: CType) -> CType:
+    return _element(declared.item) if declared.item else declared
+
+
+def declared_of_part(declared: Declared, start: int, length: int) -> CType | None:
     """Return the type of a range of a variable's bytes: flat, or None if it cuts an element."""
     if (whole := declared()) is None:
         return None
-    element, _ = _split(whole)
-    if start % element.itemsize or length % element.itemsize:
+    element = _element(whole)
+    if start % element.size or length % element.size:
         return None
-    return np.dtype((element, (length // element.itemsize,)))
+    return types.array(element, length // element.size)
 
 
 def as_declared(region: Region, declared: Declared) -> Region:
     """Return a view with the declared type and shape, or the region itself if those are unknown."""
     open_memory(region)
-    whole = declared()
-    return region if whole is None else views.as_type(region, *_split(whole))
+    if (whole := declared()) is None:
+        return region
+    return views.as_type(region, (dtype := layouts.dtype_of(whole)).base, dtype.shape)
 
 
-def facing(region: Region, declared: Declared, given: DType | None) -> Region:
+def facing(
+    region: Region, declared: Declared, given: DType | None, shape: Extents | None
+) -> Region:
     """Return the region to check in a copy whose other side holds `given`, or None for bytes."""
-    if given is None or given == CHAR:
+    if given is None or given == CHAR or (whole := declared()) is None:
         return region
-    typed = as_declared(region, declared)
-    if typed.dtype is None or typed.dtype == CHAR:
+    element, typed = _element(whole), as_declared(region, declared)
+    if element is types.CHAR:
         return region
-    if typed.dtype.names is None:
-        return typed
-    if problem := layouts.disagreement(typed.dtype, given):
+    if not element.has_members:
+        is_either_sign = element.kind is types.Kind.INTEGER and element.low < 0  # As an enum is.
+        suits = is_either_sign and given.name in element.elements
+        return views.as_type(region, given, typed.shape) if suits else typed
+    try:
+        if (
+            given.names is None
+            and not elements.of(given) & element.element_bits
+            and not element.elements
+        ):
+            raise Refusal(
+                layouts.advice(element)
+            )  # Not even uint8, which a pointer takes as bytes.
+        pointees.check_elements(types.pointer_to(element), given, elements.of(given), shape)
+    except Refusal as refusal:
         raise IllegalArgumentException(
-            f"the variable holds {typed.dtype} and the other side {given}: {problem}; build the "
-            "array with the variable's view().dtype, or reinterpret the variable with view(dtype)"
-        )
+            f"the variable holds {element.name} and the other side {given}: {refusal.fix}, or "
+            "reinterpret the variable with view(dtype)"
+        ) from None
     # Several dtypes may describe one struct. One that takes it member by member has other rows.
-    same_size = given.itemsize == typed.dtype.itemsize
-    return views.as_type(region, given, typed.shape) if same_size else region
+    return views.as_type(region, given, typed.shape) if given.itemsize == element.size else region
+
+
+def as_argument(region: Region, declared: Declared, pointer: CType) -> Region:
+    """Return the region to check against a pointer."""
+    if (whole := declared()) is None or _element(whole) is types.CHAR:
+        region.element = elements.ANY
+    else:
+        region.element = whole.element_bits  # From now on the compiled launcher can tell too.
+    is_settled = region.element & pointees.elements_of(pointer)
+    return region if is_settled else as_declared(region, declared)

@@ -9,6 +9,7 @@ another thread comes between two statements, unless one calls Python or releases
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.dict cimport PyDict_GetItem
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
@@ -62,9 +63,9 @@ cdef dict named(PyObject** args, tuple names):
 
 
 cdef class Handle:
-    cdef public object handle, context, lease, queued, cache, place, library, table
+    cdef public object handle, context, lease, queued, cache, place, library, table, on_write
     cdef public dict streams
-    cdef public bint fast, recyclable
+    cdef public bint fast, recyclable, read_only
 
 
 cdef class LineState:
@@ -73,8 +74,8 @@ cdef class LineState:
 
 
 cdef class Producer:
-    cdef public uint64_t view, work_stream
-    cdef public object find_stream
+    cdef public uint64_t view, work_stream, export
+    cdef public object find_stream, report_writes
     cdef public bint has_lazy_signs
     cdef public (uint64_t, uint64_t, uint64_t) signs
 

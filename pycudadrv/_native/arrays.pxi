@@ -9,12 +9,20 @@ cdef struct Tensor:  # DLTensor
     int64_t* strides
     Word byte_offset
 
+cdef struct Loan:  # DLManagedTensorVersioned
+    uint32_t major, minor
+    void* manager
+    void (*deleter)(Loan*) noexcept
+    uint64_t flags
+
+ctypedef int (*Export)(PyObject*, Loan**) except? -1
 ctypedef int (*View)(PyObject*, Tensor*) except? -1
 ctypedef int (*WorkStream)(int, int32_t, Word*) except? -1
 
 cdef enum:
     DL_CUDA = 2
     DL_COMPLEX = 5
+    DL_READ_ONLY = 1
     PER_THREAD_STREAM = 2
     CODE_COUNT = 16
     MOST_ELEMENT_BYTES = 16
@@ -72,7 +80,7 @@ cdef inline bint put_cupy(Rule* rule, given, int ordinal, Value* value) except -
     if dtype is not last_dtype:
         element = element_of(dtype)
         last_element, last_dtype = element, dtype
-    if not last_element & rule.elements:
+    if not (last_element & rule.elements or has_agreed(rule, dtype)):
         return False
     value.integer = data.ptr
     return (
@@ -94,6 +102,19 @@ cdef inline bint put_array(Rule* rule, Producer library, given, int ordinal, Val
         return library.find_stream is not None and put_cupy(rule, given, ordinal, value)
     except Exception:  # Python will meet it too, and word it.
         return False
+
+
+cdef bint is_writable(Producer library, given) except -1:
+    cdef Loan* loan = NULL
+    try:
+        if (<Export>library.export)(<PyObject*>given, &loan) or loan == NULL:
+            return False
+    except Exception:  # Python will meet it too, and word it.
+        return False
+    cdef bint writable = not loan.flags & DL_READ_ONLY
+    if loan.deleter != NULL:
+        loan.deleter(loan)
+    return writable
 
 
 cdef tuple read_array(Producer library, given):

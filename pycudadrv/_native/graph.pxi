@@ -11,6 +11,7 @@ cdef struct NodeParameters:  # CUDA_KERNEL_NODE_PARAMS
 cdef class GraphState:
     cdef public Handle graph
     cdef public list uses, kept
+    cdef public dict on_write
     cdef public object lock
     cdef Driver driver
     cdef LineState line
@@ -76,10 +77,14 @@ cdef class LaunchNode:
             return False
         if position >= kernel.count or self._geometry._cooperative:
             return False
+        if state.on_write and position + self._first in state.on_write:
+            return False
         cdef Rule* rule = kernel.rules + position
         if isinstance(given, RegionOwner):
             region = (<RegionOwner>given)._region
             if not kernel.takes(rule, region):
+                return False
+            if region.memory.read_only or region.memory.on_write is not None:
                 return False
             value.integer, uses = <int64_t>region.address, (region.memory,)
         elif not put_number(rule, given, &value):

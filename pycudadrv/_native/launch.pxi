@@ -13,8 +13,8 @@ cdef struct LaunchConfig:  # CUlaunchConfig
 cdef enum:
     # The argument block is on the stack, so threads never share one.
     MAX_ARGUMENTS = 128
+    MAX_RULES = 512  # With those of structs' members. `rules.MOST` is the same.
     MAX_BYTES = 1024
-    MAX_NESTING = 8
     COOPERATIVE = 2
     CLUSTER_DIMENSION = 4
     STREAM_SERIALIZATION = 6
@@ -23,10 +23,13 @@ cdef enum:
 # One launch in the making.
 cdef struct Call:
     char block[MAX_BYTES + 8]
-    PyObject* kept[2 * MAX_ARGUMENTS + 2]  # Leases and more, until the driver has returned.
-    PyObject* ordered[MAX_ARGUMENTS]  # Each `streams` of memory that is ready only on those.
-    PyObject* arrays[MAX_ARGUMENTS]  # Other libraries'.
-    Py_ssize_t kept_count, ordered_count, array_count
+    PyObject* kept[3 * MAX_RULES + 2]  # Leases and more, until the driver has returned.
+    PyObject* ordered[MAX_RULES]  # Each `streams` of memory that is ready only on those.
+    PyObject* arrays[MAX_RULES]  # Other libraries'.
+    PyObject* written[MAX_RULES]  # Those of them whose library, `told`, counts writes.
+    PyObject* on_write[MAX_RULES]  # For views of such arrays.
+    Py_ssize_t kept_count, ordered_count, array_count, written_count, on_write_count
+    PyObject* told
     PyObject* library  # The last that was asked for its current stream.
     Word theirs  # That stream, or 0.
 
@@ -51,7 +54,9 @@ cdef inline int note_work(Handle stream, LineState line) except -1:
 
 cdef class Launcher:
     cdef public unsigned _least_shared, _most_shared
+    cdef public dict _positions
     cdef bint prepared
+    cdef list rule_objects
     cdef Rule* rules
     cdef Py_ssize_t count
     cdef size_t block_size
@@ -71,12 +76,12 @@ cdef class Launcher:
     def __dealloc__(self):
         PyMem_Free(self.rules)
 
-    def _prepare(self, Word function, rules, Handle module, name):
+    def _prepare(self, Word function, list rules, Py_ssize_t count, Handle module, name):
         if self.rules != NULL:  # __init__ ran twice; the Python path follows the second kernel.
             self.prepared = False
             return
-        self.block_size = rules[len(rules) - 1].offset + rules[len(rules) - 1].size if rules else 0
-        if len(rules) > MAX_ARGUMENTS or self.block_size > MAX_BYTES:
+        self.block_size = rules[count - 1].offset + rules[count - 1].size if count else 0
+        if count > MAX_ARGUMENTS or len(rules) > MAX_RULES or self.block_size > MAX_BYTES:
             return
         context = module.context
         self.function, self.module, self.name = function, module, name
@@ -85,27 +90,35 @@ cdef class Launcher:
         self.named, self.current = context.adopted.named, context.adopted.current
         self.known_libraries = context.libraries
         self.remember = context.backend.recent_launches.append
-        # The rules of structs' members follow, as far as a call has room for them.
-        rows = [dict(rule._asdict(), first_member=0, member_count=0) for rule in rules]
-        for row in list(rows):
-            if len(rows) + len(members := row["members"]) <= MAX_ARGUMENTS:
-                row.update(first_member=len(rows), member_count=len(members))
-                rows += [dict(each._asdict(), first_member=0, member_count=0) for each in members]
-        cdef Rule* table = <Rule*>PyMem_Calloc(len(rows) + 1, sizeof(Rule))
-        if table == NULL:
+        self.rules = <Rule*>PyMem_Calloc(len(rules) + 1, sizeof(Rule))
+        if self.rules == NULL:
             raise MemoryError()
-        for index, row in enumerate(rows):
-            table[index] = row
-        self.count, self.rules, self.prepared = len(rules), table, True
+        for index, rule in enumerate(rules):
+            read_rule(rule, self.rules + <Py_ssize_t>index)
+        self.count, self.rule_objects, self.prepared = count, rules, True
 
     @classmethod
-    def _use_shortcuts(cls, by_type, elements, find_element, find_handle, tell_struct):
-        global libraries, element_of, handle_of, is_plain_struct
-        libraries, element_of = by_type, find_element
-        handle_of, is_plain_struct = find_handle, tell_struct
+    def _use_shortcuts(cls, by_type, elements, find_element, find_handle):
+        global libraries, element_of, handle_of
+        libraries, element_of, handle_of = by_type, find_element, find_handle
         learn_elements(elements)
         # CPython calls a C method directly only if it belongs to the instance's exact class.
         cls.launch = PyDescr_NewMethod(<PyTypeObject*>cls, &LAUNCH)
+
+    @cython.final
+    cdef bint bind(self, PyObject** args, Py_ssize_t count, tuple names, PyObject** bound) except -1:
+        """Put the arguments in their order, and return whether each was given once."""
+        cdef Py_ssize_t index, at
+        cdef PyObject* found
+        if self._positions is None or count + len(names) != self.count:
+            return False
+        memcpy(bound, args, count * sizeof(PyObject*))
+        for index in range(len(names)):  # Python has seen to it that they differ.
+            found = PyDict_GetItem(self._positions, names[index])
+            if found == NULL or not count <= (at := <object>found) < self.count:
+                return False
+            bound[at] = args[count + index]
+        return True
 
     @cython.final
     cdef bint attempt(self, Geometry grid, PyObject** given) except -1:
@@ -114,6 +127,7 @@ cdef class Launcher:
         cdef Py_ssize_t index
         cdef bint launched
         call.kept_count = call.ordered_count = call.array_count = call.theirs = 0
+        call.written_count = call.on_write_count = 0
         call.library = NULL
         try:
             launched = self.gather(&call, grid, given) and self.queue(&call, grid)
@@ -140,13 +154,12 @@ cdef class Launcher:
         cdef int overflow
         cdef int64_t number
         cdef Box* box
-        cdef Rule* member
         if type(<object>argument) is int or type(<object>argument) is bool:
             number = PyLong_AsLongLongAndOverflow(<object>argument, &overflow)
-            if overflow or rule.boxed or not put_integer(rule, number, &value):
+            if overflow or not put_integer(rule, number, &value):
                 return False
         elif type(<object>argument) is float:
-            if rule.boxed or not put_real(rule, PyFloat_AS_DOUBLE(<object>argument), &value):
+            if not put_real(rule, PyFloat_AS_DOUBLE(<object>argument), &value):
                 return False
         elif type(<object>argument) is self.array_type:
             if not self.put_guest(call, rule, self.library, <object>argument, &value):
@@ -157,14 +170,10 @@ cdef class Launcher:
         elif <object>argument is None and rule.pointer:
             value.integer = 0
         elif (box := box_of(argument)) != NULL:
-            if (rule.boxed and box.size != rule.size) or not put_box(rule, box, argument, &value):
+            if not put_box(rule, box, argument, &value):
                 return False
-        elif isinstance(<object>argument, tuple):
-            member = self.rules + rule.first_member
-            memset(call.block + rule.offset, 0, rule.size)
-            return rule.member_count and self.put_items(
-                call, grid, keep(call, <object>argument), member, rule.member_count, 0
-            ) == rule.member_count
+        elif isinstance(<object>argument, (tuple, dict)):
+            return self.put_members(call, grid, rule, <object>argument)
         elif (library := libraries.get(type(<object>argument))) in self.known_libraries:
             self.array_type, self.library = type(<object>argument), library
             if not self.put_guest(call, rule, library, <object>argument, &value):
@@ -179,57 +188,104 @@ cdef class Launcher:
         return True
 
     @cython.final
-    cdef int put_items(
-        self, Call* call, Geometry grid, PyObject* given, Rule* members, int room, int depth
-    ) except -1:
-        """Pack what nested tuples hold. Return how many members that took, or more than `room`."""
-        cdef int done = 0
-        cdef Py_ssize_t index
+    cdef bint put_members(self, Call* call, Geometry grid, Rule* rule, given) except -1:
+        """Pack a struct from a tuple or a dict, as `_launch/structs.py` does."""
+        if not rule.member_count:
+            return False
+        memset(call.block + rule.offset, 0, rule.size)
+        if type(given) is dict:
+            return rule.has_names and self.put_named(call, grid, rule, given) == len(<dict>given)
+        if type(given) is not tuple and not (isinstance(given, tuple) and has_agreed(rule, type(given))):
+            return False
+        return self.put_items(call, grid, rule, given, 0) == PyTuple_GET_SIZE(given)
+
+    @cython.final
+    cdef Py_ssize_t put_items(
+        self, Call* call, Geometry grid, Rule* rule, given, Py_ssize_t at
+    ) except -2:
+        """Give each member its items from `at` on. Return where the rest begin, or -1."""
+        cdef Rule* member
         cdef PyObject* item
-        for index in range(PyTuple_GET_SIZE(<object>given)):
-            item = PyTuple_GET_ITEM(<object>given, index)
-            if done >= room or depth == MAX_NESTING:
-                return room + 1
-            if isinstance(<object>item, tuple):
-                done += self.put_items(call, grid, item, members + done, room - done, depth + 1)
-            elif self.put(call, grid, members + done, item, min(members[done].size, 8)):
-                done += 1
+        cdef int index
+        for index in range(rule.member_count):
+            if not 0 <= at < PyTuple_GET_SIZE(given):
+                return -1
+            member, item = self.rules + rule.first_member + index, PyTuple_GET_ITEM(given, at)
+            if self.put(call, grid, member, item, min(member.size, 8)):
+                at += 1
+            elif member.member_count and self.is_single(item):
+                at = self.put_items(call, grid, member, given, at)
             else:
-                return room + 1
-        return done
+                return -1
+        return at
+
+    @cython.final
+    cdef inline bint is_single(self, PyObject* item) except -1:
+        """Return whether an item is a number or an array, which may start a member of several."""
+        kind = type(<object>item)
+        return (
+            kind is int or kind is float or kind is bool or <object>item is None
+            or box_of(item) != NULL or isinstance(<object>item, RegionOwner) or kind in libraries)
+
+    @cython.final
+    cdef Py_ssize_t put_named(self, Call* call, Geometry grid, Rule* rule, dict given) except -2:
+        """Return how many of the dict's items the members took, or -1."""
+        cdef Py_ssize_t taken, count = 0
+        cdef Rule* member
+        cdef int index
+        for index in range(rule.member_count):
+            member = self.rules + rule.first_member + index
+            if not <str>member.name:  # A base, whose members count as the struct's own.
+                taken = self.put_named(call, grid, member, given) if member.member_count else -1
+            elif (item := given.get(<str>member.name, given)) is not given:
+                taken = 1 if self.put(call, grid, member, <PyObject*>item, min(member.size, 8)) else -1
+            else:
+                taken = -1
+            if taken < 0:
+                return -1
+            count += taken
+        return count
 
     @cython.final
     cdef inline bint put_guest(
         self, Call* call, Rule* rule, Producer library, given, Value* value
     ) except -1:
+        if not rule.pointer:
+            return False
         call.arrays[call.array_count] = keep(call, given)  # A `Parameters` may drop it meanwhile.
         call.array_count += 1
-        return put_array(rule, library, given, self.ordinal, value) and self.agrees(call, library)
+        if not (put_array(rule, library, given, self.ordinal, value) and self.agrees(call, library)):
+            return False
+        if library.report_writes is not None and may_write(rule):
+            call.told, call.written[call.written_count] = <PyObject*>library, <PyObject*>given
+            call.written_count += 1
+        return not (library.export and may_write(rule)) or is_writable(library, given)
 
     @cython.final
     cdef bint put_map(self, Call* call, Geometry grid, Rule* rule, MapOwner given) except -1:
         cdef Value value
         cdef Word address = given._address
+        cdef Rule any_array = ANY_ARRAY
         if given._data is None or not rule.takes_struct or rule.size != len(given._data):
             return False
         memcpy(call.block + rule.offset, <char*>given._data, rule.size)
-        array = given._array
+        array, any_array.writes = given._array, may_write(rule)
         if isinstance(array, RegionOwner):
-            return self.put_buffer(call, grid, &ANY_ARRAY, (<RegionOwner>array)._region, &value)
+            return self.put_buffer(call, grid, &any_array, (<RegionOwner>array)._region, &value)
         return (
             (library := libraries.get(type(array))) in self.known_libraries
-            and self.put_guest(call, &ANY_ARRAY, library, array, &value)
+            and self.put_guest(call, &any_array, library, array, &value)
             and <Word>value.integer == address)
 
     @cython.final
-    cdef inline bint takes(self, Rule* rule, Region region) noexcept:
+    cdef inline bint takes(self, Rule* rule, Region region) except -1:
         return (
             region is not None  # A subclass may not have called __init__.
             and rule.pointer
+            and (region.element & rule.elements != 0 or has_agreed(rule, region.dtype))
             and not region.closed
             and region.memory.lease is not None
             and region.memory.context is self.module.context
-            and region.element & rule.elements != 0
             and not region.address & rule.misalignment
             and (region.strides is None or rule.strided)
             and region.memory.table is None)
@@ -246,6 +302,11 @@ cdef class Launcher:
         if memory.streams is not None:
             call.ordered[call.ordered_count] = keep(call, memory.streams)
             call.ordered_count += 1
+        if (memory.read_only or memory.on_write is not None) and may_write(rule):
+            if memory.read_only:
+                return False
+            call.on_write[call.on_write_count] = keep(call, memory.on_write)
+            call.on_write_count += 1
         if memory.library is None:
             return True
         # A view's library matters only to work that has a place of its own in the line.
@@ -316,6 +377,10 @@ cdef class Launcher:
             return False
         note_work(stream, self.line)
         self.remember(self.name)
+        if call.written_count:
+            (<Producer>call.told).report_writes(positional(call.written, call.written_count))
+        for index in range(call.on_write_count):
+            (<object>call.on_write[index])()
         if call.array_count and grid._on is not None:
             stream.hold(positional(call.arrays, call.array_count))
         return True
@@ -347,22 +412,23 @@ cdef class Launcher:
 
 
 # Written against the C API, because `def launch(self, grid, *args)` would build a tuple.
-cdef object launch(Launcher self, PyObject** args, Py_ssize_t count):
+cdef object launch(Launcher self, PyObject** args, Py_ssize_t count, PyObject* names):
     cdef PyObject** given = args + 1
-    cdef Py_ssize_t given_count = count - 1
+    cdef PyObject* bound[MAX_ARGUMENTS]
+    cdef bint is_usual = self.prepared and count > 0 and isinstance(<object>args[0], Geometry)
     cdef list values
-    if count == 2 and isinstance(<object>args[1], Slots):
+    if names != NULL:
+        is_usual, given = is_usual and self.bind(given, count - 1, <tuple>names, bound), bound
+    elif count == 2 and isinstance(<object>args[1], Slots):
         values = (<Slots>args[1])._values
-        given_count, given = len(values), PySequence_Fast_ITEMS(values)
-    if not (
-        self.prepared
-        and given_count == self.count
-        and isinstance(<object>args[0], Geometry)
-        and self.attempt(<Geometry>args[0], given)
-    ):
+        is_usual, given = is_usual and len(values) == self.count, PySequence_Fast_ITEMS(values)
+    else:
+        is_usual = is_usual and count - 1 == self.count
+    if not (is_usual and self.attempt(<Geometry>args[0], given)):
         everything = positional(args, count) or (None,)
-        self._launch_checked(everything[0], everything[1:])
+        keywords = {} if names == NULL else named(args + count, <tuple>names)
+        self._launch_checked(everything[0], everything[1:], keywords)
 
 
-DOC = f"launch($self, grid, /, *args)\n--\n\n{stand_ins.Launcher.launch.__doc__}".encode()
-cdef PyMethodDef LAUNCH = PyMethodDef(b"launch", <void*>launch, METH_FASTCALL, DOC)
+DOC = f"launch($self, grid, /, *args, **keywords)\n--\n\n{stand_ins.Launcher.launch.__doc__}".encode()
+cdef PyMethodDef LAUNCH = PyMethodDef(b"launch", <void*>launch, METH_FASTCALL | METH_KEYWORDS, DOC)

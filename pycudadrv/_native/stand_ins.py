@@ -28,6 +28,9 @@ class Handle:
     library: Any
     streams: dict[Any, None] | None
     recyclable: bool
+    read_only: bool = False
+    #: For a PyTorch tensor, the call that tells autograd of a write.
+    on_write: Any = None
     #: For a table of buffers' addresses; see `_memory.tables`.
     table: Any = None
 
@@ -44,9 +47,13 @@ class LineState:
 class Producer:
     """The base of `_memory.interop.libraries.Library`."""
 
-    # The addresses of two functions of its DLPack table, or 0.
+    # The addresses of functions of its DLPack table, or 0.
     view: int
     work_stream: int
+    #: That of the one which also says whether an array is read-only, if any of its arrays may be.
+    export: int
+    #: For PyTorch: tells autograd that a tuple of tensors is written.
+    report_writes: Any
     #: For CuPy, which has no table: its function from an ordinal to the current stream.
     find_stream: Any
     #: Whether an array may stand for its conjugate or its negative, which DLPack does not tell.
@@ -135,13 +142,15 @@ class Slots:
 class Launcher:
     """The `launch` method. The compiled class launches by itself in the common cases."""
 
-    __slots__ = ("_least_shared", "_most_shared")
+    __slots__ = ("_least_shared", "_most_shared", "_positions")
 
-    # Amounts of dynamic shared memory that need neither a warning nor an opt-in.
+    # Amounts of dynamic shared memory that are not refused, and need no opt-in.
     _least_shared: int
     _most_shared: int
+    #: Those of the parameters' names, once a launch has had a keyword.
+    _positions: dict[str, int] | None
 
-    def launch(self, grid: Geometry, /, *args: object) -> None:
+    def launch(self, grid: Geometry, /, *args: object, **keywords: object) -> None:
         """Check the arguments, queue the kernel, and return without waiting.
 
         On a GPU, a fault in the kernel is raised by a later wait or copy, unless `PYCUDADRV_SYNC=1`
@@ -153,12 +162,14 @@ class Launcher:
             *args: One value for each of the kernel's parameters, or one `Parameters`. A number
                 takes a Python, NumPy or ctypes scalar that fits it. A pointer takes a `CudaBuffer`,
                 an array of PyTorch, CuPy or JAX, a pinned host array, or None. A struct or a vector
-                takes a tuple, a NumPy record, a ctypes structure or bytes. A `CudaTexture`,
+                takes a dict, a tuple, a NumPy record, a ctypes structure or bytes. A `CudaTexture`,
                 `CudaSurface` or `CudaTensorMap` is passed as it is.
+            **keywords: The rest of the values, by their parameters' names, where those are known.
 
         Raises:
-            IllegalArgumentException: An argument does not suit the signature, or is on another
-                device. The message counts the arguments from 1.
+            IllegalArgumentException: An argument does not suit the signature, is on another
+                device, or is read-only where the kernel writes; the message counts the arguments
+                from 1. Or the kernel uses dynamic shared memory, and the grid has none.
             IllegalStateException: An argument, the stream or the module has been closed.
             CudaException: The grid is empty, or breaks a limit of the kernel or the device. The
                 message has the numbers.
@@ -166,7 +177,7 @@ class Launcher:
             GpuNotSupportedException: The device lacks what the grid asks for, or the kernel is
                 beyond the simulator.
         """
-        self._launch_checked(grid, args)
+        self._launch_checked(grid, args, keywords)
 
     @classmethod
     def _use_shortcuts(
@@ -175,17 +186,18 @@ class Launcher:
         elements: dict[tuple[int, int, int], int],
         element_of: Callable[[Any], int],
         handle_of: Callable[[Any], int],
-        is_plain_struct: Callable[[Any], bool],
     ) -> None:
         """Give the public class the compiled `launch`, and that what it must ask Python."""
 
-    def _launch_checked(self, grid: object, args: tuple[object, ...]) -> None:
+    def _launch_checked(
+        self, grid: object, args: tuple[object, ...], named: dict[str, object]
+    ) -> None:
         raise NotImplementedError
 
     def _prepare(
-        self, function: int, rules: Sequence[tuple[object, ...]], module: Handle, name: str
+        self, function: int, rules: Sequence[Any], count: int, module: Handle, name: str
     ) -> None:
-        """Tell the compiled `launch` about its kernel."""
+        """Tell the compiled `launch` about its kernel, which has `count` parameters."""
 
 
 class GraphState:
@@ -196,6 +208,8 @@ class GraphState:
     uses: list[tuple[Any, ...]]
     #: What keeps each of those open.
     kept: list[object]
+    #: For those of the same slots that have any, the calls that report a replay's writes.
+    on_write: dict[int, Sequence[Callable[[], object]]]
     #: The driver does not guard a graph against threads.
     lock: Any
 

@@ -2,8 +2,9 @@
 
 cdef enum:
     BOX_COUNT = 11
+    NOT_ASKED = -1
 
-# What one parameter takes; `pack.fast_rule` makes these.
+# What one parameter takes; `_launch/rules.py` makes these.
 cdef struct Rule:
     int offset
     int size
@@ -19,10 +20,13 @@ cdef struct Rule:
     bint address
     bint takes_struct
     bint strided
-    bint bits
-    bint boxed
     int first_member
     int member_count
+    bint has_names
+    int writes  # NOT_ASKED at first.
+    PyObject* place
+    PyObject* name
+    PyObject* agreed
 
 cdef union Value:
     int64_t integer
@@ -34,10 +38,31 @@ cdef struct Box:
     char kind
     int size
 
-cdef object is_plain_struct, VOID = numpy.void
+cdef object VOID = numpy.void
 cdef Box boxes[BOX_COUNT + 1]  # The last is bfloat16's, once someone has imported ml_dtypes.
 for index, name in enumerate("f4 i4 i8 f8 u4 u8 f2 i2 u2 i1 u1".split()):
     boxes[index] = Box(<PyTypeObject*><PyObject*>numpy.dtype(name).type, ord(name[0]), int(name[1]))
+
+
+cdef read_rule(given, Rule* rule):
+    """Fill `rule`, which borrows the objects of `given`."""
+    rule.offset, rule.size, rule.integer, rule.low, rule.high, rule.real, rule.pointer = given[:7]
+    rule.elements, rule.misalignment, rule.raw, rule.precision, rule.address = given[7:12]
+    rule.takes_struct, rule.strided, rule.first_member, rule.member_count = given[12:16]
+    rule.has_names, place, name, agreed = given[16:]
+    rule.place, rule.name, rule.agreed = <PyObject*>place, <PyObject*>name, <PyObject*>agreed
+    rule.writes = NOT_ASKED
+
+
+cdef inline bint has_agreed(Rule* rule, kind) except -1:
+    """Return whether Python has found that a dtype or a class suits the rule's type."""
+    return rule.agreed != NULL and kind in <set>rule.agreed
+
+
+cdef inline bint may_write(Rule* rule) except -1:
+    if rule.writes == NOT_ASKED:
+        rule.writes = (<object>rule.place).writes is not False
+    return rule.writes
 
 
 cdef int find_bfloat16() except -1:
@@ -116,8 +141,6 @@ cdef inline bint put_box(Rule* rule, Box* box, PyObject* given, Value* value) no
         ) and put_real(rule, real, value)
     if box.kind == b"f":
         return put_real(rule, (<float*>data)[0] if box.size == 4 else (<double*>data)[0], value)
-    if rule.bits and box.size == rule.size:
-        return False
     cdef bint is_signed = box.kind == b"i"
     cdef int64_t number
     if box.size == 8:
@@ -146,7 +169,7 @@ cdef inline bint put_number(Rule* rule, given, Value* value) except -1:
 
 cdef bint put_struct(Rule* rule, given, char* place) except -1:
     cdef Py_buffer view
-    if not (rule.takes_struct and is_plain_struct(given.dtype if type(given) is VOID else type(given))):
+    if not (rule.takes_struct and has_agreed(rule, given.dtype if type(given) is VOID else type(given))):
         return False
     PyObject_GetBuffer(given, &view, PyBUF_SIMPLE)
     cdef bint fits = view.len == rule.size

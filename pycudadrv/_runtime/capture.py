@@ -32,6 +32,8 @@ class Capture(Resource):
         self.work: list[Work] = []
         #: Each launch's node and description.
         self.launches: list[tuple[int, Any]] = []
+        #: The calls that report what its copies and fills write, for each replay to make.
+        self.on_write: list[Callable[[], object]] = []
         #: The conditional blocks that are open; and how often one has begun or ended.
         self.depth = self.stretch = 0
         self.is_broken = False

@@ -61,9 +61,6 @@ class Number:
 class Pointer:
     """A parameter that takes a variable."""
 
-    # Elements are checked here, because an unsigned pointer must take Java's signed arrays.
-    c_type = "void*"
-
     def __init__(self, hint: Any, optional: bool, real: KernelParameter, label: str) -> None:
         self._kind: type[GpuVbl] = typing.get_origin(hint) or hint
         self._optional, self._real, self._label = optional, real, label
@@ -71,6 +68,11 @@ class Pointer:
         self._held = inner if isinstance(inner, type) and inner is not Any else None
         if not _points_to(real, self._kind):
             raise _mismatch(label, self._kind, real)
+        # Numbers are checked here, because an unsigned pointer must take Java's signed arrays.
+        # "auto" leaves the type as it is, and so leaves structs and plain chars to the launch.
+        pointee = _pointee(real)
+        is_ours = _element(pointee) and pointee != "int8" and self._kind._pointee is not np.void
+        self.c_type = "void*" if is_ours or not str(real.type).endswith("*") else "auto"
 
     def argument(self, value: object) -> object:
         if value is None and self._optional:
@@ -105,15 +107,18 @@ def _element(name: str) -> type | None:
     return next((kind for names, kind in _ELEMENTS.items() if re.fullmatch(names, name)), None)
 
 
+def _pointee(real: KernelParameter) -> str:
+    return str(real.type).rstrip("*")
+
+
 def _points_to(real: KernelParameter, kind: type[GpuVbl]) -> bool:
     if real.type in (None, "pointer", "void*", _WORD):
         return real.size == 8
-    pointee = str(real).rstrip("*")
-    depth = len(str(real)) - len(pointee)
+    pointee = _pointee(real)
+    depth = len(str(real.type)) - len(pointee)
     if not depth or kind._depth not in (None, depth):
         return False
-    # As in C, bytes may stand for anything.
-    if kind._pointee is None or pointee in ("int8", "uint8"):
+    if kind._pointee is None or pointee == "int8":  # As in C, a char may stand for anything.
         return True
     if kind._pointee is np.void:  # Structs suit a vector too.
         return not (pointee in ("float32", "float64") or _INTEGER.fullmatch(pointee))

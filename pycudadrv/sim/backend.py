@@ -38,6 +38,7 @@ def _bytes(array: HostArray) -> HostArray:
 
 class SimBackend(Launching, Absent):
     runs_cubins = releases_block = False
+    takes_views = True
     spare_bytes = 0
 
     def __init__(self, strict: bool, model: Model) -> None:

@@ -89,9 +89,8 @@ def whereabouts(wave: Wave, lane: int, address: int, size: int) -> str:
     label, base, length = min(known, key=lambda r: max(r[1] - address, address - r[1] - r[2]))
     offset, owner = address - base, f"{label} of {length} bytes"
     if not space:
-        owner += f" at {base:#x}" + "".join(
-            f" (argument {position})" for position in wave.launch.arguments_near(base)[:1]
-        )
+        argument = wave.launch.argument_near(base)
+        owner += f" at {base:#x}" + f", passed as {argument}" * bool(argument)
     if offset < 0:
         return f"{shown} is {-offset} bytes before the start of {owner}"
     if offset >= length:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .._backend.models import Model
-from .._backend.protocol import Shape
+from .._backend.protocol import Shape, View
 from .clusters import Clusters
 from .memory import GLOBAL_WINDOW_BITS, SPACE_BASES, GlobalMemory, Region, slot_address
 from .program import Program
@@ -40,6 +40,8 @@ class Launch:
         history: History | None,
     ) -> None:
         self.history: History | None = history
+        #: The buffers among the arguments, for a fault's report. A kernel's own launches have none.
+        self.views: Sequence[View] = ()
         self.program: Program = program
         self.model: Model = program.kernel.model
         self.device: Launching = device
@@ -74,6 +76,13 @@ class Launch:
             and region.data[:8].view(np.int64).item() >> GLOBAL_WINDOW_BITS
             == address >> GLOBAL_WINDOW_BITS
         ]
+
+    def argument_near(self, address: int) -> str | None:
+        """Name an argument that points to that allocation."""
+        for view in self.views:
+            if view.address >> GLOBAL_WINDOW_BITS == address >> GLOBAL_WINDOW_BITS:
+                return view.label()
+        return next((f"argument {position}" for position in self.arguments_near(address)), None)
 
     def _blocks_per_wave(self) -> int:
         shared, local = (sum(size for _, size in self.variables[s]) for s in ("shared", "local"))

@@ -106,7 +106,9 @@ class Launching(Textures):
                 check.begin_launch(program, shape, views) if check else None
             )
             self._pins.begin_launch(check.reach_host if check else None)
-            Launch(program, self, self._memory, self._limits, shape, arguments, history).run()
+            launch = Launch(program, self, self._memory, self._limits, shape, arguments, history)
+            launch.views = views
+            launch.run()
             if check and history:
                 check.end_launch(self._memory, history, (function, shape, arguments))
 

@@ -17,7 +17,6 @@ from pycudadrv import (
     CudaModule,
     CudaStream,
     GpuException,
-    GpuWarning,
     Parameters,
 )
 from pycudadrv._compiler import build as compiler
@@ -67,7 +66,7 @@ VALUES = st.one_of(
 def outcome(cu, launch, *args):
     try:
         launch(*args)
-    except (GpuException, GpuWarning) as error:
+    except GpuException as error:
         return type(error), str(error)
     return cu.launches.pop()[1:]
 
@@ -127,7 +126,7 @@ TYPED = """
 #include <cuda_fp16.h>
 struct S { short a; float* p; char2 c; __half h; };
 struct Pair { int a; float b; };
-extern "C" __global__ void k(S, float3, __half, Pair*, unsigned long long) {}
+extern "C" __global__ void k(S s, float3 v, __half h, Pair* pairs, unsigned long long n) {}
 """
 
 
@@ -136,7 +135,8 @@ def typed():
     """Compiled ahead, because NVRTC's bindings cannot be imported beside the stand-in driver."""
     image, _ = compiler.build(TYPED, [], [], [], None, 80, False)
     linked = Linked(image.data)
-    linked.text, linked.types = image.text, image.types
+    linked.text, linked.units = image.text, image.units
+    assert image.units[0].declarations.kernels
     return linked
 
 
@@ -151,18 +151,32 @@ def test_a_c_kernels_tuples_and_types_are_treated_alike(typed, cu, buffers):
     def nested(a, p, x, y, h, *rest):
         return (a, p, (x, y), h), rest[:3], *rest[3:]
 
-    kernel.launch(grid, *nested(*good))
-    assert cu.launches[-1].path == "compiled"
+    def flat(*values):
+        return values[:5], values[5:8], *values[8:]
+
+    def named(a, p, x, y, h, *rest):
+        s = {"h": h, "a": a, "p": p, "c": {"x": x, "y": y}}
+        return s, dict(zip("xyz", rest, strict=False)), *rest[3:]
+
+    def by_keyword(launch, kernel, grid, s, v, h, pairs, n):
+        launch(kernel, grid, s, v, n=n, h=h, pairs=pairs)
+
+    for form in (nested, flat, named):
+        for _ in range(2):
+            by_keyword(CudaKernel.launch, kernel, grid, *form(*good))
+        assert cu.launches[-1].path == "compiled"
 
     @settings(max_examples=600)
     @given(
         st.integers(0, len(good) - 1),
-        VALUES | st.sampled_from([*buffers, *records, (), (1, 2), ((np.int16(1),),)]),
+        VALUES | st.sampled_from([*buffers, *records, (), (1, 2), ((np.int16(1),),), {}]),
+        st.sampled_from([nested, flat, named]),
     )
-    def compare(index, value):
-        args = nested(*good[:index], value, *good[index + 1 :])
+    def compare(index, value, form):
+        args = form(*good[:index], value, *good[index + 1 :])
         expected = outcome(cu, stand_ins.Launcher.launch, kernel, grid, *args)
         assert outcome(cu, kernel.launch, grid, *args) == expected
+        assert outcome(cu, by_keyword, CudaKernel.launch, kernel, grid, *args) == expected
 
     compare()
 

@@ -80,7 +80,7 @@ def test_what_nvcc_builds(device, built, monkeypatch, live_handles):
             assert [stored(module, each) for each in ("second", *mine)] == [3, 10, 21]
             twin = pickle.loads(pickle.dumps(CudaKernel(module, mine[1])))
             twin.launch(CudaGrid(1, 1), out := zeros(device, 1, np.int32))
-            assert out.item() == 20
+            assert out.item() == 21
             del twin, out
     finish_releases(device)
     assert not (built / "ran").exists() and live_handles() == 0

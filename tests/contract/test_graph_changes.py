@@ -83,16 +83,17 @@ def test_set_is_checked_as_a_launch_is(device, stream, add):
     (launch,) = graph.launches
     launch.set(2, 5)
     for index, value, error, message in [
-        (2, 2.5, IllegalArgumentException, "add: argument 3 is int32 but got 2.5"),
+        (2, 2.5, IllegalArgumentException, r"add: amount \(argument 3\) is int32 but got 2.5"),
         (2, 2**31, IllegalArgumentException, "argument 3.*to 2147483647"),
         (2, data, IllegalArgumentException, "argument 3.*pass an integer"),
-        (0, zeros(device, 1), IllegalArgumentException, "argument 1 is int32.*float32"),
+        (0, zeros(device, 1), IllegalArgumentException, r"argument 1\) is int32.*float32"),
         (0, np.zeros(1, "i4"), IllegalArgumentException, "argument 1.*host array"),
         (0, ints(device, 1, 2, 3)[::2], IllegalArgumentException, r"strided=\[0\]"),
-        (0, closed, IllegalStateException, "argument 1 is a buffer that was closed"),
+        (0, closed, IllegalStateException, r"argument 1\) is a buffer that was closed"),
         (3, 1, IndexError, "no argument 3"),
         (-1, 1, IndexError, "no argument -1"),
-        ("n", 1, IllegalArgumentException, "index must be an integer"),
+        ("amont", 1, IllegalArgumentException, "did you mean amount"),
+        (1.0, 1, IllegalArgumentException, "index must be an integer"),
     ]:
         with pytest.raises(error, match=message):
             launch.set(index, value)

@@ -1,6 +1,5 @@
 import copy
 import ctypes
-import warnings
 
 import numpy as np
 import pytest
@@ -14,7 +13,6 @@ from pycudadrv import (
     CudaModule,
     CudaStream,
     Dim3,
-    GpuWarning,
     IllegalArgumentException,
     Parameters,
 )
@@ -148,12 +146,13 @@ def test_large_shared_memory_needs_no_opt_in(device, module):
     assert data.to_array().tolist() == values[::-1].tolist()
 
 
-def test_missing_shared_memory_warns_at_the_call(device, module):
-    with pytest.warns(GpuWarning, match="reverse_shared uses dynamic shared") as caught:
-        CudaKernel(module, "reverse_shared").launch(ONE, None, 0)
-    assert caught[0].filename == __file__
-    with warnings.catch_warnings(action="error"):
-        CudaKernel(module, "static_shared").launch(ONE, zeros(device, 1))
+def test_missing_shared_memory_is_refused(device, module):
+    kernel = CudaKernel(module, "reverse_shared")
+    for _ in range(2):
+        kernel.launch(CudaGrid(1, 1, 1), None, 0)
+        with pytest.raises(IllegalArgumentException, match="reverse_shared uses dynamic shared"):
+            kernel.launch(ONE, None, 0)
+    CudaKernel(module, "static_shared").launch(ONE, zeros(device, 1))
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ def test_a_kernel_reaches_a_pinned_array_in_place(device, stream, add):
 def test_a_pinned_array_is_checked(device, add, changes):
     array = pinned(device, 8, np.int32)
     for given, message in [
-        (array.view("f4"), r"argument 1 is int32\* but got a pinned float32 array"),
+        (array.view("f4"), r"argument 1\) is int32\* but got a pinned float32 array"),
         (array.view("u1")[1:5].view("i4"), "not aligned"),
         (array.view(">i4"), "byte-swapped"),
         (array[::2], r"strided=\[0\]"),
@@ -195,7 +195,9 @@ def test_a_table_is_held_to_its_parameters_type(device, changes):
         IllegalArgumentException, match=r"float32\*\* .*table.*buffer 2 holds int32"
     ):
         kernel.launch(CudaGrid(1, 1), table, 2, out)
-    with pytest.raises(IllegalArgumentException, match=r"argument 3 is float32\* but got a table"):
+    with pytest.raises(
+        IllegalArgumentException, match=r"argument 3\) is float32\* but got a table"
+    ):
         kernel.launch(CudaGrid(1, 1), table[:2], 2, table)
     kernel.launch(CudaGrid(1, 1), table[:2], 2, out)
     assert out.item() == 3
@@ -209,7 +211,9 @@ def test_a_table_with_a_closed_buffer_is_refused(device, stream, changes):
         kernel.launch(grid, table, 2, out)
     graph.replay()
     rows[1].close()
-    with pytest.raises(IllegalStateException, match="argument 1: buffer 1 of the table is closed"):
+    with pytest.raises(
+        IllegalStateException, match=r"argument 1\): buffer 1 of the table is closed"
+    ):
         kernel.launch(grid, table, 2, out)
     with pytest.raises(IllegalStateException, match="closed"):
         graph.replay()

@@ -127,7 +127,7 @@ def test_compile(device):
 
 def test_compiled_c_kernels_keep_their_types(device):
     module = CudaModule.compile(device, 'extern "C" __global__ void k(float* p, float v) {*p = v;}')
-    assert str(CudaKernel(module, "k").signature) == "k(float32*, float32)"
+    assert str(CudaKernel(module, "k").signature) == "k(float32* p, float32 v)"
 
 
 def test_compile_errors_lead_with_the_first(device):

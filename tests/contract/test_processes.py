@@ -56,7 +56,7 @@ print(out.item(), kernel.signature == CudaKernel(module, "put<size_t>").signatur
     assert in_worker(script, *given) == f"7 True {device}\n"
 
 
-def test_a_copy_keeps_its_class_types_and_attributes_but_not_its_variables(device):
+def test_a_copy_keeps_its_class_types_attributes_and_variables(device):
     module = CudaModule(device, CONTRACT_PTX)
     kernel, carveout = Labelled(module), CudaKernel.ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
     kernel.set_attribute(carveout, 50)
@@ -65,7 +65,7 @@ def test_a_copy_keeps_its_class_types_and_attributes_but_not_its_variables(devic
     module.unload()
     assert (type(twin), twin.label, twin.get_attribute(carveout)) == (Labelled, "mine", 50)
     assert str(twin.signature) == "saxpy(int32, float32, float32*, float32*)"
-    assert twin_module.get_global("counter").view(np.int32).item() == 41
+    assert twin_module.get_global("counter").view(np.int32).item() == 1
     with pytest.raises(IllegalStateException, match="unloaded"):
         pickle.dumps(kernel)
 

@@ -96,9 +96,9 @@ def test_sources_are_linked(device, tmp_path, compiler):
     for _ in range(2):
         module = CudaModule.compile(device, [CALLER, path], names=["other<3>"], compiler=compiler)
         assert (stored(module), stored(module, "other<3>")) == (41, 3)
-        assert str(CudaKernel(module, "put").signature) == "put(int32*)"
+        assert str(CudaKernel(module, "put").signature) == "put(int32* out)"
     module.get_global("base").copy_from(np.array([1], np.int32))
-    assert (stored(module), stored(pickle.loads(pickle.dumps(module)))) == (3, 41)
+    assert (stored(module), stored(pickle.loads(pickle.dumps(module)))) == (3, 3)
 
 
 def test_linked_sources_share_inline_functions_and_keep_their_own_strings(device, capfd):
@@ -190,9 +190,9 @@ def test_host_code_needs_nvcc_and_is_cached(device, monkeypatch):
         CudaModule.compile(device, WITH_HOST_CODE)
     for _ in range(2):
         module = CudaModule.compile(device, WITH_HOST_CODE, names=["fill<6>"], compiler="nvcc")
+        assert str(CudaKernel(module, "put").signature).startswith("put(int32* out, Pair")
         monkeypatch.setattr(nvcc, "compile_source", None)
         assert (stored(module, "fill<5>"), stored(module, "fill<6>")) == (5, 6)
-        assert str(CudaKernel(module, "put").signature) == "put(int32*, Pair)"
         assert "pycudadrv" not in module.ptx + (module.log or "")
 
 

@@ -127,7 +127,7 @@ def test_a_map_keeps_its_buffer_and_is_refused_once_that_is_closed(matrix, strea
     graph.replay()
     matrix.close()
     with pytest.raises(
-        IllegalStateException, match="argument 2: the tensor map's buffer is closed"
+        IllegalStateException, match=r"argument 2\): the tensor map's buffer is closed"
     ):
         kernel.launch(grid, 0, tiles, out)
     for use in (graph.replay, lambda: bytes(tiles), lambda: CudaTensorMap(matrix, (8, 8))):
@@ -155,7 +155,7 @@ def test_the_copy_engine_reads_the_box_that_was_described(device90, load_box, dt
     def loaded(view, shape, box, **keywords):
         out = CudaBuffer.zeros(device90, shape, dtype)
         tiles = CudaTensorMap(view, box, **keywords)
-        load_box.launch(CudaGrid(1, 1), tiles, out.nbytes, out)
+        load_box.launch(CudaGrid(1, 1), tiles, out.nbytes, out.view(np.uint8))
         return out.to_array().astype("f8")
 
     assert np.array_equal(loaded(buffer[1::2, 16:], (3, 32), (3, 32)), host[1:7:2, 16:48])

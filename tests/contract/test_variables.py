@@ -1,31 +1,36 @@
 """A module's variable is bytes, whose copies and fills are checked by its declared type."""
 
+import pickle
+
 import numpy as np
 import pytest
 
-from pycudadrv import CudaBuffer, CudaGlobal, CudaModule, IllegalArgumentException
+from pycudadrv import (
+    CudaBuffer,
+    CudaGrid,
+    CudaKernel,
+    CudaModule,
+    IllegalArgumentException,
+    IllegalStateException,
+)
 from pycudadrv.gpu import Module
 
-PTX = """
-.version 7.0
-.target sm_75
-.address_size 64
-.visible .global .align 8 .b8 wide[32];
-.visible .global .align 8 .b8 other[32];
-.visible .global .align 4 .b8 word[4];
-"""
-FLOATS, MATRIX = np.dtype(("f4", (8,))), np.dtype(("f4", (2, 4)))
+FLOATS, MATRIX, PAIRS = "float {}[8]", "float {}[2][4]", "Pair {}[2]"
 PAIR = np.dtype({"names": ["tag", "mass"], "formats": ["S1", "f8"], "offsets": [0, 8]})
+OTHERS = {"f8": "double {}[4]", "i4": "int {}[8]", "u1": "unsigned char {}[32]"}
+OTHERS["f4,f4"] = "Twice {}[4]"
+PRELUDE = "struct Pair { char tag; double mass; }; struct Twice { int a, b; };\n"
 
 
 @pytest.fixture
 def declare(device):
-    """Return a variable of zeros, as if it had been declared with a dtype."""
-    module = CudaModule(device, PTX)
+    """Return a new variable of zeros. Without a declaration, it is in code that tells no types."""
 
-    def declare(dtype, name="wide"):
-        declared = dtype if callable(dtype) else lambda: dtype
-        return CudaGlobal._of_variable(device, module.get_global(name)._region, declared)
+    def declare(declaration):
+        source = f"__device__ {(declaration or FLOATS).format('v')};"
+        module = CudaModule.compile(device, PRELUDE + source)
+        module = module if declaration else CudaModule(device, module.cubin or module.ptx)
+        return module.get_global("v")
 
     return declare
 
@@ -42,7 +47,7 @@ def test_a_copy_of_another_type_is_refused(device, stream, declare, dtype, queue
         lambda: w.copy_from(buffer, stream=on),
         lambda: buffer.copy_from(w, stream=on),
         lambda: CudaBuffer.wrap(w).copy_from(host, stream=on),
-        lambda: w.copy_from(declare(np.dtype((dtype, buffer.shape)), "other"), stream=on),
+        lambda: w.copy_from(declare(OTHERS[dtype]), stream=on),
     ):
         with pytest.raises(IllegalArgumentException, match=r"view\(dtype\)"):
             copy()
@@ -52,7 +57,7 @@ def test_a_copy_of_another_type_is_refused(device, stream, declare, dtype, queue
 
 
 def test_a_copy_of_the_declared_type_runs(device, declare):
-    w, twin, buffer = declare(MATRIX), declare(FLOATS, "other"), CudaBuffer.zeros(device, 8, "f4")
+    w, twin, buffer = declare(MATRIX), declare(FLOATS), CudaBuffer.zeros(device, 8, "f4")
     w.copy_from(np.float32([1, 2, 3, 4, 5]))
     twin.copy_from(w)
     buffer.copy_from(twin)
@@ -71,7 +76,8 @@ def test_rows_must_line_up(declare):
 
 
 def test_raw_bytes_never_ask_for_the_type(device, declare):
-    w, raw = declare(lambda: pytest.fail("the type was asked for")), CudaBuffer(device, 32)
+    w, raw = declare(FLOATS), CudaBuffer(device, 32)
+    w._declared = lambda: pytest.fail("the type was asked for")
     w.fill_byte(1, 32)
     w[4:].at_offset(4).copy_from(b"ab")
     raw.copy_from(w)
@@ -104,8 +110,7 @@ def test_a_range_keeps_the_check_unless_it_cuts_an_element(declare):
 
 
 def test_a_view_without_a_dtype(device, declare):
-    for dtype in (MATRIX, np.dtype((("f4", (4,)), (2,)))):
-        assert (declare(dtype).view().dtype, declare(dtype).view().shape) == (np.float32, (2, 4))
+    assert (declare(MATRIX).view().dtype, declare(MATRIX).view().shape) == (np.float32, (2, 4))
     assert declare(MATRIX).view(shape=(4, 2)).shape == (4, 2)
     assert CudaBuffer.zeros(device, (2, 3), "i2")[:, 1:].view().strides == (6, 2)
     for unknown in (declare(None), declare(FLOATS)[1:], CudaBuffer(device, 4)):
@@ -114,43 +119,42 @@ def test_a_view_without_a_dtype(device, declare):
 
 
 def test_one_value(declare):
-    count = declare(np.dtype("u4"), "word")
+    count = declare("unsigned {}")
     count.fill(7)
     assert (count.item(), count.view().shape) == (7, ())
     with pytest.raises(IllegalArgumentException, match=r"view\(dtype\)"):
-        declare(None, "word").item()
+        declare(None)[:4].item()
 
 
-@pytest.mark.parametrize("dtype", [None, np.dtype(("S1", (2, 16)))], ids=["unknown", "char"])
+@pytest.mark.parametrize("dtype", [None, "char {}[2][16]"], ids=["unknown", "char"])
 def test_some_take_anything(device, declare, dtype):
     w, buffer = declare(dtype), CudaBuffer.zeros(device, 4, "f8")
     w.fill_float(1, 8)
     w.copy_from(np.float64([[1, 2], [3, 4]]))
     buffer.copy_from(w)
     assert buffer.to_array().tolist() == [1, 2, 3, 4]
-    (pairs := declare(np.dtype((PAIR, (2,))), "other")).copy_from(w)
+    (pairs := declare(PAIRS)).copy_from(w)
     w.fill_byte(0, 32)
     w.copy_from(pairs)
     assert w.view("f8").to_array().tolist() == [1, 2, 3, 4]
 
 
 def test_structs(declare):
-    pairs = declare(np.dtype((PAIR, (2,))))
+    pairs = declare(PAIRS)
     pairs.fill((65, 0.5))
-    with pytest.raises(IllegalArgumentException, match=r"view\(\).dtype"):
+    with pytest.raises(IllegalArgumentException, match=r"get_dtype"):
         pairs.copy_from(np.ones(2, "f8,i8"))
     with pytest.raises(IllegalArgumentException, match=r"fill\(value\)"):
         pairs.fill_float(1, 2)
-    pairs.copy_from(np.array([(b"b", 2)], pairs.view().dtype))
+    pairs.copy_from(np.array([(b"b", 2)], PAIR))
     pairs[24:].copy_from(np.float64([3]))
-    assert pairs.view().to_array().tolist() == [(b"b", 2), (b"A", 3)]
+    assert pairs.view().to_array().tolist() == [(98, 2), (65, 3)]
 
 
-def test_a_mirror_must_have_the_declared_type_in_either_sign(device, declare, monkeypatch):
-    variables = {"count": declare(np.dtype("u4"), "word"), "w": declare(FLOATS)}
-    variables["pairs"] = declare(np.dtype((PAIR, (2,))), "other")
-    module = Module(CudaModule(device, PTX))
-    monkeypatch.setattr(CudaModule, "get_global", lambda _, name: variables[name])
+def test_a_mirror_must_have_the_declared_type_in_either_sign(device):
+    source = "__device__ unsigned count; __device__ float w[8]; __device__ Pair pairs[2];"
+    module = Module(code := CudaModule.compile(device, PRELUDE + source))
+    variables = {name: code.get_global(name) for name in ("count", "w", "pairs")}
     for get in (
         lambda: module.get_float_vbl("count"),
         lambda: module.get_int_array("w", 8),
@@ -166,4 +170,47 @@ def test_a_mirror_must_have_the_declared_type_in_either_sign(device, declare, mo
         mirror.host_to_dev()
     assert variables["count"].item() == 2**32 - 1
     assert variables["w"].view()[:4].to_array().tolist() == [1, 2, 3, 0]
-    assert variables["pairs"].view()[0].item() == (b"a", 2)
+    assert variables["pairs"].view()[0].item() == (97, 2)
+
+
+STATE = """
+__constant__ float w[4];
+__device__ int start = 5, launches, *next = &start;
+__device__ float* target;
+__device__ int triple(int x) { return 3 * x; }
+__device__ int (*operation)(int) = triple;
+__global__ void weigh(float* out) { *out = w[1] + operation(*next) + 100 * ++launches; }
+__global__ void read(float* out, const float* in) { *out = in[1]; }
+__global__ void wide(double* out) { *out = 1; }
+"""
+
+
+def test_a_launch_checks_a_variable_too(device):
+    module, out = CudaModule.compile(device, STATE), CudaBuffer.zeros(device, 1, "f4")
+    (w := module.get_global("w")).copy_from(np.float32([1, 2]))
+    for _ in range(2):
+        CudaKernel(module, "read").launch(CudaGrid(1, 1), out, module.get_global("w"))
+        with pytest.raises(IllegalArgumentException, match=r"a variable of float32\[4\]"):
+            CudaKernel(module, "wide").launch(CudaGrid(1, 1), w)
+    assert out.item() == 2
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_a_pickle_carries_the_variables_and_has_its_own_addresses(device, compiled):
+    module, out = CudaModule.compile(device, STATE), CudaBuffer.zeros(device, 1, "f4")
+    module = module if compiled else CudaModule(device, module.cubin or module.ptx)
+    module.get_global("w").copy_from(np.float32([1, 2]))
+    (kernel := CudaKernel(module, "weigh")).launch(CudaGrid(1, 1), out)
+    twin = pickle.loads(pickle.dumps(kernel))
+    module.get_global("start").copy_from(np.int32([9]))
+    twin.launch(CudaGrid(1, 1), out)
+    assert out.item() == 2 + 15 + 200
+
+
+def test_a_pickle_refuses_an_address_that_was_stored(device):
+    module, out = CudaModule.compile(device, STATE), CudaBuffer.zeros(device, 1, "f4")
+    module.get_global("target").fill(out.address)
+    with pytest.raises(IllegalStateException, match="target holds a device address.*set it to 0"):
+        pickle.dumps(module)
+    module.get_global("target").fill(0)
+    assert pickle.loads(pickle.dumps(module)).get_global("target").item() == 0

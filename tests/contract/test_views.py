@@ -236,7 +236,7 @@ def test_a_graph_replays_copies_and_fills_of_views(device, stream):
 def test_a_launch_takes_a_strided_view_only_where_it_is_told_to(device, changes):
     buffer = CudaBuffer.zeros(device, (4, 6), np.int32)
     changes("add_column").launch(CudaGrid(1, 1), buffer[1], 1, 0)
-    with pytest.raises(IllegalArgumentException, match=r"argument 1: .*\(24,\).*strided=\[0\]"):
+    with pytest.raises(IllegalArgumentException, match=r"argument 1\): .*\(24,\).*strided=\[0\]"):
         changes("add_column").launch(CudaGrid(1, 4), buffer[:, 2], 6, 5)
     kernel = changes("add_column", strided=[0])
     for _ in range(2):

@@ -35,7 +35,6 @@ from pycudadrv._compiler import build, cache, nvrtc, toolchain
 from pycudadrv._image import (
     binary,
     contents,
-    described,
     diagnose,
     merge,
     names,
@@ -48,7 +47,7 @@ from pycudadrv._image.excerpts import Excerpts
 from pycudadrv._image.files import read_parts
 from pycudadrv._image.image import read
 from pycudadrv._image.lookup import Index
-from pycudadrv._launch import pack, signature
+from pycudadrv._launch import signature
 from pycudadrv.sim import program
 from support import CONTRACT_PTX, EXAMPLE_KERNELS, HEADER, KERNELS
 
@@ -308,26 +307,6 @@ def units(rng):
     return [module(rng)[0], rng.choice((HEADER, SEED.replace(".visible", ".weak")))], _use_units
 
 
-@functools.cache
-def _answer():
-    source = "struct S { short a[2]; float2 b; S* c; }; __global__ void k(S, const S*, float) {}"
-    return build.build(source, [], [], [], None, 80, False)[0].types["_Z1k1SPKS_f"]
-
-
-def _use_answer(text):
-    layout = [(0, each.size) for each in described.parameters(text) or ()]
-    for parameter in signature.infer("k", layout, None, {"k": text}):
-        pack.fast_rule(parameter, False)
-
-
-def answer(rng):
-    text, at = _answer(), rng.randrange(len(_answer()))
-    other = rng.choice(
-        ("", "0", "Lm0E", "Lm99999999999E", "P", "S_", "A0_", text[rng.randrange(at + 1) : at])
-    )
-    return text[:at] + other + text[at + rng.randrange(4) :], _use_answer
-
-
 def _use_symbol(symbol):
     name = names.demangle(symbol)
     known = signature.infer(symbol, [(0, 8)] * len(name.parameters or ()), None)
@@ -403,5 +382,5 @@ def cache_entry(rng):
 
 TARGETS = (
     *(module, instruction, operand, cubin, fatbin, host_file, library, units),
-    *(symbol, answer, declaration, cache_entry),
+    *(symbol, declaration, cache_entry),
 )

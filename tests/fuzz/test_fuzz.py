@@ -17,7 +17,6 @@ RUNS = {
     targets.host_file: (500, 100, 100),
     targets.library: (600, 100, 100),
     targets.units: (100, 10, 10),
-    targets.answer: (500, 500, 0),
     targets.symbol: (500, 400, 0),
     targets.declaration: (500, 50, 50),
     targets.cache_entry: (400, 400, 0),

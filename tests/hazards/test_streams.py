@@ -70,7 +70,9 @@ def scene(report, result):
     return lambda function: SCENES.setdefault(function.__name__, (function, report, result))
 
 
-@scene(STREAMS + r".*element 0 of argument 2.*read.*cu:3.* in copy .*write.*cu:2.* in set ", 1)
+@scene(
+    STREAMS + r".*element 0 of \w+ \(argument 2.*read.*cu:3.* in copy .*write.*cu:2.* in set ", 1
+)
 def read_after_write(g, fixed):
     g.run("set", g.a, g.x, 1, 1)
     if fixed:

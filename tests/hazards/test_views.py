@@ -35,8 +35,8 @@ def whole(sim):
 def test_past_either_end(sim, launch, whole, shift, element, thread):
     out = zeros(sim, 8, "i4")
     report = (
-        rf"(?s)^copy: read of 4 bytes outside the view.*element {element} of argument 2 "
-        rf"\(length 8\).*thread \({thread}, 0, 0\), at \S*source.cu:3"
+        rf"(?s)^copy: read of 4 bytes outside the view.*element {element} of \w+ \(argument 2"
+        rf"\), which has 8.*thread \({thread}, 0, 0\), at \S*source.cu:3"
     )
     with pytest.warns(HazardWarning, match=report):
         launch("copy", 8, out, whole[8:16], shift)
@@ -50,7 +50,7 @@ def test_into_another_argument_from_the_same_parent(launch, whole):
 
 
 def test_through_a_wide_index(sim, launch, whole):
-    with pytest.warns(HazardWarning, match="element 20 of argument 2"):
+    with pytest.warns(HazardWarning, match=r"element 20 of \w+ \(argument 2"):
         launch("gather", 1, whole[:1], whole[8:16], CudaBuffer.from_array(sim, np.array([20])))
 
 

@@ -229,7 +229,7 @@ def test_a_launchs_arguments(device):
     out, closed = zeros(device, 4, np.int32), zeros(device, 4, np.int32)
     closed.close()
     for segments, args, message in [
-        ([range(0)], (out, 2.5), "fill: argument 2 is int32 but got 2.5"),
+        ([range(0)], (out, 2.5), "fill: count (argument 2) is int32 but got 2.5"),
         ([range(1)], (zeros(device, 1), 1), "fill: argument 1 is int32* but got a float32"),
         ([range(1)], (out,), "fill(int32*, int32) takes 2 arguments after the segments, got 1"),
         (range(1), (out, 1), "segments must be a list with one segment for each of ('i',)"),

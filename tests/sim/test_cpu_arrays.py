@@ -90,7 +90,7 @@ def test_what_a_gpu_refuses_is_refused(cpu, launch):
             kernel.launch(CudaGrid(1, 1), given, 0)
     with pytest.raises(IllegalAddressCudaException, match="null pointer"):
         launch("poke", 1, np.zeros(0, "i4"), 0)
-    with pytest.raises(IllegalAddressCudaException, match="read-only"):
+    with pytest.raises(IllegalArgumentException, match="read-only"):
         launch("poke", 1, np.frombuffer(bytes(4), "i4"), 0)
 
 
@@ -99,7 +99,9 @@ def test_arrays_that_overlap_do_so_on_the_device(cpu, launch):
     with pytest.raises(IllegalArgumentException, match="out overlaps data"):
         alg.transform(alg.ExecutionPolicy(cpu), OnCpu(whole[1:]), "x", out=OnCpu(whole[:-1]))
     if "strict" in cpu.get_name():
-        with pytest.warns(HazardWarning, match="element 1 of argument 3|of argument 1"):
+        with pytest.warns(
+            HazardWarning, match="element 1 of to \\(argument 3|of from \\(argument 1"
+        ):
             launch("move", 64, whole[1:], 1, whole[:-1])
 
 

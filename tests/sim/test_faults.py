@@ -35,7 +35,7 @@ def test_report_names_everything(sim, kernels):
     assert what.startswith("write_at: out-of-bounds write of 4 bytes in global memory; check")
     assert where == (
         f"address {data.address + 48:#x} is 8 bytes past the end of the buffer of 40 bytes at "
-        f"{data.address:#x} (argument 1)"
+        f"{data.address:#x}, passed as argument 1"
     )
     assert who == "block (0, 1, 0), thread (5, 0, 0)"
     number, text = re.fullmatch(r"PTX line (\d+): (st\..*)", ptx).groups()
@@ -67,7 +67,9 @@ def test_never_lands_in_a_neighbour(sim, kernels, index, distance):
 
 
 def test_names_the_first_bad_thread_of_a_large_grid(sim, kernels):
-    with pytest.raises(IllegalAddressCudaException, match=r"(?s)read.*2\).*\(390, 0, 0\).*\(160, "):
+    with pytest.raises(
+        IllegalAddressCudaException, match=r"(?s)read.*argument 2.*\(390, 0, 0\).*\(160, "
+    ):
         kernels(sim, "copy_all").launch(
             CudaGrid(400, 256), zeros(sim, 102_400, "i4"), zeros(sim, 100_000, "i4")
         )

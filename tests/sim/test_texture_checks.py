@@ -151,7 +151,9 @@ def test_a_race_on_a_surface(strict, kernel):
 def test_a_texture_does_not_see_its_own_launchs_writes(strict, kernel):
     texture = CudaTexture(data := zeros(strict, 4))
     kernel("stale").launch(ONE, texture, data, 1)
-    with pytest.warns(HazardWarning, match="(?s)same launch has written.*element 0 of argument 2"):
+    with pytest.warns(
+        HazardWarning, match=r"(?s)same launch has written.*element 0 of \w+ \(argument 2"
+    ):
         kernel("stale").launch(ONE, texture, data, 0)
 
 

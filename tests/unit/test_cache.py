@@ -9,7 +9,13 @@ import pytest
 from pycudadrv import CompilationException, CudaModule, IllegalArgumentException
 from pycudadrv._compiler import cache, nvrtc
 from pycudadrv._compiler.build import build
-from support import ROOT, put, run_python, stored
+from support import ROOT, run_python, stored
+
+
+def put(expression, prelude=""):
+    """Its symbol tells its types, so it takes one compilation and one entry."""
+    return f"{prelude}\n__global__ void put(int* out) {{ *out = {expression}; }}"
+
 
 USES_HEADER = put("VALUE", '#include "value.h"')
 PROGRAM = """

@@ -44,7 +44,7 @@ def test_only_the_parameters_own_value_makes_it_a_pointer(body, expected):
     [
         ("saxpy", [4, 8, 1], "saxpy(4 bytes, 8 bytes, 1 byte)"),
         ("f", [], "f()"),
-        ("_Z1tIfEvPT_PKS0_S0_1S", [8, 8, 4, 24], "t<float>(float32*, float32*, float32, S)"),
+        ("_Z1tIfEvPT_PKS0_S0_1S", [8, 8, 4, 24], "t<float>(float32*, const float32*, float32, S)"),
         ("_Z1kPPdPFviEPA4_f", [8, 8, 8], "k(float64**, pointer, float32*)"),
         ("_Z1k3FooIPiLi2EEPS1_", [8, 8], "k(Foo<int*,2>, Foo<int*,2>*)"),
         ("_Z1kI1AEvNT_4typeE", [8], "k<A>(8 bytes)"),
@@ -59,18 +59,24 @@ def test_mangled_names(symbol, sizes, expected):
 
 
 @pytest.mark.parametrize(
-    "text",
+    ("text", "expected"),
     [
-        "unsigned, long long, const float*",
-        "(uint32_t n, std::int64_t m, float const * __restrict__ x)",
-        "const unsigned int n, // count\n long long int m, float x[]",
-        "uint32, int64, float32*",
+        ("unsigned, long long, const float*", "uint32, int64, const float32*"),
+        (
+            "(uint32_t n, std::int64_t m, float const * __restrict__ x)",
+            "uint32 n, int64 m, const float32* x",
+        ),
+        (
+            "const unsigned int n, // count\n long long int m, float x[]",
+            "uint32 n, int64 m, float32* x",
+        ),
+        ("uint32, int64, float32*", "uint32, int64, float32*"),
+        ("uint32, int64 m, const float (*rows)[4]", "uint32, int64 m, const float32* rows"),
+        ("uint32, int64, Alias<const int>* const p", "uint32, int64, int32* p"),
     ],
 )
-def test_declared_spellings(text):
-    assert (
-        str(signature.declare(infer("_Z1kfdPi", [4, 8, 8]), text)) == "k(uint32, int64, float32*)"
-    )
+def test_declared_spellings(text, expected):
+    assert str(signature.declare(infer("_Z1kfdPi", [4, 8, 8]), text)) == f"k({expected})"
 
 
 @pytest.mark.parametrize(

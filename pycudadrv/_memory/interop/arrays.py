@@ -59,12 +59,12 @@ class Array(Argument):
     def _pack(self, parameter: KernelParameter, context: Context) -> Packed:
         # The launch or its library holds the array, so the runtime need not know of its memory.
         region = self.region(Memory(context, None, ""), owner=self)
-        data = pack.pointer(parameter, region, context).data
-        if self.strides or not context.backend.finds_hazards:
-            return Packed(data, None, None)
-        return Packed(data, None, self.typed(region))
+        packed = pack.pointer(parameter, region, context)
+        is_view = not self.strides and context.backend.takes_views
+        return packed._replace(uses=None, owner=self.typed(region) if is_view else None)
 
     def region(self, memory: Memory, owner: object = None) -> Region:
+        memory.read_only, memory.on_write = self.read_only, libraries.on_write(self.source)
         region = region_of(memory, self.address, self.length, owner)
         views.typed(region, self.dtype, None if self.dtype is None else self.shape)
         if self.dtype is None or self.dtype.names is None:

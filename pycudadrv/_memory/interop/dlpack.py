@@ -68,6 +68,10 @@ class Table(ctypes.Structure):
         ("work_stream", ctypes.c_size_t),
     )
 
+    @property
+    def export_address(self) -> int:
+        return ctypes.cast(self.export, ctypes.c_void_p).value or 0
+
     def lend(self, given: object) -> Loan:
         made = ctypes.c_void_p()
         if self.export(given, ctypes.byref(made)) or not made.value:

@@ -158,7 +158,7 @@ def wrap(given: Any, context: Context, on: Stream | None, *, hold: bool, strided
         on.submit(Work(int, ()))  # Marks it as busy, so that other streams will follow it.
         memory.trusted = on.handle if library.orders_reuse and not hold else 0
     memory.kept, memory.handle, memory.library = array, array.address, library
-    memory.read_only, memory.producer = array.read_only, array.stream
+    memory.producer = array.stream
     region = array.typed(array.region(memory))
     region.strides = array.byte_strides()
     return region

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from ..._launch import tuples
 from ..._native import MapOwner, RegionOwner
 from ..._runtime.context import Context
 from ..._runtime.streams import Stream
@@ -22,9 +21,16 @@ def is_guest(given: object) -> bool:
         given = given._array
     if isinstance(given, RegionOwner):
         return given._region.memory.library is not None
-    if isinstance(given, tuple):
-        return any(map(is_guest, tuples.items(given)))
     return foreign.is_array(given)
+
+
+def leaves(given: object) -> Iterator[object]:
+    """Yield what nested tuples and dicts hold, as those of a struct do."""
+    if isinstance(given, tuple | dict):
+        for item in given.values() if isinstance(given, dict) else given:
+            yield from leaves(item)
+    else:
+        yield given
 
 
 def stream_of_known(context: Context, arrays: Sequence[Any]) -> Stream | None:
@@ -42,25 +48,22 @@ def stream_of_known(context: Context, arrays: Sequence[Any]) -> Stream | None:
 
 
 class Guests:
-    """`args` has each array in the form that packs. `where` names a position in a refusal."""
+    """`values` has each array in the form that packs. `where` names an index in a refusal."""
 
     def __init__(self, context: Context, args: Sequence[Any], where: Callable[[int], str]) -> None:
-        self._context, self._where, self._given = context, where, args
-        # A struct's members stand among the other arguments here.
-        self._positions = [index for index, given in enumerate(args) for _ in tuples.items(given)]
-        args = [item for given in args for item in tuples.items(given)]
+        self._context, self._where = context, where
         self._maps: dict[int, Any] = {
             i: each for i, each in enumerate(args) if isinstance(each, MapOwner)
         }
         args = [each._array if isinstance(each, MapOwner) else each for each in args]
-        self._items = list(args)
+        self.values = list(args)
         look = partial(foreign.look, takes_pinned=True)
         self._places = [index for index, given in enumerate(args) if foreign.is_array(given)]
         self._succeeding: list[Library] = []
         found: dict[Library | None, None] = {}
         for index, given in enumerate(args):
             if index in self._places:
-                self._items[index] = array = self._named(index, look, given, context) or given
+                self.values[index] = array = self._named(index, look, given, context) or given
                 found[array.library if array is not given else None] = None
             elif isinstance(given, RegionOwner) and given._region.memory.context is context:
                 found[given._region.memory.library] = None
@@ -68,35 +71,30 @@ class Guests:
         #: The arrays that must live until the work is done.
         self.held: list[Array] = []
 
-    @property
-    def args(self) -> list[Any]:
-        items = iter(self._items)
-        return [tuples.rebuilt(given, items) for given in self._given]
-
     def _named(self, index: int, step: Callable[..., Any], *arguments: object) -> Any:
         try:
             return step(*arguments)
         except IllegalArgumentException as error:
-            raise IllegalArgumentException(
-                f"{self._where(self._positions[index])}: {error}"
-            ) from error.__cause__
+            raise IllegalArgumentException(f"{self._where(index)}: {error}") from error.__cause__
 
     def stream(self) -> Stream:
         """Return the stream for work that was given none."""
         return libraries.stream_for(self._context, self._libraries)
 
-    def take(self, on: Stream, strided: Container[int], *, hold_all: bool) -> None:
-        """Order `on` after the arrays' producers."""
+    def take(
+        self, on: Stream, positions: Sequence[int], strided: Container[int], *, hold_all: bool
+    ) -> None:
+        """Order `on` after the arrays' producers. `positions` has that of each one's argument."""
         arrays = []
         for index in self._places:
-            if not isinstance(self._items[index], Array):
-                self._items[index] = self._named(index, foreign.borrow, self._items[index], on)
-            arrays.append(array := self._items[index])
-            if (position := self._positions[index]) not in strided and index not in self._maps:
+            if not isinstance(self.values[index], Array):
+                self.values[index] = self._named(index, foreign.borrow, self.values[index], on)
+            arrays.append(array := self.values[index])
+            if (position := positions[index]) not in strided and index not in self._maps:
                 advice = f", or let the kernel take any layout there with strided=[{position}]"
                 self._named(index, array.require_contiguous, advice)
         for index, given in self._maps.items():
-            self._items[index] = given._over(self._items[index])
+            self.values[index] = given._over(self.values[index])
         # On a stream that the caller chose, a view follows only the work from before `wrap`.
         is_in_line, lending = on.place is on, {array.library for array in arrays}
         ordered = [each for each in self._libraries if is_in_line or each in lending]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from ..._backend.protocol import DEFAULT_STREAM, FOREVER
@@ -29,6 +30,7 @@ class Library(Producer):
     def __init__(self, table: dlpack.Table | None) -> None:
         self._table = table
         self.view, self.work_stream = (table.view, table.work_stream) if table else (0, 0)
+        self.export, self.report_writes = table.export_address if table else 0, None
         self.find_stream, self.has_lazy_signs, self.signs = None, False, (0, 0, 0)
 
     def lend(self, given: Any) -> dlpack.Loan | dict[str, Any]:
@@ -101,8 +103,16 @@ class _PyTorch(Library):
     def __init__(self, table: dlpack.Table | None) -> None:
         super().__init__(table)  # It has one from version 2.10.
         self._torch, self.has_lazy_signs = sys.modules["torch"], True
+        # No tensor is read-only. The public way to report a write is a Python function around this.
+        self.export = 0
+        self.report_writes = self._torch._C._increment_version if table else self._report_writes
         if table and COMPILED:
             self.signs = signs.locate(self._torch)
+
+    def _report_writes(self, tensors: Sequence[Any]) -> None:
+        for tensor in tensors:
+            if not tensor.is_inference():  # It has no count, and autograd never saves it.
+                self._torch.autograd.graph.increment_version(tensor)
 
     def lend(self, given: Any) -> dlpack.Loan:
         if given.is_conj():
@@ -169,6 +179,12 @@ def of_type(kind: type) -> Library | None:
     key = name, table and table.work_stream, table and table.view
     library = _by_name.get(key) or _by_name.setdefault(key, _KNOWN.get(name, Library)(table))
     return BY_TYPE.setdefault(kind, library)
+
+
+def on_write(given: object) -> Callable[[], object] | None:
+    """Return the call that tells an array's library of a write, if that keeps count."""
+    library = of_type(type(given))
+    return partial(library.report_writes, (given,)) if library and library.report_writes else None
 
 
 def running_pytorch(context: Context) -> Library | None:

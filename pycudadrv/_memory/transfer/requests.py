@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from numpy import generic, ndarray  # By name: each `np.` costs a small copy a slow lookup.
@@ -52,6 +53,14 @@ def writable(region: Region) -> Memory:
             "CudaBuffer.from_array"
         )
     return open_memory(region)
+
+
+def report(on_write: Callable[[], object] | None, on: Stream | None) -> None:
+    """Tell the library that counts an array's writes, now or at each replay of our graph."""
+    if on_write and on and on.capture:
+        on.capture.on_write.append(on_write)
+    elif on_write:
+        on_write()
 
 
 def move(
@@ -130,6 +139,7 @@ def fill(region: Region, value: object, on: Stream | None) -> None:
     writable(region)
     if region.strides or (region.length and len(pattern) not in (1, 2, 4)):
         blocks.fill(region, pattern, on)
+        report(region.memory.on_write, on)
     else:
         pattern = pattern if region.length else b"\0"
         _repeat(region, pattern, region.length // len(pattern), on)
@@ -140,6 +150,7 @@ def _repeat(region: Region, pattern: bytes, count: int, on: Stream | None) -> No
         queued.fill(on, region, pattern, count)
     else:
         blocking.fill(region.memory, region.address, pattern, count)
+    report(region.memory.on_write, on)
 
 
 def _require_room(region: Region, length: int) -> None:

@@ -82,7 +82,7 @@ class Cast:
 def within(view: View, start: int) -> str:
     unit = "byte" if view.dtype is None else "element"
     size = 1 if view.dtype is None else view.dtype.itemsize
-    return f"{unit} {start // size} of argument {view.position + 1} (length {view.length // size})"
+    return f"{unit} {start // size} of {view.label()}, which has {view.length // size}"
 
 
 def element(region: Region, offset: int, views: Sequence[View]) -> str:
