@@ -1,84 +1,63 @@
-"""What it costs to learn the types of `extern "C"` kernels: python benchmarks/kernel_types.py
+"""What it costs to learn a kernel's types and names: python benchmarks/kernel_types.py
 
-Runs on device 0, or with PYCUDADRV_BACKEND=sim. The time is that of `CudaModule.compile` and one
-`CudaKernel`, with NVRTC loaded, beside the same with the questions to the compiler turned off. Each
-round has a source of its own, which is compiled and then taken from the cache. A figure is the
-median.
+Runs on device 0, or with PYCUDADRV_BACKEND=sim. NVRTC is loaded. Each round has a source of its
+own, which is compiled and then taken from the cache. A figure is the median.
 """
 
-import contextlib
 import itertools
 import os
+import statistics
 import tempfile
 import time
-from functools import partial
-from unittest import mock
 
-from timing import describe, medians
+from timing import describe
 
 from pycudadrv import CudaDevice, CudaKernel, CudaModule
-from pycudadrv._compiler import questions
 
-SOURCES = {
-    "one line": 'extern "C" __global__ void k(int* data, int n) { data[n] += SALT; }',
-    "a struct": """
-struct Body { float3 at, speed; float mass; int id; };
-extern "C" __global__ void k(Body* all, Body one) { all[threadIdx.x].mass += one.mass * SALT; }
-""",
-    "from a macro": """
-#define KERNEL(name) extern "C" __global__ void name(int* data, int n) { data[n] += SALT; }
-KERNEL(k)
-""",
-    "CUB": """
+_ONE_LINE = "__global__ void k(int* data, int n) { data[n] += SALT; }"
+_SCAN = """
 #include <cub/block/block_scan.cuh>
-extern "C" __global__ void k(int* data) {
+%s __global__ void k(int* data) {
     cub::BlockScan<int, 128>().InclusiveSum(data[threadIdx.x] + SALT, data[threadIdx.x]);
 }
+"""
+SOURCES = {
+    "one line": _ONE_LINE,
+    'one line, extern "C"': f'extern "C" {_ONE_LINE}',
+    "a struct": """
+struct Body { float3 at, speed; float mass; int id; };
+__global__ void k(Body* all, Body one) { all[threadIdx.x].mass += one.mass * SALT; }
 """,
-    "CUB, from a macro": """
-#include <cub/block/block_scan.cuh>
-#define KERNEL(name) extern "C" __global__ void name(int* data)
-KERNEL(k) { cub::BlockScan<int, 128>().InclusiveSum(data[threadIdx.x] + SALT, data[threadIdx.x]); }
-""",
-    "a wrong guess": """
-#if defined(ONE)
-#define NAME one
-#elif !defined(OTHER)
-#define NAME k
-#else
-#define NAME other
-#endif
-extern "C" __global__ void NAME(int* data, int n) { data[n] += SALT; }
-""",
+    "CUB": _SCAN % "",
+    'CUB, extern "C"': _SCAN % 'extern "C"',
 }
 SALTS = itertools.count(1)
 
 
-def seconds(device, source, *, asking, cached):
+def steps(device, source):
+    """Return the seconds until there is a module, a kernel, and its printed signature."""
+    start = time.perf_counter()
+    module = CudaModule.compile(device, source)
+    compiled = time.perf_counter()
+    kernel = CudaKernel(module, "k")
+    ready = time.perf_counter()
+    assert "*" in str(kernel.signature)
+    return [each - start for each in (compiled, ready, time.perf_counter())]
+
+
+def cold_then_cached(device, source):
     source = source.replace("SALT", str(next(SALTS)))
-    silent = mock.patch.multiple(questions, guessed=lambda *_: [], is_open=lambda _: False)
-    with contextlib.nullcontext() if asking else silent:
-        for _ in range(1 + cached):
-            start = time.perf_counter()
-            kernel = CudaKernel(CudaModule.compile(device, source), "k")
-            taken = time.perf_counter() - start
-    assert kernel.signature[0].type.endswith("*") == asking
-    return taken
+    return steps(device, source) + steps(device, source)
 
 
 def main():
     describe(device := CudaDevice(0))
-    seconds(device, SOURCES["one line"], asking=True, cached=False)
+    cold_then_cached(device, SOURCES["a struct"])
+    print(f"{'ms':22}" + "   compile   + kernel    + names" * 2 + "  (cold, then cached)")
     for name, source in SOURCES.items():
-        timers = {
-            case: partial(seconds, device, source, cached=case[0], asking=case[1])
-            for case in itertools.product((False, True), repeat=2)
-        }
-        found = [1e3 * each for each in medians(timers, 3 if "CUB" in name else 15).values()]
-        print(
-            f"{name:18} cold {found[0]:7.1f} ms, with types {found[1]:7.1f} "
-            f"(x{found[1] / found[0]:.2f}); cached {found[2]:5.2f} ms, with types {found[3]:5.2f}"
-        )
+        rounds = [cold_then_cached(device, source) for _ in range(3 if "CUB" in name else 15)]
+        medians = map(statistics.median, zip(*rounds, strict=True))
+        print(f"{name:22}" + "".join(f"{1e3 * each:10.2f} " for each in medians))
 
 
 if __name__ == "__main__":

@@ -80,6 +80,7 @@ def callers(count, ptx, c_batch, stream):
         "x": x,
         "y": y,
         "kernel": kernel,
+        "compiled": drv.CudaKernel(drv.CudaModule.compile(device, HERE / "launch.cu"), name),
         "CudaGrid": drv.CudaGrid,
         "stream": stream,
         "grid": drv.CudaGrid(1, 32, stream),
@@ -102,9 +103,12 @@ def callers(count, ptx, c_batch, stream):
         "cy": on_cupy(y),
     }
     plain, boxed = spell("32", "1.0", "x", "y"), spell("n", "a", "x", "y")
+    names = [each.name for each in scope["compiled"].signature]
+    keywords = ", ".join(reversed([*map("{}={}".format, names, plain.split(", "))]))
     in_core = "launch(core_stream, config, core_kernel, {})".format
     statements = {
         "pycudadrv, argument list": f"kernel.launch(grid, {plain})",
+        "pycudadrv, keywords": f"compiled.launch(grid, {keywords})",
         "pycudadrv, Parameters": "kernel.launch(grid, parameters)",
         "pycudadrv, NumPy scalars": f"kernel.launch(grid, {boxed})",
         "pycudadrv, new CudaGrid": f"kernel.launch(CudaGrid(1, 32, 0, stream), {plain})",

@@ -23,8 +23,11 @@ LINE = np.dtype(
     {"names": [*"xnab"], "formats": ["u8", "i4", "f4", "f4"], "offsets": [0, 8, 16, 20]}
 )
 STATEMENTS = {
-    "pycudadrv, a tuple with a buffer": "line.launch(grid, by, (bx, np.int32(32), (2.0, 0.5)))",
-    "pycudadrv, a tuple with a tensor": "line.launch(grid, ty, (tx, np.int32(32), (2.0, 0.5)))",
+    "pycudadrv, a tuple with a buffer": "line.launch(grid, by, (bx, 32, (2.0, 0.5)))",
+    "pycudadrv, a tuple with a tensor": "line.launch(grid, ty, (tx, 32, (2.0, 0.5)))",
+    "pycudadrv, a dict with a tensor": (
+        "line.launch(grid, ty, {'x': tx, 'n': 32, 'factors': (2.0, 0.5)})"
+    ),
     "CuPy RawKernel, a record": (
         "raw((1,), (32,), (cy, np.array((cx.data.ptr, 32, 2.0, 0.5), LINE)))"
     ),
