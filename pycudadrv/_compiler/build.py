@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from .._image import externals, merge
-from .._image.image import Image, read
+from .._image.image import Image
 from ..errors import CompilationException, CudaException
 from . import link, nvcc, unit
 from .cache import Cache
@@ -86,8 +86,7 @@ def _from_files(request: Request, cache: Cache) -> Output:
 
 
 def _image(output: Output, label: str) -> Image:
-    # A cubin spares the driver PTX that may be newer than itself; the PTX still gives types.
-    image = read(output.cubin or output.ptx.encode(errors="replace"))
+    image = output.image()
     return replace(image, label=label, own_text=output.ptx, log=output.log, units=output.units)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -35,10 +34,9 @@ def declarations(
         return unknown(f"it does not compile with -G ({first[0] if first else error})")
     if ".debug_info" not in text:
         return unknown("with its options, -G gives no debug information")
-    # Imported only now, since that takes longer than a hit in the cache.
-    dwarf = importlib.import_module(".._image.dwarf", __package__)
-    found: Declarations = dwarf.read(text, kernels, contents.visible(module.variables))
-    return found
+    from .._image import dwarf  # Only now, since that takes longer than a hit in the cache.
+
+    return dwarf.read(text, kernels, contents.visible(module.variables))
 
 
 def unknown(problem: str) -> Declarations:

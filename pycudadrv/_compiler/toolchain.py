@@ -21,8 +21,8 @@ _ENTRY = tuple[tuple[int, int], str, str | None, bool, list[str]]  # A `Toolchai
 
 
 def recall(cache: Cache) -> Toolchain | None:
-    """Return what an earlier search found, if it would find the same now."""
-    if not (entry := cache.get(_surroundings(), _ENTRY)):
+    """Return what another process found, if this one has not searched, and would find the same."""
+    if nvrtc.toolchain.cache_info().currsize or not (entry := cache.get(_surroundings(), _ENTRY)):
         return None
     known = Toolchain(*entry[0])
     # A copy that is already loaded, by PyTorch for one, takes precedence over any search.

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from .._image import names
 from .._image.declarations import Declarations, Unit
-from .._image.image import read
 from ..errors import CompilationException, CudaException
 from . import advice, debugging, nvcc, nvrtc, toolchain
 from .cache import Cache
@@ -70,11 +69,12 @@ def _cached(job: _Job) -> Output | None:
     (files, ptx, symbols, log), cubin = entry
     if not (job.request.is_linked or list(symbols) == job.request.names) or not unchanged(files):
         return None
+    output = Output(ptx, cubin, symbols, log)
     try:
-        read(cubin or ptx.encode(errors="replace"))
+        output = output._replace(checked=output.image())
     except CudaException:
         return None
-    return _with_declarations(job, Output(ptx, cubin, symbols, log), files)
+    return _with_declarations(job, output, files)
 
 
 def _compile(job: _Job) -> Output:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ..errors import InvalidImageCudaException, InvalidPtxCudaException
-from . import binary, externals, fatbin, origins, ptx, usage
+from . import binary, externals, fatbin, ptx, usage
 from .declarations import Unit
 from .excerpts import Excerpts
 from .limits import MAX_OUTLINED_BYTES, MAX_PTX_BYTES
@@ -127,6 +127,8 @@ class Image:
 
         Integers may be among them. None where there is no PTX, or none that we can follow.
         """
+        from . import origins  # Only now, since most programs never ask.
+
         code = self._excerpts or self.outline
         with contextlib.suppress(InvalidPtxCudaException):
             if code and (kernel := code.functions.get(symbol)) and kernel.body is not None:

@@ -230,8 +230,12 @@ def test_a_launchs_arguments(device):
     closed.close()
     for segments, args, message in [
         ([range(0)], (out, 2.5), "fill: count (argument 2) is int32 but got 2.5"),
-        ([range(1)], (zeros(device, 1), 1), "fill: argument 1 is int32* but got a float32"),
-        ([range(1)], (out,), "fill(int32*, int32) takes 2 arguments after the segments, got 1"),
+        ([range(1)], (zeros(device, 1), 1), "fill: out (argument 1) is int32* but got a float32"),
+        (
+            [range(1)],
+            (out,),
+            "fill(int32* out, int32 count) takes 2 arguments after the segments, got 1",
+        ),
         (range(1), (out, 1), "segments must be a list with one segment for each of ('i',)"),
         ([], (out, 1), "segments must be a list"),
         ([4], (out, 1), "the segment of 'i' must be a range, or integers on the device"),
