@@ -112,10 +112,7 @@ class Library:
             device_of=contextlib.nullcontext,
             is_initialized=lambda: True,
         )
-        self._C = SimpleNamespace(
-            _cuda_getCurrentRawStream=lambda _: self._current().ptr,
-            _increment_version=lambda tensors: [*map(_count_write, tensors)],
-        )
+        self._C = SimpleNamespace(_cuda_getCurrentRawStream=lambda _: self._current().ptr)
         self.autograd = SimpleNamespace(graph=SimpleNamespace(increment_version=_count_write))
 
     def stream(self, handle, external=False):

@@ -56,24 +56,25 @@ def _for_debugging(request: Request) -> Request:
 
 def _measuring(kernels: Iterable[str]) -> str:
     """Return the code that measures the structs among those kernels' parameters."""
-    stand_ins, calls = [], []
-    for symbol in filter(names.hides_types, kernels):
+    stand_ins, calls = [], {}
+    for at, symbol in enumerate(kernels):
         name, parameters = spelled = names.demangle(symbol)
+        # A lambda's type has no spelling.
+        if not names.hides_types(symbol) or re.search("['{]", str(spelled)):
+            continue
         if parameters is None:
             stand_ins.append(f"__device__ int ({name})(::__pycudadrv::__absent*);\n")
-            calls.append(f"decltype(__of(({name}), 0))")
-        elif re.search("['{]", str(spelled)):  # A lambda's type has no spelling.
-            continue
+            calls[at] = f"decltype(__of(({name}), 0))"
         elif "<" in name:  # Its `T::type` is mangled as written, and means nothing out here.
-            calls.append(f"decltype(__of(::{name}, 0))")
+            calls[at] = f"decltype(__of(::{name}, 0))"
         else:
-            calls.append(f"__parameters<{', '.join(parameters)}>")
+            calls[at] = f"__parameters<{', '.join(parameters)}>"
     if not calls:
         return ""
     return (
         f"\n\n{line_directive('__pycudadrv')}{Path(__file__).with_name('measure.cuh').read_text()}"
         f"namespace __pycudadrv_absent {{\n{''.join(stand_ins)}}}\n"
         "namespace __pycudadrv { using namespace ::__pycudadrv_absent; __global__ void __all() {\n"
-        + "".join(f"{call}::__run();\n" for call in calls)
+        + "".join(f"{call}::__run<{at}>();\n" for at, call in calls.items())
         + "}}\n"
     )

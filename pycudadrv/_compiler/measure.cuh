@@ -17,8 +17,14 @@ template <class __t> struct __behind<const __t> : __behind<__t> {};
 template <class __t> struct __behind<volatile __t> : __behind<__t> {};
 template <class __t> struct __behind<const volatile __t> : __behind<__t> {};
 
+// NVRTC 12.4 omits the parameters of a kernel that a macro declares. This has the same types.
+template <int __kernel, class... __t> __device__ void __like(__t*... __pointers) {}
+
 template <class... __t> struct __parameters {
-  __device__ static void __run() { bool __each[] = {true, (__behind<__t>::__run(), true)...}; }
+  template <int __kernel> __device__ static void __run() {
+    bool __each[] = {true, (__behind<__t>::__run(), true)...};
+    __like<__kernel, __t...>((__t*)0 ...);
+  }
 };
 template <class... __t> __device__ __parameters<__t...> __of(void (*)(__t...), int);
 // A C symbol does not tell its namespace. Where the name is not found, a stand-in comes here.

@@ -18,11 +18,12 @@ from .nvrtc import Toolchain
 _VARIABLES = ("CONDA_PREFIX", "CUDA_HOME", "CUDA_PATH", "LD_LIBRARY_PATH", "PYTHONPATH")
 _SYSTEM_PLACES = ("/etc/ld.so.cache", "/usr/local", "/usr/local/cuda")
 _ENTRY = tuple[tuple[int, int], str, str | None, bool, list[str]]  # A `Toolchain`.
+_searches = nvrtc.toolchain.cache_info
 
 
 def recall(cache: Cache) -> Toolchain | None:
     """Return what another process found, if this one has not searched, and would find the same."""
-    if nvrtc.toolchain.cache_info().currsize or not (entry := cache.get(_surroundings(), _ENTRY)):
+    if _searches().currsize or not (entry := cache.get(_surroundings(), _ENTRY)):
         return None
     known = Toolchain(*entry[0])
     # A copy that is already loaded, by PyTorch for one, takes precedence over any search.
@@ -34,7 +35,7 @@ def recall(cache: Cache) -> Toolchain | None:
 def find(cache: Cache) -> Toolchain:
     """Load NVRTC, and remember for other processes where it was."""
     # Later on, the surroundings may no longer be those in which it was found.
-    first = not nvrtc.toolchain.cache_info().currsize
+    first = not _searches().currsize
     found = nvrtc.toolchain()
     if first and found.searched:
         cache.put(_surroundings(), found)

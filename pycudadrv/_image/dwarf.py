@@ -6,7 +6,7 @@ import inspect
 import io
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from elftools.dwarf.dwarfinfo import DebugSectionDescriptor, DwarfConfig, DWARFInfo
@@ -31,10 +31,11 @@ _KINDS = {
 }
 # See `_compiler/measure.cuh`.
 _MEASURED = re.compile(r"__pycudadrv::__keep<(.*?) ?>")
+_LIKE = re.compile(r"_ZN11__pycudadrv6__likeILi(\d+)E")
 _UNNAMED = re.compile(r"__b_.*|__C\d+")  # CUDA 12 shows a base as a member.
 
 
-def read(ptx: str, kernels: Iterable[str], variables: Iterable[str]) -> Declarations:
+def read(ptx: str, kernels: Sequence[str], variables: Iterable[str]) -> Declarations:
     """Return what is said of those symbols, which come from another compilation of the source."""
     entries = {
         _text(entry, "MIPS_linkage_name") or _text(entry, "linkage_name"): entry
@@ -48,6 +49,9 @@ def read(ptx: str, kernels: Iterable[str], variables: Iterable[str]) -> Declarat
         symbol: [(_text(each, "name"), table.index(each)) for each in _parameters(entry)]
         for symbol, entry in _matched(kernels, entries).items()
     }
+    for symbol, entry in entries.items():
+        if (like := _LIKE.match(symbol)) and not parameters.get(kernel := kernels[int(like[1])]):
+            parameters[kernel] = [("", table.index(_type_of(each))) for each in _parameters(entry)]
     types = {symbol: table.index(entry) for symbol, entry in _matched(variables, entries).items()}
     return Declarations(table.complete(), parameters, types)
 

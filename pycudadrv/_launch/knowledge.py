@@ -48,7 +48,7 @@ class Knowledge:
         if not self.is_compiled or self.types is not None:
             return ""
         said = self._declarations and self._declarations.problem
-        return said or "its debug information does not agree with its code"
+        return said or "its debug information omits them, or does not agree with its code"
 
     @cached_property
     def _names(self) -> list[str]:

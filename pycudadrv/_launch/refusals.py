@@ -84,7 +84,7 @@ def label(place: KernelParameter) -> str:
     argument = f"argument {place._position + 1}"
     if name := place.name:
         return f"{name}{place._path} ({argument})"
-    return f"{place._path.lstrip('.')} of {argument}" if place._path else argument
+    return f"member {place._path.lstrip('.')} of {argument}" if place._path else argument
 
 
 def position(signature: KernelSignature, place: KernelParameter) -> str:

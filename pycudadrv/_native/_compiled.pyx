@@ -49,7 +49,9 @@ cdef extern from *:
     """
     #define set_constructor(kind, function) (((PyTypeObject*)(kind))->tp_vectorcall = (function))
     #define call_class PyType_Type.tp_call
+    #define count_up(place) __atomic_fetch_add((place), 1, __ATOMIC_SEQ_CST)
     """
+    void count_up(uint32_t* place)
     void set_constructor(object kind, void* function)
     object call_class(object kind, tuple args, dict keywords)
 
@@ -75,9 +77,9 @@ cdef class LineState:
 
 cdef class Producer:
     cdef public uint64_t view, work_stream, export
-    cdef public object find_stream, report_writes
+    cdef public object find_stream, report_write
     cdef public bint has_lazy_signs
-    cdef public (uint64_t, uint64_t, uint64_t) signs
+    cdef public (uint64_t, uint64_t, uint64_t) signs, version
 
 
 @cython.final

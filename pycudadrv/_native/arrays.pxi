@@ -66,11 +66,25 @@ cdef inline bint put_tensor(Rule* rule, Tensor* tensor, int ordinal, Value* valu
         and (rule.strided or is_contiguous(tensor)))
 
 
+cdef inline Word inner_word(given, Word pointer, Word offset) noexcept:
+    return (<Word*>((<Word*>(<char*><PyObject*>given + pointer))[0] + offset))[0]
+
+
+cdef inline int report_write(Producer library, given) except -1:
+    cdef Word pointer, offset, count, counter
+    pointer, offset, count = library.version
+    if not pointer:
+        library.report_write(given)
+    elif counter := inner_word(given, pointer, offset):
+        count_up(<uint32_t*>(counter + count))
+    return 0
+
+
 cdef inline bint is_lazy(Producer library, given, bint is_complex) except -1:
     cdef Word pointer, offset, bits
     pointer, offset, bits = library.signs
     if bits:
-        return (<Word*>((<Word*>(<char*><PyObject*>given + pointer))[0] + offset))[0] & bits != 0
+        return inner_word(given, pointer, offset) & bits != 0
     return library.has_lazy_signs and (given.is_neg() or (is_complex and given.is_conj()))
 
 

@@ -256,7 +256,7 @@ cdef class Launcher:
         call.array_count += 1
         if not (put_array(rule, library, given, self.ordinal, value) and self.agrees(call, library)):
             return False
-        if library.report_writes is not None and may_write(rule):
+        if library.report_write is not None and may_write(rule):
             call.told, call.written[call.written_count] = <PyObject*>library, <PyObject*>given
             call.written_count += 1
         return not (library.export and may_write(rule)) or is_writable(library, given)
@@ -377,8 +377,8 @@ cdef class Launcher:
             return False
         note_work(stream, self.line)
         self.remember(self.name)
-        if call.written_count:
-            (<Producer>call.told).report_writes(positional(call.written, call.written_count))
+        for index in range(call.written_count):
+            report_write(<Producer>call.told, <object>call.written[index])
         for index in range(call.on_write_count):
             (<object>call.on_write[index])()
         if call.array_count and grid._on is not None:

@@ -52,13 +52,14 @@ class Producer:
     work_stream: int
     #: That of the one which also says whether an array is read-only, if any of its arrays may be.
     export: int
-    #: For PyTorch: tells autograd that a tuple of tensors is written.
-    report_writes: Any
+    #: For PyTorch: tells autograd that a tensor is written; and where the tensor keeps that count.
+    report_write: Any
+    version: tuple[int, int, int]
     #: For CuPy, which has no table: its function from an ordinal to the current stream.
     find_stream: Any
     #: Whether an array may stand for its conjugate or its negative, which DLPack does not tell.
     has_lazy_signs: bool
-    #: Where it says so; see `_memory.interop.signs`.
+    #: Where it says so; see `_memory.interop.torch_fields`.
     signs: tuple[int, int, int]
 
 

@@ -424,3 +424,39 @@ def test_an_old_capsule_is_read_only_if_its_array_says_so(cu):
     assert dlpack.read(CudaBuffer.wrap(arrays[2]).__dlpack__()).tensor.data == buffer.address
     with pytest.raises(BufferError, match="read-only"):
         CudaBuffer.wrap(OnCpu(CudaBuffer.wrap(frozen))).__dlpack__()
+
+
+@both_ways
+@pytest.mark.parametrize("kind", ["torch", "old torch"])
+def test_pytorch_is_told_of_writes_on_either_path(cu, library, kind, take):
+    made = library(kind)
+    x, y = made.Tensor(), made.Tensor()
+    kernel = CudaKernel(CudaModule(CudaDevice(0), _copying(cu)), "k")
+    for _ in range(3):
+        kernel.launch(ONE, take(x), take(y))
+    assert (x._version, y._version) == (0, 3)
+    assert take is CudaBuffer.wrap or cu.launches[-1].path == path_for(kind)
+
+
+@both_ways
+def test_an_array_that_its_table_calls_read_only_is_not_written(cu, library, take):
+    made = library("table")
+    frozen, other = made.Tensor(), made.Tensor()
+    frozen.flags = dlpack.READ_ONLY
+    kernel = CudaKernel(CudaModule(CudaDevice(0), _copying(cu)), "k")
+    for _ in range(3):
+        kernel.launch(ONE, take(frozen), take(other))
+    assert cu.launches[-1].path == path_for("table")
+    with pytest.raises(IllegalArgumentException, match="argument 2 .* read-only"):
+        kernel.launch(ONE, take(other), take(frozen))
+    assert len(cu.launches) == 3
+
+
+def _copying(cu):
+    cu.symbol, cu.layout = "k", [(0, 8), (8, 8)]
+    return """.version 8.0 .target sm_75 .address_size 64
+    .entry k(.param .u64 from, .param .u64 to) {
+        .reg .b64 a, b; .reg .b32 v;
+        ld.param.u64 a, [from]; ld.param.u64 b, [to];
+        ld.global.u32 v, [a]; st.global.u32 [b], v;
+    }"""

@@ -15,6 +15,7 @@ from pycudadrv import (
     Parameters,
 )
 from pycudadrv._compiler import nvrtc
+from pycudadrv._image import dwarf
 from support import zeros
 
 ONE = CudaGrid(1, 1)
@@ -158,3 +159,15 @@ def test_types_that_cannot_be_learned_are_said_to_be(sim, runs, monkeypatch):
     kernel.launch(ONE, out := zeros(sim, 1, np.int32))
     assert (caught[0].filename, out.item()) == (__file__, 1)
     assert str(CudaKernel(module, "put", "int* x").signature) == "put(int32* x)"
+
+
+def test_a_kernel_whose_parameters_the_debug_information_omits_has_its_types(
+    sim, runs, monkeypatch
+):
+    real = dwarf._parameters  # As NVRTC 12.4 does for one that a macro declares.
+    monkeypatch.setattr(
+        dwarf, "_parameters", lambda f: [] if dwarf._text(f, "name") == "k" else real(f)
+    )
+    source = 'struct S { int a; }; extern "C" __global__ void k(const float* x, S s) {}'
+    signature = CudaKernel(CudaModule.compile(sim, source), "k").signature
+    assert (str(signature), signature[1]._ctype.has_members) == ("k(const float32*, S)", True)

@@ -176,7 +176,7 @@ def test_a_linker_takes_modules(gpu):
     )
     with CudaLinker(gpu) as linker:
         module = CudaModule(gpu, linker.add(caller).add(CudaJitInputType.CUBIN, called).complete())
-    assert (stored(module), str(CudaKernel(module, "put").signature)) == (41, "put(int32*)")
+    assert (stored(module), str(CudaKernel(module, "put").signature)) == (41, "put(int32* out)")
     assert stored(CudaModule(gpu, CudaLinker(gpu).add(parent).complete())) == 42
     whole = CudaModule.compile(gpu, put(5))
     assert stored(CudaModule(gpu, CudaLinker(gpu).add(whole).complete())) == 5

@@ -23,7 +23,7 @@ from pycudadrv import (
     loops,
 )
 from pycudadrv import algorithms as alg
-from pycudadrv._memory.interop import dlpack, libraries, signs
+from pycudadrv._memory.interop import dlpack, libraries, torch_fields
 from support import CONTRACT_PTX, SLOW, zeros
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -276,8 +276,9 @@ def test_cupys_arrays_keep_every_dtype(gpu, cupy, contract):
     assert cupy.from_dlpack(CudaBuffer.from_array(gpu, halves)).dtype == halves.dtype
 
 
-def test_the_sign_bits_are_found(torch):
-    assert signs.locate(torch)[2].bit_count() == 2
+def test_the_sign_bits_and_the_count_of_writes_are_found(torch):
+    assert torch_fields.signs(torch)[2].bit_count() == 2
+    assert all(torch_fields.version(torch))
 
 
 def test_their_streams_are_taken_anywhere(gpu, torch, cupy, saxpy):

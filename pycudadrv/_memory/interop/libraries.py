@@ -14,7 +14,7 @@ from ..._runtime.context import Context
 from ..._runtime.streams import Stream
 from ..._runtime.work import Work
 from ...errors import IllegalStateException
-from . import dlpack, signs
+from . import dlpack, torch_fields
 
 #: By the type of their arrays. The compiled launcher reads this too.
 BY_TYPE: dict[type, Library] = {}
@@ -30,7 +30,8 @@ class Library(Producer):
     def __init__(self, table: dlpack.Table | None) -> None:
         self._table = table
         self.view, self.work_stream = (table.view, table.work_stream) if table else (0, 0)
-        self.export, self.report_writes = table.export_address if table else 0, None
+        self.export = table.export_address if table else 0
+        self.report_write, self.version = None, (0, 0, 0)
         self.find_stream, self.has_lazy_signs, self.signs = None, False, (0, 0, 0)
 
     def lend(self, given: Any) -> dlpack.Loan | dict[str, Any]:
@@ -103,16 +104,14 @@ class _PyTorch(Library):
     def __init__(self, table: dlpack.Table | None) -> None:
         super().__init__(table)  # It has one from version 2.10.
         self._torch, self.has_lazy_signs = sys.modules["torch"], True
-        # No tensor is read-only. The public way to report a write is a Python function around this.
-        self.export = 0
-        self.report_writes = self._torch._C._increment_version if table else self._report_writes
+        self.export, self.report_write = 0, self._report_write  # No tensor is read-only.
         if table and COMPILED:
-            self.signs = signs.locate(self._torch)
+            self.signs = torch_fields.signs(self._torch)
+            self.version = torch_fields.version(self._torch)
 
-    def _report_writes(self, tensors: Sequence[Any]) -> None:
-        for tensor in tensors:
-            if not tensor.is_inference():  # It has no count, and autograd never saves it.
-                self._torch.autograd.graph.increment_version(tensor)
+    def _report_write(self, tensor: Any) -> None:
+        if not tensor.is_inference():  # It has no count, and autograd never saves it.
+            self._torch.autograd.graph.increment_version(tensor)
 
     def lend(self, given: Any) -> dlpack.Loan:
         if given.is_conj():
@@ -184,7 +183,7 @@ def of_type(kind: type) -> Library | None:
 def on_write(given: object) -> Callable[[], object] | None:
     """Return the call that tells an array's library of a write, if that keeps count."""
     library = of_type(type(given))
-    return partial(library.report_writes, (given,)) if library and library.report_writes else None
+    return partial(library.report_write, given) if library and library.report_write else None
 
 
 def running_pytorch(context: Context) -> Library | None:

@@ -114,7 +114,7 @@ constexpr Index AREA = A::TILE * B::TILE;
 
 // The grid's columns are the tiles from `first` on, and each of its rows takes `span` of k. With
 // several rows, each block leaves its sums in a tile of its own in `parts`, for add_slices.
-extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
+__global__ void __launch_bounds__(THREADS, RESIDENT)
     gemm(Index m, Index n, Index k, unsigned first, Index span, T alpha, const T* __restrict__ a,
          const T* __restrict__ b, T beta, T* __restrict__ c, T* __restrict__ parts) {
     auto [tile_m, tile_n] = corner_of(first + blockIdx.x, m, n);
@@ -149,7 +149,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
 
 // Each row of the grid adds up the slices of one tile, always in the same order. A block's rows
 // share the slices among them. The unused pointers are a and b, which choose the launch's stream.
-extern "C" __global__ void __launch_bounds__(ADDERS)
+__global__ void __launch_bounds__(ADDERS)
     add_slices(Index m, Index n, unsigned first, int slices, T alpha, const T*, const T*, T beta,
                T* c, const T* parts) {
     __shared__ T shares[ADDERS];
