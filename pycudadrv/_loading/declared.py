@@ -13,7 +13,7 @@ from .._image import names
 from .._image.declarations import Unit, mentioning
 from .._launch import layouts
 from .._launch.declared import Types
-from .._launch.types import CType
+from .._launch.types import CType, Kind
 from ..errors import IllegalArgumentException, NotFoundCudaException
 
 _SCOPES = re.compile(r"(?:\w+\s*)?::")
@@ -35,7 +35,7 @@ def dtype(units: Sequence[Unit], name: str, label: str) -> np.dtype[Any]:
         for unit in units
         for table in [Types(unit.declarations)]
         for index, own in enumerate(unit.declarations.types)
-        if own.kind in ("struct", "union", "typedef") and table[index].has_members
+        if own.kind in ("struct", "union", "typedef") and _is_struct(table[index])
     ]
     # The debug information has the namespaces only of the structs that are parameters.
     found = [each for each in structs if _spelled(each[0]) == _spelled(name)] or [
@@ -66,5 +66,10 @@ def dtype(units: Sequence[Unit], name: str, label: str) -> np.dtype[Any]:
     )
 
 
+def _is_struct(ctype: CType) -> bool:
+    return ctype.kind is Kind.AGGREGATE and ctype.size > 0
+
+
 def _spelled(name: str) -> list[str]:
-    return names.canonical(name.strip().removeprefix("::"))
+    # Libraries keep their types in inline namespaces, such as cuda::std::__4.
+    return names.canonical(re.sub(r"(?<=::)__\w+::", "", name.strip().removeprefix("::")))

@@ -58,22 +58,18 @@ def facing(
         suits = is_either_sign and given.name in element.elements
         return views.as_type(region, given, typed.shape) if suits else typed
     try:
-        if (
-            given.names is None
-            and not elements.of(given) & element.element_bits
-            and not element.elements
-        ):
-            raise Refusal(
-                layouts.advice(element)
-            )  # Not even uint8, which a pointer takes as bytes.
+        # A pointer would take these as bytes, which an array here is not.
+        if given.kind in "iu" and not elements.of(given) & element.element_bits:
+            raise Refusal(layouts.advice(element))
         pointees.check_elements(types.pointer_to(element), given, elements.of(given), shape)
     except Refusal as refusal:
         raise IllegalArgumentException(
-            f"the variable holds {element.name} and the other side {given}: {refusal.fix}, or "
-            "reinterpret the variable with view(dtype)"
+            f"the variable holds {element.name} and the other side {given}: {refusal.fix}. "
+            "The variable's view(dtype) takes any bits"
         ) from None
-    # Several dtypes may describe one struct. One that takes it member by member has other rows.
-    return views.as_type(region, given, typed.shape) if given.itemsize == element.size else region
+    # Several dtypes may describe one struct, and one may take it part by part.
+    parts = element.size // given.itemsize
+    return views.as_type(region, given, (*(typed.shape or ()), *[parts] * (parts > 1)))
 
 
 def as_argument(region: Region, declared: Declared, pointer: CType) -> Region:

@@ -214,3 +214,13 @@ def test_a_pickle_refuses_an_address_that_was_stored(device):
         pickle.dumps(module)
     module.get_global("target").fill(0)
     assert pickle.loads(pickle.dumps(module)).get_global("target").item() == 0
+
+
+def test_vectors_take_their_lanes_in_whole_rows(declare):
+    corners = declare("float4 {}[2]")
+    for wrong in (np.ones((2, 3), "f4"), np.ones(4, "f8"), np.ones(32, "u1")):
+        with pytest.raises(IllegalArgumentException, match="view"):
+            corners.copy_from(wrong)
+    corners.copy_from(np.ones((2, 4), "f4"))
+    corners.copy_from(np.float32([2, 3]))
+    assert corners.view().to_array().tolist() == [(2, 3, 1, 1), (1, 1, 1, 1)]
