@@ -35,6 +35,7 @@ cdef struct Call:
 
 cdef dict libraries
 cdef object handle_of
+cdef object Buffer  # Quicker to recognise than its base.
 
 
 cdef inline PyObject* keep(Call* call, thing) noexcept:
@@ -42,6 +43,15 @@ cdef inline PyObject* keep(Call* call, thing) noexcept:
     call.kept[call.kept_count] = <PyObject*>thing
     call.kept_count += 1
     return <PyObject*>thing
+
+
+cdef bint note_write(Call* call, Rule* rule, Handle memory) except -1:
+    """Return whether the kernel may have memory that minds being written."""
+    if not may_write(rule):
+        return True
+    call.on_write[call.on_write_count] = keep(call, memory.on_write)
+    call.on_write_count += 1
+    return not memory.read_only
 
 
 cdef inline int note_work(Handle stream, LineState line) except -1:
@@ -72,6 +82,8 @@ cdef class Launcher:
     cdef Producer library
     cdef Handle their_stream
     cdef Word their_handle
+    cdef list last_names
+    cdef uint8_t last_positions[MAX_ARGUMENTS]
 
     def __dealloc__(self):
         PyMem_Free(self.rules)
@@ -95,7 +107,8 @@ cdef class Launcher:
             raise MemoryError()
         for index, rule in enumerate(rules):
             read_rule(rule, self.rules + <Py_ssize_t>index)
-        self.count, self.rule_objects, self.prepared = count, rules, True
+        self.rule_objects, self.last_names = rules, [None] * count
+        self.count, self.prepared = count, True
 
     @classmethod
     def _use_shortcuts(cls, by_type, elements, find_element, find_handle):
@@ -114,8 +127,12 @@ cdef class Launcher:
             return False
         memcpy(bound, args, count * sizeof(PyObject*))
         for index in range(len(names)):  # Python has seen to it that they differ.
-            found = PyDict_GetItem(self._positions, names[index])
-            if found == NULL or not count <= (at := <object>found) < self.count:
+            if names[index] is not self.last_names[index]:
+                found = PyDict_GetItem(self._positions, names[index])
+                if found == NULL:
+                    return False
+                self.last_positions[index], self.last_names[index] = <object>found, names[index]
+            if not count <= (at := self.last_positions[index]) < self.count:
                 return False
             bound[at] = args[count + index]
         return True
@@ -153,7 +170,6 @@ cdef class Launcher:
         cdef Value value = Value(integer=0)
         cdef int overflow
         cdef int64_t number
-        cdef Box* box
         if type(<object>argument) is int or type(<object>argument) is bool:
             number = PyLong_AsLongLongAndOverflow(<object>argument, &overflow)
             if overflow or not put_integer(rule, number, &value):
@@ -164,10 +180,25 @@ cdef class Launcher:
         elif type(<object>argument) is self.array_type:
             if not self.put_guest(call, rule, self.library, <object>argument, &value):
                 return False
-        elif isinstance(<object>argument, RegionOwner):
+        elif type(<object>argument) is Buffer or isinstance(<object>argument, RegionOwner):
             if not self.put_buffer(call, grid, rule, (<RegionOwner>argument)._region, &value):
                 return False
-        elif <object>argument is None and rule.pointer:
+        else:
+            return self.put_other(call, grid, rule, argument, width)
+        if width == 8:  # A constant, for which the compiler makes no call.
+            memcpy(call.block + rule.offset, &value, 8)
+        else:
+            memcpy(call.block + rule.offset, &value, width)
+        return True
+
+    @cython.final
+    cdef bint put_other(
+        self, Call* call, Geometry grid, Rule* rule, PyObject* argument, size_t width
+    ) except -1:
+        """The rarer arguments, apart so that they do not slow `put`."""
+        cdef Value value = Value(integer=0)
+        cdef Box* box
+        if <object>argument is None and rule.pointer:
             value.integer = 0
         elif (box := box_of(argument)) != NULL:
             if not put_box(rule, box, argument, &value):
@@ -302,11 +333,8 @@ cdef class Launcher:
         if memory.streams is not None:
             call.ordered[call.ordered_count] = keep(call, memory.streams)
             call.ordered_count += 1
-        if (memory.read_only or memory.on_write is not None) and may_write(rule):
-            if memory.read_only:
-                return False
-            call.on_write[call.on_write_count] = keep(call, memory.on_write)
-            call.on_write_count += 1
+        if (memory.read_only or memory.on_write is not None) and not note_write(call, rule, memory):
+            return False
         if memory.library is None:
             return True
         # A view's library matters only to work that has a place of its own in the line.

@@ -173,8 +173,8 @@ cdef PyMethodDef CLOSE = PyMethodDef(b"close", <void*>close, METH_NOARGS, NULL)
 
 
 cdef take_over(kind, device_class, stream_class):
-    global Device, Stream, close_in_python, CLOSE_DOC
-    Device, Stream, close_in_python = device_class, stream_class, kind.close
+    global Buffer, Device, Stream, close_in_python, CLOSE_DOC
+    Buffer, Device, Stream, close_in_python = kind, device_class, stream_class, kind.close
     CLOSE_DOC = f"close($self)\n--\n\n{kind.close.__doc__}".encode()
     CLOSE.ml_doc = CLOSE_DOC
     kind.close = PyDescr_NewMethod(<PyTypeObject*>kind, &CLOSE)

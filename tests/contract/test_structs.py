@@ -173,7 +173,8 @@ def test_the_kernel_reads_what_was_given(device, seed):
             + "".join(f"s{path} = {+number};" for path, number in leaves(given))
             + "}",
         ]
-    module = CudaModule.compile(device, "\n".join(lines))
+    # Optimising, CUDA 13.0's assembler may drop the upper half of a packed 64-bit member.
+    module = CudaModule.compile(device, "\n".join(lines), ["-Xptxas=-O0"])
     for kind, given in cases:
         expected = [number for _, number in leaves(given)]
         out = CudaBuffer.empty(device, len(expected), np.float64)
