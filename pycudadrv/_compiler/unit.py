@@ -110,7 +110,7 @@ def _with_declarations(job: _Job, output: Output, files: Mapping[str, str | None
 
 
 def _has_hidden_types(ptx: str) -> bool:
-    has_variables = re.search(r"\.(?:global|const) \.align \d+ \.\w+ \w", ptx)
+    has_variables = re.search(r"\.(?:global|const) [^;\n]*\.align \d+ \.\w+ \w", ptx)
     return bool(has_variables) or any(map(names.hides_types, re.findall(r"\.entry (\w+)", ptx)))
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._image import names
 from .._image.declarations import Unit, mentioning
-from .._launch import layouts
+from .._launch import layouts, refusals
 from .._launch.declared import Types
 from .._launch.types import CType, Kind
 from ..errors import IllegalArgumentException, NotFoundCudaException
@@ -23,6 +23,11 @@ _LISTED = 8
 def variable(units: Sequence[Unit], symbol: str, size: int) -> CType | None:
     """Return a variable's type, if the compiler has told it, and its size is the driver's."""
     for source in mentioning(units, symbol):
+        if source.problem:
+            refusals.warn(
+                f"the type of {names.demangle(symbol)} is not known, because {source.problem}. Its "
+                "copies are not checked, unless they go through its view(dtype)"
+            )
         if symbol in source.variables:
             ctype = Types(source)[source.variables[symbol]]
             return ctype if ctype.size == size else None

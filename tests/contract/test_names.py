@@ -153,7 +153,10 @@ def test_types_that_cannot_be_learned_are_said_to_be(sim, runs, monkeypatch):
     monkeypatch.setattr(
         nvrtc, "compile_source", lambda text, *a: real(text + "\n#error no" * ("-G" in a[0]), *a)
     )
-    module = CudaModule.compile(sim, 'extern "C" __global__ void put(int* out) { *out = 1; }')
+    source = '__device__ int v; extern "C" __global__ void put(int* out) { *out = 1; }'
+    module = CudaModule.compile(sim, source)
+    with pytest.warns(GpuWarning, match="type of v is not known.*#error"):
+        module.get_global("v").copy_from(np.int32([1]))
     with pytest.warns(GpuWarning, match=r"put\(pointer\).*with -G.*#error.*signature=") as caught:
         kernel = CudaKernel(module, "put")
     kernel.launch(ONE, out := zeros(sim, 1, np.int32))
