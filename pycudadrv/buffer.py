@@ -172,7 +172,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         """
         _checks.instance(device, CudaDevice, "device")
         if _is_table(array):
-            regions = [each._region for each in array]
+            regions = [each._typed_region() for each in array]
             tables.check_entries(regions, device._context)
             array = np.array([region.address for region in regions], np.uint64)
             buffer = CudaBuffer.empty(device, array.shape, array.dtype, stream)

@@ -30,7 +30,7 @@ def select(shape: Extents, strides: Extents, key: Any) -> tuple[int, Extents, Ex
         elif axis == rank:
             _spare_axes(parts, rank)  # Raises.
         elif type(part) is slice:
-            start, stop, step = _bounds(part, shape[axis])
+            start, stop, step = bounds(part, shape[axis])
             count = (stop - start - 1) // step + 1 if stop > start else 0
             extents.append(count)
             steps.append(strides[axis] * step if count > 1 else strides[axis])
@@ -56,11 +56,11 @@ def _spare_axes(parts: tuple[Any, ...], rank: int) -> int:
     return rank - given
 
 
-def _bounds(part: slice, extent: int) -> tuple[int, int, int]:
+def bounds(part: slice, extent: int) -> tuple[int, int, int]:
     try:
-        bounds = part.indices(extent)
-        if bounds[2] > 0:
-            return bounds
+        found = part.indices(extent)
+        if found[2] > 0:
+            return found
     except (TypeError, ValueError):
         for number in (part.start, part.stop, part.step):
             _integer(0 if number is None else number)

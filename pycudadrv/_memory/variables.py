@@ -37,10 +37,10 @@ def declared_of_part(declared: Declared, start: int, length: int) -> CType | Non
 
 
 def as_declared(region: Region, declared: Declared) -> Region:
-    """Return a view with the declared type and shape, or the region itself if those are unknown."""
+    """Return a view with the declared type and shape, or an untyped one if those are unknown."""
     open_memory(region)
     if (whole := declared()) is None:
-        return region
+        return views.whole(region)
     return views.as_type(region, (dtype := layouts.dtype_of(whole)).base, dtype.shape)
 
 

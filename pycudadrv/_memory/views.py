@@ -73,6 +73,11 @@ def indexed(region: Region, key: Any) -> Region:
     dtype, shape = region.dtype, region.shape
     if dtype is None or shape is None:
         return of_bytes(region, *_byte_range(key, region.length))
+    if type(key) is slice and key.step is None and shape and region.strides is None:
+        # Whole rows, the commonest view, need no strides worked out.
+        start, stop, _ = indexing.bounds(key, shape[0])
+        row, stop = region.length // max(shape[0], 1), max(start, stop)
+        return _view(region, start * row, stop * row, dtype, (stop - start, *shape[1:]))
     offset, shape, strides = indexing.select(shape, layout.strides_of(region), key)
     length = math.prod(shape) * dtype.itemsize
     if not length:  # A kernel still gets its address, which must not leave the buffer.

@@ -181,6 +181,7 @@ __device__ int triple(int x) { return 3 * x; }
 __device__ int (*operation)(int) = triple;
 __global__ void weigh(float* out) { *out = w[1] + operation(*next) + 100 * ++launches; }
 __global__ void read(float* out, const float* in) { *out = in[1]; }
+__global__ void first(float* out, const float* const* table) { *out = table[0][0]; }
 __global__ void wide(double* out) { *out = 1; }
 """
 
@@ -193,6 +194,12 @@ def test_a_launch_checks_a_variable_too(device):
         with pytest.raises(IllegalArgumentException, match=r"a variable of float32\[4\]"):
             CudaKernel(module, "wide").launch(CudaGrid(1, 1), w)
     assert out.item() == 2
+    for code in (module, CudaModule(device, module.cubin or module.ptx)):
+        (w := code.get_global("w")).copy_from(np.float32([4, 5]))
+        CudaKernel(code, "first").launch(
+            CudaGrid(1, 1), out, CudaBuffer.from_array(device, [w[4:]])
+        )
+        assert out.item() == 5
 
 
 @pytest.mark.parametrize("compiled", [True, False])
