@@ -51,6 +51,6 @@ class Unit:
         return Unit, (self._ptx, partial(Declarations, *self.declarations))
 
 
-def mentioning(units: Iterable[Unit], symbol: str) -> Iterable[Declarations]:
-    """Yield the declarations that may hold a symbol, without compiling the other sources."""
-    return (unit.declarations for unit in units if symbol in unit._ptx)
+def mentioning(units: Iterable[Unit], text: str) -> list[Unit]:
+    """Return the sources whose code has that text, so that no other need be compiled again."""
+    return [unit for unit in units if text in unit._ptx]

@@ -9,8 +9,6 @@ from .._image.declarations import VOID, Declarations, Type
 from . import types
 from .types import CType, Kind, Member
 
-_WIDEST_ALIGNMENT = 16  # That a struct has without alignas.
-
 
 class Types:
     """Converts each type once, and a struct's members when they are first needed."""
@@ -70,7 +68,7 @@ class Types:
             if not width and (first_bit // 8 % own or struct.size % own):
                 return 1
             align = max(align, 1 if width else own)
-        return min(align, _WIDEST_ALIGNMENT)
+        return min(align, types.WIDEST_ALIGNMENT)
 
     def _is_pointer(self, index: int) -> bool:
         while self._table[index].kind in ("const", "typedef", "array"):

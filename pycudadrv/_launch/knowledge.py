@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from .._image.declarations import Declarations, mentioning
+from .._image.declarations import Unit, mentioning
 from .._image.image import Image
 from .declared import Types
 from .types import CType, Kind
@@ -20,23 +20,19 @@ class Knowledge:
         self, image: Image | None = None, symbol: str = "", layout: Sequence[tuple[int, int]] = ()
     ) -> None:
         self._image, self._symbol, self._layout = image, symbol, layout
-        self.is_compiled = bool(image and image.units)
 
     @cached_property
-    def _declarations(self) -> Declarations | None:
-        """Those that have the kernel, or else those that say why they do not."""
-        found = None
-        for found in mentioning(self._image.units if self._image else (), self._symbol):
-            if self._symbol in found.kernels:
-                break
-        return found
+    def unit(self) -> Unit | None:
+        """The kernel's source, if it was compiled here."""
+        units = self._image.units if self._image else ()
+        return next(iter(mentioning(units, f".entry {self._symbol}(")), None)
 
     @cached_property
     def types(self) -> list[CType] | None:
         """The parameters' types, if the compiler has told, and the sizes are the driver's."""
         if not self._layout:
             return []
-        if not (source := self._declarations) or self._symbol not in source.kernels:
+        if not self.unit or self._symbol not in (source := self.unit.declarations).kernels:
             return None
         table = Types(source)
         found = [table[index] for _, index in source.kernels[self._symbol]]
@@ -45,16 +41,16 @@ class Knowledge:
     @property
     def problem(self) -> str:
         """Why the compiler has not told of a kernel that it compiled, or ""."""
-        if not self.is_compiled or self.types is not None:
+        if not self.unit or self.types is not None:
             return ""
-        said = self._declarations and self._declarations.problem
+        said = self.unit.declarations.problem
         return said or "its debug information omits them, or does not agree with its code"
 
     @cached_property
     def _names(self) -> list[str]:
-        if not (self.types and self._declarations):
+        if not (self.types and self.unit):
             return []
-        names = [name for name, _ in self._declarations.kernels[self._symbol]]
+        names = [name for name, _ in self.unit.declarations.kernels[self._symbol]]
         counts = Counter(names)  # The parameters of a pack all have its name.
         return [name if counts[name] == 1 else "" for name in names]
 

@@ -223,7 +223,7 @@ def _has_bits(record: _Record, member: Member, offset: int, path: str) -> bool:
     return path not in record.places and record.has_integers_over(offset, offset + member.size)
 
 
-def is_packed(kind: DType | type, most: int = 16) -> bool:
+def is_packed(kind: DType | type, most: int = types.WIDEST_ALIGNMENT) -> bool:
     """Return whether a field would lie where C aligns none, given at most that alignment."""
     if isinstance(kind, np.dtype) and kind.names is not None:
         return any(

@@ -127,7 +127,7 @@ def without_members(place: KernelParameter) -> str:
     return (
         f"its members are not known{f', because {problem}' * bool(problem)}, so no layout can be "
         f"made; pass a structured NumPy scalar, a ctypes.Structure or bytes of {place.size} bytes"
-    ) + ", or compile the source with CudaModule.compile" * (not place._knowledge.is_compiled)
+    ) + ", or compile the source with CudaModule.compile" * (not place._knowledge.unit)
 
 
 def describe(given: Any) -> str:

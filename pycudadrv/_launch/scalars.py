@@ -68,8 +68,7 @@ def _check_layout(ctype: CType, kind: np.dtype[Any] | type) -> None:
     if has_fields and ctype.has_members:
         if problem := layouts.disagreement(ctype, kind):
             raise Refusal(f"{problem}; pass a dict or a tuple, or {layouts.advice(ctype)}")
-    # The PTX of a packed struct asks for less alignment, and a cubin does not tell.
-    elif has_fields and layouts.is_packed(kind, 16 if ctype.kind is Kind.UNKNOWN else ctype.align):
+    elif has_fields and layouts.is_packed(kind, ctype.align):
         raise Refusal(
             "the record is packed, and C pads a struct's members; build it with "
             "np.dtype(..., align=True), or if the struct is packed too, pass its tobytes()"

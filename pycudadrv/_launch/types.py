@@ -15,6 +15,7 @@ from .._image.limits import MAX_POINTER_NESTING
 from . import elements as element_bits
 from . import narrow
 
+WIDEST_ALIGNMENT = 16  # That a struct has without alignas.
 _MOST_AGREED = 64
 
 
@@ -136,7 +137,8 @@ def _packed_floats(name: str, dtype: str, size: int) -> CType:
     return CType(Kind.AGGREGATE, name, size, size, elements=elements, smallest_floats=True)
 
 
-UNKNOWN = CType(Kind.UNKNOWN, None)
+#: Only PTX would tell that a struct is packed, so it counts as aligned.
+UNKNOWN = CType(Kind.UNKNOWN, None, align=WIDEST_ALIGNMENT)
 POINTER = CType(Kind.POINTER, "pointer", 8, 8, elements=("uint64", "int64"))
 WORD = CType(Kind.WORD, "int64 or pointer", 8, 8, -(1 << 63), (1 << 64) - 1)
 FLOAT16, FLOAT32, FLOAT64 = _real("float16", 2), _real("float32", 4), _real("float64", 8)

@@ -22,7 +22,7 @@ _LISTED = 8
 
 def variable(units: Sequence[Unit], symbol: str, size: int) -> CType | None:
     """Return a variable's type, if the compiler has told it, and its size is the driver's."""
-    for source in mentioning(units, symbol):
+    for source in (unit.declarations for unit in mentioning(units, symbol)):
         if source.problem:
             refusals.warn(
                 f"the type of {names.demangle(symbol)} is not known, because {source.problem}. Its "

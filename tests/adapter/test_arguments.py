@@ -103,6 +103,8 @@ def test_accepted(send, kind, value, expected):
         ("float2", 1.0, "complex number"),
         ("int2", 1j, "of 8 bytes"),
         ("float4", bytes(12), "12 bytes, and it must be 16.*padding"),
+        ("Pair", np.ones((), "i2,f4,i2")[()], "packed.*align=True"),
+        (".b64", np.ones((), "i2,f4,i2")[()], "packed.*align=True"),
         ("float*", 0, "CudaBuffer, None, or a raw address"),
         ("float*", np.int64(64), "CudaBuffer, None, or a raw address"),
         ("float*", np.ones(3, "f4"), r"host array \(float32, shape \(3,\)\).*from_array"),
