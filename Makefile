@@ -18,7 +18,7 @@ lint: .venv/installed
 wheels: .venv/installed
 	$(BIN)/python .ci/wheels.py $(VERSIONS)
 
-.venv/installed: pyproject.toml setup.cfg $(wildcard pycudadrv/*/*.pyx pycudadrv/*/*.pxi)
+.venv/installed: pyproject.toml setup.cfg setup.py $(wildcard pycudadrv/*/*.pyx pycudadrv/*/*.pxi)
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@

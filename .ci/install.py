@@ -31,21 +31,29 @@ IN_THE_SDIST = (
     "benchmarks/",
     ".ci/",
     "Makefile",
+    "setup.py",
     "CHANGELOG.md",
 )
 #: The first example of each of these must print what the page says. Some read package data.
 NEED_NVRTC = ("README.md", *(f"docs/{n}.md" for n in ("compiling", "algorithms", "loops", "blas")))
 NO_COMPILER = {"CC": "no-such-compiler", "PATH": ""}
+#: The compiler of a machine that lacks Python's headers: it ignores each -I.
+NO_HEADERS = """#!/bin/sh
+for word; do shift; case $word in -I*) ;; *) set -- "$@" "$word" ;; esac; done
+exec cc "$@"
+"""
 
 
-def run(*command, cwd=None, **variables):
+def run(*command, cwd=None, fails=False, **variables):
+    """Return the output of a command that succeeds, or all that it prints if it `fails`."""
     inherited = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     command = [str(word) for word in command]
     done = subprocess.run(
         command, cwd=cwd, env=inherited | variables, capture_output=True, text=True
     )
-    require(not done.returncode, f"{shlex.join(command)} failed:\n{done.stdout}{done.stderr}")
-    return done.stdout
+    printed, wrong = done.stdout + done.stderr, "should have failed" if fails else "failed"
+    require(bool(done.returncode) == fails, f"{shlex.join(command)} {wrong}:\n{printed}")
+    return printed if fails else done.stdout
 
 
 def require(condition, problem):
@@ -97,9 +105,9 @@ class Environment:
         run(python, "-m", "venv", self.bin.parent)
 
     def install(self, *arguments, **variables):
-        run(self.bin / "pip", "install", *arguments, cwd=self.folder, **variables)
+        return run(self.bin / "pip", "install", *arguments, cwd=self.folder, **variables)
 
-    def check(self, nvrtc=None, compiled=True):
+    def check(self, nvrtc=None):
         """Hold `doctor` to what was installed, and run the examples."""
         variables = {
             "PYCUDADRV_BACKEND": os.environ.get("PYCUDADRV_BACKEND", "sim"),
@@ -107,8 +115,6 @@ class Environment:
         }
         report = run(self.bin / "pycudadrv", "doctor", "--json", **variables)
         checks = json.loads(report)["checks"]
-        expected = "compiled" if compiled else "not compiled"
-        require(checks["launcher"]["found"] == expected, f"it should be {expected}:\n{report}")
         for name in ("nvrtc", "headers") if nvrtc else ():  # Not those of some toolkit.
             status, found, path, _ = checks[name].values()
             ours = status == "ok" and path.startswith(str(self.folder)) and f" {nvrtc}." in found
@@ -157,10 +163,17 @@ def git(release, environment):
 
 
 def no_compiler(release, environment):
-    environment.install(f"{release.sdist}[nvrtc]", **NO_COMPILER)
-    environment.check(nvrtc=13, compiled=False)
-    environment.install("--force-reinstall", "--no-cache-dir", release.sdist)  # As it advises.
-    environment.check(nvrtc=13)
+    (compiler := environment.folder / "cc").write_text(NO_HEADERS)
+    compiler.chmod(0o755)
+    for variables, advice in (
+        (NO_COMPILER, "needs a working C compiler.*apt install gcc"),
+        ({"CC": str(compiler)}, r"needs Python's headers.*apt install python3\.\d+-dev"),
+    ):
+        printed = environment.install(release.sdist, fails=True, **variables)
+        require(re.search(advice, printed, re.DOTALL), f"it should say what to get:\n{printed}")
+        require("Collecting numpy" not in printed, f"it should fail at once:\n{printed}")
+    environment.install(release.sdist)  # The failures have left nothing in the way.
+    environment.check()
 
 
 def cuda12(release, environment):

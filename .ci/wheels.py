@@ -38,9 +38,7 @@ def build(release, version, folder):
 def remove_search_path(wheel, tools, folder):
     """conda's linker has the extension look for libraries in our temporary folder."""
     run(tools / "wheel", "unpack", "--dest", folder, wheel)
-    extensions = list(folder.rglob("*.so"))
-    require(extensions, "the extension did not compile; pip wheel --verbose . shows why")
-    run(tools / "patchelf", "--remove-rpath", *extensions)
+    run(tools / "patchelf", "--remove-rpath", *folder.rglob("*.so"))
     run(tools / "wheel", "pack", "--dest-dir", wheel.parent, *folder.iterdir())
 
 
