@@ -24,7 +24,6 @@ from cuda.bindings import driver
 from timing import describe, medians
 
 import pycudadrv as drv
-from pycudadrv._native import COMPILED, stand_ins
 
 HERE = Path(__file__).parent
 BATCH, ROUNDS = 200, 300
@@ -72,7 +71,6 @@ def callers(count, ptx, c_batch, stream):
     values = [ctypes.c_int(32), ctypes.c_float(1), *(ctypes.c_void_p(b.address) for b in (x, y))]
     packed = (ctypes.c_void_p * 16)(*map(ctypes.addressof, values * groups))
     kernel = drv.CudaKernel(drv.CudaModule(device, ptx), name)
-    assert COMPILED
     scope = {
         "np": np,
         "n": np.int32(32),
@@ -85,7 +83,6 @@ def callers(count, ptx, c_batch, stream):
         "stream": stream,
         "grid": drv.CudaGrid(1, 32, stream),
         "parameters": drv.Parameters.of(*(32, 1.0, x, y) * groups),
-        "in_python": stand_ins.Launcher.launch,
         "raw": driver.cuLaunchKernel,
         "function": function,
         "raw_stream": driver.CUstream(handle),
@@ -112,7 +109,7 @@ def callers(count, ptx, c_batch, stream):
         "pycudadrv, Parameters": "kernel.launch(grid, parameters)",
         "pycudadrv, NumPy scalars": f"kernel.launch(grid, {boxed})",
         "pycudadrv, new CudaGrid": f"kernel.launch(CudaGrid(1, 32, 0, stream), {plain})",
-        "pycudadrv, Python path": f"in_python(kernel, grid, {plain})",
+        "pycudadrv, Python path": f"kernel._launch_checked(grid, ({plain}), {{}})",
         # The peers get their best case: all that can be prepared is prepared.
         "cuda.bindings": "raw(function, 1, 1, 1, 32, 1, 1, 0, raw_stream, packed, 0)",
         "cuda.core, addresses": in_core(spell("n", "a", "px", "py")),

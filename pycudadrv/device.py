@@ -12,7 +12,6 @@ from ._backend import loader, models
 from ._backend.attributes import DeviceAttributes
 from ._backend.driver import DriverBackend
 from ._backend.protocol import FOREVER
-from ._launch.refusals import warn_of_missing_extension
 from ._runtime import callbacks, host_work
 from ._runtime.context import Context
 from ._runtime.settings import simulated_capability, simulation
@@ -147,9 +146,7 @@ class CudaDevice(DeviceAttributes):
     def _open(self) -> Context:
         ordinal, strict, capability = self._key
         if strict is None:
-            backend = DriverBackend(ordinal)
-            warn_of_missing_extension()
-            return Context(backend, repr(self), ordinal)
+            return Context(DriverBackend(ordinal), repr(self), ordinal)
         if ordinal:
             raise InvalidDeviceCudaException(
                 f"there is no device {ordinal}: PYCUDADRV_BACKEND makes the simulator the only "

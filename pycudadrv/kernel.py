@@ -104,6 +104,36 @@ class CudaKernel(Launcher, FunctionAttributes):
             table = rules.rules(self.__signature, loose)
             self._prepare(function._handle, table, len(inferred), function._resource, inferred.name)
 
+    def launch(self, grid: CudaGrid, /, *args: object, **keywords: object) -> None:
+        """Check the arguments, queue the kernel, and return without waiting.
+
+        On a GPU, a fault in the kernel is raised by a later wait or copy, unless `PYCUDADRV_SYNC=1`
+        makes each launch wait. The simulator usually runs the kernel in this call, and raises its
+        fault here.
+
+        Args:
+            grid: A `CudaGrid`, which also names the stream.
+            *args: One value for each of the kernel's parameters, or one `Parameters`. A number
+                takes a Python, NumPy or ctypes scalar that fits it. A pointer takes a `CudaBuffer`,
+                an array of PyTorch, CuPy or JAX, a pinned host array, or None. A struct or a vector
+                takes a dict, a tuple, a NumPy record, a ctypes structure or bytes. A `CudaTexture`,
+                `CudaSurface` or `CudaTensorMap` is passed as it is.
+            **keywords: The rest of the values, by their parameters' names, where those are known.
+
+        Raises:
+            IllegalArgumentException: An argument does not suit the signature, is on another
+                device, or is read-only where the kernel writes; the message counts the arguments
+                from 1. Or the kernel uses dynamic shared memory, and the grid has none.
+            IllegalStateException: An argument, the stream or the module has been closed.
+            CudaException: The grid is empty, or breaks a limit of the kernel or the device. The
+                message has the numbers.
+            FatalCudaException: A kernel faulted.
+            GpuNotSupportedException: The device lacks what the grid asks for, or the kernel is
+                beyond the simulator.
+        """
+        # `_use_shortcuts` replaces this with a compiled method, which shows the text above and
+        # hands whatever is unusual to `_launch_checked`.
+
     @property
     def signature(self) -> KernelSignature:
         """A `KernelSignature`: each parameter's offset and size, and what else is known of it."""

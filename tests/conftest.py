@@ -23,15 +23,11 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--require-gpu", action="store_true", help="fail, not skip, without a GPU")
-    parser.addoption("--python-launcher", action="store_true", help="set PYCUDADRV_COMPILED=0")
     parser.addoption("--kernel-cache", help="keep compiled kernels in this folder, for other runs")
 
 
 def pytest_configure(config):
-    if config.getoption("--python-launcher"):  # Before anything imports the package.
-        os.environ["PYCUDADRV_COMPILED"] = "0"
     config.addinivalue_line("filterwarnings", "error::pycudadrv.GpuWarning")
-    config.addinivalue_line("filterwarnings", "default:pycudadrv's extension")
     cache = tempfile.TemporaryDirectory(prefix="pycudadrv-")
     config.add_cleanup(cache.cleanup)
     if not hasattr(config, "workerinput"):  # Parallel workers inherit this one.

@@ -64,6 +64,11 @@ def run_python(*args, **environment):
     )
 
 
+def launch_in_python(kernel, grid, *args):
+    """Launch as the compiled launcher does when it hands a call to Python."""
+    kernel._launch_checked(grid, args, {})
+
+
 def fenced(markdown):
     """Return the language and the text of each block of code."""
     return re.findall(r"(?ms)^```(\w*)\n(.*?)^```$", markdown)

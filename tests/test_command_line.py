@@ -10,7 +10,7 @@ import tomllib
 import pytest
 
 from fuzz.targets import archive_of, host_binary
-from pycudadrv import CudaKernel, CudaModule, GpuNotSupportedException, _native
+from pycudadrv import CudaKernel, CudaModule, GpuNotSupportedException
 from pycudadrv._backend import report
 from pycudadrv._cli.main import main
 from pycudadrv._compiler import nvrtc
@@ -294,10 +294,15 @@ def test_doctor_on_a_working_installation(run, selected):
     status, result = run("doctor", "--json")
     assert (status, result["ok"]) == (0, True)
     checks = result["checks"]
-    for name in ("bindings", "nvrtc", "cache", *["driver"] * (not selected.is_simulated)):
+    for name in (
+        "bindings",
+        "nvrtc",
+        "launcher",
+        "cache",
+        *["driver"] * (not selected.is_simulated),
+    ):
         assert checks[name]["status"] == "ok" and os.path.exists(checks[name]["path"])
     assert checks["headers"]["status"] == "ok"
-    assert (checks["launcher"]["status"] == "ok") == _native.COMPILED
 
 
 def test_doctor_compares_nvrtc_with_the_driver(run, no_gpu, monkeypatch):
@@ -327,12 +332,11 @@ def test_doctor_only_warns_of_what_is_optional(run, monkeypatch):
         raise GpuNotSupportedException("install NVRTC")
 
     monkeypatch.setattr(nvrtc, "toolchain", absent)
-    monkeypatch.setattr(_native, "COMPILED", False)
     monkeypatch.setenv("PYCUDADRV_BACKEND", "sim")
     monkeypatch.setenv("PYCUDADRV_CACHE_DIR", str(SAXPY / "cache"))
     status, printed = run("doctor")
     warned = re.findall(r"^warning (\w+)", printed, re.MULTILINE)
-    assert (status, warned) == (0, ["nvrtc", "headers", "launcher", "cache"])
+    assert (status, warned) == (0, ["nvrtc", "headers", "cache"])
 
 
 @pytest.mark.parametrize("variable", ["PYCUDADRV_BACKEND", "PYCUDADRV_CACHE_SIZE"])

@@ -61,21 +61,8 @@ class Blocks(Kernels):
     def copy_rows(
         self, address: int, block: Block, host: HostArray, stream: int | None, *, upward: bool
     ) -> None:
-        cu, ((rows, pitch, _),) = self._cu, block.axes
-        if native := self.native:
-            native.copy_rows(address, pitch, block.width, rows, host, stream or 0, upward)
-            return
-        copy, kinds = cu.CUDA_MEMCPY2D(), cu.CUmemorytype
-        on_host = kinds.CU_MEMORYTYPE_HOST, host.ctypes.data, block.width
-        on_device = kinds.CU_MEMORYTYPE_DEVICE, address, pitch
-        if upward:
-            copy.srcMemoryType, copy.srcHost, copy.srcPitch = on_host
-            copy.dstMemoryType, copy.dstDevice, copy.dstPitch = on_device
-        else:
-            copy.srcMemoryType, copy.srcDevice, copy.srcPitch = on_device
-            copy.dstMemoryType, copy.dstHost, copy.dstPitch = on_host
-        copy.WidthInBytes, copy.Height = block.width, rows
-        self._transfer("copying a block", stream, cu.cuMemcpy2DAsync, copy)
+        ((rows, pitch, _),) = block.axes
+        self.native.copy_rows(address, pitch, block.width, rows, host, stream or 0, upward)
 
     def fill_block(self, address: int, pattern: bytes, block: Block, stream: int | None) -> None:
         self._run(list(fill_jobs(address, pattern, block)), stream)

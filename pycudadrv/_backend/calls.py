@@ -6,7 +6,7 @@ import os
 from collections import deque
 from functools import cached_property
 from itertools import starmap
-from typing import Any
+from typing import Any, NoReturn
 
 from .._native import Driver
 from ..errors import (
@@ -22,6 +22,16 @@ from .attributes import DeviceAttributes
 from .protocol import DEFAULT_STREAM, NON_BLOCKING, Owned, owned
 
 
+class _Forked:
+    """Takes the place of the `Driver` in a forked child, so that every call is refused."""
+
+    def __bool__(self) -> bool:
+        return False  # No shortcut is prepared with it.
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise loader.forked()
+
+
 class Calls:
     """A GPU's primary context, which is retained for the life of the process."""
 
@@ -30,7 +40,7 @@ class Calls:
         self.recent_launches: deque[str] = deque(maxlen=16)
         self._cu = cu = loader.bindings()
         self._ordinal = ordinal
-        self._relaxed = (cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED,)
+        self._relaxed = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         self._forked = False
         # A thread without a context already means device 0 to the CUDA runtime, so that one can
         # stay current. Any other would change the device under PyTorch or CuPy.
@@ -51,7 +61,7 @@ class Calls:
 
     def _disown(self) -> None:
         self.alive, self._forked = False, True
-        vars(self)["native"] = None  # So that every call is refused.
+        vars(self)["native"] = _Forked()
 
     def _context(self) -> int:
         # On demand: a context takes hundreds of megabytes, and listing devices needs none.
@@ -60,39 +70,12 @@ class Calls:
             self._primary = int(self._check("creating the context", retained))
         return self._primary
 
-    def _call_in_python(self, function: Any, args: tuple[object, ...]) -> Any:
-        """Call the driver in our context and in relaxed mode, then restore the caller's.
-
-        Another library may be capturing at any time. In a thread that is not relaxed, even a free
-        or a query that has nothing to do with that capture ruins it.
-        """
-        if self._forked:
-            raise loader.forked()
-        cu, ours = self._cu, self._context()
-        before = int(self._check("finding the current context", cu.cuCtxGetCurrent()))
-        exchange, modes = cu.cuThreadExchangeStreamCaptureMode, list[Any]()
-        try:
-            if before != ours:
-                self._check("entering the context", cu.cuCtxSetCurrent(ours))
-            # `extend` stores the old mode before Python next looks for Ctrl-C; `=` would not.
-            modes.extend(map(exchange, self._relaxed))
-            return function(*args)
-        finally:
-            try:
-                if modes and not modes[0][0]:
-                    exchange(modes[0][1])
-            finally:
-                if before != ours and (before or not self._may_stay):
-                    cu.cuCtxSetCurrent(before)
-
     def _unchecked(self, function: Any, *args: object) -> Any:
-        if native := self.native:
-            return native.call(function, args)
-        return self._call_in_python(function, args)
+        return self.native.call(function, args)
 
     def _call(self, action: str, function: Any, *args: object) -> Any:
-        native = self.native  # `_unchecked` and `_check` inlined, because a replay feels each call.
-        result = native.call(function, args) if native else self._call_in_python(function, args)
+        # `_unchecked` and `_check` inlined, because a replay feels each call.
+        result = self.native.call(function, args)
         if result[0]:
             raise self._failure(int(result[0]), action)
         return result[1] if len(result) == 2 else result[1:]
@@ -177,9 +160,11 @@ class Calls:
 
     def _address(self, name: str) -> int:
         """Return where one of the driver's functions is, or 0 if it has no such function."""
+        if self._forked:
+            raise loader.forked()
         # The version picks the signature, and cuCtxRecordEvent is newer than the oldest driver.
         version = min(self._version, loader.WHOLE_CONTEXT_EVENTS)
-        result = self._call_in_python(self._cu.cuGetProcAddress, (name.encode(), version, 0))
+        result = self._cu.cuGetProcAddress(name.encode(), version, 0)  # It needs no context.
         return 0 if result[0] else int(result[1] or 0)
 
     def _required_address(self, name: str) -> int:
@@ -188,13 +173,12 @@ class Calls:
         return address
 
     @cached_property
-    def native(self) -> Any:
-        addresses = {name: self._address(name) for name in Driver.NEEDED} if Driver else {}
-        if not addresses or not all(addresses.values()):
-            return None
+    def native(self) -> Driver:
+        addresses = {name: self._required_address(name) for name in Driver.NEEDED}
         addresses["cuCtxRecordEvent"] = self._address("cuCtxRecordEvent")
         native = Driver(self._context(), self._may_stay, addresses, self._failure)
-        return vars(self).setdefault("native", native)  # Two threads may have got here.
+        first: Driver = vars(self).setdefault("native", native)  # Two threads may have got here.
+        return first
 
 
 def _destroy_once(function: Any, handle: Any, args: tuple[object, ...]) -> Any:

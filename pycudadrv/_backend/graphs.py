@@ -32,7 +32,7 @@ class Graphs(Kernels):
 
     def begin_capture(self, stream: int) -> None:
         # Any other mode would let an allocation in any thread or library ruin the capture.
-        self._call("starting a capture", self._cu.cuStreamBeginCapture, stream, *self._relaxed)
+        self._call("starting a capture", self._cu.cuStreamBeginCapture, stream, self._relaxed)
 
     def _capture(self, stream: int) -> Any:
         return self._call("examining a capture", self._cu.cuStreamGetCaptureInfo, stream)
@@ -99,7 +99,7 @@ class Graphs(Kernels):
 
     def _resume(self, stream: int, graph: Any, after: list[Any]) -> None:
         begin, edges = self._cu.cuStreamBeginCaptureToGraph, (after or None, None, len(after))
-        self._call("continuing a capture", begin, stream, graph, *edges, *self._relaxed)
+        self._call("continuing a capture", begin, stream, graph, *edges, self._relaxed)
 
     def _end(self, stream: int) -> int:
         cu = self._cu

@@ -131,8 +131,7 @@ class Kernels(Waiting):
             extents.x, extents.y, extents.z = shape.cluster
         if shape.dependent:
             self._require_hopper("a dependent launch", "leave out dependent=True")
-            if self.native:
-                self.native.overlaps = True
+            self.native.overlaps = True
             attributes.append(attribute := cu.CUlaunchAttribute())
             attribute.id = kinds.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
             attribute.value.programmaticStreamSerializationAllowed = 1

@@ -9,7 +9,7 @@ from typing import Any
 from ..errors import GpuNotSupportedException, NotSupportedCudaException
 from .attributes import DeviceAttributes
 from .calls import Calls
-from .protocol import IPC_HANDLE_BYTES, TENSOR_MAP_BYTES, TILING, HostArray, Pump
+from .protocol import IPC_HANDLE_BYTES, HostArray, Pump
 
 # A pool keeps this share of the device's memory for reuse, and gives back the rest.
 _POOL_SHARE = 8
@@ -21,13 +21,13 @@ class Memory(Calls):
         return free, total
 
     def allocate(self, byte_count: int) -> int:
-        cu = self.native or self._cu
-        return self._create("allocating memory", cu.cuMemFree, cu.cuMemAlloc, byte_count)
+        native = self.native
+        return self._create("allocating memory", native.cuMemFree, native.cuMemAlloc, byte_count)
 
     def free(self, address: int, *, wait: bool = True) -> None:
         cu, action = self._cu, "freeing memory"
         if wait or not self._has_pools:
-            self._destroy(action, (self.native or cu).cuMemFree, address)
+            self._destroy(action, self.native.cuMemFree, address)
         else:
             self._destroy(action, cu.cuMemFreeAsync, address, self._idle_stream)
             # Only this lets other allocations have the memory.
@@ -60,8 +60,7 @@ class Memory(Calls):
         return first
 
     def has_pool(self) -> bool:
-        if self.native:
-            self.native.pool = self._pool
+        self.native.pool = self._pool
         return bool(self._pool)
 
     def allocate_on(self, byte_count: int, stream: int) -> int:
@@ -134,31 +133,13 @@ class Memory(Calls):
 
     def encode_tensor_map(self, tiling: bytes, address: int) -> bytes:
         self._require_hopper("a tensor map", "pass the array itself to a kernel that loads it")
-        if native := self.native:
-            return native.encode_tensor_map(tiling, address)  # type: ignore[no-any-return]
-        cu, (kind, rank, *values) = self._cu, TILING.unpack(tiling)
-        wide, narrow = [*map(cu.cuuint64_t, values[4:13])], [*map(cu.cuuint32_t, values[13:])]
-        axes = wide[:rank], wide[5:], narrow[:rank], narrow[5:][:rank]
-        modes = ("Interleave", "Swizzle", "L2promotion", "FloatOOBfill")
-        options = (getattr(cu, f"CUtensorMap{m}")(n) for m, n in zip(modes, values, strict=False))
-        encode, kind = cu.cuTensorMapEncodeTiled, cu.CUtensorMapDataType(kind)
-        built = self._call("building a tensor map", encode, kind, rank, address, *axes, *options)
-        return ctypes.string_at(built.getPtr(), TENSOR_MAP_BYTES)
+        return self.native.encode_tensor_map(tiling, address)
 
     def upload(self, address: int, source: HostArray, stream: int | None) -> None:
-        if native := self.native:
-            native.upload(address, source, stream)
-            return
-        # By address: the bindings would take the value in a 0-d array for one.
-        function, host = self._cu.cuMemcpyHtoDAsync, source.ctypes.data
-        self._transfer("copying to the device", stream, function, address, host, source.nbytes)
+        self.native.upload(address, source, stream)
 
     def download(self, address: int, target: HostArray, stream: int | None) -> None:
-        if native := self.native:
-            native.download(address, target, stream)
-            return
-        function, host = self._cu.cuMemcpyDtoHAsync, target.ctypes.data
-        self._transfer("copying from the device", stream, function, host, address, target.nbytes)
+        self.native.download(address, target, stream)
 
     def copy(self, target: int, source: int, byte_count: int, stream: int | None) -> None:
         function = self._cu.cuMemcpyDtoDAsync
@@ -169,8 +150,8 @@ class Memory(Calls):
         value = int.from_bytes(pattern, "little")
         self._transfer("filling memory", stream, function, address, value, count)
 
-    def pump(self) -> Pump | None:
-        return self.native.pump if self.native else None
+    def pump(self) -> Pump:
+        return self.native.pump
 
     def export_memory(self, address: int) -> tuple[bytes, int]:
         cu, action = self._cu, "sharing memory with other processes"

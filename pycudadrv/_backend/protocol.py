@@ -219,7 +219,7 @@ class Backend(Protocol):
     def host_memory(self) -> HostMemory | None: ...
     @property
     def native(self) -> Any:
-        """The compiled `Driver` that the shortcuts call, or None."""
+        """The compiled `Driver` that the shortcuts call. The simulator has None."""
 
     def let_go(self, holder: object, attribute: str) -> None:
         """Set an attribute to None, such that no destructor that this runs ruins a capture."""
@@ -281,7 +281,7 @@ class Backend(Protocol):
         """Repeat a pattern of any size and alignment along each row."""
 
     def pump(self) -> Pump | None:
-        """Return the compiled way to copy through pinned blocks, if there is one."""
+        """Return the compiled way to copy through pinned blocks. The simulator has none."""
 
     def export_memory(self, address: int) -> tuple[bytes, int]:
         """Return the IPC handle of the allocation that holds `address`, and the offset in it."""
@@ -353,8 +353,8 @@ class Backend(Protocol):
     def call_host(self, function: Callable[[], None], stream: int) -> None:
         """Queue a call on another thread. It must not raise, and the caller keeps it alive."""
 
-    def copy_on_host(self, target: HostArray, source: HostArray, keep: Keep, stream: int) -> bool:
-        """Queue a copy that needs no GIL, or return False. `keep` gets what must outlive it.
+    def copy_on_host(self, target: HostArray, source: HostArray, keep: Keep, stream: int) -> None:
+        """Queue a copy that needs no GIL. `keep` gets what must outlive it.
 
         A backend that `finds_hazards` takes arrays of any layout.
         """

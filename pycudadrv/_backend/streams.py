@@ -57,12 +57,9 @@ class Streams(Waiting):
         queue = self._launch_host
         self._call("queueing a callback", lambda: (queue(stream, _CALL_PYTHON, id(function)),))
 
-    def copy_on_host(self, target: HostArray, source: HostArray, keep: Keep, stream: int) -> bool:
-        if not self.native:
-            return False
+    def copy_on_host(self, target: HostArray, source: HostArray, keep: Keep, stream: int) -> None:
         keep(order := (ctypes.c_size_t * 3)(target.ctypes.data, source.ctypes.data, source.nbytes))
         self.native.copy_on_host(stream, ctypes.addressof(order))
-        return True
 
     def create_event(self, flags: int) -> int:
         cu = self._cu

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from ..errors import CudaError, OutOfMemoryCudaException, StreamCaptureImplicitCudaException
+from ..errors import CudaError, OutOfMemoryCudaException
 from . import loader
 from .calls import Calls
 from .protocol import DISABLE_TIMING, FOREVER, Marker
@@ -39,26 +39,18 @@ class Waiting(Calls):
         return Marker(event or self._new_event(), self._spare_events.append)
 
     def is_capturing(self, stream: int) -> bool:
-        if native := self.native:
-            return native.is_capturing(stream)  # type: ignore[no-any-return]
-        result = self._unchecked(self._cu.cuStreamIsCapturing, stream)
-        implied = result[0] == StreamCaptureImplicitCudaException.code
-        return implied or bool(int(self._check("examining a stream", result)))
+        return self.native.is_capturing(stream)
 
     def mark(self, stream: int) -> Marker | None:
         marker = self._marker()
         return marker if self._record(marker.event, stream, "recording an event") else None
 
-    def _record(self, event: int, place: int, action: str) -> bool:
+    def _record(self, event: int, stream: int, action: str) -> bool:
         """Return False, rather than leave an event whose query would ruin a capture."""
-        if place == _WHOLE_DEVICE:
-            self._call(action, self._cu.cuCtxRecordEvent, self._context(), event)
-        else:
-            if self.is_capturing(place):
-                return False
-            self._call(action, self._cu.cuEventRecord, event, place)
-            return not self.is_capturing(place)  # Another thread may just have begun.
-        return True
+        if self.is_capturing(stream):
+            return False
+        self._call(action, self._cu.cuEventRecord, event, stream)
+        return not self.is_capturing(stream)  # Another thread may just have begun.
 
     def query_event(self, event: int) -> int:
         return int(self._unchecked(self._cu.cuEventQuery, event)[0])
@@ -75,14 +67,9 @@ class Waiting(Calls):
             event = 0
         event, place = event or self._new_event(), stream or _WHOLE_DEVICE
         try:
-            if native := self.native:
-                spin = timeout if timeout < _SPIN_SECONDS else _SPIN_SECONDS
-                if native.wait(event, place, spin, self._flushes, action):
-                    return True
-                return self._poll(event, spin, _SPIN_SECONDS, timeout, action)
-            if not self._record(event, place, action):
-                raise self._failure(StreamCaptureImplicitCudaException.code, action)
-            return self._poll(event, 0, _SPIN_SECONDS, timeout, action)
+            spin = timeout if timeout < _SPIN_SECONDS else _SPIN_SECONDS
+            done = self.native.wait(event, place, spin, self._flushes, action)
+            return done or self._poll(event, spin, timeout, action)
         finally:
             self._spare_events.append(event)
 
@@ -97,15 +84,13 @@ class Waiting(Calls):
             self.synchronize(None, FOREVER)
 
     def synchronize_event(self, event: int, timeout: float, spin: bool) -> bool:
-        action, spinning, spun = "waiting for an event", _SPIN_SECONDS * spin, 0.0
-        if native := self.native:
-            spun = timeout if timeout < spinning else spinning
-            if native.wait(event, _NOTHING, spun, self._flushes, action):
-                return True
-        return self._poll(event, spun, spinning, timeout, action)
+        action, spinning = "waiting for an event", _SPIN_SECONDS * spin
+        spun = timeout if timeout < spinning else spinning
+        done = self.native.wait(event, _NOTHING, spun, self._flushes, action)
+        return done or self._poll(event, spun, timeout, action)
 
-    def _poll(self, event: int, spent: float, spin: float, timeout: float, action: str) -> bool:
-        """Go on with a wait that has taken `spent` seconds."""
+    def _poll(self, event: int, spent: float, timeout: float, action: str) -> bool:
+        """Go on, between sleeps, with a wait that has taken `spent` seconds."""
         start, probed = time.monotonic() - spent, 0.0
         while (status := self.query_event(event)) == CudaError.NotReady:
             waited = time.monotonic() - start
@@ -114,8 +99,7 @@ class Waiting(Calls):
             if waited >= probed + _PROBE_SECONDS:
                 self._require_alive(action)
                 probed = waited
-            if waited >= spin:
-                time.sleep(min(waited * _SLEEP_SHARE, _LONGEST_SLEEP))
+            time.sleep(min(waited * _SLEEP_SHARE, _LONGEST_SLEEP))
         self._check(action, (status,))
         if self._flushes:
             self._call(action, self._cu.cuEventSynchronize, event)

@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from .. import _native
 from .._backend import loader
 from .._backend import report as installed
 from .._compiler import nvrtc
 from .._compiler.cache import Cache
+from .._native import _compiled
 from .._runtime.settings import simulated_capability, simulation
 from ..cuda import Cuda
 from ..device import CudaDevice
@@ -135,10 +135,7 @@ def _headers() -> Check:
 
 
 def _launcher() -> Check:
-    if not _native.COMPILED:
-        advice = _native.PROBLEM or "launches are several times slower; unset PYCUDADRV_COMPILED"
-        return Check("warning", "not compiled", advice=advice)
-    return Check("ok", "compiled", _native.chosen.__file__)
+    return Check("ok", "compiled", _compiled.__file__)
 
 
 def _cache() -> Check:

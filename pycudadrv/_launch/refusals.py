@@ -5,7 +5,6 @@ from __future__ import annotations
 import cmath
 import contextlib
 import ctypes
-import functools
 import itertools
 import os
 import reprlib
@@ -18,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from .._image import names
-from .._native import PROBLEM, Slots
+from .._native import Slots
 from ..errors import GpuWarning
 from . import narrow
 from .arguments import Argument
@@ -48,12 +47,6 @@ def warn(message: str) -> None:
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     inside = itertools.takewhile(lambda f: f.f_code.co_filename.startswith(_PACKAGE), frames)
     warnings.warn(message, GpuWarning, stacklevel=len([*inside]) + 1)
-
-
-@functools.cache  # Once in a process, however many GPUs it uses.
-def warn_of_missing_extension() -> None:
-    if PROBLEM:
-        warn(f"{PROBLEM}. To go on without it, and quietly, set PYCUDADRV_COMPILED=0")
 
 
 def warn_of_unknown_types(symbol: str, signature: KernelSignature) -> None:

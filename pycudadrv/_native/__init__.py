@@ -1,41 +1,27 @@
-"""The compiled classes if the extension was built and is wanted, and their stand-ins if not."""
+"""The classes of the Cython extension. `_compiled.pyi` explains their fields."""
 
-import importlib
-import os
-from typing import TYPE_CHECKING
-
-from . import stand_ins
-
-#: Why the extension is not in use although it is wanted, and what to do; else None.
-PROBLEM: str | None = None
-
-if TYPE_CHECKING or os.environ.get("PYCUDADRV_COMPILED") == "0":
-    chosen = stand_ins
-else:
-    try:
-        chosen = importlib.import_module("._compiled", __name__)
-    except ImportError as error:
-        chosen = stand_ins
-        is_absent = isinstance(error, ModuleNotFoundError)
-        cause = "was not built" if is_absent else f"cannot be loaded ({error})"
-        # pip keeps the wheel that it built without the extension, and would install it again.
-        PROBLEM = (
-            f"pycudadrv's extension {cause}, so launches are several times slower. Reinstall "
-            "pycudadrv with pip's --force-reinstall --no-cache-dir: from a manylinux wheel, or "
-            "from source once you have a C compiler and Python's headers"
-        )
-
-COMPILED = chosen is not stand_ins
-BlockCache = chosen.BlockCache
-Driver = chosen.Driver
-Geometry = chosen.Geometry
-GraphState = chosen.GraphState
-Handle = chosen.Handle
-Launcher = chosen.Launcher
-LaunchNode = chosen.LaunchNode
-LineState = chosen.LineState
-MapOwner = chosen.MapOwner
-Producer = chosen.Producer
-Region = chosen.Region
-RegionOwner = chosen.RegionOwner
-Slots = chosen.Slots
+try:
+    from ._compiled import BlockCache as BlockCache
+    from ._compiled import Driver as Driver
+    from ._compiled import Geometry as Geometry
+    from ._compiled import GraphState as GraphState
+    from ._compiled import Handle as Handle
+    from ._compiled import Launcher as Launcher
+    from ._compiled import LaunchNode as LaunchNode
+    from ._compiled import LineState as LineState
+    from ._compiled import MapOwner as MapOwner
+    from ._compiled import Producer as Producer
+    from ._compiled import Region as Region
+    from ._compiled import RegionOwner as RegionOwner
+    from ._compiled import Slots as Slots
+except ImportError as error:
+    # The extension imports NumPy, whose absence no new build would mend.
+    if error.name == "numpy":
+        raise
+    is_absent = isinstance(error, ModuleNotFoundError) and error.name == f"{__name__}._compiled"
+    cause = "is not built for this Python" if is_absent else f"cannot be loaded ({error})"
+    raise ImportError(
+        f"pycudadrv's extension in {__path__[0]} {cause}. In a clone, build it with "
+        "`pip install --editable .`, which needs a C compiler and Python's headers. Otherwise "
+        "reinstall pycudadrv with pip's --force-reinstall --no-cache-dir"
+    ) from None

@@ -1,5 +1,5 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, auto_pickle=False
-"""The records of `stand_ins.py` with C fields, and the shortcuts that read them.
+"""The records that `_compiled.pyi` explains, and the shortcuts that read them.
 
 A shortcut acts only on a stream whose `fast` flag Python has set, and words no error: whatever is
 unusual, wrong, or refused by the driver is handed to Python untouched. Neither Ctrl-C nor
@@ -27,8 +27,6 @@ from posix.unistd cimport getpid
 import sys
 
 import numpy
-
-from . import stand_ins
 
 cdef extern from "Python.h":
     ctypedef struct PyMethodDef:

@@ -59,7 +59,7 @@ cdef class Driver:
     )
 
     cdef public Word pool
-    cdef public bint overlaps  # Set once Python has found that the GPU has dependent launches.
+    cdef public bint overlaps
     cdef Word context
     cdef bint may_stay
     cdef object failure
@@ -97,7 +97,9 @@ cdef class Driver:
         self.examine = <Call4><Word>at["cuPointerGetAttributes"]
         self.encode = <Encode><Word>at["cuTensorMapEncodeTiled"]
 
-    # The next three do in C what `Calls._call_in_python` does and explains.
+    # The next three put a call in our context and in relaxed mode, then restore the caller's.
+    # Another library may be capturing at any time. In a thread that is not relaxed, even a free or
+    # a query that has nothing to do with that capture ruins it.
 
     cdef inline int switch(self, Caller* caller) noexcept nogil:
         caller.context, caller.switched, caller.relaxed = 0, False, False

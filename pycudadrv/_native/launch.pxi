@@ -112,9 +112,11 @@ cdef class Launcher:
 
     @classmethod
     def _use_shortcuts(cls, by_type, elements, find_element, find_handle):
-        global libraries, element_of, handle_of
+        global libraries, element_of, handle_of, LAUNCH_DOC
         libraries, element_of, handle_of = by_type, find_element, find_handle
         learn_elements(elements)
+        LAUNCH_DOC = f"launch($self, grid, /, *args, **keywords)\n--\n\n{cls.launch.__doc__}".encode()
+        LAUNCH.ml_doc = LAUNCH_DOC
         # CPython calls a C method directly only if it belongs to the instance's exact class.
         cls.launch = PyDescr_NewMethod(<PyTypeObject*>cls, &LAUNCH)
 
@@ -458,5 +460,5 @@ cdef object launch(Launcher self, PyObject** args, Py_ssize_t count, PyObject* n
         self._launch_checked(everything[0], everything[1:], keywords)
 
 
-DOC = f"launch($self, grid, /, *args, **keywords)\n--\n\n{stand_ins.Launcher.launch.__doc__}".encode()
-cdef PyMethodDef LAUNCH = PyMethodDef(b"launch", <void*>launch, METH_FASTCALL | METH_KEYWORDS, DOC)
+cdef bytes LAUNCH_DOC
+cdef PyMethodDef LAUNCH = PyMethodDef(b"launch", <void*>launch, METH_FASTCALL | METH_KEYWORDS, NULL)

@@ -8,8 +8,6 @@ cdef object Device, Stream, close_in_python, is_finalizing = sys.is_finalizing
 
 @cython.final
 cdef class BlockCache:
-    """A stream's way to the pool, with the few small blocks that it keeps for reuse."""
-
     cdef Driver driver
     cdef Handle stream, closed_memory
     cdef Handle idle_record  # Of a closed buffer. Making another would take a microsecond.

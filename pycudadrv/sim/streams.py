@@ -228,7 +228,7 @@ class Streams:
 
         self._queue(stream, Work(run, is_callback=True))
 
-    def copy_on_host(self, target: HostArray, source: HostArray, keep: Keep, stream: int) -> bool:
+    def copy_on_host(self, target: HostArray, source: HostArray, keep: Keep, stream: int) -> None:
         def run(check: Check | None) -> None:
             if check:
                 check.read_host(source)
@@ -237,7 +237,6 @@ class Streams:
                 np.copyto(target, source)
 
         self._submit(stream, run)
-        return True
 
     def create_event(self, flags: int) -> int:
         handle = next(self._handles)

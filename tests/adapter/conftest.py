@@ -8,7 +8,6 @@ from producer import Library
 from pycudadrv import CudaDevice, CudaKernel, CudaModule
 from pycudadrv._backend import loader
 from pycudadrv._memory.interop import libraries
-from pycudadrv._native import COMPILED
 from stand_in import PRIMARY, StandIn
 from strict_driver import StrictDriver
 from support import HEADER
@@ -50,12 +49,6 @@ def library(cu, monkeypatch):
         return made
 
     return make
-
-
-@pytest.fixture
-def compiled():
-    if not COMPILED:
-        pytest.skip("the extension is not in use")
 
 
 @pytest.fixture

@@ -12,10 +12,10 @@ import pytest
 
 from interrupts import interrupt_at
 from pycudadrv import CudaBuffer, CudaDevice, CudaException
-from pycudadrv._memory.transfer import blocking, cores, stock
+from pycudadrv._memory.transfer import cores, stock
 from stand_in import GLOBAL_MODE, PRIMARY
 from strict_driver import DEFAULT, MovingDriver
-from support import ROOT, pinned, run_python
+from support import HEADER, ROOT, pinned, run_python
 
 MIB = 1 << 20
 VALUES = np.random.default_rng(0).integers(1, 256, 40 * MIB, np.uint8)
@@ -29,7 +29,6 @@ def moving(cu, monkeypatch):
     driver.bytes = np.frombuffer(driver.memory, np.uint8)
     monkeypatch.setitem(sys.modules, "cuda.bindings.driver", driver)
     monkeypatch.setattr(cores, "usable", lambda: 4)
-    monkeypatch.setattr(blocking, "STAGED_BYTES", 4 * MIB)  # For a run without the extension.
     yield driver
     assert not driver.faults and not driver.pending
 
@@ -64,7 +63,21 @@ def test_exactly_the_bytes_have_arrived_on_return(moving, buffer, size):
     assert max(copied := sizes(moving)) == stock.BLOCK_BYTES and sum(copied) == 2 * size
 
 
-def test_a_copy_pins_only_what_it_needs_and_only_once(moving, buffer, compiled):
+@pytest.mark.parametrize("can_pin", [True, False])
+@pytest.mark.parametrize("layout", [np.s_[::2], np.s_[::-1]], ids=["gaps", "reversed"])
+def test_other_layouts_pass_through_one_block(moving, buffer, layout, can_pin):
+    moving.script["cuMemHostAlloc"] = [] if can_pin else [(2, 0)] * 100
+    values, whole = VALUES[: 11 * MIB + 1][layout], np.zeros(11 * MIB + 1, np.uint8)
+    buffer.copy_from(values)
+    assert np.array_equal(moving.bytes[: values.size], values)
+    buffer.copy_to(whole[layout])
+    assert np.array_equal(whole[layout], values)
+    assert np.count_nonzero(moving.bytes) == np.count_nonzero(whole) == values.size
+    assert len(moving._pinned) == can_pin
+    assert (max(sizes(moving)) == stock.BLOCK_BYTES) == can_pin
+
+
+def test_a_copy_pins_only_what_it_needs_and_only_once(moving, buffer):
     for size, blocks in ((4 * MIB - 1, 0), (4 * MIB, 2), (40 * MIB, 8), (40 * MIB, 8)):
         assert round_trip(buffer, VALUES[:size])
         assert len(moving.names("cuMemHostAlloc")) == blocks
@@ -108,8 +121,6 @@ def test_a_copy_follows_other_libraries_work_on_the_default_stream(moving, buffe
 
 def test_a_copy_leaves_another_librarys_capture_and_context_alone(moving, buffer):
     moving.contexts = [PRIMARY + 7]
-    if not buffer.device._context.backend.native:
-        moving.contexts = [PRIMARY]  # The stand-in has one context for all of Python's threads.
     before = moving.contexts.copy()
     moving.begin_foreign_capture(0x77)
     assert round_trip(buffer, VALUES[: 5 * MIB])
@@ -120,9 +131,7 @@ def test_a_copy_leaves_another_librarys_capture_and_context_alone(moving, buffer
 @pytest.mark.parametrize("upward", [True, False])
 @pytest.mark.parametrize("failing", ["copy", "cuEventRecord", "cuEventQuery"])
 @pytest.mark.parametrize("after", [2, 10])
-def test_an_error_in_mid_copy_leaves_nothing_running(
-    moving, buffer, compiled, upward, failing, after
-):
+def test_an_error_in_mid_copy_leaves_nothing_running(moving, buffer, upward, failing, after):
     name, host = COPIES[not upward] if failing == "copy" else failing, VALUES.copy()
     buffer.copy_from(host)
     moving.script[name] = [lambda *args: moving._answer(name, args)] * after + [(999,)]
@@ -143,7 +152,7 @@ def test_a_slow_copy_goes_on_where_its_slice_ended(moving, buffer, name):
     assert round_trip(buffer, VALUES[:-1]) and sum(sizes(moving)) == 2 * (VALUES.size - 1)
 
 
-def test_ctrl_c_stops_a_slow_copy(moving, buffer, compiled, monkeypatch):
+def test_ctrl_c_stops_a_slow_copy(moving, buffer, monkeypatch):
     buffer.copy_from(VALUES)
     moving.calls.clear()
     slow_down(moving, "cuMemcpyHtoDAsync", 0.03)
@@ -160,7 +169,7 @@ def test_ctrl_c_stops_a_slow_copy(moving, buffer, compiled, monkeypatch):
     assert 0 < slices[0] == sum(sizes(moving)) < VALUES.size
 
 
-def test_ctrl_c_at_any_point_loses_no_block(moving, buffer, compiled):
+def test_ctrl_c_at_any_point_loses_no_block(moving, buffer):
     values = VALUES[: 4 * MIB]
     buffer.copy_from(values)
     for point in itertools.count(1):
@@ -233,7 +242,7 @@ def output_of(script):
     return result.stdout
 
 
-def test_idle_workers_sleep_and_follow_the_callers_affinity(compiled):
+def test_idle_workers_sleep_and_follow_the_callers_affinity():
     script = """
         core = {min(os.sched_getaffinity(0))}
         os.sched_setaffinity(0, core)
@@ -251,7 +260,28 @@ def test_idle_workers_sleep_and_follow_the_callers_affinity(compiled):
     assert output_of(script) == "True\n[True, True, True]\n"
 
 
-def test_a_fork_and_the_exit_come_in_mid_copy(compiled):
+def test_a_forked_child_makes_no_call_to_the_driver():
+    script = f"""
+        device = buffer.device
+        stream, event = CudaStream(device), CudaEvent(device)
+        uses = [device.synchronize, stream.synchronize, event.record, buffer.to_array]
+        uses += [lambda: CudaBuffer(device, 8), lambda: CudaBuffer(device, 8, stream)]
+        uses += [lambda: CudaModule(device, {HEADER!r})]
+        if not os.fork():
+            driver.calls.clear()
+            for use in uses:
+                try:
+                    use()
+                except IllegalStateException as error:
+                    print("'spawn'" in str(error), end=" ")
+            print(driver.calls)
+            sys.exit()
+        print(os.wait()[1])
+    """
+    assert output_of(script) == "True " * 7 + "[]\n0\n"
+
+
+def test_a_fork_and_the_exit_come_in_mid_copy():
     script = """
         def repeat():
             while True:

@@ -225,7 +225,7 @@ def test_pooled_blocks_are_never_shared_and_are_freed_once_on_their_stream(cu, s
     assert sorted(freed) == sorted((address, handle) for address, _ in seen)
 
 
-def test_a_dropped_buffer_is_reused_only_once_its_views_have_gone(cu, compiled):
+def test_a_dropped_buffer_is_reused_only_once_its_views_have_gone(cu):
     device, dtype = CudaDevice(0), np.dtype(np.int16)
     stream = CudaStream(device)
     CudaBuffer(device, 1, stream)  # The first sets the stream up.
@@ -283,3 +283,17 @@ def test_a_function_that_the_driver_lacks_is_not_called(cu):
     cu.script["cuGetProcAddress"] = [(0, 0, 1)]
     with pytest.raises(GpuNotSupportedException, match="no cuModuleLoadDataEx"):
         CudaModule(CudaDevice(0), HEADER)
+
+
+def test_a_driver_without_a_function_that_the_extension_calls_is_refused(cu):
+    cu._entry_points[b"cuLaunchKernelEx"] = None
+    with pytest.raises(GpuNotSupportedException, match="no cuLaunchKernelEx; upgrade"):
+        CudaBuffer(CudaDevice(0), 4)
+
+
+def test_the_oldest_driver_has_all_that_the_extension_needs(cu, make_kernel):
+    cu.CUDA_VERSION, cu.script["cuDriverGetVersion"] = 12090, [(0, 12040)] * 9
+    cu._entry_points[b"cuCtxRecordEvent"] = None
+    make_kernel().launch(ONE)
+    CudaDevice(0).synchronize()
+    assert cu.launches[0].path == "compiled" and cu.names("cuCtxSynchronize")

@@ -1,6 +1,8 @@
 """The compiled launcher and the Python packer agree."""
 
+import ast
 import ctypes
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -21,9 +23,8 @@ from pycudadrv import (
 )
 from pycudadrv._compiler import build as compiler
 from pycudadrv._image.image import Linked
-from pycudadrv._native import stand_ins
-
-compiled_only = pytest.mark.usefixtures("compiled")
+from pycudadrv._native import _compiled
+from support import launch_in_python
 
 CPP = {"bool": 1, "int8_t": 1, "uint8_t": 1, "short": 2, "uint16_t": 2, "half": 2, "int": 4}
 CPP |= {"unsigned": 4, "float": 4, "long long": 8, "size_t": 8, "double": 8, "float2": 8}
@@ -87,18 +88,16 @@ def buffers(cu):
     return views + others
 
 
-@compiled_only
 @settings(max_examples=600)
 @given(data=st.data())
 def test_same_bytes_or_same_error(cu, kernels, buffers, data):
     value = data.draw(VALUES | st.sampled_from(buffers))
     for kernel, size in kernels:
         cu.layout, cu.calls, grid = [(0, size)], [], CudaGrid(1, 1)
-        expected = outcome(cu, stand_ins.Launcher.launch, kernel, grid, value)
+        expected = outcome(cu, launch_in_python, kernel, grid, value)
         assert outcome(cu, kernel.launch, grid, value) == expected, kernel
 
 
-@compiled_only
 @pytest.mark.parametrize(("cpp", "kind"), [("half", np.float16), ("bfloat16", ml_dtypes.bfloat16)])
 def test_half_precision_is_packed_alike_around_every_exponent(cu, make_kernel, cpp, kind):
     kernel, grid = make_kernel([2], cpp), CudaGrid(1, 1)
@@ -106,18 +105,17 @@ def test_half_precision_is_packed_alike_around_every_exponent(cu, make_kernel, c
     for box, following in zip(codes.view(kind), (codes + 1).view(kind), strict=True):
         tie = (float(box) + float(following)) / 2
         for value in (box, tie, float(np.nextafter(tie, 0)), tie * (1 + 2**-52)):
-            expected = outcome(cu, stand_ins.Launcher.launch, kernel, grid, value)
+            expected = outcome(cu, launch_in_python, kernel, grid, value)
             assert outcome(cu, kernel.launch, grid, value) == expected, value
 
 
-@compiled_only
 def test_halves_addresses_and_structs_stay_compiled(cu, make_kernel):
     kernel = make_kernel([2, 2, 2, 8, 8, 8, 8], "half, half, bfloat16, int*, Pair, Pair, int2")
     record, halves = np.ones((), "i4,f4")[()], (0.1, np.float16(2), ml_dtypes.bfloat16(3))
     args = (*halves, np.uint64(1 << 63), Pair(1, 2), record, b"abcdefgh")
     for _ in range(2):
         kernel.launch(CudaGrid(1, 1), *args)
-    stand_ins.Launcher.launch(kernel, CudaGrid(1, 1), *args)
+    launch_in_python(kernel, CudaGrid(1, 1), *args)
     assert [launch.path for launch in cu.launches[1:]] == ["compiled", "python"]
     assert cu.launches[1][1:] == cu.launches[2][1:]
 
@@ -140,7 +138,6 @@ def typed():
     return linked
 
 
-@compiled_only
 def test_a_c_kernels_tuples_and_types_are_treated_alike(typed, cu, buffers):
     cu.layout, grid = [(0, 24), (24, 12), (36, 2), (40, 8), (48, 8)], CudaGrid(1, 1)
     kernel = CudaKernel(CudaModule(CudaDevice(0), typed), "k")
@@ -174,7 +171,7 @@ def test_a_c_kernels_tuples_and_types_are_treated_alike(typed, cu, buffers):
     )
     def compare(index, value, form):
         args = form(*good[:index], value, *good[index + 1 :])
-        expected = outcome(cu, stand_ins.Launcher.launch, kernel, grid, *args)
+        expected = outcome(cu, launch_in_python, kernel, grid, *args)
         assert outcome(cu, kernel.launch, grid, *args) == expected
         assert outcome(cu, by_keyword, CudaKernel.launch, kernel, grid, *args) == expected
 
@@ -185,7 +182,6 @@ SIZES = st.sampled_from([0, 1, 7, 256, 2**32 - 1, 2**32, 2**40, 2**63, -1, True,
 EXTENTS = SIZES | st.integers(1, 999) | st.lists(SIZES | st.integers(1, 99), max_size=4).map(tuple)
 
 
-@compiled_only
 @settings(max_examples=400)
 @given(data=st.data(), covering=st.booleans(), by_name=st.integers(0, 4))
 def test_grids_are_built_alike(cu, data, covering, by_name):
@@ -213,20 +209,18 @@ def test_a_grid_never_changes_while_it_is_held():
     assert [grid.grid_dim_x for grid in grids] == [1, 2, 3, 4]
 
 
-@compiled_only
 def test_common_launches_stay_compiled(cu, make_kernel):
     kernel = make_kernel([1, 4, 8, 4, 8, 8], "bool, int, double, float, float*, void*")
     grid = CudaGrid((1, 2, 3), (4, 5, 6), 7, CudaStream(CudaDevice(0)))
     args = (True, -5, 2, np.float32(0.5), CudaBuffer.empty(CudaDevice(0), 4, "f4"), None)
     kernel.launch(grid, *args)
     kernel.launch(grid, Parameters(*args))
-    stand_ins.Launcher.launch(kernel, grid, *args)
+    launch_in_python(kernel, grid, *args)
     assert [launch.path for launch in cu.launches] == ["compiled", "compiled", "python"]
     assert cu.launches[0][1:] == cu.launches[1][1:] == cu.launches[2][1:]
     assert (cu.launches[0].dims, cu.launches[0].shared) == ([1, 2, 3, 4, 5, 6], 7)
 
 
-@compiled_only
 @pytest.mark.parametrize(
     ("keywords", "attributes"),
     [
@@ -238,7 +232,7 @@ def test_common_launches_stay_compiled(cu, make_kernel):
 def test_cooperative_and_cluster_launches_stay_compiled(cu, make_kernel, keywords, attributes):
     kernel, grid = make_kernel([4], "int"), CudaGrid((2, 3), 4, **keywords)
     kernel.launch(grid, 5)
-    stand_ins.Launcher.launch(kernel, grid, 5)
+    launch_in_python(kernel, grid, 5)
     compiled, python = cu.launches
     assert (compiled.path, compiled.attributes) == ("compiled", attributes)
     assert (python.path, python[1:]) == ("python", compiled[1:])
@@ -251,11 +245,11 @@ def test_a_launch_inside_a_launch_has_its_own_arguments(cu, make_kernel):
     assert [launch.arguments[0][0] for launch in cu.launches] == [2, 1]
 
 
-@compiled_only
-def test_the_twins_have_the_same_fields():
-    from pycudadrv._native import _compiled
-
-    records = "Handle", "Region", "RegionOwner", "Geometry", "Slots", "LineState", "Producer"
-    for name in (*records, "Launcher"):
-        fields = set(getattr(stand_ins, name).__annotations__)
-        assert fields and fields <= set(dir(getattr(_compiled, name)))
+def test_the_extension_has_all_that_its_stub_declares():
+    stub = ast.parse(Path(_compiled.__file__).with_name("_compiled.pyi").read_text())
+    classes = {node.name: node.body for node in stub.body if isinstance(node, ast.ClassDef)}
+    assert {"Handle", "Region", "Launcher"} <= classes.keys()
+    for name, body in classes.items():
+        declared = {node.target.id for node in body if isinstance(node, ast.AnnAssign)}
+        declared |= {node.name for node in body if isinstance(node, ast.FunctionDef)}
+        assert declared and declared <= set(dir(getattr(_compiled, name))), name

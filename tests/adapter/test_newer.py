@@ -15,9 +15,6 @@ from pycudadrv import (
     GpuException,
     GpuNotSupportedException,
 )
-from pycudadrv._native import COMPILED
-
-QUICK = "compiled" if COMPILED else "python"
 
 
 def test_both_launchers_send_the_same_attributes(cu, make_kernel):
@@ -28,9 +25,9 @@ def test_both_launchers_send_the_same_attributes(cu, make_kernel):
     kernel.launch(CudaGrid(1, 1))
     assert [(each.path, each.attributes) for each in cu.launches] == [
         ("python", {"dependent": 1, "priority": -3}),
-        (QUICK, {"dependent": 1, "priority": -3}),
+        ("compiled", {"dependent": 1, "priority": -3}),
         ("python", {"window": (window.address, 64, 0.5, 2, 1)}),
-        (QUICK, {}),
+        ("compiled", {}),
     ]
 
 
@@ -72,7 +69,7 @@ def test_set_packs_what_a_launch_does(cu, make_kernel):
             else:
                 graph.launches[0].set(index, args.__setitem__(index, value) or value)
                 assert cu.updates[-1][2:] == ([2, 3, 1, 4, 1, 1], 8, cu.launches[-1].arguments)
-    assert {update[0] for update in cu.updates} == {"python", QUICK}
+    assert {update[0] for update in cu.updates} == {"python", "compiled"}
 
 
 @pytest.mark.parametrize("kind", ["table", "torch", "old torch", "cupy"])
@@ -84,7 +81,7 @@ def test_a_map_of_a_librarys_array_launches_on_its_stream(cu, make_kernel, libra
             kernel.launch(CudaGrid(1, 1), tiles := CudaTensorMap(array, (2, 4)))
     assert {each.stream for each in cu.launches} == {0x7000}
     assert cu.launches[-1].arguments == [bytes(tiles)]
-    assert cu.launches[-1].path == ("python" if kind == "old torch" else QUICK)
+    assert cu.launches[-1].path == ("python" if kind == "old torch" else "compiled")
     array.address += 512
     with pytest.raises(GpuException, match="its array has moved"):
         kernel.launch(CudaGrid(1, 1), tiles)

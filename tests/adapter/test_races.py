@@ -33,7 +33,7 @@ def test_a_stream_is_closed_as_an_allocation_begins(cu):
     assert cu.names("cuMemAllocFromPoolAsync", "cuStreamDestroy")[-1] == "cuStreamDestroy"
 
 
-def test_a_stream_is_closed_again_while_it_frees_its_spares(cu, compiled):
+def test_a_stream_is_closed_again_while_it_frees_its_spares(cu):
     stream, destroyed = CudaStream(CudaDevice(0)), []
     for _ in range(2):
         CudaBuffer(CudaDevice(0), 4, stream).close()

@@ -237,10 +237,7 @@ def test_any_program(strict, seed):
             program.turn()
         program.check()
     program.end()
-    paths = {launch.path for launch in strict.launches}
-    assert "python" in paths and ("compiled" in paths) == bool(
-        CudaDevice(0)._context.backend.native
-    )
+    assert {launch.path for launch in strict.launches} == {"python", "compiled"}
 
 
 STEPS = ["stream", "buffer", "pooled", "scratch", "pinned", "launch", "copy", "callback"]

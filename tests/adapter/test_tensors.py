@@ -31,7 +31,7 @@ from pycudadrv import (
     Parameters,
 )
 from pycudadrv._memory.interop import dlpack
-from pycudadrv._native import COMPILED, stand_ins
+from support import launch_in_python
 
 ONE, DEFAULT = CudaGrid(1, 1), 1
 KINDS = ["table", "torch", "old torch", "cupy"]
@@ -40,7 +40,7 @@ both_ways = pytest.mark.parametrize("take", [lambda x: x, CudaBuffer.wrap], ids=
 
 
 def path_for(kind):
-    return "compiled" if COMPILED and kind != "old torch" else "python"
+    return "compiled" if kind != "old torch" else "python"
 
 
 def events(cu):
@@ -114,7 +114,6 @@ ODD_FORMS = [(17, 4, 2), (2, 32, 4), (5, 32, 1), (2, 128, 1), (99, 8, 1), (0, 4,
 POINTERS = ["float*", "void*", "float4*", "half*", "__nv_bfloat16*", "__nv_fp8_e4m3*", "int"]
 
 
-@pytest.mark.usefixtures("compiled")
 @pytest.mark.parametrize("kind", ["torch", "cupy"])
 def test_both_paths_give_the_same_bytes_or_error(cu, make_kernel, library, kind):
     lib, paths = library(kind), set()
@@ -148,7 +147,7 @@ def test_both_paths_give_the_same_bytes_or_error(cu, make_kernel, library, kind)
         tensor.negated = negated
         for kernel, size in kernels:
             cu.layout, cu.calls = [(0, size)], []
-            expected = outcome(stand_ins.Launcher.launch, kernel, ONE, tensor)
+            expected = outcome(launch_in_python, kernel, ONE, tensor)
             assert outcome(kernel.launch, ONE, tensor) == expected, kernel
 
     agree()

@@ -201,7 +201,7 @@ def test_the_kernel_reads_what_was_given(device, seed):
         if mirror := as_ctypes(dtype):
             forms.append(mirror.from_buffer_copy(records[1].tobytes()))
         for form in forms:
-            # The second launch of each is the compiled launcher's, where there is one.
+            # The second launch of each is the compiled launcher's, on a GPU.
             assert read(kernel, out, 1, form) == expected, (kind.name, form)
             assert read(kernel, out, s=form, c=1) == expected, (kind.name, form)
             assert read(kernel, Parameters(out, 1, form)) == expected, (kind.name, form)

@@ -139,13 +139,6 @@ def test_import_loads_no_driver():
     assert run_python("-c", script).stdout == "[]\n"
 
 
-@pytest.mark.parametrize("value", ["0", ""])
-def test_a_variable_turns_the_compiled_paths_off(value):
-    pytest.importorskip("pycudadrv._native._compiled")
-    script = "import pycudadrv; print(hasattr(pycudadrv.CudaKernel.launch, '__code__'))"
-    assert run_python("-c", script, PYCUDADRV_COMPILED=value).stdout == f"{value == '0'}\n"
-
-
 @pytest.mark.parametrize("value", [True, 1, np.True_, np.int8(1)])
 def test_a_flag_may_be_one(value):
     assert CudaGrid(1, 1, cooperative=value).cooperative is True

@@ -149,10 +149,9 @@ def test_a_kernel_shows_its_functions_text():
         assert "\n" in text and text == getattr(pycudadrv.CudaFunction, name).__doc__
 
 
-@pytest.mark.parametrize("compiled", ["0", "1"])
-def test_help_is_whole_with_and_without_the_extension(compiled):
+def test_help_is_whole_for_the_compiled_methods():
     script = "from pycudadrv import *; help(CudaKernel); help(CudaGrid); help(CudaBuffer)"
-    shown = run_python("-c", script, PYCUDADRV_COMPILED=compiled).stdout
+    shown = run_python("-c", script).stdout
     shown = " ".join(shown.replace("|", "").split())
     for member, start in (
         (pycudadrv.CudaKernel.launch, "launch(self, grid"),
@@ -161,11 +160,10 @@ def test_help_is_whole_with_and_without_the_extension(compiled):
     ):
         assert start in shown.replace("( ", "(") and "Raises:" in member.__doc__
         assert " ".join(member.__doc__.split()) in shown
-    page = run_python(ROOT / "docs" / "make_api.py", PYCUDADRV_COMPILED=compiled).stdout
+    page = run_python(ROOT / "docs" / "make_api.py").stdout
     assert page and page == (ROOT / "docs" / "api.md").read_text("utf-8")
 
 
-@pytest.mark.parametrize("compiled", ["0", "1"])
-def test_the_package_imports_without_docstrings(compiled):
+def test_the_package_imports_without_docstrings():
     script = f"import {', '.join(MODULES)}; print(pycudadrv.CudaGrid.covering(257).grid_dim_x)"
-    assert run_python("-OO", "-c", script, PYCUDADRV_COMPILED=compiled).stdout == "2\n"
+    assert run_python("-OO", "-c", script).stdout == "2\n"

@@ -35,7 +35,8 @@ RANKS = {
     for rank, names in enumerate([*LAYERS, *UPPER_LAYERS, {"_cli"}, {"__main__"}])
     for name in names
 }
-FILES = {path.relative_to(PACKAGE).with_suffix("").parts: path for path in PACKAGE.rglob("*.py")}
+SOURCES = [*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.pyi")]
+FILES = {path.relative_to(PACKAGE).with_suffix("").parts: path for path in SOURCES}
 
 
 def imports(module):

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from ..._backend.protocol import DEFAULT_STREAM, FOREVER
-from ..._native import COMPILED, Producer
+from ..._native import Producer
 from ..._runtime.adopted import PER_THREAD_STREAM
 from ..._runtime.context import Context
 from ..._runtime.streams import Stream
@@ -105,7 +105,7 @@ class _PyTorch(Library):
         super().__init__(table)  # It has one from version 2.10.
         self._torch, self.has_lazy_signs = sys.modules["torch"], True
         self.export, self.report_write = 0, self._report_write  # No tensor is read-only.
-        if table and COMPILED:
+        if table:
             self.signs = torch_fields.signs(self._torch)
             self.version = torch_fields.version(self._torch)
 

@@ -9,13 +9,11 @@ from ..._runtime.resources import Resource
 from ...errors import InvalidValueCudaException
 from .. import pinned
 from ..host import UPLOAD, Array, Direction, Range
-from . import cores, staging, steps
+from . import staging, steps
 
 # From this size, the compiled workers beat the driver's own copy of ordinary memory.
 _PUMPED_BYTES = 4 << 20
-#: From this size, Python's threads do.
-STAGED_BYTES = 24 << 20
-# Other layouts need a block anyway, and gain from threads sooner.
+# Other layouts need a block anyway. From this size it is a pinned one.
 _GATHER_BYTES = 4 << 20
 _RELAY_BYTES = 64 << 20
 
@@ -42,14 +40,9 @@ def direct(direction: Direction, memory: Resource, address: int, host: Array) ->
 
 def _on_threads(direction: Direction, memory: Resource, address: int, host: Array) -> bool:
     """Do the copy and return True, unless the driver's own is as good."""
-    backend = memory.backend
-    if pinned.holder_of(host):
+    if pinned.holder_of(host) or not (run := memory.backend.pump()):
         return False
-    if run := backend.pump():
-        return staging.pump(run, direction, memory.context, address, host)
-    if host.nbytes < STAGED_BYTES or cores.usable() == 1 or backend.is_pinned(host):
-        return False
-    return staging.move(direction, memory, address, Range(host, 0, host.size))
+    return staging.pump(run, direction, memory.context, address, host)
 
 
 def move(direction: Direction, memory: Resource, address: int, host: Range) -> None:

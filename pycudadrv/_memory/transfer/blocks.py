@@ -24,6 +24,8 @@ SLAB_BYTES = 256 << 20
 # The driver spends nanoseconds on each row, so many short ones are quicker to gather.
 _FEW_ROWS, _WIDE_BYTES = 8192, 256
 _PITCH_LIMIT = 1 << 31
+# From this size, packing an ordinary array's rows for the copy workers beats the driver's 2D copy.
+_STAGED_BYTES = 24 << 20
 
 
 def _run(
@@ -82,7 +84,7 @@ def move_rows(direction: Direction, region: Region, plain: Array, on: Stream | N
     (rows, pitch, _), backend = block.axes[0], memory.backend
     if not block.width <= pitch < _PITCH_LIMIT or (rows > _FEW_ROWS and block.width < _WIDE_BYTES):
         return False
-    suits_driver = not on and plain.nbytes < blocking.STAGED_BYTES and not mapped.any_registered()
+    suits_driver = not on and plain.nbytes < _STAGED_BYTES and not mapped.any_registered()
     if not (suits_driver or backend.is_pinned(plain)):
         return False
     send = partial(backend.copy_rows, region.address, block, plain, upward=direction is UPLOAD)

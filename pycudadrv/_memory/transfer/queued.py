@@ -86,7 +86,9 @@ def _move_in_steps(
 
     def on_host(piece: Array, part: Array) -> None:
         target, source = ends(direction, piece, part)
-        if not (takes_it and backend.copy_on_host(target, source, held.append, handle)):
+        if takes_it:
+            backend.copy_on_host(target, source, held.append, handle)
+        else:
             held.append(call := host_work.guard(stream, partial(np.copyto, target, source)))
             backend.call_host(call, handle)
 

@@ -1,17 +1,10 @@
-"""Large copies of ordinary memory, through pinned blocks on several threads.
+"""Large copies of ordinary memory, through pinned blocks.
 
-One core copies far less than the link carries, and the driver uses only one. The compiled
-workers take contiguous arrays. Python's threads take other layouts, and all without the extension.
+One core copies far less than the link carries, and the driver uses only one. So the compiled
+workers share a contiguous array among several. NumPy gathers other layouts on the caller's thread.
 """
 
 from __future__ import annotations
-
-import contextlib
-import functools
-import math
-import os
-import threading
-from typing import TYPE_CHECKING
 
 from ..._backend.protocol import DEFAULT_STREAM, FOREVER, Backend, Pump
 from ..._runtime.context import Context
@@ -20,21 +13,10 @@ from ..host import DOWNLOAD, UPLOAD, Array, Direction, Range, exchange
 from . import cores, steps
 from .stock import BLOCK_BYTES, Block, stock_of
 
-if TYPE_CHECKING:
-    from concurrent.futures import Future, ThreadPoolExecutor
-
 MOST_THREADS = 12
 # The compiled workers wake in microseconds, and so pay for themselves on little.
 _BYTES_PER_WORKER = 512 << 10
 _RING_BLOCKS = 8
-
-
-@functools.cache
-def _threads(process: int) -> ThreadPoolExecutor:
-    """By process, because a forked child has none of its parent's threads."""
-    from concurrent.futures import ThreadPoolExecutor  # It brings logging, which slows start-up.
-
-    return ThreadPoolExecutor(MOST_THREADS - 1, "pycudadrv-copy")
 
 
 def through(
@@ -81,39 +63,18 @@ def pump(run: Pump, direction: Direction, context: Context, address: int, host: 
 
 
 def move(direction: Direction, memory: Resource, address: int, host: Range) -> bool:
-    """Copy any layout on Python's threads, or return False if there is no block to be had."""
+    """Copy any layout through one pinned block, or return False if there is no block to be had."""
     if host.array.itemsize > BLOCK_BYTES and host.plain() is None:
         return False
     context, backend = memory.context, memory.backend
-    # Waking a thread costs about as much as copying a MiB, so the best count is a square root.
-    threads = max(1, min(MOST_THREADS, cores.usable(), math.isqrt(host.nbytes >> 20)))
-    stock, pieces = stock_of(context), host.pieces(BLOCK_BYTES)
-    stream, lock, stop = stock.stream(direction), threading.Lock(), threading.Event()
+    stock = stock_of(context)
+    stream = stock.stream(direction)
 
     def use(blocks: list[Block]) -> bool:
-        while not stop.is_set():
-            with lock:
-                offset, piece = next(pieces, (0, None))
-            if piece is None:
-                break
+        for offset, piece in host.pieces(BLOCK_BYTES):
             block = blocks[0].array[: piece.nbytes]
             through(backend, direction, address + offset, piece, block, stream)
         return True
 
-    def work() -> bool:
-        with memory.acquire():
-            return stock.lend(context, 1, use)
-
     _follow_default_stream(backend)
-    helpers: list[Future[bool]] = []
-    try:
-        with contextlib.suppress(RuntimeError):  # No thread can start, as at exit.
-            for _ in range(threads - 1):
-                helpers.append(_threads(os.getpid()).submit(work))
-        done = work()
-    except BaseException:
-        stop.set()
-        raise
-    finally:
-        outcomes = [helper.result() for helper in helpers if not helper.cancel()]
-    return done or any(outcomes)
+    return stock.lend(context, 1, use)

@@ -1,17 +1,53 @@
-"""The records that the compiled shortcuts read, as plain Python.
-
-`_compiled.pyx` declares the same classes with C fields.
-"""
-
-from __future__ import annotations
+"""The extension's classes as Python sees them. `_compiled.pyx` declares them with C fields."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
-#: These two only make other code quicker, so they need no stand-in.
-Driver: Any = None
-BlockCache: Any = None
+class Driver:
+    """The driver's calls that Python is too slow for, or that must not need the GIL."""
 
+    #: The functions whose addresses it must be given. CUDA 12.0 has them all.
+    NEEDED: ClassVar[tuple[str, ...]]
+    #: The handle of the memory pool, once there is one.
+    pool: int
+    #: Set once Python has found that the GPU has dependent launches.
+    overlaps: bool
+    pump: Callable[..., int]  # See `_backend.protocol.Pump`.
+
+    def __init__(
+        self,
+        context: int,
+        may_stay: bool,
+        at: dict[str, int],
+        failure: Callable[[int, str], Exception],
+    ) -> None: ...
+    def call(self, function: Any, args: tuple[object, ...]) -> Any:
+        """Call `function` in our context and in relaxed mode, then restore the caller's."""
+
+    def cuMemAlloc(self, size: int) -> tuple[int, int]: ...
+    def cuMemFree(self, address: int) -> tuple[int]: ...
+    def is_capturing(self, stream: int) -> bool: ...
+    def encode_tensor_map(self, tiling: bytes, address: int) -> bytes: ...
+    def upload(self, device: int, host: Any, stream: int | None) -> None: ...
+    def download(self, device: int, host: Any, stream: int | None) -> None: ...
+    def copy_rows(
+        self, device: int, pitch: int, width: int, height: int, host: Any, stream: int, upward: bool
+    ) -> None: ...
+    def copy_on_host(self, stream: int, order: int) -> None: ...
+    def wait(self, event: int, place: int, seconds: float, flush: bool, action: str) -> bool: ...
+
+class BlockCache:
+    """A stream's way to the pool, with the few small blocks that it keeps for reuse."""
+
+    def __init__(
+        self,
+        stream: Handle,
+        spare_bytes: int,
+        element: int,
+        new_record: Callable[[], Handle],
+        Owned: type,
+    ) -> None: ...
+    def clear(self) -> None: ...
 
 class Handle:
     """The base of `_runtime.resources.Resource`, which explains most of these."""
@@ -28,12 +64,11 @@ class Handle:
     library: Any
     streams: dict[Any, None] | None
     recyclable: bool
-    read_only: bool = False
+    read_only: bool
     #: For a PyTorch tensor, the call that tells autograd of a write.
-    on_write: Any = None
+    on_write: Any
     #: For a table of buffers' addresses; see `_memory.tables`.
-    table: Any = None
-
+    table: Any
 
 class LineState:
     """The base of `_runtime.line.Line`."""
@@ -42,7 +77,6 @@ class LineState:
     head: Any
     #: The places whose work no other has followed. Work at one of them stores a new ticket.
     pending: dict[Any, object]
-
 
 class Producer:
     """The base of `_memory.interop.libraries.Library`."""
@@ -62,7 +96,6 @@ class Producer:
     #: Where it says so; see `_memory.interop.torch_fields`.
     signs: tuple[int, int, int]
 
-
 class Region:
     """A range of device memory, and the array that it holds."""
 
@@ -73,12 +106,11 @@ class Region:
     dtype: Any
     shape: tuple[int, ...] | None
     #: In bytes, and None if the array is C-contiguous.
-    strides: tuple[int, ...] | None = None
+    strides: tuple[int, ...] | None
     element: int  # See `_launch.elements.of`.
     closed: bool
     #: What a view keeps alive. None for the region whose end frees the memory.
     owner: object
-
 
 class RegionOwner:
     """The base of `CudaBuffer`."""
@@ -89,7 +121,6 @@ class RegionOwner:
     @classmethod
     def _use_shortcuts(cls, device_class: type, stream_class: type) -> None:
         """Let the compiled class allocate and close pooled buffers by itself."""
-
 
 class MapOwner:
     """The base of `CudaTensorMap`."""
@@ -103,9 +134,8 @@ class MapOwner:
     def _read(array: object) -> Any:
         """Return a known library's array's ordinal, address, element, shape and byte strides.
 
-        Only the compiled class can, and None leaves the array to `CudaBuffer.wrap`.
+        None leaves the array to `CudaBuffer.wrap`.
         """
-
 
 class Geometry:
     """A launch's dimensions, dynamic shared memory and stream."""
@@ -117,15 +147,15 @@ class Geometry:
     _block_y: int
     _block_z: int
     _shared: int
-    _cluster_x: int = 0  # 0 without clusters.
-    _cluster_y: int = 0
-    _cluster_z: int = 0
-    _cooperative: bool = False
-    _covers_nothing: bool = False
-    _dependent: bool = False
-    _has_priority: bool = False
-    _priority: int = 0
-    _window: Any = None  # A buffer, and the share of it to keep in the L2 cache.
+    _cluster_x: int  # 0 without clusters.
+    _cluster_y: int
+    _cluster_z: int
+    _cooperative: bool
+    _covers_nothing: bool
+    _dependent: bool
+    _has_priority: bool
+    _priority: int
+    _window: Any  # A buffer, and the share of it to keep in the L2 cache.
     _stream: Any
     _on: Any  # The stream's record, if it is a `CudaStream`.
 
@@ -133,52 +163,19 @@ class Geometry:
     def _use_shortcuts(cls, stream_class: type) -> None:
         """Let the compiled class build common grids by itself."""
 
-
 class Slots:
     """A list of launch arguments."""
 
     _values: list[Any]
 
-
 class Launcher:
-    """The `launch` method. The compiled class launches by itself in the common cases."""
-
-    __slots__ = ("_least_shared", "_most_shared", "_positions")
+    """The base of `CudaKernel`, which launches by itself in the common cases."""
 
     # Amounts of dynamic shared memory that are not refused, and need no opt-in.
     _least_shared: int
     _most_shared: int
     #: Those of the parameters' names, once a launch has had a keyword.
     _positions: dict[str, int] | None
-
-    def launch(self, grid: Geometry, /, *args: object, **keywords: object) -> None:
-        """Check the arguments, queue the kernel, and return without waiting.
-
-        On a GPU, a fault in the kernel is raised by a later wait or copy, unless `PYCUDADRV_SYNC=1`
-        makes each launch wait. The simulator usually runs the kernel in this call, and raises its
-        fault here.
-
-        Args:
-            grid: A `CudaGrid`, which also names the stream.
-            *args: One value for each of the kernel's parameters, or one `Parameters`. A number
-                takes a Python, NumPy or ctypes scalar that fits it. A pointer takes a `CudaBuffer`,
-                an array of PyTorch, CuPy or JAX, a pinned host array, or None. A struct or a vector
-                takes a dict, a tuple, a NumPy record, a ctypes structure or bytes. A `CudaTexture`,
-                `CudaSurface` or `CudaTensorMap` is passed as it is.
-            **keywords: The rest of the values, by their parameters' names, where those are known.
-
-        Raises:
-            IllegalArgumentException: An argument does not suit the signature, is on another
-                device, or is read-only where the kernel writes; the message counts the arguments
-                from 1. Or the kernel uses dynamic shared memory, and the grid has none.
-            IllegalStateException: An argument, the stream or the module has been closed.
-            CudaException: The grid is empty, or breaks a limit of the kernel or the device. The
-                message has the numbers.
-            FatalCudaException: A kernel faulted.
-            GpuNotSupportedException: The device lacks what the grid asks for, or the kernel is
-                beyond the simulator.
-        """
-        self._launch_checked(grid, args, keywords)
 
     @classmethod
     def _use_shortcuts(
@@ -190,16 +187,10 @@ class Launcher:
     ) -> None:
         """Give the public class the compiled `launch`, and that what it must ask Python."""
 
-    def _launch_checked(
-        self, grid: object, args: tuple[object, ...], named: dict[str, object]
-    ) -> None:
-        raise NotImplementedError
-
     def _prepare(
         self, function: int, rules: Sequence[Any], count: int, module: Handle, name: str
     ) -> None:
         """Tell the compiled `launch` about its kernel, which has `count` parameters."""
-
 
 class GraphState:
     """What a `CudaGraph` shares with its launches."""
@@ -217,9 +208,7 @@ class GraphState:
     def prepare(self, name: str) -> None:
         """Let the compiled class replay and change the graph by itself."""
 
-    def replay_quickly(self, stream: Handle) -> bool:
-        return False
-
+    def replay_quickly(self, stream: Handle) -> bool: ...
 
 class LaunchNode:
     """The base of `CudaGraphLaunch`."""
@@ -233,5 +222,4 @@ class LaunchNode:
     _geometry: Any
     _block: bytes
 
-    def _set_quickly(self, index: object, value: object) -> bool:
-        return False
+    def _set_quickly(self, index: object, value: object) -> bool: ...
