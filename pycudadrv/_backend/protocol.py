@@ -31,11 +31,21 @@ TILING = struct.Struct("6B5Q4Q5I5I")
 TENSOR_MAP_BYTES = 128
 
 
+class HostBytes(NamedTuple):
+    """Bytes of the elements of an array of any strides, counted in C order."""
+
+    array: HostArray
+    first: int
+    size: int
+    #: The width of its numbers, if their bytes must be reversed: 2, 4 or 8.
+    swapped_bytes: int = 0
+
+
 class Pump(Protocol):
     def __call__(
         self,
         address: int,
-        host: HostArray,
+        host: HostBytes,
         blocks: list[tuple[int, int]],
         block_bytes: int,
         stream: int,

@@ -7,7 +7,7 @@ another thread comes between two statements, unless one calls Python or releases
 """
 
 cimport cython
-from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.buffer cimport PyBUF_SIMPLE, PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.dict cimport PyDict_GetItem
 from cpython.float cimport PyFloat_AS_DOUBLE
@@ -131,6 +131,7 @@ cdef class Slots:
     cdef public list _values
 
 
+include "layout.pxi"
 include "workers.pxi"
 include "driver.pxi"
 include "pump.pxi"

@@ -325,31 +325,37 @@ cdef class Driver:
             raise ValueError("the blocks make no ring")
         cdef Caller caller
         cdef Py_buffer view
+        cdef Layout layout
         cdef Link link
         cdef Job* job
         cdef Word[MOST_BLOCKS] addresses
         cdef bint is_first = start is None
         cdef size_t index, count = len(blocks), offset = start or 0, done = 0
+        cdef size_t first = host.first + offset, size = host.size - offset
         for index in range(count):
             addresses[index], link.events[index] = blocks[index]
         link.copy, link.record = self.to_device if upward else self.to_host, self.record
         link.query, link.synchronize = self.query, self.synchronize_stream
         link.device, link.stream, link.upward = device + offset, stream, upward
-        PyObject_GetBuffer(host, &view, PyBUF_SIMPLE)
+        cdef int swapped_bytes = host.swapped_bytes
+        PyObject_GetBuffer(host.array, &view, PyBUF_STRIDES)
+        read_layout(&layout, &view, swapped_bytes)
+        cdef char* packed = layout.origin + first if is_packed(&layout) else NULL
         hire(threads - 1)
         with nogil:
             link.status = self.enter(&caller)
             if is_first and not link.status:
-                if self.is_pinned(<Word>view.buf, view.len):
-                    done, link.stream = view.len, DEFAULT_STREAM
+                if packed and self.is_pinned(<Word>packed, size):
+                    done, link.stream = size, DEFAULT_STREAM
                     link.status = (
-                        send(&link, 0, <Word>view.buf, done) or link.synchronize(link.stream))
+                        send(&link, 0, <Word>packed, done) or link.synchronize(link.stream))
                 else:
                     link.status = self.poll(
                         link.events[0], DEFAULT_STREAM, FOLLOW_MILLISECONDS * 1e-3)
             job = NULL if done or link.status else open_job(threads)
             if job:
-                job.upward, job.host, job.size = upward, <char*>view.buf + offset, view.len - offset
+                job.upward, job.layout, job.host = upward, &layout, packed
+                job.first, job.size = first, size
                 job.block_bytes, job.block_count = block_bytes, count
                 memcpy(job.blocks, addresses, count * sizeof(Word))
                 done = pump_slice(job, &link)

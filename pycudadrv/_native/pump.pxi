@@ -62,7 +62,7 @@ cdef size_t pump_slice(Job* job, Link* link) noexcept nogil:
     while ended < steps and not link.status and not shared_load(&crew.exiting.n):
         before = begun + halfway + ended
         if begun < steps and begun - ended < job.block_count:
-            if not upward:
+            if job.host and not upward:
                 post_pages(job, begun * block_bytes)
             begin_stage(job, link, begun, not upward)
             begun += 1

@@ -130,8 +130,9 @@ cdef struct Job:
     Counter unfinished[MOST_BLOCKS]  # The pieces of each block.
     Counter touched  # Counted as `pages` is.
     bint upward
-    char* host
-    size_t size, block_bytes, block_count
+    Layout* layout
+    char* host  # Where the copy starts, if the array is packed. Otherwise NULL.
+    size_t first, size, block_bytes, block_count
     char* blocks[MOST_BLOCKS]
 
 # The pieces of pinned memory that a thread has used last.
@@ -215,7 +216,10 @@ cdef bint copy_piece(Job* job, Cached* cached) noexcept nogil:
     cdef size_t size = min(<size_t>PIECE_BYTES, job.size - offset)
     cdef size_t block = offset // job.block_bytes % job.block_count
     cdef char* pinned = job.blocks[block] + offset % job.block_bytes
-    if not job.upward:
+    if not job.host:
+        exchange(job.layout, job.first + offset, pinned, size, job.upward)
+        remember(cached, pinned, CACHED_PIECES // 2)
+    elif not job.upward:
         copy_past_cache(job.host + offset, pinned, size)
         remember(cached, pinned, CACHED_PIECES)
     elif job.size <= SHORT_UPLOAD_BYTES:

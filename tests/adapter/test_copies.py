@@ -1,6 +1,7 @@
 """Large copies of ordinary arrays, on a driver whose bytes arrive as late as they may."""
 
 import itertools
+import math
 import os
 import sys
 import textwrap
@@ -65,7 +66,7 @@ def test_exactly_the_bytes_have_arrived_on_return(moving, buffer, size):
 
 @pytest.mark.parametrize("can_pin", [True, False])
 @pytest.mark.parametrize("layout", [np.s_[::2], np.s_[::-1]], ids=["gaps", "reversed"])
-def test_other_layouts_pass_through_one_block(moving, buffer, layout, can_pin):
+def test_other_layouts_pass_through_the_blocks_or_numpy(moving, buffer, layout, can_pin):
     moving.script["cuMemHostAlloc"] = [] if can_pin else [(2, 0)] * 100
     values, whole = VALUES[: 11 * MIB + 1][layout], np.zeros(11 * MIB + 1, np.uint8)
     buffer.copy_from(values)
@@ -73,8 +74,54 @@ def test_other_layouts_pass_through_one_block(moving, buffer, layout, can_pin):
     buffer.copy_to(whole[layout])
     assert np.array_equal(whole[layout], values)
     assert np.count_nonzero(moving.bytes) == np.count_nonzero(whole) == values.size
-    assert len(moving._pinned) == can_pin
+    assert bool(moving._pinned) == can_pin
     assert (max(sizes(moving)) == stock.BLOCK_BYTES) == can_pin
+
+
+DTYPES = ["u1", ">u2", "<f2", ">i4", "f4", ">f8", ">c8", "c16", ">c16", "S3", "u1,f4", "M8[s]"]
+PADDED = np.dtype("u1,f4", align=True)
+
+
+@pytest.mark.parametrize("dtype", [*DTYPES, PADDED, ">i4,>u2", ">U3", ">M8[s]", ">g"], ids=str)
+@pytest.mark.parametrize("seed", range(3))
+def test_any_layout_and_range_copies_as_numpy_does(moving, buffer, monkeypatch, dtype, seed):
+    rng, dtype = np.random.default_rng([seed, *str(dtype).encode()]), np.dtype(dtype)
+    monkeypatch.setattr(cores, "usable", lambda: (1, 4, 4)[seed])
+    inner = [int(n) for n in rng.choice([1, 2, 3, 7, 31], seed + 1)]
+    shape = [5 * MIB // dtype.itemsize // math.prod(inner) + 1, *inner]
+    steps = [1] * len(shape)
+    steps[rng.integers(len(shape))], steps[0] = 2, int(rng.choice([-1, -2]))
+    padded = [n * abs(step) for n, step in zip(shape, steps, strict=True)]
+    order, length = rng.permutation(len(shape)), math.prod(padded) * dtype.itemsize
+
+    def view(raw):  # Not aligned.
+        whole = raw[1 : 1 + length].view(dtype).reshape(padded)
+        return whole[tuple(slice(None, None, step) for step in steps)].transpose(order)
+
+    values, native = view(VALUES), dtype.newbyteorder("=")
+    first, end = int(rng.integers(999)), values.size - int(rng.integers(999))
+    buffer.copy_from(values, first, end)
+    arrived = moving.bytes[: (end - first) * dtype.itemsize].view(native)
+    wanted = values.astype(native).reshape(-1)[first:end]
+    for name in dtype.names or [...]:
+        assert arrived[name].tobytes() == wanted[name].tobytes()
+    assert not moving.bytes[arrived.nbytes :].any()
+
+    target, expected = np.zeros(length + 2, np.uint8), np.zeros(length + 2, np.uint8)
+    buffer.copy_to(view(target), first, end)
+    inside = np.zeros(values.shape, bool)
+    inside.reshape(-1)[first:end] = True
+    for name in dtype.names or [...]:
+        np.copyto(view(expected)[name], values[name], where=inside)
+    assert np.array_equal(target, expected)
+    if dtype in DTYPES:
+        assert max(sizes(moving)) == stock.BLOCK_BYTES
+
+
+def test_a_broadcast_array_is_repeated(moving, buffer):
+    values = np.broadcast_to(VALUES[:5001, None], (2, 5001, 999))
+    buffer.copy_from(values)
+    assert np.array_equal(moving.bytes[: values.size], values.ravel())
 
 
 def test_a_copy_pins_only_what_it_needs_and_only_once(moving, buffer):
@@ -147,9 +194,10 @@ def slow_down(driver, name, seconds):
 
 
 @pytest.mark.parametrize("name", COPIES)
-def test_a_slow_copy_goes_on_where_its_slice_ended(moving, buffer, name):
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_slow_copy_goes_on_where_its_slice_ended(moving, buffer, name, step):
     slow_down(moving, name, 0.01)
-    assert round_trip(buffer, VALUES[:-1]) and sum(sizes(moving)) == 2 * (VALUES.size - 1)
+    assert round_trip(buffer, VALUES[:-1][::step]) and sum(sizes(moving)) == 2 * (VALUES.size - 1)
 
 
 def test_ctrl_c_stops_a_slow_copy(moving, buffer, monkeypatch):
@@ -169,8 +217,9 @@ def test_ctrl_c_stops_a_slow_copy(moving, buffer, monkeypatch):
     assert 0 < slices[0] == sum(sizes(moving)) < VALUES.size
 
 
-def test_ctrl_c_at_any_point_loses_no_block(moving, buffer):
-    values = VALUES[: 4 * MIB]
+@pytest.mark.parametrize("step", [1, -1])
+def test_ctrl_c_at_any_point_loses_no_block(moving, buffer, step):
+    values = VALUES[: 4 * MIB][::step]
     buffer.copy_from(values)
     for point in itertools.count(1):
         if not interrupt_at(point, lambda: buffer.copy_from(values)):

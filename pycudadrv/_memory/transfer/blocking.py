@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..._backend.protocol import HostBytes
 from ..._runtime import callbacks
 from ..._runtime.resources import Resource
 from ...errors import InvalidValueCudaException
 from .. import pinned
-from ..host import UPLOAD, Array, Direction, Range
+from ..host import DOWNLOAD, UPLOAD, Array, Direction, Range, exchange
 from . import staging, steps
 
 # From this size, the compiled workers beat the driver's own copy of ordinary memory.
 _PUMPED_BYTES = 4 << 20
-# Other layouts need a block anyway. From this size it is a pinned one.
 _GATHER_BYTES = 4 << 20
 _RELAY_BYTES = 64 << 20
 
@@ -40,9 +40,9 @@ def direct(direction: Direction, memory: Resource, address: int, host: Array) ->
 
 def _on_threads(direction: Direction, memory: Resource, address: int, host: Array) -> bool:
     """Do the copy and return True, unless the driver's own is as good."""
-    if pinned.holder_of(host) or not (run := memory.backend.pump()):
-        return False
-    return staging.pump(run, direction, memory.context, address, host)
+    return not pinned.holder_of(host) and staging.pump(
+        direction, memory.context, address, HostBytes(host, 0, host.nbytes), fewest_threads=2
+    )
 
 
 def move(direction: Direction, memory: Resource, address: int, host: Range) -> None:
@@ -53,15 +53,19 @@ def move(direction: Direction, memory: Resource, address: int, host: Range) -> N
         return
     with memory.acquire():
         memory.context.before_copy(memory)
-        if size >= _GATHER_BYTES and staging.move(direction, memory, address, host):
-            return
-        _in_pieces(direction, memory, address, host)
+        data = size >= _PUMPED_BYTES and staging.bytes_of(direction, host)
+        if not (data and staging.pump(direction, memory.context, address, data, fewest_threads=1)):
+            _in_pieces(direction, memory, address, host)
 
 
 def _in_pieces(direction: Direction, memory: Resource, address: int, host: Range) -> None:
     for offset, piece in host.pieces(_GATHER_BYTES):
         block = np.zeros(piece.nbytes, np.uint8)
-        staging.through(memory.backend, direction, address + offset, piece, block, None)
+        if direction is UPLOAD:
+            exchange(direction, piece, block)
+        steps.send(memory.backend, direction, address + offset, block, None)
+        if direction is DOWNLOAD:
+            exchange(direction, piece, block)
 
 
 def copy(target: Resource, to: int, source: Resource, start: int, length: int) -> None:
