@@ -2,7 +2,8 @@
 
 Each caller copies between the same host array and the same device memory, both already touched,
 and the copy is complete on return. "pinned" is the driver's copy from pinned memory: the limit.
-Later tables time one copy after an idle pause, and the calls that also make their result.
+Later tables time one copy after an idle pause, the calls that also make their result, and host
+arrays of other layouts, which the peers must have NumPy pack.
 The figure is the median of shuffled rounds. Needs twice the largest size in host memory, and 1 GiB.
 """
 
@@ -48,6 +49,20 @@ NEW_DOWNLOADS = {
     "pycudadrv": "new = buffer.to_array()",
     "CuPy": "new = in_cupy.get()",
     "PyTorch": "new = in_torch.cpu()",
+}
+LAYOUTS = {
+    "reversed": lambda host: host[::-1],
+    "every other": lambda host: host[::2],
+    "half of each row": lambda host: host.reshape(-1, 2000)[:, :1000],
+    "transposed": lambda host: host.reshape(-1, 2000).T,
+    "BGR to RGB": lambda host: host.view(np.uint8).reshape(-1, 4)[:, 2::-1],
+    "byte-swapped": lambda host: host.view(host.dtype.newbyteorder()),
+}
+LAYOUT_COPIES = {
+    "upload": "buffer.copy_from(host)",
+    "CuPy's": "in_cupy.set(np.ascontiguousarray(host, buffer.dtype)); cupy_stream.synchronize()",
+    "download": "buffer.copy_to(host)",
+    "CuPy's ": "host[...] = in_cupy.get(out=packed)",
 }
 
 
@@ -132,6 +147,21 @@ def table(title, statements, scopes, pause=0):
         print(line)
 
 
+def layouts(device, size):
+    whole = np.random.default_rng(0).integers(1 << 31, size=size // 8000 * 2000, dtype=np.uint32)
+    print(f"\nviews of {spell(size)}, us\n{'':18}" + "".join(f"{c:>12}" for c in LAYOUT_COPIES))
+    for label, view in LAYOUTS.items():
+        buffer = CudaBuffer.from_array(device, host := view(whole))
+        buffer.copy_to(target := view(np.zeros_like(whole)))
+        packed = buffer.to_array()
+        assert (packed == host).all() and (target == host).all(), label
+        names = {"np": np, "buffer": buffer, "host": host, "packed": packed, "size": size}
+        names["in_cupy"] = cupy.ndarray(packed.shape, packed.dtype, foreign(buffer))
+        names["cupy_stream"] = cupy.cuda.Stream.null
+        times = measure(LAYOUT_COPIES, names, 0)
+        print(f"{label:18}" + "".join(f"{times[c] * 1e6:12.0f}" for c in LAYOUT_COPIES))
+
+
 def peak_mib():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
@@ -181,6 +211,8 @@ def main():
     table("one download after a pause", DOWNLOADS, scopes((4 * MIB, 16 * MIB)), PAUSE_SECONDS)
     table("upload to a new array", NEW_UPLOADS, scopes((4 * MIB, 16 * MIB, 256 * MIB)))
     table("download to a new array", NEW_DOWNLOADS, scopes((4 * MIB, 16 * MIB, 256 * MIB)))
+    for size in (16 * MIB, 256 * MIB):
+        layouts(device, size)
 
 
 if __name__ == "__main__":

@@ -209,3 +209,13 @@ def test_offsets_are_64_bit(device):
         buffer.at_offset(2**32).fill_byte(7, 16)
         assert buffer[2**32 + 15 :].to_array().tolist() == [7]
         assert buffer[:16].to_array().tolist() == [1] * 16
+
+
+def test_a_copy_to_some_fields_never_overwrites_the_others(device):
+    records = np.ones(4, [("x", "f4"), ("y", "f4"), ("z", "f4")])
+    some = records[["x", "z"]]
+    buffer = CudaBuffer.zeros(device, 2, some.dtype)
+    with pytest.raises(IllegalArgumentException, match="some of an array's fields"):
+        buffer.copy_to(some[:2])
+    buffer.copy_to(some[1::2])
+    assert records.tolist() == [(1, 1, 1), (0, 1, 0)] * 2

@@ -78,8 +78,10 @@ def move(
     if region.strides:
         mismatches.require_whole(region, shape, elements.nbytes)
     _require_room(region, elements.nbytes)
-    if direction is host.DOWNLOAD and (not array.flags.writeable or isinstance(data, generic)):
-        raise IllegalArgumentException("the destination is read-only; give a writable array")
+    if direction is host.DOWNLOAD:
+        if not array.flags.writeable or isinstance(data, generic):
+            raise IllegalArgumentException("the destination is read-only; give a writable array")
+        mismatches.require_own_gaps(array)
     memory = open_memory(region)
     mismatches.require_rows(region.shape, shape)
     if region.strides:
