@@ -356,6 +356,8 @@ cdef class Driver:
             if job:
                 job.upward, job.layout, job.host = upward, &layout, packed
                 job.first, job.size = first, size
+                # With only a row or two each, threads would fight over the same cache lines.
+                job.piece_bytes = block_bytes if is_transposed(&layout) else <size_t>PIECE_BYTES
                 job.block_bytes, job.block_count = block_bytes, count
                 memcpy(job.blocks, addresses, count * sizeof(Word))
                 done = pump_slice(job, &link)

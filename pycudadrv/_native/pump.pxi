@@ -41,7 +41,8 @@ cdef bint has_passed(Job* job, Link* link, size_t step, bint on_link) noexcept n
     if not on_link:
         return shared_load(&job.unfinished[block].n) == 0
     # While the host is the slower side, asking the driver would only take time from copying.
-    if link.status or 2 * backlog(&job.pieces) * PIECE_BYTES > job.block_count * job.block_bytes:
+    cdef size_t waiting_bytes = backlog(&job.pieces) * job.piece_bytes
+    if link.status or 2 * waiting_bytes > job.block_count * job.block_bytes:
         return False
     cdef int status = link.query(link.events[block])
     if status != NOT_READY:

@@ -132,7 +132,7 @@ cdef struct Job:
     bint upward
     Layout* layout
     char* host  # Where the copy starts, if the array is packed. Otherwise NULL.
-    size_t first, size, block_bytes, block_count
+    size_t first, size, piece_bytes, block_bytes, block_count
     char* blocks[MOST_BLOCKS]
 
 # The pieces of pinned memory that a thread has used last.
@@ -212,8 +212,8 @@ cdef bint copy_piece(Job* job, Cached* cached) noexcept nogil:
     cdef int64_t piece = take(&job.pieces)
     if piece < 0:
         return False
-    cdef size_t offset = piece * PIECE_BYTES
-    cdef size_t size = min(<size_t>PIECE_BYTES, job.size - offset)
+    cdef size_t offset = piece * job.piece_bytes
+    cdef size_t size = min(job.piece_bytes, job.size - offset)
     cdef size_t block = offset // job.block_bytes % job.block_count
     cdef char* pinned = job.blocks[block] + offset % job.block_bytes
     if not job.host:
@@ -333,9 +333,10 @@ cdef Job* open_job(int threads) noexcept nogil:
     return NULL
 
 
+@cython.cdivision(True)
 cdef void post(Job* job, size_t block, size_t size) noexcept nogil:
     """Offer the next `size` bytes, which belong in or come from `block`."""
-    cdef int64_t pieces = (size + PIECE_BYTES - 1) // PIECE_BYTES
+    cdef int64_t pieces = (size + job.piece_bytes - 1) // job.piece_bytes
     shared_store(&job.unfinished[block].n, pieces)
     shared_add(&job.pieces.posted.n, pieces)
 

@@ -118,6 +118,15 @@ def test_any_layout_and_range_copies_as_numpy_does(moving, buffer, monkeypatch, 
         assert max(sizes(moving)) == stock.BLOCK_BYTES
 
 
+@pytest.mark.parametrize("shape", [(1301, 1033), (33, 40001), (600_000, 17)])
+def test_a_transposed_array_is_copied_by_columns(moving, buffer, shape):
+    values = VALUES.view("u4")[: math.prod(shape)].reshape(shape).T
+    buffer.copy_from(values, 45, values.size - 7)
+    assert np.array_equal(moving.bytes.view("u4")[: values.size - 52], values.ravel()[45:-7])
+    buffer.copy_to(target := np.zeros_like(values), 45, values.size - 7)
+    assert np.array_equal(target.ravel(), np.pad(values.ravel()[45:-7], (45, 7)))
+
+
 def test_a_broadcast_array_is_repeated(moving, buffer):
     values = np.broadcast_to(VALUES[:5001, None], (2, 5001, 999))
     buffer.copy_from(values)
