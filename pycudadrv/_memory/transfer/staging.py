@@ -15,7 +15,8 @@ from .stock import BLOCK_BYTES, Block, stock_of
 MOST_THREADS = 12
 # The compiled workers wake in microseconds, and so pay for themselves on little.
 _BYTES_PER_WORKER = 512 << 10
-_RING_BLOCKS = 8
+# A thread takes a whole block of a transposed array, so it takes more blocks to keep all busy.
+_RING_BLOCKS, _STRIDED_RING_BLOCKS = 8, 16
 
 
 def bytes_of(direction: Direction, host: Range) -> HostBytes | None:
@@ -52,4 +53,5 @@ def pump(
             done += more
         return done == host.size
 
-    return stock.lend(context, min(_RING_BLOCKS, -(-host.size // BLOCK_BYTES)), use)
+    most = _RING_BLOCKS if host.array.flags.c_contiguous else _STRIDED_RING_BLOCKS
+    return stock.lend(context, min(most, -(-host.size // BLOCK_BYTES)), use)
