@@ -111,12 +111,22 @@ def _layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], DType, int]:
 _known_layout = functools.lru_cache(maxsize=1024, typed=True)(_layout)
 
 
+def may_hide_fields(array: Array) -> bool:
+    """Return whether its records' gaps may hold data, as those of `records[["x", "z"]]` do."""
+    dtype, whole = array.dtype, array.base
+    if not (dtype.names and isinstance(whole, np.ndarray) and whole.dtype != dtype):
+        return False
+    return sum(dtype[name].itemsize for name in dtype.names) != dtype.itemsize
+
+
 class Range(NamedTuple):
     """Elements of a host array, counted in C order."""
 
     array: Array
     start: int
     end: int
+    #: Whether only its records' fields may be written, and not the bytes between them.
+    keeps_gaps: bool = False
 
     @property
     def nbytes(self) -> int:
@@ -124,15 +134,15 @@ class Range(NamedTuple):
 
     def plain(self) -> Array | None:
         """Return a view of the bytes, if they already lie as a device wants them."""
-        array, start, end = self
-        if array.flags.c_contiguous and array.dtype == element_type(array.dtype):
+        array, start, end, keeps_gaps = self
+        if array.flags.c_contiguous and array.dtype == element_type(array.dtype) and not keeps_gaps:
             return array.reshape(-1)[start:end].view(np.uint8)
         return None
 
     def pieces(self, most_bytes: int) -> Iterator[tuple[int, Array]]:
         """Yield views of at least one element that cover the range, each after its byte offset."""
         plain, offset = self.plain(), 0
-        array, start, end = self if plain is None else (plain, 0, plain.size)
+        array, start, end = self[:3] if plain is None else (plain, 0, plain.size)
         for piece in _slabs(array, start, end, max(1, most_bytes // array.itemsize)):
             yield offset, piece
             offset += piece.nbytes

@@ -9,11 +9,12 @@ import pytest
 from pycudadrv import (
     CudaBuffer,
     CudaDevice,
+    CudaStream,
     IllegalArgumentException,
     IllegalStateException,
     OutOfMemoryCudaException,
 )
-from support import zeros
+from support import pinned, zeros
 
 GRID = np.arange(24, dtype=np.int32).reshape(4, 6)
 RECORDS = np.array([(1.5, 2), (2.5, 3)], [("mass", ">f8"), ("id", "<i2")])
@@ -211,11 +212,23 @@ def test_offsets_are_64_bit(device):
         assert buffer[:16].to_array().tolist() == [1] * 16
 
 
-def test_a_copy_to_some_fields_never_overwrites_the_others(device):
-    records = np.ones(4, [("x", "f4"), ("y", "f4"), ("z", "f4")])
-    some = records[["x", "z"]]
-    buffer = CudaBuffer.zeros(device, 2, some.dtype)
-    with pytest.raises(IllegalArgumentException, match="some of an array's fields"):
-        buffer.copy_to(some[:2])
-    buffer.copy_to(some[1::2])
-    assert records.tolist() == [(1, 1, 1), (0, 1, 0)] * 2
+@pytest.mark.parametrize("count", [4, 400_000])
+@pytest.mark.parametrize("owner", ["records", "bytes", "pinned"])
+@pytest.mark.parametrize("queued", [False, True])
+def test_a_copy_to_some_fields_never_overwrites_the_others(device, count, owner, queued):
+    dtype = np.dtype([("x", "f4"), ("y", "f4"), ("z", "f4")])
+    records = {
+        "records": lambda: np.empty(2 * count, dtype),
+        "bytes": lambda: np.empty(24 * count, np.uint8).view(dtype),
+        "pinned": lambda: pinned(device, 2 * count, dtype),
+    }[owner]()
+    some, stream = records[["x", "z"]], CudaStream(device) if queued else None
+    source = CudaBuffer.zeros(device, 2 * count, some.dtype)
+    for buffer in source[:count], source[::2]:
+        for key in np.s_[:count], np.s_[1::2]:
+            records[:] = 1
+            buffer.copy_to(some[key], stream=stream)
+            device.synchronize()
+            expected = np.ones((2 * count, 3), "f4")
+            expected[key, ::2] = 0
+            assert np.array_equal(records.view("f4").reshape(-1, 3), expected)

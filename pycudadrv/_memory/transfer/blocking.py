@@ -53,7 +53,7 @@ def move(direction: Direction, memory: Resource, address: int, host: Range) -> N
         return
     with memory.acquire():
         memory.context.before_copy(memory)
-        data = size >= _PUMPED_BYTES and staging.bytes_of(direction, host)
+        data = size >= _PUMPED_BYTES and staging.bytes_of(host)
         if not (data and staging.pump(direction, memory.context, address, data, fewest_threads=1)):
             _in_pieces(direction, memory, address, host)
 

@@ -104,7 +104,7 @@ def move(direction: Direction, region: Region, host: Range, on: Stream | None) -
     # Bare bytes and a slab can both be cut anywhere, and other host elements are the view's own.
     for slab in _slabs(region):
         packed = packed or _scratch(region.memory.context, slab.length, on)
-        part = Range(host.array, start, start := start + slab.length // size)
+        part = host._replace(start=start, end=(start := start + slab.length // size))
         if direction is DOWNLOAD:
             _copy(views.of_bytes(packed, 0, slab.length), slab, on)
         if on:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._native import Region
 from ...errors import IllegalArgumentException
-from ..host import CHAR, Array, DType
+from ..host import CHAR, DType
 from ..layout import Extents, squeezed
 
 
@@ -18,18 +18,6 @@ def require_dtype(region: Region, dtype: DType | None) -> None:
         raise IllegalArgumentException(
             f"the buffer holds {region.dtype} and the other side {dtype}; convert the array "
             "with astype(), or reinterpret the buffer with view(dtype)"
-        )
-
-
-def require_own_gaps(destination: Array) -> None:
-    """Refuse a view of some fields that would be written whole, and with it the other fields."""
-    whole, names = destination.base, destination.dtype.names
-    if not (names and isinstance(whole, np.ndarray) and destination.flags.c_contiguous):
-        return
-    if set(names) < set(whole.dtype.names or ()) and whole.itemsize == destination.itemsize:
-        raise IllegalArgumentException(
-            "the destination is a view of some of an array's fields, and the copy would overwrite "
-            "the others; assign buffer.to_array() to the view"
         )
 
 

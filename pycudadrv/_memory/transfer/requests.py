@@ -73,15 +73,14 @@ def move(
     array = host.as_array(data)
     shape = array.shape if start is end is None else None
     start, end = _checks.bounds(start, end, array.size, "elements of the host array")
-    elements = host.Range(array, start, end)
+    keeps_gaps = direction is host.DOWNLOAD and host.may_hide_fields(array)
+    elements = host.Range(array, start, end, keeps_gaps)
     mismatches.require_dtype(region, host.dtype_of(data, array))
     if region.strides:
         mismatches.require_whole(region, shape, elements.nbytes)
     _require_room(region, elements.nbytes)
-    if direction is host.DOWNLOAD:
-        if not array.flags.writeable or isinstance(data, generic):
-            raise IllegalArgumentException("the destination is read-only; give a writable array")
-        mismatches.require_own_gaps(array)
+    if direction is host.DOWNLOAD and (not array.flags.writeable or isinstance(data, generic)):
+        raise IllegalArgumentException("the destination is read-only; give a writable array")
     memory = open_memory(region)
     mismatches.require_rows(region.shape, shape)
     if region.strides:

@@ -19,13 +19,11 @@ _BYTES_PER_WORKER = 512 << 10
 _RING_BLOCKS, _STRIDED_RING_BLOCKS = 8, 16
 
 
-def bytes_of(direction: Direction, host: Range) -> HostBytes | None:
+def bytes_of(host: Range) -> HostBytes | None:
     """Describe a range for the workers, or return None if only NumPy can copy its elements."""
     dtype, swapped = host.array.dtype, 0
     if dtype.names:
-        # In a view of some of an array's fields, the gaps are the other fields.
-        has_gaps = sum(dtype[name].itemsize for name in dtype.names) != dtype.itemsize
-        if dtype != dtype.newbyteorder("=") or (has_gaps and direction is not UPLOAD):
+        if dtype != dtype.newbyteorder("=") or host.keeps_gaps:
             return None
     elif not dtype.isnative:
         swapped = dtype.itemsize // (2 if dtype.kind == "c" else 1)
