@@ -156,8 +156,8 @@ class Kernel:
             self._require_clusters("launch clusters")
         grid, _, _, _, cluster = self.as_run(shape)[:5]
         if not cluster:
-            # As it always has, an older simulator runs such code with clusters of one block.
-            if self.model.cluster and "explicitcluster" in self.function.directives:
+            if "explicitcluster" in self.function.directives:
+                self._require_clusters("launch a kernel that runs only in clusters")
                 raise InvalidClusterSizeCudaException(InvalidClusterSizeCudaException.code)
             return 0
         most = self.model.cluster if self.attributes.get(_NON_PORTABLE) else limits.PORTABLE_CLUSTER
