@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
+from .._backend.protocol import TENSOR_MAP_BYTES
 from .._image.declarations import Unit, mentioning
 from .._image.image import Image
 from .declared import Types
 from .types import CType, Kind
 
-_TENSOR_MAP_BYTES = 128
 _NUMBERS = (Kind.INTEGER, Kind.FLOAT)
 
 
@@ -80,7 +80,7 @@ def _addresses(ctype: CType, offset: int, size: int) -> Iterator[tuple[int, int]
         while ctype.is_const and ctype.pointee and ctype.pointee.kind is Kind.POINTER:
             ctype = ctype.pointee
         may_be = not ctype.is_const
-    elif ctype.has_members and (size != _TENSOR_MAP_BYTES or ctype.holds_pointers or ctype.item):
+    elif ctype.has_members and (size != TENSOR_MAP_BYTES or ctype.holds_pointers or ctype.item):
         is_numbers = ctype.item and ctype.item.kind in _NUMBERS
         for each in () if is_numbers else ctype.members:
             yield from _addresses(each.ctype, offset + each.offset, each.size)

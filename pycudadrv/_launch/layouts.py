@@ -20,7 +20,6 @@ DType = np.dtype[Any]
 _INTEGERS = {
     elements.bit(f"{sign}int{8 * size}"): size for size in (1, 2, 4, 8) for sign in ("", "u")
 }
-_CHARS = elements.bit("int8") | elements.bit("uint8")
 
 
 @functools.lru_cache(maxsize=256)
@@ -105,7 +104,7 @@ class _Record:
             half = dtype.itemsize // 2
             self._add_number(np.dtype(f"f{half}"), _repeated(offsets, 2, half))
         elif dtype.kind in "SV" and not narrow.is_narrow(dtype):
-            bits = _CHARS if dtype.kind == "S" else elements.ANY
+            bits = types.CHAR.element_bits if dtype.kind == "S" else elements.ANY
             self.starts[_repeated(offsets, dtype.itemsize, 1)] |= np.uint64(bits)
         elif dtype.isnative:
             self.starts[offsets] |= np.uint64(elements.of(dtype))

@@ -15,7 +15,6 @@ from . import elements, layouts, narrow, types
 from .refusals import Refusal
 from .types import CType
 
-_BYTES = elements.bit("uint8") | elements.bit("int8")
 _UNTYPED = 1 << 63  # No dtype has this bit, and an untyped buffer has them all.
 
 
@@ -28,7 +27,7 @@ def elements_of(pointer: CType) -> int:
     if pointee is None or not (pointee.elements or pointee.has_members):
         return elements.NO_RECORD
     if not (bits := pointee.element_bits):  # No array of numbers fits, so bytes are meant as such.
-        return _BYTES
+        return types.CHAR.element_bits
     if pointee.elements:
         is_mask = pointer.is_const and pointee.name in ("uint8", "int8")
         return bits | elements.bit("bool") * is_mask
