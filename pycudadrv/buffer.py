@@ -12,18 +12,19 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _checks, ipc
+from . import _checks, _native, ipc
 from ._bases import Unique, stream_of
 from ._launch import pack
 from ._launch.arguments import Argument, Packed
 from ._launch.refusals import Refusal
 from ._launch.signature import KernelParameter
-from ._memory import allocation, host, layout, tables, variables, views
+from ._memory import allocation, host, indexing, layout, tables, variables, views
 from ._memory.allocation import open_memory
 from ._memory.host import DOWNLOAD, UPLOAD
-from ._memory.interop import foreign, host_arrays, lending
-from ._memory.transfer import blocking, patterns, requests
+from ._memory.interop import arrays, dlpack, foreign, host_arrays, lending, libraries
+from ._memory.transfer import blocking, initial, patterns, requests
 from ._native import Region, RegionOwner
+from ._runtime import callbacks
 from ._runtime.context import Context
 from ._runtime.streams import Stream
 from .device import CudaDevice
@@ -70,8 +71,8 @@ class CudaBuffer(Unique, Argument, RegionOwner):
     """
 
     _device: CudaDevice
-    #: How a refusal describes another library's array.
-    _origin: str | None = None
+    #: Whether `wrap` made it, so that a refusal describes the other library's array.
+    _is_wrapped = False
 
     def __init__(self, device: CudaDevice, byte_count: int, stream: _Stream = None) -> None:
         context = _checks.instance(device, CudaDevice, "device")._context
@@ -87,6 +88,11 @@ class CudaBuffer(Unique, Argument, RegionOwner):
 
     def _on(self, stream: _Stream) -> Stream | None:
         return None if stream is None else stream_of(stream, self._region.memory.context)
+
+    def _on_device(self, stream: _Stream) -> Stream | None:
+        """As `_on`, for work that needs no host, which can join another library's capture."""
+        context = self._region.memory.context
+        return context.capturing_stream() if stream is None else stream_of(stream, context)
 
     # `CudaGlobal` overrides these four, to check by a type that its region does not have.
 
@@ -120,9 +126,9 @@ class CudaBuffer(Unique, Argument, RegionOwner):
             return "a table of buffers"
         if dtype is not None and dtype.names:
             return f"records of {reprlib.repr(dtype.names)}"
-        return self._origin or (
-            "an untyped CudaBuffer" if dtype is None else f"a {dtype} CudaBuffer"
-        )
+        if self._is_wrapped and (lease := self._region.memory.lease):
+            return arrays.describe(lease.kept)
+        return "an untyped CudaBuffer" if dtype is None else f"a {dtype} CudaBuffer"
 
     @staticmethod
     def empty(
@@ -149,11 +155,14 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         Args:
             shape: The elements along each axis: an int or a tuple.
             dtype: A NumPy dtype without Python objects, or a name such as `"bfloat16"`.
-            stream: Allocate from the pool, and queue the fill, on this stream. None waits for
-                queued work and for the fill.
+            stream: Allocate from the pool, and queue the fill, on this stream. With None the
+                memory is plain, and later work on any stream finds it filled. Neither waits.
         """
         buffer = CudaBuffer.empty(device, shape, dtype, stream)
-        buffer.fill_byte(0, buffer._region.length, stream=stream)
+        if buffer._on_device(stream):
+            buffer.fill_byte(0, buffer._region.length, stream=stream)
+        else:
+            initial.zero(buffer._region)
         return buffer
 
     @staticmethod
@@ -164,8 +173,9 @@ class CudaBuffer(Unique, Argument, RegionOwner):
             array: Anything that NumPy converts, a buffer, or another library's array, of any
                 layout. A list of contiguous buffers gives a `uint64` table of their addresses, for
                 a `T* const*`, which keeps them alive.
-            stream: Allocate from the pool, and queue the copy, on this stream. None waits for
-                queued work and for the copy.
+            stream: Allocate from the pool, and queue the copy, on this stream. With None the
+                memory is plain, and later work on any stream finds it filled. That waits for queued
+                work only if the source is on a device, is pinned, or is a queued copy's target.
 
         Raises:
             IllegalArgumentException: The data makes no array, or one of Python objects.
@@ -183,10 +193,12 @@ class CudaBuffer(Unique, Argument, RegionOwner):
             if (table := source._region.memory.table) and source._device == device:
                 tables.mark(buffer._region, tables.entries(table, source._region))
         else:
-            is_foreign = foreign.is_array(array)
+            is_foreign = arrays.is_array(array)
             array = host.from_values(host_arrays.for_numpy(array) if is_foreign else array)
             buffer = CudaBuffer.empty(device, array.shape, array.dtype, stream)
-        buffer.copy_from(array, stream=stream)
+        is_host = stream is None and isinstance(array, np.ndarray)
+        if not (is_host and initial.upload(buffer._region, array)):
+            buffer.copy_from(array, stream=stream)
         return buffer
 
     @staticmethod
@@ -197,9 +209,10 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         device: CudaDevice | None = None,
         strided: bool = False,
     ) -> CudaBuffer:
-        """Return a view of another library's array, without a copy. The view keeps it alive.
+        """Return a view of another library's array, without a copy, which keeps its memory alive.
 
-        Work on the view follows what the array's library has queued so far.
+        The view keeps to that memory, even if the array comes to point elsewhere. Work on it is
+        ordered with the array's library as work on the array itself is.
 
         Args:
             array: A device array with DLPack or `__cuda_array_interface__`, such as a PyTorch
@@ -216,15 +229,20 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         strided = strided is not False and _checks.flag(strided, "strided")
         if isinstance(array, CudaBuffer):
             return array._part(views.whole(array._region))
-        if device is None:
+        if device is None or not arrays.is_array(array):
             device = _home_of(array, stream)
         context = _checks.instance(device, CudaDevice, "device")._context
-        on = None if stream is None else stream_of(stream, context)
-        region = foreign.wrap(
-            array, context, on, hold=isinstance(stream, CudaStream), strided=strided
-        )
+        on = context.stream_for((array,)) if stream is None else stream_of(stream, context)
+        found = foreign.read(array, on, takes_pinned=False)
+        if found.dtype is None:  # Strides need one.
+            arrays.require_contiguous(found)
+        elif not strided:
+            advice = ", or take it as it lies with CudaBuffer.wrap(..., strided=True)"
+            arrays.require_contiguous(found, advice)
+        region = foreign.view(found, on, hold=isinstance(stream, CudaStream))
+        region.memory.producer = None  # The stream that an array names may not last.
         buffer = CudaBuffer._of(device, region)
-        buffer._origin = region.memory.kept._describe()
+        buffer._is_wrapped = True
         return buffer
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -297,8 +315,9 @@ class CudaBuffer(Unique, Argument, RegionOwner):
     def address(self) -> int:
         """The device address of byte 0, or of a strided view's first element."""
         region = self._region
-        if region.closed or region.memory.lease is None:
-            open_memory(region)  # Raises.
+        context = open_memory(region).context
+        if not callbacks.may_be_running():
+            context.finish_setup()  # Whoever gets the address may read there at once.
         return region.address
 
     @property
@@ -410,8 +429,11 @@ class CudaBuffer(Unique, Argument, RegionOwner):
             if region.memory.on_write:
                 region.memory.on_write()
             return
+        is_pair = type(source) is type(self) is CudaBuffer and from_index is to_index is None
+        on = self._on_device(stream)
+        if on and is_pair and requests.queue_twins(region, source._region, on):
+            return
         requests.writable(region)
-        on = self._on(stream)
         if (buffer := _source(source, self._device, stream)) is not None:
             theirs = buffer._region_facing(self)
             requests.copy(self._region_facing(theirs), theirs, from_index, to_index, on)
@@ -449,7 +471,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         if whole and self._is_direct(region, array) and array.flags.writeable:
             blocking.direct(DOWNLOAD, region.memory, region.address, array)
             return
-        if isinstance(array, CudaBuffer) or foreign.is_device_array(array):
+        if isinstance(array, CudaBuffer) or _is_on_gpu(array):
             raise IllegalArgumentException(
                 "copy_to takes a host array; use target.copy_from(this), after CudaBuffer.wrap if "
                 "the target is another library's"
@@ -469,7 +491,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         Raises:
             IllegalArgumentException: `value` does not fit, or the buffer is untyped or read-only.
         """
-        requests.fill(self._typed_region(), value, self._on(stream))
+        requests.fill(self._typed_region(), value, self._on_device(stream))
 
     def fill_byte(self, value: int, count: int, *, stream: _Stream = None) -> None:
         """Set the first `count` bytes to `value`, from -128 to 255, whatever the dtype.
@@ -483,7 +505,8 @@ class CudaBuffer(Unique, Argument, RegionOwner):
             IllegalArgumentException: `value` is out of range, or the buffer is strided or
                 read-only.
         """
-        requests.fill_first(self._region, "i", patterns.integer(value, 1), count, self._on(stream))
+        on = self._on_device(stream)
+        requests.fill_first(self._region, "i", patterns.integer(value, 1), count, on)
 
     def fill_char(self, value: int | str, count: int, *, stream: _Stream = None) -> None:
         """Set the first `count` 16-bit characters to `value`: a character, or 0 to 65535.
@@ -518,7 +541,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         self._fill_first("f", patterns.real(value), count, stream)
 
     def _fill_first(self, kind: str, pattern: bytes, count: int, stream: _Stream) -> None:
-        requests.fill_first(self._typed_region(), kind, pattern, count, self._on(stream))
+        requests.fill_first(self._typed_region(), kind, pattern, count, self._on_device(stream))
 
     def slice(self, from_offset: int, to_offset: int) -> CudaBuffer:
         """Return a flat view of a range of bytes. It keeps the dtype if no element is cut.
@@ -620,7 +643,8 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         """Wait for queued work, and free the memory. Closing twice is harmless.
 
         A pooled buffer does not wait, and its work still runs. A view only invalidates itself.
-        Memory that is lent by DLPack stays allocated until the other library lets go.
+        Memory that is lent by DLPack stays allocated until the other library lets go. If it is lent
+        by `__cuda_array_interface__`, it stays until this object is dropped by all who have it.
 
         Raises:
             FatalCudaException: A kernel faulted, and no earlier call has raised that.
@@ -658,6 +682,16 @@ class CudaBuffer(Unique, Argument, RegionOwner):
 
 
 CudaBuffer._use_shortcuts(CudaDevice, CudaStream)
+_native.connect(
+    libraries.BY_TYPE,
+    libraries.of_type,
+    libraries.find_running,
+    arrays.element_of,
+    dlpack.type_of,
+    dlpack.ELEMENTS,
+    host.describe_dtype,
+    indexing.refuse,
+)
 
 
 def _is_table(given: object) -> bool:
@@ -672,24 +706,31 @@ def _is_table(given: object) -> bool:
     return True
 
 
+def _is_on_gpu(given: object) -> bool:
+    return arrays.is_array(given) and foreign.ordinal_of(given) is not None
+
+
 def _home_of(array: object, stream: _Stream) -> CudaDevice:
     """Return the GPU that has the array or, for a CPU array, the simulator if that is in use."""
-    if foreign.is_array(array) and foreign.is_on_host(array):
-        device = stream.device if isinstance(stream, CudaStream) else CudaDevice(0)
-        if device.is_simulated:
-            return device
-    return CudaDevice._gpu(foreign.ordinal_of(array))
+    if (ordinal := foreign.ordinal_of(array)) is not None:
+        return CudaDevice._gpu(ordinal)
+    device = stream.device if isinstance(stream, CudaStream) else CudaDevice(0)
+    if not device.is_simulated:
+        raise foreign.in_host_memory(array)
+    return device
 
 
 def _source(array: Any, device: CudaDevice, stream: _Stream) -> CudaBuffer | None:
     """Return a copy's source if it is a device array, taken on the copy's stream if possible."""
     if isinstance(array, CudaBuffer):
         return array
-    if not foreign.is_array(array):
+    if not arrays.is_array(array):
         return None
-    if not foreign.is_on_host(array):
-        home = CudaDevice._gpu(foreign.ordinal_of(array))
-        return CudaBuffer.wrap(array, stream if home == device else None, device=home, strided=True)
+    if (ordinal := foreign.ordinal_of(array)) is not None:
+        home = CudaDevice._gpu(ordinal)
+        view = CudaBuffer.wrap(array, stream if home == device else None, device=home, strided=True)
+        view._region.memory.producer = view._region.memory.lease.kept.stream
+        return view
     if device.is_simulated and not host.is_bytes_like(array):
         with contextlib.suppress(IllegalArgumentException):  # It may still do as host data.
             return CudaBuffer.wrap(array, stream, device=device, strided=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import enum
 from collections.abc import Callable
 from typing import Any, Final
@@ -230,6 +229,8 @@ class CudaDevice(DeviceAttributes):
         """
         context = self._context
         context.collect()
+        context.give_back_spares()
+        context.collect()
         context.backend.trim_pool()
         return context.backend.memory_info()[0]
 
@@ -320,10 +321,17 @@ class CudaDevice(DeviceAttributes):
             raise PeerAccessAlreadyEnabledCudaException(
                 f"{self} already has access to {peer}; enable it only once"
             )
-        with contextlib.suppress(PeerAccessAlreadyEnabledCudaException):  # By another library.
+        try:
             ours.backend.set_peer_access(theirs.backend, True)
+            is_ours = True
+        except PeerAccessAlreadyEnabledCudaException:  # By another library.
+            is_ours = False
+        # The cache and the filling of new buffers are ordered with one device's streams only.
+        theirs.give_back_spares()
         theirs.readers.add(ours)
-        ours.peers.add(theirs)
+        theirs.cache = None
+        theirs.finish_setup()
+        ours.peers[theirs] = is_ours
 
     def disable_peer_access(self, peer: CudaDevice) -> None:
         """Wait for queued work, and end this device's access to `peer`'s buffers.
@@ -340,8 +348,10 @@ class CudaDevice(DeviceAttributes):
                 f"{self} has no access to {peer} to disable; call enable_peer_access first"
             )
         ours.wait()
-        ours.backend.set_peer_access(theirs.backend, False)
-        ours.peers.discard(theirs)
+        # The driver has one switch for the process, on which PyTorch or CuPy may have come to rely.
+        if ours.peers[theirs] and not ours.running_libraries():
+            ours.backend.set_peer_access(theirs.backend, False)
+        ours.peers.pop(theirs, None)
         theirs.readers.discard(ours)
 
     def add_callback(self, callback: Callable[[], object]) -> None:

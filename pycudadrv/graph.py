@@ -255,7 +255,7 @@ class CudaGraph(Unique):
             raise _nested()
         graph, uses = state.graph, list({each: None for group in state.uses for each in group})
         try:
-            on.submit(Work(self._replay, (graph, on), uses, None, self._held, None, _nested))
+            on.submit(Work(self._replay, (graph, on), uses, None, self._held, _nested))
         except IllegalStateException as error:
             if graph.closed or not any(resource.closed for resource in uses):
                 raise

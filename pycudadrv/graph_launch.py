@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Self
 
 from . import _checks
@@ -9,13 +10,12 @@ from ._backend.locks import locked
 from ._backend.protocol import Shape
 from ._bases import Unique
 from ._launch import keywords, limits, pack, refusals, structs
-from ._launch.signature import KernelParameter, KernelSignature
+from ._launch.signature import KernelSignature
 from ._memory import operands
 from ._memory.interop import foreign
 from ._memory.operands import Operand
-from ._native import GraphState, LaunchNode
+from ._native import GraphState, LaunchNode, Region
 from ._runtime import callbacks
-from .buffer import CudaBuffer
 from .errors import IllegalArgumentException, InvalidValueCudaException
 from .function import CudaFunction
 from .grid import CudaGrid
@@ -89,20 +89,15 @@ class CudaGraphLaunch(Unique, LaunchNode):
         self._state.graph.check()
         parts = structs.spread(signature, signature[index], value)
         args = self._state.kept[self._first : self._first + len(signature)]
-        args[index], values = value, [self._adapted(*each) for each in parts]
+        adapt = partial(operands.adapt, signature, self._strided, context, self._borrow)
+        args[index], values = value, [adapt(*each) for each in parts]
         block, used = pack.pack(signature, [place for place, _ in parts], values, context, args)
         locked(self._state.lock, self._store, index, block, operands.operand(value, used, context))
         context.default_stream.allow_shortcuts()
 
-    def _adapted(self, place: KernelParameter, value: object) -> object:
-        signature, context = self._signature, self._state.graph.context
-        if foreign.is_array(value):
-            try:
-                value = CudaBuffer.wrap(value, device=self._function._module.device, strided=True)
-            except IllegalArgumentException as error:
-                where = refusals.position(signature, place)
-                raise IllegalArgumentException(f"{where}: {error}") from error.__cause__
-        return operands.adapt(signature, self._strided, context, place, value)
+    def _borrow(self, given: object) -> Region:
+        on = self._state.graph.context.stream_for((given,))
+        return foreign.view(foreign.read(given, on, takes_pinned=True), on, hold=True)
 
     def _store(self, index: int, packed: bytes, new: Operand) -> None:
         state, slot, place = self._state, self._first + index, self._signature[index]

@@ -14,9 +14,8 @@ from ._bases import stream_of
 from ._launch import keywords, pack, refusals, rules
 from ._launch.signature import KernelSignature, declare
 from ._memory import operands
-from ._memory.interop import arrays, libraries
-from ._memory.interop.guests import Guests, is_guest
-from ._native import Launcher
+from ._memory.interop import foreign
+from ._native import Launcher, Region
 from ._runtime import adopted, host_work
 from ._runtime.context import Context
 from ._runtime.resources import Resource
@@ -97,7 +96,6 @@ class CudaKernel(Launcher, FunctionAttributes):
         if signature is None:
             refusals.warn_of_unknown_types(function._symbol, inferred)
         self.__strided = loose = pack.strided_positions(self.__signature, strided)
-        libraries.running_pytorch(context)  # So that a launch in its capture joins its graph.
         self._least_shared = int(function._uses_dynamic_shared)
         self._most_shared, self._positions = function._most_shared, None
         if context.backend.native and not context.launches_wait:
@@ -205,16 +203,10 @@ class CudaKernel(Launcher, FunctionAttributes):
             args = args[0]._complete(name)
         function._resource.check()
         places, values = pack.spread(signature, args)
-        guests, needs_look = None, not operands.are_plain(values)
-        if needs_look and any(map(is_guest, values)):
-            guests = Guests(context, values, lambda at: refusals.position(signature, places[at]))
-            on = on or guests.stream()
-            positions = [place._position for place in places]
-            guests.take(on, positions, self.__strided, hold_all=bool(grid._on or on.capture))
-            values = guests.values
-        on = on or libraries.stream_for(context, ())
-        if needs_look:
-            adapt = partial(operands.adapt, signature, self.__strided, context)
+        on = on or context.stream_for(values)
+        if needs_look := not operands.are_plain(values):
+            borrow = partial(_borrow, on, grid._on is not None and grid._stream is not None)
+            adapt = partial(operands.adapt, signature, self.__strided, context, borrow)
             values = [*map(adapt, places, values)]
         block, used = pack.pack(signature, places, values, context, args)
         fixed: list[Resource] = [function._resource]
@@ -226,8 +218,8 @@ class CudaKernel(Launcher, FunctionAttributes):
         if grid._shared < self._least_shared:
             raise IllegalArgumentException(refusals.without_shared(name))
         views = pack.views(used) if on.backend.takes_views else ()
-        arguments, held = (grid._shape(), block, views, on), (guests and guests.held) or None
-        work = Work(self.__queue, arguments, fixed + operands.uses(used), used, None, held)
+        arguments = grid._shape(), block, views, on
+        work = Work(self.__queue, arguments, fixed + operands.uses(used), used)
         if on.capture:
             each = [
                 operands.operand(given, [part for part in used if part[0]._position == at], context)
@@ -239,8 +231,6 @@ class CudaKernel(Launcher, FunctionAttributes):
         if needs_look and not on.capture:  # Our own graph reports them at each replay.
             for report in pack.on_write(used):
                 report()
-        if guests:
-            guests.hand_back(on)
 
     def __queue(
         self, shape: Shape, block: bytes, views: Sequence[View], on: Stream, stream: int
@@ -272,6 +262,10 @@ def _share_docstrings() -> None:
             ours.__doc__ = getattr(ours, "fget", ours).__doc__ = member.__doc__
 
 
+def _borrow(on: Stream, hold: bool, given: object) -> Region:
+    return foreign.region(foreign.read(given, on, takes_pinned=True), on, hold=hold)
+
+
 def _window(grid: CudaGrid, context: Context, name: str) -> Resource:
     region = grid._window[0]._region
     memory: Resource = region.memory
@@ -293,9 +287,4 @@ def _rebuild(
 
 
 _share_docstrings()
-CudaKernel._use_shortcuts(
-    libraries.BY_TYPE,
-    arrays.element_bits(),
-    arrays.element_of,
-    adopted.handle_of,
-)
+CudaKernel._use_shortcuts(adopted.handle_of)

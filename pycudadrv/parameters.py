@@ -11,7 +11,7 @@ import numpy as np
 from . import _checks, device
 from ._launch import pack
 from ._memory import mapped
-from ._memory.interop import foreign
+from ._memory.interop import arrays
 from ._native import Slots
 from .errors import IllegalArgumentException
 
@@ -34,7 +34,7 @@ def _snapshot(value: Any, depth: int = 0) -> object:
             return value
         if depth:  # For a member that is an array.
             return np.array(value)
-    return value if foreign.is_array(value) else pack.snapshot(value)
+    return value if arrays.is_array(value) else pack.snapshot(value)
 
 
 class Parameters(Slots):

@@ -9,7 +9,6 @@ from weakref import WeakValueDictionary
 from . import _checks
 from ._backend.protocol import DEFAULT_STREAM, FOREVER
 from ._bases import Status, StreamBase, stream_of
-from ._memory.interop.guests import Guests, leaves, stream_of_known
 from ._runtime import adopted, host_work
 from ._runtime.streams import Stream
 from .device import CudaDevice
@@ -73,10 +72,8 @@ class CudaStream(StreamBase):
 
         There `stream=None` would mean plain memory, or a copy that waits. Closing it does nothing.
         """
-        view = CudaStream.__new__(CudaStream)
-        view._device, view._flags = _checks.instance(device, CudaDevice, "device"), 0
-        view._resource, view._is_shared = device._context.default_stream, True
-        return view
+        context = _checks.instance(device, CudaDevice, "device")._context
+        return CudaStream._shared(device, context.default_stream)
 
     @staticmethod
     def wrap(device: CudaDevice, stream: Any) -> CudaStream:
@@ -119,13 +116,15 @@ class CudaStream(StreamBase):
             *arrays: The launch's arguments. The first whose library has a current stream, as
                 PyTorch and CuPy have, decides.
         """
-        view = CudaStream.__new__(CudaStream)
         context = _checks.instance(device, CudaDevice, "device")._context
-        record = stream_of_known(context, arrays)
-        if not record:
-            record = Guests(context, [*leaves(arrays)], lambda at: f"array {at + 1}").stream()
+        return CudaStream._shared(device, context.stream_for(arrays))
+
+    @staticmethod
+    def _shared(device: CudaDevice, record: Stream) -> CudaStream:
+        """Return a view of a record that is not its own to close."""
+        view = CudaStream.__new__(CudaStream)
         view._device, view._resource, view._flags = device, record, None
-        view._is_shared, view._owner = True, context.adopted.owner(record)
+        view._is_shared, view._owner = True, device._context.adopted.owner(record)
         return view
 
     @property

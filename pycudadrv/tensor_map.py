@@ -13,8 +13,8 @@ from ._launch.scalars import STRUCTS
 from ._launch.signature import KernelParameter
 from ._memory import tiles
 from ._memory.allocation import open_memory
-from ._memory.interop import arrays, foreign
-from ._native import MapOwner
+from ._memory.interop import arrays, dlpack, foreign
+from ._native import MapOwner, Region
 from ._runtime.context import Context
 from .buffer import CudaBuffer
 from .device import CudaDevice
@@ -64,24 +64,20 @@ class CudaTensorMap(Unique, Argument, MapOwner):
         fill_nan: bool = False,
         tf32: bool = False,
     ) -> None:
-        if not isinstance(array, CudaBuffer) and (found := self._read(array)):
-            ordinal, address, bit, shape, strides = found
-            element, self._device = arrays.ELEMENTS[bit], CudaDevice._gpu(ordinal)
-            context = self._device._context
+        found: Any = foreign.peek(array)
+        if found and found.device_type == dlpack.CUDA:  # A launch asks its library for the stream.
+            self._device = CudaDevice._gpu(found.ordinal)
         else:
-            view = array if isinstance(array, CudaBuffer) else CudaBuffer.wrap(array, strided=True)
-            region, self._device = view._region, view._device
-            # A launch asks a known library for its stream, and any other only now.
-            if view is not array and (not region.memory.library or view.device.is_simulated):
-                array = view
-            context, address = open_memory(region).context, region.address
-            element, shape, strides = region.dtype, region.shape, region.strides
-            if shape is None:
-                raise IllegalArgumentException(
-                    "a tensor map needs a dtype and a shape; give them with view(dtype, shape)"
-                )
+            array = array if isinstance(array, CudaBuffer) else CudaBuffer.wrap(array, strided=True)
+            found, self._device = array._region, array._device
+            open_memory(found)
+        context, address, dtype = self._device._context, found.address, found.dtype
+        if dtype is None:
+            raise IllegalArgumentException(
+                "a tensor map needs a dtype and a shape; give them with view(dtype, shape)"
+            )
         options = swizzle, steps, interleave, l2_promotion, fill_nan, tf32
-        tiling, alignment = tiles.tiling(context, element, shape, strides, box, options)
+        tiling, alignment = tiles.tiling(context, dtype, found.shape, found.strides, box, options)
         if address % alignment:
             raise tiles.misaligned(address, alignment)
         self._data = context.backend.encode_tensor_map(tiling, address)
@@ -108,7 +104,7 @@ class CudaTensorMap(Unique, Argument, MapOwner):
         if region and (region.closed or region.memory.lease is None):
             raise IllegalStateException("the tensor map's buffer is closed; map a live one")
 
-    def _over(self, array: object) -> CudaTensorMap:
+    def _over(self, array: Region) -> CudaTensorMap:
         twin = CudaTensorMap.__new__(CudaTensorMap)
         twin._array, twin._address, twin._data = array, self._address, self._data
         return twin
@@ -120,12 +116,7 @@ class CudaTensorMap(Unique, Argument, MapOwner):
                 "pointer to one, pass CudaBuffer.from_array(device, bytes(map))"
             )
         array, anything = self._array, replace(parameter, size=8, _ctype=types.POINTER)
-        if foreign.is_array(array):
-            array = CudaBuffer.wrap(array, strided=True)
-        if isinstance(array, CudaBuffer):
-            packed = pack.pointer(anything, array._region, context)
-        else:
-            packed = array._pack(anything, context)
+        packed = pack.pointer(anything, getattr(array, "_region", array), context)
         if int.from_bytes(packed.data, "little") != self._address:
             raise Refusal("its array has moved to other memory since; build the map again")
         # In a list, so that the simulator does not take it for a pointer argument's view.

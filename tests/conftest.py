@@ -86,11 +86,19 @@ def module(device):
     return CudaModule(device, CONTRACT_PTX)
 
 
+def release_spares(device):
+    """Free the blocks that the cache keeps, as far as that needs no wait."""
+    if device._context.cache:
+        device._context.give_back_spares()
+        device._context.releases.finalize()
+
+
 @pytest.fixture
 def live_handles(device, monkeypatch):
     """Counts the handles that were created during the test and are not yet released."""
     gc.collect()
     device.synchronize()
+    release_spares(device)
     backend, live = device._context.backend, set()
 
     def watch(create, destroy):
@@ -114,4 +122,4 @@ def live_handles(device, monkeypatch):
     watch("create_event", "destroy_event")
     watch("allocate_pinned", "free_pinned")
     watch("end_capture", "destroy_graph")
-    return lambda: len(live)
+    return lambda: release_spares(device) or len(live)

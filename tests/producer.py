@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+import capsules
 from pycudadrv._launch import narrow
 from pycudadrv._memory.interop import dlpack
 
@@ -32,12 +33,23 @@ class OnCpu:
         return self.array.__dlpack_device__()
 
 
+class Storage:
+    """What owns an array's memory. A test moves a tensor by giving it another."""
+
+    def __init__(self, address):
+        self.address, self.streams = address, set()
+
+    def data_ptr(self):
+        return self.address
+
+
 class Tensor:
     negated = conjugated = requires_grad = False
     is_cuda, _version, flags = True, 0, 0
 
     def __init__(self, shape=(4,), element="float32", strides=None, address=ADDRESS, device=(2, 0)):
         self.shape, self.form, self.address, self.device = shape, element, address, device
+        self.storage = Storage(address)
         usual = [int(np.prod(shape[axis + 1 :])) for axis in range(len(shape))]
         self._extents = [(ctypes.c_int64 * len(shape))(*n) for n in (shape, strides or usual)]
 
@@ -52,8 +64,8 @@ class Tensor:
 
     def __dlpack__(self, stream, max_version):
         assert stream == -1 and not self.requires_grad
-        capsule = dlpack.write(0, self.device, (1,), "uint8", 0, max_version, self)
-        self.describe(dlpack.read(capsule).tensor)
+        capsule = capsules.write(0, self.device, (1,), "uint8", 0, max_version, self)
+        self.describe(capsules.read(capsule).tensor)
         return capsule
 
     def is_neg(self):
@@ -69,6 +81,12 @@ class Tensor:
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), requires_grad=False, base=self)
         return twin
+
+    def untyped_storage(self):
+        return self.storage
+
+    def record_stream(self, stream):
+        self.storage.streams.add(stream.ptr)
 
     def storage_offset(self):
         return 2
@@ -86,8 +104,12 @@ def _count_write(tensor):
 
 class _AsCuPy(Tensor):
     dtype = property(lambda self: narrow.dtype_of(self.form))
-    data = property(lambda self: SimpleNamespace(ptr=self.address, device_id=self.device[1]))
+    nbytes = property(lambda self: self.numel() * self.dtype.itemsize)
     strides = property(lambda self: [step * self.dtype.itemsize for step in self._extents[1]])
+
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=self.address, device_id=self.device[1], mem=self.storage)
 
     @property
     def _c_contiguous(self):
@@ -106,10 +128,12 @@ class Library:
             members["__dlpack_c_exchange_api__"] = self._table()
         base = _AsCuPy if kind == "cupy" else Tensor
         self.Tensor, self.default = type("Tensor", (base,), members), self.stream(0)
+        self.ndarray = self.Tensor
         self.cuda = SimpleNamespace(
             current_stream=self._current,
             get_current_stream=self._current,
             device_of=contextlib.nullcontext,
+            ExternalStream=lambda handle, _: self.stream(handle, external=True),
             is_initialized=lambda: True,
         )
         self._C = SimpleNamespace(_cuda_getCurrentRawStream=lambda _: self._current().ptr)
@@ -129,11 +153,11 @@ class Library:
 
     def _table(self):
         def view(tensor, out):
-            tensor.describe(dlpack.Tensor.from_address(out))
+            tensor.describe(capsules.Tensor.from_address(out))
             return 0
 
         def export(tensor, out):
-            managed = dlpack._Versioned((1, 3), None, deleter, tensor.flags)
+            managed = capsules.Versioned((1, 3), None, deleter, tensor.flags)
             tensor.describe(managed.tensor)
             self._lent[address := ctypes.addressof(managed)] = managed, tensor
             _WORD.from_address(out).value = address
@@ -143,7 +167,7 @@ class Library:
             _WORD.from_address(out).value = self._current().ptr
             return 0
 
-        deleter = dict(dlpack._Versioned._fields_)["deleter"](self._lent.__delitem__)
+        deleter = dict(capsules.Versioned._fields_)["deleter"](self._lent.__delitem__)
         self._functions = [ctypes.PYFUNCTYPE(_INT, _OBJECT, _WORD)(f) for f in (export, view)]
         self._functions.append(ctypes.PYFUNCTYPE(_INT, _INT, _INT, _WORD)(work_stream))
         export, view, work_stream = (ctypes.cast(f, ctypes.c_void_p).value for f in self._functions)

@@ -40,8 +40,15 @@ _BY_ADDRESS = {
     "cuGraphExecKernelNodeSetParams": 3,
     "cuTensorMapEncodeTiled": 4,
     "cuPointerGetAttributes": 4,
+    "cuEventCreate": 2,
+    "cuStreamWaitEvent": 3,
+    "cuMemcpyDtoDAsync": 4,
+    "cuMemsetD8Async": 4,
+    "cuMemsetD16Async": 4,
+    "cuMemsetD32Async": 4,
 }
 _CREATING = ("cuModuleLoadDataEx", "cuMemAlloc", "cuMemAllocFromPoolAsync", "cuCtxGetCurrent")
+_CREATING += ("cuEventCreate",)
 # These surround every other call, so they are not logged.
 _UNLOGGED = ("cuCtxGetCurrent", "cuCtxSetCurrent", "cuThreadExchangeStreamCaptureMode")
 GLOBAL_MODE, RELAXED_MODE = 0, 2
@@ -143,7 +150,7 @@ class StandIn:
             case "cuFuncGetAttribute", [attribute, _]:
                 return 0, {0: 1024, 8: 49152}.get(int(attribute), 0)
             case "cuMemGetInfo", _:
-                return 0, 10, 80
+                return 0, 10, 80 << 30
             case "cuCtxGetCurrent", _:
                 return 0, self.contexts[-1]
             case "cuCtxSetCurrent", [context]:
@@ -157,6 +164,8 @@ class StandIn:
                 if not flags:
                     self._blocking.add(stream)
                 return 0, stream
+            case "cuCtxGetStreamPriorityRange", _:
+                return 0, 0, -5
             case "cuCtxGetDevice", _:
                 return 0, 0
             case "cuStreamGetCtx", _:

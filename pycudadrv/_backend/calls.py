@@ -19,7 +19,7 @@ from ..errors import (
 from ..errors._base import failure
 from . import loader
 from .attributes import DeviceAttributes
-from .protocol import DEFAULT_STREAM, NON_BLOCKING, Owned, owned
+from .protocol import NON_BLOCKING, Owned, owned
 
 
 class _Forked:
@@ -105,13 +105,6 @@ class Calls:
         cu = self._cu
         create = cu.cuStreamCreateWithPriority
         return self._create("creating a stream", cu.cuStreamDestroy, create, NON_BLOCKING, 0)
-
-    def _transfer(self, action: str, stream: int | None, function: Any, *args: object) -> None:
-        """Queue a copy or a fill or, without a stream, finish it on the default one."""
-        self._call(action, function, *args, stream or DEFAULT_STREAM)
-        # Even the driver's "synchronous" copies and fills may return before the bytes land.
-        if stream is None:
-            self._call(action, self._cu.cuStreamSynchronize, DEFAULT_STREAM)
 
     def _check(self, action: str, result: tuple[Any, ...]) -> Any:
         """Return what follows the status in a result of the bindings, or raise the status."""

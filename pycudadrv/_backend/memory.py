@@ -88,7 +88,7 @@ class Memory(Calls):
         self._destroy("freeing pinned memory", self._cu.cuMemFreeHost, address)
 
     def is_pinned(self, array: HostArray) -> bool:
-        return self._is_one_allocation(array.ctypes.data, array.nbytes)
+        return self.native.holds_pinned(array)
 
     def _is_one_allocation(self, address: int, byte_count: int) -> bool:
         first = self._allocation_at(address)
@@ -142,13 +142,10 @@ class Memory(Calls):
         self.native.download(address, target, stream)
 
     def copy(self, target: int, source: int, byte_count: int, stream: int | None) -> None:
-        function = self._cu.cuMemcpyDtoDAsync
-        self._transfer("copying on the device", stream, function, target, source, byte_count)
+        self.native.copy_on_device(target, source, byte_count, stream)
 
     def fill(self, address: int, pattern: bytes, count: int, stream: int | None) -> None:
-        function = getattr(self._cu, f"cuMemsetD{8 * len(pattern)}Async")
-        value = int.from_bytes(pattern, "little")
-        self._transfer("filling memory", stream, function, address, value, count)
+        self.native.fill(address, pattern, count, stream)
 
     def pump(self) -> Pump:
         return self.native.pump

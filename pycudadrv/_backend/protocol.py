@@ -354,7 +354,7 @@ class Backend(Protocol):
         """
 
     def wait_beside_captures(self) -> None:
-        """Wait for the whole device without harming any capture."""
+        """Wait for the whole device, and harm no capture if the driver has a way."""
 
     def wait_for_event(self, event: int, stream: int) -> None: ...
     def follow(self, other: int, stream: int) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .calls import Calls
-from .protocol import HostArray, Sampling, Texels
+from .protocol import DEFAULT_STREAM, HostArray, Sampling, Texels
 
 _READ_AS_INTEGER, _NORMALIZED_COORDINATES = 1, 2
 _CLAMP = 1
@@ -36,7 +36,8 @@ class Textures(Calls):
             copy.dstMemoryType, copy.dstHost = kinds.CU_MEMORYTYPE_HOST, host.ctypes.data
             copy.dstPitch, copy.dstHeight = pitch, copy.Height
             copy.srcMemoryType, copy.srcArray = kinds.CU_MEMORYTYPE_ARRAY, array
-        self._transfer("copying a surface", None, cu.cuMemcpy3DAsync, copy)
+        self._call("copying a surface", cu.cuMemcpy3DAsync, copy, DEFAULT_STREAM)
+        self._call("copying a surface", cu.cuStreamSynchronize, DEFAULT_STREAM)
 
     def _source(self, source: int, texels: Texels | None) -> Any:
         cu = self._cu

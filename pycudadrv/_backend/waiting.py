@@ -6,19 +6,21 @@ Each polls an event: at first without pause, as the driver does, and then betwee
 from __future__ import annotations
 
 import _thread
+import ctypes
 import time
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 
 from ..errors import CudaError, OutOfMemoryCudaException
 from . import loader
 from .calls import Calls
-from .protocol import DISABLE_TIMING, FOREVER, Marker
+from .protocol import DISABLE_TIMING, FOREVER, NON_BLOCKING, Marker
 
 _SPIN_SECONDS = 0.005
 # A sleep lasts this share of the wait so far, which bounds how late the end is noticed.
 _SLEEP_SHARE, _LONGEST_SLEEP = 0.01, 0.002
 _PROBE_SECONDS = 0.25
+_TRIAL_MICROSECONDS = 20_000  # Far longer than a free that does not wait.
 # What the compiled `wait` records its event on, besides a stream.
 _NOTHING, _WHOLE_DEVICE = 0, -1
 
@@ -74,14 +76,33 @@ class Waiting(Calls):
             self._spare_events.append(event)
 
     def wait_beside_captures(self) -> None:
-        def free_a_byte() -> None:  # The only wait for the device that the driver allows then.
-            cu, action = self._cu, "waiting for the device"
-            self._call(action, cu.cuMemFree, self._call(action, cu.cuMemAlloc, 1))
-
         try:
-            _in_thread(free_a_byte, FOREVER)
+            if self._free_waits:
+                _in_thread(self._free_a_byte, FOREVER)
+                return
         except OutOfMemoryCudaException:
-            self.synchronize(None, FOREVER)
+            pass
+        self.synchronize(None, FOREVER)  # Right, although it ends any capture with an error.
+
+    def _free_a_byte(self) -> None:
+        """The only wait for the whole device that a capture survives, on a driver that waits."""
+        cu, action = self._cu, "waiting for the device"
+        self._call(action, cu.cuMemFree, self._call(action, cu.cuMemAlloc, 1))
+
+    @cached_property
+    def _free_waits(self) -> bool:
+        """NVIDIA says only that a free may wait. See whether one outlasts a sleep on a stream."""
+        cu, action = self._cu, "waiting for the device"
+        sleep = ctypes.cast(ctypes.CDLL(None).usleep, ctypes.c_void_p).value or 0
+        create = cu.cuStreamCreateWithPriority
+        stream = self._create(action, cu.cuStreamDestroy, create, NON_BLOCKING, 0)
+        try:
+            self.native.call_c(stream, sleep, _TRIAL_MICROSECONDS)
+            marker = self.mark(stream)
+            _in_thread(self._free_a_byte, FOREVER)
+            return bool(marker and self.query_event(marker.event) == CudaError.Success)
+        finally:
+            self._destroy(action, cu.cuStreamDestroy, stream)
 
     def synchronize_event(self, event: int, timeout: float, spin: bool) -> bool:
         action, spinning = "waiting for an event", _SPIN_SECONDS * spin

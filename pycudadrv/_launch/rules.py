@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container
 from typing import NamedTuple
 
-from . import layouts, pointees
+from . import layouts, pointees, structs
 from .scalars import INTEGERS, STRUCTS, takes_pointer
 from .signature import KernelParameter, KernelSignature
 from .types import Kind
@@ -35,6 +35,7 @@ class Rule(NamedTuple):
     first_member: int
     member_count: int
     has_names: bool
+    takes_complex: bool
     #: The launcher asks this for `writes`, when it first meets another library's array there.
     place: KernelParameter
     name: str
@@ -69,6 +70,7 @@ def rules(signature: KernelSignature, strided: Container[int]) -> list[Rule]:
                 first_member=first,
                 member_count=len(members),
                 has_names=not ctype.item and len({*names}) == len(names) > 0,
+                takes_complex=structs.takes_complex(ctype),
                 place=place,
                 name=name,
                 agreed=ctype.agreed,

@@ -55,9 +55,13 @@ def _parts(place: KernelParameter, given: Any) -> Spread:
     if not _is_whole(ctype, given):
         # A pair of floats takes a complex number, and a struct of one member takes that alone.
         with contextlib.suppress(Refusal):
-            is_pair = isinstance(given, COMPLEX) and ctype.element_bits & _REALS
+            is_pair = isinstance(given, COMPLEX) and takes_complex(ctype)
             return _in_order(place, (given.real, given.imag) if is_pair else (given,))
     return [(place, given)]
+
+
+def takes_complex(ctype: CType) -> bool:
+    return ctype.has_members and bool(ctype.element_bits & _REALS)
 
 
 def _is_container(ctype: CType, given: object) -> bool:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
-import functools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _checks
-from .._launch import narrow
+from .._launch import elements, narrow
 from ..errors import IllegalArgumentException
 
 Array = NDArray[Any]
@@ -93,14 +93,6 @@ def element_type(dtype: Any) -> DType:
 
 def layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], DType, int]:
     """Return a checked shape and dtype, and the bytes that they take."""
-    # Only for these, because equal keys must mean the same: 2.0 == 2, and dtypes carry metadata.
-    plain = type(dtype) is type or (isinstance(dtype, np.dtype) and dtype.isbuiltin == 1)
-    if plain and (type(shape) is int or (type(shape) is tuple and {*map(type, shape)} == {int})):
-        return _known_layout(shape, dtype)
-    return _layout(shape, dtype)
-
-
-def _layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], DType, int]:
     element = element_type(dtype)
     extents = shape if isinstance(shape, tuple | list) else (shape,)
     checked = (*(_checks.size(n, "a dimension") for n in extents), *element.shape)
@@ -108,7 +100,23 @@ def _layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], DType, int]:
     return checked, element_type(element.base), length
 
 
-_known_layout = functools.lru_cache(maxsize=1024, typed=True)(_layout)
+def describe_dtype(given: Any) -> tuple[object, DType, int, int] | None:
+    """Return what the compiled `empty` remembers of a `dtype=` that cannot change, or None."""
+    if isinstance(given, type | str | np.dtype):
+        with contextlib.suppress(IllegalArgumentException):
+            if not (dtype := element_type(given)).shape and not dtype.names:
+                return given, dtype, dtype.itemsize, elements.of(dtype)
+    return None
+
+
+def owner_of(array: object) -> object:
+    """Return the object whose memory an array views."""
+    while isinstance(array, np.ndarray | memoryview):
+        base = array.obj if isinstance(array, memoryview) else array.base
+        if base is None:
+            break
+        array = base
+    return array
 
 
 def may_hide_fields(array: Array) -> bool:

@@ -1,10 +1,10 @@
-"""NumPy's basic indexing, with positive steps."""
+"""Says what is wrong with an index that `_native/views.pxi` did not take."""
 
 from __future__ import annotations
 
 import operator
 import reprlib
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -14,59 +14,29 @@ from .layout import Extents
 _MOST_AXES = 64  # NumPy's.
 
 
-def select(shape: Extents, strides: Extents, key: Any) -> tuple[int, Extents, Extents]:
-    """Return the offset of a view's first element, and the view's shape and strides."""
-    parts, rank = key if isinstance(key, tuple) else (key,), len(shape)
-    offset, axis, extents, steps = 0, 0, list[int](), list[int]()
-    for part in parts:
-        if part is None:
-            extents.append(1)
-            steps.append(0)
-        elif part is Ellipsis:
-            end = axis + _spare_axes(parts, rank)
-            extents += shape[axis:end]
-            steps += strides[axis:end]
-            axis = end
-        elif axis == rank:
-            _spare_axes(parts, rank)  # Raises.
-        elif type(part) is slice:
-            start, stop, step = bounds(part, shape[axis])
-            count = (stop - start - 1) // step + 1 if stop > start else 0
-            extents.append(count)
-            steps.append(strides[axis] * step if count > 1 else strides[axis])
-            offset, axis = offset + start * strides[axis], axis + 1
-        else:
-            index, extent = _integer(part), shape[axis]
-            if not -extent <= index < extent:
-                raise IndexError(f"index {index} is outside the {extent} elements of axis {axis}")
-            offset, axis = offset + index % extent * strides[axis], axis + 1
-    if len(extents) + rank - axis > _MOST_AXES:
-        raise IndexError(f"the view would have more than {_MOST_AXES} axes; leave out a None")
-    return offset, (*extents, *shape[axis:]), (*steps, *strides[axis:])
-
-
-def _spare_axes(parts: tuple[Any, ...], rank: int) -> int:
-    """Return how many axes an index leaves whole."""
-    gaps = sum(part is Ellipsis for part in parts)
-    given = sum(part is not None for part in parts) - gaps
-    if gaps > 1:
+def refuse(shape: Extents, key: Any) -> NoReturn:
+    parts = key if isinstance(key, tuple) else (key,)
+    given = [part for part in parts if part is not None]
+    gaps = [at for at, part in enumerate(given) if part is Ellipsis]
+    if len(gaps) > 1:
         raise IndexError("an index can have only one `...`")
-    if given > rank:
-        raise IndexError(f"the index has {given} axes, and the buffer has {rank}")
-    return rank - given
-
-
-def bounds(part: slice, extent: int) -> tuple[int, int, int]:
-    try:
-        found = part.indices(extent)
-        if found[2] > 0:
-            return found
-    except (TypeError, ValueError):
-        for number in (part.start, part.stop, part.step):
+    if (count := len(given) - len(gaps)) > len(shape):
+        raise IndexError(f"the index has {count} axes, and the buffer has {len(shape)}")
+    for at in gaps:
+        given[at : at + 1] = [slice(None)] * (len(shape) - count)
+    for axis, (part, extent) in enumerate(zip(given, shape, strict=False)):
+        if type(part) is not slice:
+            if not -extent <= (index := _integer(part)) < extent:
+                raise IndexError(f"index {index} is outside the {extent} elements of axis {axis}")
+            continue
+        for number in (part.start, part.stop):
             _integer(0 if number is None else number)
-    raise IllegalArgumentException(
-        f"a buffer's slice needs a positive step, not {part.step}; reverse the array on the host"
-    )
+        if part.step is not None and _integer(part.step) <= 0:
+            raise IllegalArgumentException(
+                f"a buffer's slice needs a positive step, not {part.step}; reverse the array on "
+                "the host"
+            )
+    raise IndexError(f"the view would have more than {_MOST_AXES} axes; leave out a None")
 
 
 def _integer(given: Any) -> int:

@@ -8,7 +8,6 @@ import numpy as np
 
 from .._native import Region
 from .._runtime.context import Context
-from .._runtime.streams import Stream
 from ..errors import HostMemoryAlreadyRegisteredCudaException, IllegalArgumentException
 from . import host, layout, pinned, views
 from .allocation import Borrowed, Memory, region_of
@@ -119,9 +118,7 @@ def region(data: Any, context: Context) -> Region | None:
             f"the array is registered for {memory.context}; register it with device={context}"
         )
     else:
-        # It is ready at once, so its home is a stream that never has work.
-        found = region_of(memory := Borrowed(Stream(context, None), None), address, array.nbytes)
-        memory.kept, memory.handle = array, address
+        found = region_of(Borrowed(context, array), address, array.nbytes)
     if dtype is not None or not array.flags.c_contiguous:
         views.typed(found, array.dtype, array.shape)
         found.strides = layout.unless_contiguous(array.shape, array.strides, array.itemsize)

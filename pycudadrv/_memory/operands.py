@@ -17,13 +17,14 @@ from .._runtime.context import Context
 from .._runtime.resources import Resource
 from ..errors import IllegalArgumentException, IllegalStateException
 from . import mapped, tables, views
+from .interop import arrays
 
 _NUMBERS = (int, float, complex, np.number, type(None))
 
 
 @dataclass(slots=True)
 class Placed(Argument):
-    """A pinned array, or a strided view at a position that takes one."""
+    """A pinned array, another library's, or a strided view at a position that takes one."""
 
     region: Region
     description: str
@@ -40,7 +41,8 @@ class Placed(Argument):
         packed = tables.pointer(parameter, self.region, context)
         packed = packed._replace(read_only=True) if self.read_only else packed
         if self.region.strides and context.backend.finds_hazards:
-            return packed._replace(owner=views.covering(self.region))
+            covering = self.region.dtype is not None and views.covering(self.region)
+            return packed._replace(owner=covering or [self.region])
         return packed
 
 
@@ -49,7 +51,7 @@ def are_plain(args: Iterable[object]) -> bool:
     for given in args:
         if isinstance(given, RegionOwner):
             region = given._region
-            if region.strides or region.memory.table or region.memory.library:
+            if region.strides or region.memory.table or region.memory.borrowed:
                 return False
         elif not isinstance(given, _NUMBERS):
             return False
@@ -60,10 +62,13 @@ def adapt(
     signature: KernelSignature,
     strided: Container[int],
     context: Context,
+    borrow: Callable[[Any], Region],
     place: KernelParameter,
     given: Any,
 ) -> object:
-    """Return an argument in the form that packs."""
+    """Return an argument in the form that packs. `borrow` takes another library's array."""
+    index = place._position
+    advice = f", or let the kernel take any layout there with strided=[{index}]"
     try:
         if isinstance(given, RegionOwner):
             region = given._region
@@ -71,23 +76,31 @@ def adapt(
                 raise IllegalStateException(
                     f"buffer {entry} of the table is closed; build a table of live ones"
                 )
+            if region.memory.locate:
+                region.memory.check()
             if region.strides is None:
                 return given
             placed = Placed(region, refusals.describe(given))
         elif isinstance(given, MapOwner):
             cast(Any, given)._require_open()
-            return given
+            is_foreign = arrays.is_array(given._array)
+            return cast(Any, given)._over(borrow(given._array)) if is_foreign else given
         elif isinstance(given, mapped.HOST_ARRAYS) and (found := mapped.region(given, context)):
             read_only = not np.asarray(given).flags.writeable
             placed = Placed(found, f"a pinned {found.dtype or 'byte'} array", read_only)
+        elif arrays.is_array(given):
+            array = (found := borrow(given)).memory.lease.kept
+            if index not in strided:
+                arrays.require_contiguous(array, advice)
+            return Placed(found, arrays.describe(array))
         else:
             return given
-        if (index := place._position) not in strided:
-            advice = f", or let the kernel take any layout there with strided=[{index}]"
+        if index not in strided:
             views.require_contiguous(placed.region, "the kernel", advice)
         return placed
     except (IllegalArgumentException, IllegalStateException) as error:
-        raise type(error)(f"{refusals.position(signature, place)}: {error}") from None
+        where = refusals.position(signature, place)
+        raise type(error)(f"{where}: {error}") from error.__cause__
 
 
 def uses(used: Iterable[tuple[KernelParameter, Packed]]) -> list[Resource]:

@@ -31,7 +31,7 @@ def tiling(
 ) -> tuple[bytes, int]:
     """Return the packed description, and the alignment that the array's address needs.
 
-    `element` is a dtype or a pair of its name and size. `options` are the constructor's.
+    `options` are the constructor's.
     """
     # Only for these, because equal keys must mean the same, and 2.0 == 2.
     if type(box) is tuple and {*map(type, box + options)} <= _PLAIN:
@@ -42,7 +42,7 @@ def tiling(
 def _tiling(
     context: Context, element: Any, shape: Extents, strides: Any, box: Any, options: tuple[Any, ...]
 ) -> tuple[bytes, int]:
-    name, size = element if isinstance(element, tuple) else (element.name, element.itemsize)
+    name, size = element.name, element.itemsize
     swizzle, steps, interleave, promotion, fill_nan, tf32 = options
     swizzle = _checks.one_of(swizzle, _SWIZZLES, "swizzle", "0, 32, 64 or 128 bytes")
     interleave = _checks.one_of(interleave, _INTERLEAVES, "interleave", "0, 16 or 32 bytes")

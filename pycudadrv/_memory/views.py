@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
-from .. import _checks
+from .. import _checks, _native
 from .._launch.elements import of as element_of
 from .._native import Region
 from ..errors import IllegalArgumentException
-from . import host, indexing, layout
-from .allocation import open_memory, region_of
+from . import host, layout
 
 
 def typed(region: Region, dtype: host.DType | None, shape: tuple[int, ...] | None) -> Region:
@@ -21,8 +19,7 @@ def typed(region: Region, dtype: host.DType | None, shape: tuple[int, ...] | Non
 def _view(
     of: Region, start: int, end: int, dtype: host.DType | None, shape: tuple[int, ...] | None
 ) -> Region:
-    owner = of if of.owner is None else of.owner
-    return typed(region_of(open_memory(of), of.address + start, end - start, owner), dtype, shape)
+    return typed(_native.view_of(of, start, end - start), dtype, shape)
 
 
 def require_contiguous(region: Region, what: str, advice: str = "") -> None:
@@ -70,21 +67,9 @@ def as_type(region: Region, dtype: Any, shape: Any) -> Region:
 
 
 def indexed(region: Region, key: Any) -> Region:
-    dtype, shape = region.dtype, region.shape
-    if dtype is None or shape is None:
+    if region.shape is None:
         return of_bytes(region, *_byte_range(key, region.length))
-    if type(key) is slice and key.step is None and shape and region.strides is None:
-        # Whole rows, the commonest view, need no strides worked out.
-        start, stop, _ = indexing.bounds(key, shape[0])
-        row, stop = region.length // max(shape[0], 1), max(start, stop)
-        return _view(region, start * row, stop * row, dtype, (stop - start, *shape[1:]))
-    offset, shape, strides = indexing.select(shape, layout.strides_of(region), key)
-    length = math.prod(shape) * dtype.itemsize
-    if not length:  # A kernel still gets its address, which must not leave the buffer.
-        offset = 0 if region.strides else min(offset, region.length)
-    view = _view(region, offset, offset + length, dtype, shape)
-    view.strides = layout.unless_contiguous(shape, strides, dtype.itemsize)
-    return view
+    return _native.indexed(region, key)
 
 
 def _byte_range(key: Any, length: int) -> tuple[Any, Any]:

@@ -1,7 +1,56 @@
 """The extension's classes as Python sees them. `_compiled.pyx` declares them with C fields."""
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, ClassVar
+
+def connect(
+    by_type: dict[type, Any],
+    find_library: Callable[[type], Any],
+    find_running: Callable[[Any], None],
+    find_element: Callable[[Any], int],
+    find_type: Callable[[int, int, int], Any],
+    by_form: dict[tuple[int, int, int], int],
+    dtype_facts: Callable[[Any], Any],
+    refuse: Callable[..., Any],
+) -> None:
+    """Give the extension what it must ask of the layers above it."""
+
+def view_of(of: Region, start: int, length: int) -> Region:
+    """Return a view with the same dtype, and no shape yet."""
+
+def indexed(region: Region, key: object) -> Region: ...
+def capsule_of(
+    region: Region,
+    address: int,
+    device_type: int,
+    ordinal: int,
+    flags: int,
+    versioned: bool,
+    owner: object,
+) -> object:
+    """Return a DLPack capsule, which keeps `owner` and the memory's lease."""
+
+def count_as_lent(memory: Handle, consumer: int) -> None: ...
+def kinds_of(
+    state: Hashable,
+    arguments: tuple[Any, ...],
+    keywords: dict[str, Any] | None,
+    constants: tuple[type, ...],
+    variables: list[Any],
+) -> Hashable:
+    """See `_common.memo.Memo.find`."""
+
+class Plan:
+    """Allocations and launches to repeat. A launch's arguments, and the result, are places.
+
+    A place counts through the call's variables, then the new buffers, and then the constants.
+    """
+
+    def __init__(
+        self, allocations: list[Any], launches: list[Any], constants: list[Any], result: object
+    ) -> None: ...
+    def run(self, device: Any, stream: Any, slots: list[Any]) -> Any: ...
 
 class Driver:
     """The driver's calls that Python is too slow for, or that must not need the GIL."""
@@ -30,48 +79,137 @@ class Driver:
     def encode_tensor_map(self, tiling: bytes, address: int) -> bytes: ...
     def upload(self, device: int, host: Any, stream: int | None) -> None: ...
     def download(self, device: int, host: Any, stream: int | None) -> None: ...
+    def copy_on_device(self, target: int, source: int, size: int, stream: int | None) -> None: ...
+    def fill(self, address: int, pattern: bytes, count: int, stream: int | None) -> None: ...
+    def holds_pinned(self, host: Any) -> bool: ...
+    def call_c(self, stream: int, function: int, argument: int) -> None: ...
     def copy_rows(
         self, device: int, pitch: int, width: int, height: int, host: Any, stream: int, upward: bool
     ) -> None: ...
     def copy_on_host(self, stream: int, order: int) -> None: ...
     def wait(self, event: int, place: int, seconds: float, flush: bool, action: str) -> bool: ...
 
-class BlockCache:
+class PooledCache:
     """A stream's way to the pool, with the few small blocks that it keeps for reuse."""
 
     def __init__(
-        self,
-        stream: Handle,
-        spare_bytes: int,
-        element: int,
-        new_record: Callable[[], Handle],
-        Owned: type,
+        self, stream: Handle, largest: int, element: int, new_record: Any, Owned: type
     ) -> None: ...
+    def clear(self) -> None:
+        """Give the pool back the spare blocks. The caller keeps the stream's handle valid."""
+
+class PlainCache:
+    """A device's freed plain blocks. When it is full, the oldest goes to be released."""
+
+    largest: int
+    most_bytes: int
+    byte_count: int
+    #: Counts the blocks that have come back. No work can still be using those up to `ready`.
+    stamp: int
+    ready: int
+
+    def __init__(
+        self, stream: Handle, most_bytes: int, element: int, new_record: Any, Owned: type
+    ) -> None: ...
+    def __len__(self) -> int: ...
+    def reuse(self, size: int) -> Region | None: ...
+    def new_block(self, allocate: Callable[[int], int], size: int) -> Region: ...
+    def keep(self, handle: int, size: int) -> None:
+        """Take over a block that no work uses."""
+
     def clear(self) -> None: ...
 
 class Handle:
-    """The base of `_runtime.resources.Resource`, which explains most of these."""
+    """The base of `_runtime.resources.Resource`."""
 
     handle: int
     context: Any
     lease: Any
-    # Streams only.
+    #: For a stream: that it is open, and that no callback, fork or capture of ours needs a check.
     fast: bool
-    queued: object
-    cache: Any
-    place: Any
-    # Memory only.
-    library: Any
+    #: Whether it is another library's, and whether other libraries or processes may be using it.
+    borrowed: bool
+    shared: bool
+    # The rest are for memory.
+    capacity: int  # The bytes that were allocated.
+    #: The libraries whose array it counts as, and their streams on which it was lent.
+    libraries: tuple[Any, ...] | None
+    borrowers: tuple[Any, ...] | None
+    #: If it becomes ready in a stream's order, the streams that have been ordered after that.
     streams: dict[Any, None] | None
+    #: Whether a cache may hand out its block again.
     recyclable: bool
     read_only: bool
-    #: For a PyTorch tensor, the call that tells autograd of a write.
+    #: The handle of a stream on which its library orders its reuse, so that work need not hold it.
+    reuse_stream: int
+    #: The stream that `__cuda_array_interface__` names, which must wait for work on it.
+    producer: int | None
+    #: For a PyTorch tensor: the call that tells autograd of a write, the one that says where its
+    #: storage is now, and where that was.
     on_write: Any
+    locate: Any
+    location: int
     #: For a table of buffers' addresses; see `_memory.tables`.
     table: Any
 
-class LineState:
-    """The base of `_runtime.line.Line`."""
+class Hold:
+    """Keeps `things` alive until its marker is reached, or a wait for its stream has ended."""
+
+    things: object
+    marker: Any
+
+    def __init__(self, things: object) -> None: ...
+
+class StreamState(Handle):
+    """The base of `_runtime.streams.Stream`."""
+
+    #: Queueing stores a new ticket, and a wait stores the one that it saw when it began. Unlike a
+    #: flag or a count, that stays right while other threads do either.
+    queued: object
+    finished: object
+    holds: deque[Hold]
+    cache: PooledCache | None
+    #: Its place among the work that is given no stream, if any; see `_runtime.implicit_order`.
+    place: Any
+    #: Whether its library may destroy it at any time, so that only a call that names it may use it.
+    is_transient: bool
+
+    def submit(self, work: Any) -> Any:
+        """Queue or capture a `Work`, and return what its function does."""
+
+    def seal(self) -> None:
+        """Move what launches have borrowed into `holds`, without a marker."""
+
+class DeviceState:
+    """The base of `_runtime.context.Context`."""
+
+    backend: Any
+    ordinal: int | None
+    releases: Any
+    implicit_order: Any
+    cache: PlainCache | None
+    default_stream: Any
+    setup_stream: Any
+    streams: dict[Any, None]
+    #: See `_runtime.adopted.Adopted`.
+    named_streams: dict[int, Any]
+    current_streams: dict[int, Any]
+    foreign_captures: dict[Any, None]
+    #: The libraries that may use the device, and the names of those yet to be imported.
+    libraries: tuple[Any, ...]
+    unseen_libraries: tuple[str, ...]
+
+    def __init__(self, backend: Any, ordinal: int | None) -> None: ...
+    def busy(self) -> list[Any]: ...
+    def running_libraries(self) -> tuple[Any, ...]: ...
+    def capturing_stream(self) -> Any:
+        """Return a library's current stream if that is being captured, or else None."""
+
+    def stream_for(self, arguments: Iterable[object]) -> Any:
+        """Return where work on these goes if it is given no stream."""
+
+class ImplicitOrderState:
+    """The base of `_runtime.implicit_order.ImplicitStreamOrder`."""
 
     #: The place that has followed all the others, if there is one.
     head: Any
@@ -81,20 +219,55 @@ class LineState:
 class Producer:
     """The base of `_memory.interop.libraries.Library`."""
 
-    # The addresses of functions of its DLPack table, or 0.
-    view: int
-    work_stream: int
-    #: That of the one which also says whether an array is read-only, if any of its arrays may be.
-    export: int
-    #: For PyTorch: tells autograd that a tensor is written; and where the tensor keeps that count.
-    report_write: Any
-    version: tuple[int, int, int]
-    #: For CuPy, which has no table: its function from an ordinal to the current stream.
+    is_cupy: bool
+    #: Whether it is PyTorch, whose tensors' memory belongs to a storage.
+    has_storage: bool
+    #: Without a table: its function from an ordinal to the current stream.
     find_stream: Any
-    #: Whether an array may stand for its conjugate or its negative, which DLPack does not tell.
-    has_lazy_signs: bool
-    #: Where it says so; see `_memory.interop.torch_fields`.
+    #: Until it uses CUDA, the call that says whether it does.
+    has_started: Any
+    #: For PyTorch: tells autograd that a tensor is written.
+    report_write: Any
+    #: Where a tensor keeps that count, and its lazy signs; see `_memory.interop.torch_fields`.
+    version: tuple[int, int, int]
     signs: tuple[int, int, int]
+
+    def __init__(self, table: int) -> None: ...
+    @staticmethod
+    def table_of(kind: type) -> int:
+        """Return the address of an array type's DLPack table of our major version, or 0."""
+
+    def current_handle(self, ordinal: int) -> int: ...
+
+class Array:
+    """Another library's array. Its memory stays allocated while this lives."""
+
+    source: Any
+    #: What owns the memory; and on the simulator, what keeps `address` valid.
+    owner: Any
+    window: object
+    library: Any
+    device_type: int  # DLPack's.
+    ordinal: int
+    # These are as in `Region`. A type that NumPy lacks has a name but no dtype.
+    address: int
+    length: int
+    dtype: Any
+    name: str | None
+    element: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None
+    read_only: bool
+    came_unversioned: bool
+    #: Whether it is pinned host memory, whose reuse no stream orders.
+    is_pinned: bool
+    stream: int | None  # The producer's, if it names one.
+    #: With one, the array is let go in the driver's relaxed capture mode.
+    driver: Driver | None
+
+    @staticmethod
+    def read(given: object, library: Producer | None, capsule: object = None) -> Array:
+        """Read an array through its library, or else its capsule. Raises what the library does."""
 
 class Region:
     """A range of device memory, and the array that it holds."""
@@ -111,6 +284,8 @@ class Region:
     closed: bool
     #: What a view keeps alive. None for the region whose end frees the memory.
     owner: object
+    #: The memory's lease, once `__cuda_array_interface__` has shown this to another library.
+    lent: object
 
 class RegionOwner:
     """The base of `CudaBuffer`."""
@@ -120,7 +295,7 @@ class RegionOwner:
 
     @classmethod
     def _use_shortcuts(cls, device_class: type, stream_class: type) -> None:
-        """Let the compiled class allocate and close pooled buffers by itself."""
+        """Let the compiled class allocate, index, lend and close common buffers by itself."""
 
 class MapOwner:
     """The base of `CudaTensorMap`."""
@@ -129,13 +304,6 @@ class MapOwner:
     _array: Any
     _address: int
     _data: bytes
-
-    @staticmethod
-    def _read(array: object) -> Any:
-        """Return a known library's array's ordinal, address, element, shape and byte strides.
-
-        None leaves the array to `CudaBuffer.wrap`.
-        """
 
 class Geometry:
     """A launch's dimensions, dynamic shared memory and stream."""
@@ -178,13 +346,7 @@ class Launcher:
     _positions: dict[str, int] | None
 
     @classmethod
-    def _use_shortcuts(
-        cls,
-        libraries: dict[type, Any],
-        elements: dict[tuple[int, int, int], int],
-        element_of: Callable[[Any], int],
-        handle_of: Callable[[Any], int],
-    ) -> None:
+    def _use_shortcuts(cls, handle_of: Callable[[Any], int]) -> None:
         """Give the public class the compiled `launch`, and that what it must ask Python."""
 
     def _prepare(

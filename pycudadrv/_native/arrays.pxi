@@ -1,4 +1,5 @@
-# Other libraries' arrays as launch arguments. `_memory/interop` must come to the same result.
+# The one reader of other libraries' arrays. A launch checks what it finds on the stack, and all
+# else gets that as an `Array`.
 
 cdef struct Tensor:  # DLTensor
     Word data
@@ -12,58 +13,85 @@ cdef struct Tensor:  # DLTensor
 cdef struct Loan:  # DLManagedTensorVersioned
     uint32_t major, minor
     void* manager
-    void (*deleter)(Loan*) noexcept
+    void (*deleter)(Loan*) noexcept nogil
     uint64_t flags
+    Tensor tensor
 
-ctypedef int (*Export)(PyObject*, Loan**) except? -1
-ctypedef int (*View)(PyObject*, Tensor*) except? -1
-ctypedef int (*WorkStream)(int, int32_t, Word*) except? -1
+cdef struct Table:  # DLPackExchangeAPI, through which a library lends arrays without Python
+    uint32_t major, minor
+    Table* older
+    void* allocate
+    int (*export)(PyObject*, Loan**) except? -1
+    void* take
+    int (*view)(PyObject*, Tensor*) except? -1  # May be null.
+    int (*work_stream)(int, int32_t, Word*) except? -1
+
+cdef struct Facts:
+    Tensor tensor  # Of a CuPy array, only the device.
+    Word address, element
+    int64_t flags  # A loan's, or UNVERSIONED.
+    bint is_contiguous
 
 cdef enum:
+    DL_CPU = 1
     DL_CUDA = 2
-    DL_COMPLEX = 5
     DL_READ_ONLY = 1
+    DL_COPIED = 2
+    DL_PADDED = 4
+    UNVERSIONED = -1
     PER_THREAD_STREAM = 2
     CODE_COUNT = 16
     MOST_ELEMENT_BYTES = 16
 
 cdef Word elements[CODE_COUNT][MOST_ELEMENT_BYTES + 1]  # By DLPack's code and the size.
-cdef object element_of, last_dtype
+cdef dict forms = {}  # The code and the bits, by element.
+cdef dict libraries_by_type
+cdef object library_of_type, element_of, type_of_form, last_dtype
 cdef Word last_element
-# For the array behind a tensor map.
-cdef Rule ANY_ARRAY
-ANY_ARRAY.pointer, ANY_ARRAY.strided, ANY_ARRAY.elements = True, True, <Word>-1
 
 
-cdef learn_elements(dict by_form):
-    for (code, bits, _), element in by_form.items():
-        elements[code][bits // 8] = element
+cdef class Producer:
+    cdef Table* table
+    cdef public object find_stream, report_write, has_started
+    cdef public bint has_storage, is_cupy
+    cdef public (uint64_t, uint64_t, uint64_t) signs, version
+
+    def __init__(self, Word table):
+        self.table = <Table*>table
+
+    @staticmethod
+    def table_of(kind):
+        capsule = getattr(kind, "__dlpack_c_exchange_api__", None)
+        if not PyCapsule_IsValid(capsule, b"dlpack_exchange_api"):
+            return 0
+        cdef Table* table = <Table*>PyCapsule_GetPointer(capsule, b"dlpack_exchange_api")
+        while table and table.major != 1:
+            table = table.older
+        return <Word>table
+
+    cpdef Word current_handle(self, int ordinal) except 0:
+        cdef Word handle = 0
+        if self.has_started is not None:
+            if not self.has_started():
+                return DEFAULT_STREAM
+            self.has_started = None
+        if self.table:
+            if self.table.work_stream(DL_CUDA, ordinal, &handle):
+                raise self.hides_stream()
+        elif self.find_stream is not None:
+            found = self.find_stream(ordinal)
+            handle = found.ptr if self.is_cupy else found
+        # The driver orders a thread's own default stream with the common one.
+        return handle if handle > PER_THREAD_STREAM else DEFAULT_STREAM
 
 
-cdef inline bint is_contiguous(Tensor* tensor) noexcept:
-    cdef int64_t step = 1
-    cdef int axis
-    for axis in reversed(range(tensor.ndim if tensor.strides else 0)):
-        if tensor.shape[axis] > 1 and tensor.strides[axis] != step:
-            return False
-        step *= tensor.shape[axis]
-    return True
-
-
-cdef inline bint put_tensor(Rule* rule, Tensor* tensor, int ordinal, Value* value) noexcept:
-    cdef Word address = tensor.data + tensor.byte_offset
-    value.integer = <int64_t>address
-    return (
-        tensor.device_type == DL_CUDA
-        and tensor.device_id == ordinal
-        and tensor.data >> 32 != 0  # A tensor without memory lends an offset from null.
-        and not address & rule.misalignment
-        and tensor.lanes == 1
-        and tensor.code < CODE_COUNT
-        and tensor.bits % 8 == 0
-        and tensor.bits // 8 <= MOST_ELEMENT_BYTES
-        and elements[tensor.code][tensor.bits // 8] & rule.elements != 0
-        and (rule.strided or is_contiguous(tensor)))
+cdef inline Producer library_of(given):
+    cdef PyObject* found = PyDict_GetItem(libraries_by_type, type(given))
+    if found:
+        return <Producer>found
+    if type(given) is NDARRAY or not hasattr(type(given), "__dlpack__"):
+        return None
+    return library_of_type(type(given))
 
 
 cdef inline Word inner_word(given, Word pointer, Word offset) noexcept:
@@ -80,91 +108,140 @@ cdef inline int report_write(Producer library, given) except -1:
     return 0
 
 
-cdef inline bint is_lazy(Producer library, given, bint is_complex) except -1:
-    cdef Word pointer, offset, bits
-    pointer, offset, bits = library.signs
-    if bits:
-        return inner_word(given, pointer, offset) & bits != 0
-    return library.has_lazy_signs and (given.is_neg() or (is_complex and given.is_conj()))
+cdef void end_loan(object capsule) noexcept:
+    """A capsule's destructor. A consumer that takes over the loan renames the capsule."""
+    cdef Loan* loan
+    if PyCapsule_IsValid(capsule, b"dltensor_versioned"):
+        loan = <Loan*>PyCapsule_GetPointer(capsule, b"dltensor_versioned")
+        if loan.deleter:
+            loan.deleter(loan)
 
 
-cdef inline bint put_cupy(Rule* rule, given, int ordinal, Value* value) except -1:
-    global last_dtype, last_element
-    dtype, data = given.dtype, given.data
-    if dtype is not last_dtype:
-        element = element_of(dtype)
-        last_element, last_dtype = element, dtype
-    if not (last_element & rule.elements or has_agreed(rule, dtype)):
-        return False
-    value.integer = data.ptr
-    return (
-        <int>data.device_id == ordinal
-        and not value.integer & rule.misalignment
-        and (rule.strided or given._c_contiguous))
-
-
-cdef inline bint put_array(Rule* rule, Producer library, given, int ordinal, Value* value) except -1:
-    cdef Tensor tensor
-    if not rule.pointer:
-        return False
-    try:
-        if library.view:
-            return (
-                (<View>library.view)(<PyObject*>given, &tensor) == 0
-                and put_tensor(rule, &tensor, ordinal, value)
-                and not is_lazy(library, given, tensor.code == DL_COMPLEX))
-        return library.find_stream is not None and put_cupy(rule, given, ordinal, value)
-    except Exception:  # Python will meet it too, and word it.
-        return False
-
-
-cdef bint is_writable(Producer library, given) except -1:
+cdef object export(Producer library, given):
     cdef Loan* loan = NULL
-    try:
-        if (<Export>library.export)(<PyObject*>given, &loan) or loan == NULL:
-            return False
-    except Exception:  # Python will meet it too, and word it.
-        return False
-    cdef bint writable = not loan.flags & DL_READ_ONLY
-    if loan.deleter != NULL:
-        loan.deleter(loan)
-    return writable
+    if library.table.export(<PyObject*>given, &loan) or not loan:
+        raise BufferError("its library refuses to lend it")
+    return PyCapsule_New(loan, b"dltensor_versioned", end_loan)
 
 
-cdef tuple read_array(Producer library, given):
-    """See `MapOwner._read`."""
-    cdef Tensor tensor
-    cdef Value value
-    cdef int axis
-    if library is None:
-        return None
-    try:
-        if not library.view:
-            ordinal = given.data.device_id
-            if not put_array(&ANY_ARRAY, library, given, ordinal, &value):
-                return None
-            return ordinal, value.integer, last_element, given.shape, tuple(given.strides)
-        if (<View>library.view)(<PyObject*>given, &tensor):
-            return None
-    except Exception:  # Python will meet it too, and word it.
-        return None
-    if not (tensor.strides and put_tensor(&ANY_ARRAY, &tensor, tensor.device_id, &value)):
-        return None
-    size = tensor.bits // 8
-    shape = tuple([tensor.shape[axis] for axis in range(tensor.ndim)])
-    strides = tuple([tensor.strides[axis] * size for axis in range(tensor.ndim)])
-    if is_lazy(library, given, tensor.code == DL_COMPLEX):
-        return None
-    return tensor.device_id, value.integer, elements[tensor.code][size], shape, strides
-
-
-cdef Word current_stream(Producer library, int ordinal) except? 0:
-    """Return the handle, or 0 if the library does not tell."""
-    cdef Word handle = 0
-    if library.find_stream is not None:
-        handle = library.find_stream(ordinal).ptr
-    elif not library.work_stream:
-        handle = library.ask_stream(ordinal)
-    elif (<WorkStream>library.work_stream)(DL_CUDA, ordinal, &handle):
+cdef int open_capsule(capsule, Facts* facts) except -1:
+    if PyCapsule_IsValid(capsule, b"dltensor"):
+        facts.tensor = (<Tensor*>PyCapsule_GetPointer(capsule, b"dltensor"))[0]
+        facts.flags = UNVERSIONED
         return 0
-    return handle if handle > PER_THREAD_STREAM else DEFAULT_STREAM
+    cdef Loan* loan = <Loan*>PyCapsule_GetPointer(capsule, b"dltensor_versioned")
+    if loan.major != 1:
+        raise BufferError(f"it speaks DLPack {loan.major}, not 1")
+    if loan.flags & DL_COPIED:
+        raise BufferError("it lends only a copy, so what a kernel writes would be lost")
+    facts.tensor, facts.flags = loan.tensor, loan.flags
+    return 0
+
+
+cdef inline object read_array(Producer library, given, capsule, Facts* facts):
+    """Fill `facts`. Return a CuPy array's dtype, or else any capsule that they point into.
+
+    Without a `library`, the caller has the `capsule`. Nothing is ordered.
+    """
+    global last_dtype, last_element
+    cdef Tensor* tensor = &facts.tensor
+    cdef Word pointer, offset, bits
+    cdef int64_t step = 1
+    cdef int axis
+    facts.flags = 0
+    if library is None:
+        open_capsule(capsule, facts)
+    elif library.is_cupy:  # Its attributes are quicker than either protocol, and keep every dtype.
+        dtype, data = given.dtype, given.data
+        if dtype is not last_dtype:
+            element = element_of(dtype)
+            last_element, last_dtype = element, dtype
+        facts.element, facts.address = last_element, data.ptr
+        tensor.device_type, tensor.device_id = DL_CUDA, data.device_id
+        facts.is_contiguous = given._c_contiguous
+        return dtype
+    elif not library.has_storage:  # Only an export says whether an array is read-only.
+        open_capsule(capsule := export(library, given), facts)
+    else:
+        pointer, offset, bits = library.signs
+        if not bits or inner_word(given, pointer, offset) & bits:
+            library.refuse_lazy(given)
+        if not (library.table and library.table.view):
+            open_capsule(capsule := library.lend(given), facts)
+            facts.flags = 0
+        elif library.table.view(<PyObject*>given, tensor):
+            raise BufferError("its library refuses to lend it")
+        if not tensor.data >> 32:
+            library.require_memory(given, tensor.data)
+    facts.address, facts.element, facts.is_contiguous = tensor.data + tensor.byte_offset, 0, True
+    if tensor.lanes == 1 and tensor.code < CODE_COUNT and tensor.bits % 8 == 0:
+        if tensor.bits // 8 <= MOST_ELEMENT_BYTES:
+            facts.element = elements[tensor.code][tensor.bits // 8]
+    for axis in reversed(range(tensor.ndim)):
+        if tensor.strides and tensor.shape[axis] > 1 and tensor.strides[axis] != step:
+            facts.is_contiguous = False
+        step *= tensor.shape[axis]
+    if not step:
+        facts.is_contiguous = True
+    elif not tensor.data:
+        raise BufferError("it has no memory")
+    return capsule
+
+
+cdef inline object owner_of(Producer library, given):
+    """Return what keeps an array's memory, even if the array comes to point elsewhere."""
+    if library.is_cupy:
+        return given.data.mem
+    return given.untyped_storage() if library.has_storage else export(library, given)
+
+
+cdef tuple extents(int64_t* numbers, int count, int64_t bits):
+    """Return the numbers, each times `bits` in bytes."""
+    return tuple([numbers[axis] * bits // 8 for axis in range(count)])
+
+
+@cython.final
+cdef class Array:
+    cdef public object source, owner, window, dtype, name, shape, strides, stream
+    cdef public Producer library
+    cdef public Word address, length, element
+    cdef public int device_type, ordinal
+    cdef public bint read_only, came_unversioned, is_pinned
+    cdef public Driver driver
+
+    @staticmethod
+    def read(given, Producer library, capsule=None):
+        cdef Facts facts
+        cdef Tensor* tensor = &facts.tensor
+        cdef Array array = Array.__new__(Array)
+        cdef int64_t bits
+        found = read_array(library, given, capsule, &facts)
+        array.source, array.library, array.address = given, library, facts.address
+        array.device_type, array.ordinal = tensor.device_type, tensor.device_id
+        array.came_unversioned = facts.flags == UNVERSIONED
+        flags = max(facts.flags, 0)
+        array.read_only = flags & DL_READ_ONLY
+        if library is not None and library.is_cupy:
+            array.dtype, array.element, array.shape = found, facts.element, tuple(given.shape)
+            array.strides = None if facts.is_contiguous else tuple(given.strides)
+            bits = 8 * found.itemsize
+        else:
+            bits = tensor.bits * tensor.lanes
+            bits += -bits % 8 if flags & DL_PADDED else 0
+            array.name, array.dtype, array.element = type_of_form(
+                tensor.code, tensor.bits, tensor.lanes)
+            array.shape = extents(tensor.shape, tensor.ndim, 8)
+            if not facts.is_contiguous:
+                array.strides = extents(tensor.strides, tensor.ndim, bits)
+        array.length = -(-prod(array.shape) * bits // 8)
+        is_loan = library is None or not (library.is_cupy or library.has_storage)
+        array.owner = found if is_loan else owner_of(library, given)
+        return array
+
+    def __del__(self):
+        # Another library's destructor may free memory, which in any other mode ruins a capture.
+        cdef int mode = RELAXED_MODE
+        if self.driver is not None and not is_finalizing():
+            if not self.driver.exchange_mode(<Word>&mode):
+                self.source = self.owner = None
+                self.driver.exchange_mode(<Word>&mode)

@@ -30,7 +30,9 @@ cdef enum:
     HOST_MEMORY = 1
     DEVICE_MEMORY = 2
     MAP_BYTES = 128
+    MOST_SPARE_EVENTS = 256  # One for each thread that is ordering two streams.
     DEFAULT_STREAM = 1
+    DISABLE_TIMING = 2
     RELAXED_MODE = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
     NOT_READY = 600
     CAPTURED = 906  # CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, used here for any capture.
@@ -55,21 +57,25 @@ cdef class Driver:
         "cuMemAllocFromPoolAsync", "cuMemFreeAsync", "cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync",
         "cuLaunchHostFunc", "cuLaunchKernelEx", "cuStreamSynchronize", "cuMemAlloc", "cuMemFree",
         "cuGraphLaunch", "cuGraphExecKernelNodeSetParams", "cuTensorMapEncodeTiled",
-        "cuMemcpy2DAsync", "cuPointerGetAttributes",
+        "cuMemcpy2DAsync", "cuPointerGetAttributes", "cuEventCreate", "cuStreamWaitEvent",
+        "cuMemcpyDtoDAsync", "cuMemsetD8Async", "cuMemsetD16Async", "cuMemsetD32Async",
     )
 
     cdef public Word pool
     cdef public bint overlaps
     cdef Word context
+    cdef Word[MOST_SPARE_EVENTS] spare_events
+    cdef int spare_event_count
     cdef bint may_stay
     cdef object failure
     cdef Call1 get_current, set_current, exchange_mode, query, synchronize, synchronize_stream
     cdef Call1 free_plain
     cdef Call2 allocate_plain, capture_status, record, record_context, free_async
-    cdef Call2 launch_graph, copy_2d
-    cdef Call3 launch_host, set_node
+    cdef Call2 launch_graph, copy_2d, create_event
+    cdef Call3 launch_host, set_node, wait_event
     cdef Encode encode
-    cdef Call4 allocate_async, to_device, to_host, launch_kernel, examine
+    cdef Call4 allocate_async, to_device, to_host, launch_kernel, examine, on_device
+    cdef Call4[3] set_memory  # By half the pattern's size.
 
     def __init__(self, Word context, bint may_stay, dict at, failure):
         """With `may_stay`, the context remains current in a thread that had none."""
@@ -95,6 +101,11 @@ cdef class Driver:
         self.set_node = <Call3><Word>at["cuGraphExecKernelNodeSetParams"]
         self.copy_2d = <Call2><Word>at["cuMemcpy2DAsync"]
         self.examine = <Call4><Word>at["cuPointerGetAttributes"]
+        self.create_event = <Call2><Word>at["cuEventCreate"]
+        self.wait_event = <Call3><Word>at["cuStreamWaitEvent"]
+        self.on_device = <Call4><Word>at["cuMemcpyDtoDAsync"]
+        for size in 1, 2, 4:
+            self.set_memory[size // 2] = <Call4><Word>at[f"cuMemsetD{8 * size}Async"]
         self.encode = <Encode><Word>at["cuTensorMapEncodeTiled"]
 
     # The next three put a call in our context and in relaxed mode, then restore the caller's.
@@ -165,6 +176,28 @@ cdef class Driver:
         self.restore(&caller)
         return status
 
+    cdef int follow(self, Word earlier, Word later) noexcept:
+        cdef Caller caller
+        cdef int status
+        cdef Word event = 0
+        if self.spare_event_count:
+            self.spare_event_count -= 1
+            event = self.spare_events[self.spare_event_count]
+        with nogil:
+            status = (
+                self.enter(&caller)
+                or self.refuse_capture(earlier)
+                or self.refuse_capture(later)
+                or (0 if event else self.create_event(<Word>&event, DISABLE_TIMING))
+                or self.record(event, earlier)
+                or self.refuse_capture(earlier)  # Another thread may just have begun one.
+                or self.wait_event(later, event, 0))
+            self.restore(&caller)
+        if event and self.spare_event_count < MOST_SPARE_EVENTS:
+            self.spare_events[self.spare_event_count] = event
+            self.spare_event_count += 1
+        return status
+
     cdef inline Word allocate_on(self, Word size, Word stream) noexcept:
         """Return an address, or 0."""
         cdef Caller caller
@@ -229,27 +262,43 @@ cdef class Driver:
         self.leave(&caller, status, "building a tensor map")
         return PyBytes_FromStringAndSize(<char*>aligned, MAP_BYTES)
 
-    def upload(self, Word device, host, stream):
-        self.copy(device, host, stream or 0, upward=True)
-
-    def download(self, Word device, host, stream):
-        self.copy(device, host, stream or 0, upward=False)
-
-    cdef copy(self, Word device, host, Word stream, bint upward):
-        """Queue a copy of contiguous memory or, without a stream, finish it on the default one."""
+    cdef int transfer(self, Call4 function, Word a, Word b, Word c, Word stream, str action) except -1:
+        """Queue a copy or a fill or, without a stream, finish it on the default one."""
         cdef Caller caller
         cdef int status
-        cdef Word on = stream or DEFAULT_STREAM
+        with nogil:
+            status = self.enter(&caller) or function(a, b, c, stream or DEFAULT_STREAM)
+            # Even the driver's "synchronous" copies and fills may return before the bytes land.
+            if status == 0 and not stream:
+                status = self.synchronize_stream(DEFAULT_STREAM)
+        return self.leave(&caller, status, action)
+
+    def upload(self, Word device, host, stream):
         cdef Py_buffer view
         PyObject_GetBuffer(host, &view, PyBUF_SIMPLE)
-        with nogil:
-            status = self.enter(&caller) or (
-                self.to_device(device, <Word>view.buf, view.len, on) if upward
-                else self.to_host(<Word>view.buf, device, view.len, on))
-            if status == 0 and not stream:
-                status = self.synchronize_stream(on)
-        PyBuffer_Release(&view)
-        self.leave(&caller, status, "copying to the device" if upward else "copying from the device")
+        try:
+            self.transfer(
+                self.to_device, device, <Word>view.buf, view.len, stream or 0, "copying to the device")
+        finally:
+            PyBuffer_Release(&view)
+
+    def download(self, Word device, host, stream):
+        cdef Py_buffer view
+        PyObject_GetBuffer(host, &view, PyBUF_SIMPLE)
+        try:
+            self.transfer(
+                self.to_host, <Word>view.buf, device, view.len, stream or 0, "copying from the device")
+        finally:
+            PyBuffer_Release(&view)
+
+    def copy_on_device(self, Word target, Word source, Word size, stream):
+        self.transfer(self.on_device, target, source, size, stream or 0, "copying on the device")
+
+    cpdef fill(self, Word address, bytes pattern, Word count, stream):
+        cdef uint32_t value = 0
+        memcpy(&value, <char*>pattern, len(pattern))
+        self.transfer(
+            self.set_memory[len(pattern) // 2], address, value, count, stream or 0, "filling memory")
 
     def copy_rows(
         self, Word device, Word pitch, Word width, Word height, host, Word stream, bint upward
@@ -271,11 +320,14 @@ cdef class Driver:
 
     def copy_on_host(self, Word stream, Word order):
         """Queue the copy that three words at `order` describe: target, source and size."""
+        self.call_c(stream, <Word><void*>run_order, order)
+
+    cpdef call_c(self, Word stream, Word function, Word argument):
         cdef Caller caller
         cdef int status
         with nogil:
-            status = self.enter(&caller) or self.launch_host(stream, <Word><void*>run_order, order)
-        self.leave(&caller, status, "queueing a copy")
+            status = self.enter(&caller) or self.launch_host(stream, function, argument)
+        self.leave(&caller, status, "queueing work for the host")
 
     cdef int poll(self, Word event, int64_t place, double seconds) noexcept nogil:
         """Record `event` on a stream, the device (-1) or nothing (0), and poll it for a while."""
@@ -313,6 +365,16 @@ cdef class Driver:
     cdef bint is_pinned(self, Word address, size_t size) noexcept nogil:
         cdef Word first = self.allocation_at(address)
         return first and first == self.allocation_at(address + size - 1)
+
+    def holds_pinned(self, host):
+        cdef Caller caller
+        cdef Py_buffer view
+        PyObject_GetBuffer(host, &view, PyBUF_SIMPLE)
+        cdef int status = self.switch(&caller)
+        cdef bint found = not status and self.is_pinned(<Word>view.buf, view.len)
+        PyBuffer_Release(&view)
+        self.leave(&caller, status, "examining an array")
+        return found
 
     def pump(self, Word device, host, list blocks, size_t block_bytes, Word stream, int threads,
              bint upward, start):

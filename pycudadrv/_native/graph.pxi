@@ -14,18 +14,17 @@ cdef class GraphState:
     cdef public dict on_write
     cdef public object lock
     cdef Driver driver
-    cdef LineState line
     cdef object acquire, release, remember, name
     cdef object __weakref__
 
     def prepare(self, name):
         context = self.graph.context
-        self.line, self.name = context.line, name
+        self.name = name
         self.acquire, self.release = self.lock.acquire, self.lock.release
         self.remember = context.backend.recent_launches.append
         self.driver = context.backend.native
 
-    def replay_quickly(self, Handle stream):
+    def replay_quickly(self, StreamState stream):
         if self.driver is None or not self.acquire(False):
             return False
         try:
@@ -33,19 +32,19 @@ cdef class GraphState:
         finally:
             self.release()
 
-    cdef bint replay(self, Handle stream) except -1:
+    cdef bint replay(self, StreamState stream) except -1:
         cdef list leases = [stream.lease]  # First, as the collector may run other code.
         cdef Handle resource
         cdef int status
         if not stream.fast or stream.context is not self.graph.context:
             return False
-        if not (stream.place is None or stream.place is self.line.head):
+        if not (stream.place is None or stream.place is stream.context.implicit_order.head) or lags_setup(stream):
             return False
         for group in self.uses:
             for resource in <tuple>group:
-                if resource.lease is None:
+                if resource.lease is None or must_admit(stream, resource):
                     return False
-                if resource.streams is not None and stream not in resource.streams:
+                if resource.borrowed or resource.libraries or resource.context is not stream.context:
                     return False
                 leases.append(resource.lease)
         cdef Word graph = self.graph.handle, on = stream.handle
@@ -53,7 +52,7 @@ cdef class GraphState:
             status = self.driver.replay(graph, on)
         if status:
             return False
-        note_work(stream, self.line)
+        note_work(stream)
         self.remember(self.name)
         return True
 
@@ -111,7 +110,7 @@ cdef class LaunchNode:
         memcpy(data, <char*>self._block, size)
         memcpy(data + rule.offset, value, rule.size)
         graph_lease, module_lease = self._state.graph.lease, kernel.module.lease
-        if graph_lease is None or module_lease is None or not kernel.default_stream.fast:
+        if graph_lease is None or module_lease is None or not kernel.state.default_stream.fast:
             return False
         cdef (void*)[5] extra = [<void*>1, data, <void*>2, &size, NULL]
         cdef NodeParameters parameters = NodeParameters(

@@ -23,19 +23,20 @@ cdef enum:
 # One launch in the making.
 cdef struct Call:
     char block[MAX_BYTES + 8]
-    PyObject* kept[3 * MAX_RULES + 2]  # Leases and more, until the driver has returned.
-    PyObject* ordered[MAX_RULES]  # Each `streams` of memory that is ready only on those.
-    PyObject* arrays[MAX_RULES]  # Other libraries'.
-    PyObject* written[MAX_RULES]  # Those of them whose library, `told`, counts writes.
+    PyObject* kept[4 * MAX_RULES + 2]  # Leases and more, until the driver has returned.
+    PyObject* memories[MAX_RULES]
+    PyObject* arrays[MAX_RULES]
+    Uses uses
+    PyObject* written[MAX_RULES]  # The arrays whose library, `told`, counts writes.
     PyObject* on_write[MAX_RULES]  # For views of such arrays.
-    Py_ssize_t kept_count, ordered_count, array_count, written_count, on_write_count
+    Py_ssize_t kept_count, written_count, on_write_count
     PyObject* told
-    PyObject* library  # The last that was asked for its current stream.
-    Word theirs  # That stream, or 0.
 
-cdef dict libraries
 cdef object handle_of
 cdef object Buffer  # Quicker to recognise than its base.
+# For the array behind a tensor map.
+cdef Rule ANY_ARRAY
+ANY_ARRAY.pointer, ANY_ARRAY.strided, ANY_ARRAY.elements = True, True, <Word>-1
 
 
 cdef inline PyObject* keep(Call* call, thing) noexcept:
@@ -54,14 +55,6 @@ cdef bint note_write(Call* call, Rule* rule, Handle memory) except -1:
     return not memory.read_only
 
 
-cdef inline int note_work(Handle stream, LineState line) except -1:
-    if Py_REFCNT(<PyObject*>stream.queued) > 1:  # A ticket that no wait has seen is still new.
-        stream.queued = []
-    if not (stream.place is None or stream.place is line.head):  # Another thread came between.
-        line.head, line.pending[stream.place] = None, []
-    return 0
-
-
 cdef class Launcher:
     cdef public unsigned _least_shared, _most_shared
     cdef public dict _positions
@@ -72,16 +65,12 @@ cdef class Launcher:
     cdef size_t block_size
     cdef Word function
     cdef Driver driver
-    cdef Handle module, default_stream
+    cdef Handle module
+    cdef DeviceState state
     cdef object remember, name
-    cdef int ordinal
-    cdef LineState line
-    cdef dict named, current, known_libraries
     # The last of each that was looked up, which the next launch nearly always needs again.
     cdef object array_type
     cdef Producer library
-    cdef Handle their_stream
-    cdef Word their_handle
     cdef list last_names
     cdef uint8_t last_positions[MAX_ARGUMENTS]
 
@@ -95,13 +84,9 @@ cdef class Launcher:
         self.block_size = rules[count - 1].offset + rules[count - 1].size if count else 0
         if count > MAX_ARGUMENTS or len(rules) > MAX_RULES or self.block_size > MAX_BYTES:
             return
-        context = module.context
         self.function, self.module, self.name = function, module, name
-        self.driver, self.default_stream = context.backend.native, context.default_stream
-        self.ordinal, self.line = context.ordinal, context.line
-        self.named, self.current = context.adopted.named, context.adopted.current
-        self.known_libraries = context.libraries
-        self.remember = context.backend.recent_launches.append
+        self.state, self.driver = module.context, module.context.driver()
+        self.remember = self.state.backend.recent_launches.append
         self.rules = <Rule*>PyMem_Calloc(len(rules) + 1, sizeof(Rule))
         if self.rules == NULL:
             raise MemoryError()
@@ -111,10 +96,9 @@ cdef class Launcher:
         self.count, self.prepared = count, True
 
     @classmethod
-    def _use_shortcuts(cls, by_type, elements, find_element, find_handle):
-        global libraries, element_of, handle_of, LAUNCH_DOC
-        libraries, element_of, handle_of = by_type, find_element, find_handle
-        learn_elements(elements)
+    def _use_shortcuts(cls, find_handle):
+        global handle_of, LAUNCH_DOC
+        handle_of = find_handle
         LAUNCH_DOC = f"launch($self, grid, /, *args, **keywords)\n--\n\n{cls.launch.__doc__}".encode()
         LAUNCH.ml_doc = LAUNCH_DOC
         # CPython calls a C method directly only if it belongs to the instance's exact class.
@@ -145,9 +129,9 @@ cdef class Launcher:
         cdef Call call
         cdef Py_ssize_t index
         cdef bint launched
-        call.kept_count = call.ordered_count = call.array_count = call.theirs = 0
-        call.written_count = call.on_write_count = 0
-        call.library = NULL
+        call.kept_count = call.written_count = call.on_write_count = 0
+        call.uses.memories, call.uses.arrays = call.memories, call.arrays
+        call.uses.memory_count = call.uses.array_count = call.uses.library_count = 0
         try:
             launched = self.gather(&call, grid, given) and self.queue(&call, grid)
         finally:
@@ -180,7 +164,7 @@ cdef class Launcher:
             if not put_real(rule, PyFloat_AS_DOUBLE(<object>argument), &value):
                 return False
         elif type(<object>argument) is self.array_type:
-            if not self.put_guest(call, rule, self.library, <object>argument, &value):
+            if not self.put_foreign(call, rule, self.library, <object>argument, &value):
                 return False
         elif type(<object>argument) is Buffer or isinstance(<object>argument, RegionOwner):
             if not self.put_buffer(call, grid, rule, (<RegionOwner>argument)._region, &value):
@@ -207,10 +191,13 @@ cdef class Launcher:
                 return False
         elif isinstance(<object>argument, (tuple, dict)):
             return self.put_members(call, grid, rule, <object>argument)
-        elif (library := libraries.get(type(<object>argument))) in self.known_libraries:
+        elif (library := libraries_by_type.get(type(<object>argument))) is not None:
             self.array_type, self.library = type(<object>argument), library
-            if not self.put_guest(call, rule, library, <object>argument, &value):
+            if not self.put_foreign(call, rule, library, <object>argument, &value):
                 return False
+        elif rule.takes_complex and type(<object>argument) in COMPLEX:
+            parts = (<object>argument).real, (<object>argument).imag
+            return self.put_members(call, grid, rule, parts)
         elif isinstance(<object>argument, MapOwner):
             return self.put_map(call, grid, rule, <MapOwner>argument)
         else:
@@ -258,7 +245,7 @@ cdef class Launcher:
         kind = type(<object>item)
         return (
             kind is int or kind is float or kind is bool or <object>item is None
-            or box_of(item) != NULL or isinstance(<object>item, RegionOwner) or kind in libraries)
+            or box_of(item) != NULL or isinstance(<object>item, RegionOwner) or kind in libraries_by_type)
 
     @cython.final
     cdef Py_ssize_t put_named(self, Call* call, Geometry grid, Rule* rule, dict given) except -2:
@@ -280,19 +267,32 @@ cdef class Launcher:
         return count
 
     @cython.final
-    cdef inline bint put_guest(
+    cdef inline bint put_foreign(
         self, Call* call, Rule* rule, Producer library, given, Value* value
     ) except -1:
+        cdef Facts facts
         if not rule.pointer:
             return False
-        call.arrays[call.array_count] = keep(call, given)  # A `Parameters` may drop it meanwhile.
-        call.array_count += 1
-        if not (put_array(rule, library, given, self.ordinal, value) and self.agrees(call, library)):
+        call.arrays[call.uses.array_count] = keep(call, given)  # A `Parameters` may drop it.
+        call.uses.array_count += 1
+        try:
+            found = read_array(library, given, None, &facts)
+        except Exception:  # Python will meet it too, and word it.
             return False
+        value.integer = <int64_t>facts.address
+        if not (
+            facts.tensor.device_type == DL_CUDA
+            and facts.tensor.device_id == self.state.gpu
+            and not facts.address & rule.misalignment
+            and (rule.strided or facts.is_contiguous)
+            and (facts.element & rule.elements or (library.is_cupy and has_agreed(rule, found)))
+        ):
+            return False
+        add_library(self.state, &call.uses, library)
         if library.report_write is not None and may_write(rule):
             call.told, call.written[call.written_count] = <PyObject*>library, <PyObject*>given
             call.written_count += 1
-        return not (library.export and may_write(rule)) or is_writable(library, given)
+        return not (facts.flags > 0 and facts.flags & DL_READ_ONLY and may_write(rule))
 
     @cython.final
     cdef bint put_map(self, Call* call, Geometry grid, Rule* rule, MapOwner given) except -1:
@@ -306,8 +306,8 @@ cdef class Launcher:
         if isinstance(array, RegionOwner):
             return self.put_buffer(call, grid, &any_array, (<RegionOwner>array)._region, &value)
         return (
-            (library := libraries.get(type(array))) in self.known_libraries
-            and self.put_guest(call, &any_array, library, array, &value)
+            (library := libraries_by_type.get(type(array))) is not None
+            and self.put_foreign(call, &any_array, library, array, &value)
             and <Word>value.integer == address)
 
     @cython.final
@@ -317,8 +317,8 @@ cdef class Launcher:
             and rule.pointer
             and (region.element & rule.elements != 0 or has_agreed(rule, region.dtype))
             and not region.closed
-            and region.memory.lease is not None
-            and region.memory.context is self.module.context
+            and is_open(region.memory)
+            and region.memory.context is self.state
             and not region.address & rule.misalignment
             and (region.strides is None or rule.strided)
             and region.memory.table is None)
@@ -332,61 +332,23 @@ cdef class Launcher:
         cdef Handle memory = region.memory
         value.integer = <int64_t>region.address
         keep(call, memory.lease)
-        if memory.streams is not None:
-            call.ordered[call.ordered_count] = keep(call, memory.streams)
-            call.ordered_count += 1
-        if (memory.read_only or memory.on_write is not None) and not note_write(call, rule, memory):
-            return False
-        if memory.library is None:
-            return True
-        # A view's library matters only to work that has a place of its own in the line.
-        if grid._on is not None and grid._on.place is not grid._on:
-            return True
-        return self.agrees(call, <Producer>memory.library)
-
-    @cython.final
-    cdef inline bint agrees(self, Call* call, Producer library) except -1:
-        """Note a library's current stream, and return whether the others so far have the same."""
-        if <PyObject*>library == call.library:
-            return True
-        cdef Word before = call.theirs
-        call.library, call.theirs = <PyObject*>library, current_stream(library, self.ordinal)
-        return call.theirs != 0 and (before == 0 or before == call.theirs)
-
-    @cython.final
-    cdef inline Handle choose(self, Call* call, Geometry grid):
-        """Return the stream, or None if it takes Python to find it."""
-        cdef Word handle
-        if grid._on is not None:
-            return grid._on
-        if grid._stream is not None:
-            return self.named.get(handle_of(grid._stream))
-        if call.theirs > DEFAULT_STREAM:
-            if call.theirs != self.their_handle or not self.their_stream.fast:
-                stream = self.current.get(call.theirs)
-                if stream is None:
-                    return None
-                self.their_stream, self.their_handle = stream, call.theirs
-            return self.their_stream
-        if not call.theirs and self.known_libraries:
-            for library in list(self.known_libraries):
-                handle = current_stream(<Producer>library, self.ordinal)
-                if handle != DEFAULT_STREAM and not (handle and self.driver.is_free_to_run(handle)):
-                    return None
-        return self.default_stream
+        if memory.streams is not None or memory.shared:
+            call.memories[call.uses.memory_count] = keep(call, memory)
+            call.uses.memory_count += 1
+            add_libraries_of(self.state, &call.uses, memory)
+        return not (memory.read_only or memory.on_write is not None) or note_write(call, rule, memory)
 
     @cython.final
     cdef inline bint queue(self, Call* call, Geometry grid) except -1:
-        cdef Handle stream = self.choose(call, grid)
+        cdef StreamState stream = grid._on
         cdef Py_ssize_t index
         cdef int status
-        if stream is None or not stream.fast or stream.context is not self.module.context:
+        if stream is None and grid._stream is None:
+            stream = stream_for(self.state, &call.uses)
+        elif stream is None:
+            stream = self.state.named_streams.get(handle_of(grid._stream))
+        if stream is None or not stream.fast or stream.context is not self.state:
             return False
-        place = stream.place
-        if not (place is None or place is self.line.head):
-            stream.keep_place()
-            if not stream.fast or place is not self.line.head:
-                return False
         if self.module.lease is None:
             return False
         if not self._least_shared <= grid._shared <= self._most_shared:
@@ -394,25 +356,22 @@ cdef class Launcher:
         if grid._window is not None or (grid._dependent and not self.driver.overlaps):
             return False
         cdef Word on = stream.handle
-        if call.theirs and call.theirs != on:
-            return False
-        for index in range(call.ordered_count):
-            if stream not in <dict>call.ordered[index]:
-                return False
         keep(call, stream.lease)
         keep(call, self.module.lease)
+        if not is_in_order(stream, &call.uses):
+            if not (self.driver.is_free_to_run(on) and order_before(stream, &call.uses, True)):
+                return False
         with nogil:  # The driver blocks when its queue is full.
             status = self.submit(grid, on, call.block)
         if status:
             return False
-        note_work(stream, self.line)
         self.remember(self.name)
+        call.uses.holds_arrays = grid._on is not None and grid._stream is not None
+        order_after(stream, &call.uses)
         for index in range(call.written_count):
             report_write(<Producer>call.told, <object>call.written[index])
         for index in range(call.on_write_count):
             (<object>call.on_write[index])()
-        if call.array_count and grid._on is not None:
-            stream.hold(positional(call.arrays, call.array_count))
         return True
 
     @cython.final

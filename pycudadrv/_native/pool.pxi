@@ -1,100 +1,99 @@
-# Allocating and closing pooled buffers that stay on one stream.
+# Caches of freed blocks, and the buffers that come from them and go back without Python.
 
 cdef enum:
-    MOST_SPARES = 8
+    MOST_POOLED_SPARES = 8
+    MOST_PLAIN_SPARES = 256
+    MOST_KNOWN_DTYPES = 256
 
-cdef object Device, Stream, close_in_python, is_finalizing = sys.is_finalizing
+cdef struct Spare:
+    Word size, address
+    Word stamp  # For a plain block: which drop it came from.
+
+cdef object Device, Stream, close_in_python, empty_in_python, zeros_in_python, describe_dtype
+cdef dict known_dtypes = {}  # By identity, since equal dtypes may differ in their metadata.
 
 
-@cython.final
 cdef class BlockCache:
     cdef Driver driver
-    cdef Handle stream, closed_memory
+    cdef StreamState stream
+    cdef Handle closed_memory
     cdef Handle idle_record  # Of a closed buffer. Making another would take a microsecond.
     cdef object device, new_record, Owned
-    cdef Word handle, element, spare_bytes
+    cdef Word element
     cdef long thread  # The last to allocate.
     cdef int count
-    cdef Word[MOST_SPARES] sizes, addresses  # The oldest first.
+    cdef Spare* spares  # The oldest first.
 
-    def __init__(self, stream, spare_bytes, element, new_record, Owned):
-        self.stream, self.handle, self.driver = stream, stream.handle, stream.context.backend.native
-        self.spare_bytes, self.element = spare_bytes, element
-        self.new_record, self.Owned = new_record, Owned
+    def __init__(self, StreamState stream, int most, element, new_record, Owned):
+        self.stream, self.driver = stream, stream.context.driver()
+        self.element, self.new_record, self.Owned = element, new_record, Owned
         self.closed_memory = new_record()
         self.closed_memory.lease = None
+        self.spares = <Spare*>PyMem_Calloc(most, sizeof(Spare))
+        if not self.spares:
+            raise MemoryError()
 
-    def clear(self):
-        """Give the pool back the spare blocks. The caller keeps the stream's handle valid."""
-        cdef Word size, address
-        while self.count:
-            size = self.sizes[0]
-            address = self.remove(0)
-            if self.driver.free_on(address, self.handle):
-                self.keep(size, address)
-                return
+    def __dealloc__(self):
+        PyMem_Free(self.spares)
 
-    cdef inline Word remove(self, int index) noexcept:
-        cdef Word address = self.addresses[index]
+    cdef Spare obtain(self, Word size) except *:
+        """Return a block, or one whose address is 0."""
+
+    cdef bint store(self, Handle memory, Word address) except -1:
+        """Keep or free a block, or return False if that is for Python to do."""
+
+    @cython.final
+    cdef inline Spare remove(self, int index) noexcept:
+        cdef Spare spare = self.spares[index]
         self.count -= 1
-        for index in range(index, self.count):
-            self.sizes[index] = self.sizes[index + 1]
-            self.addresses[index] = self.addresses[index + 1]
-        return address
+        memmove(self.spares + index, self.spares + index + 1, (self.count - index) * sizeof(Spare))
+        return spare
 
-    cdef inline bint keep(self, Word size, Word address) noexcept:
-        if self.count == MOST_SPARES:
-            return False
-        self.sizes[self.count], self.addresses[self.count] = size, address
-        self.count += 1
-        return True
-
-    cdef inline int find(self, Word size) noexcept:
-        cdef int index
-        for index in range(self.count):
-            if self.sizes[index] == size:
-                return index
-        return -1
-
-    cdef Region take(self, Word size):
+    @cython.final
+    cdef Region take(self, Word size, allocate):
+        """Return a region in a block of the cache's, or in a new one from `allocate`."""
         cdef Handle memory = self.idle_record
-        cdef Word address = 0
+        cdef Spare spare
         self.idle_record = None
         if memory is None:
             memory = self.new_record()  # First, as other threads may run meanwhile.
-        if self.stream.fast:
-            lease = self.stream.lease
-            if self.find(size) < 0:
-                address = self.driver.allocate_on(size, self.handle)
-            elif self.driver.is_free_to_run(self.handle) and self.find(size) >= 0:
-                address = self.remove(self.find(size))
-        if not address:
+        if allocate is not None:
+            spare = Spare(size, allocate(size), 0)
+        elif not self.stream.fast or not (spare := self.obtain(size)).address:
+            self.idle_record = memory
             return None
-        self.stream.queued, self.thread = [], PyThread_get_thread_ident()
+        self.thread, memory.capacity = PyThread_get_thread_ident(), spare.size
         cdef Region region = Region.__new__(Region)
-        region.memory, region.address, region.length = memory, address, size
+        region.memory, region.address, region.length = memory, spare.address, size
         region.element, region.cache = self.element, self
         return region
 
+    @cython.final
     cdef bint give_back(self, Region region) except -1:
         """Close a region and its memory, or return False if that is for Python to do."""
         cdef Handle memory = region.memory
+        cdef bint is_stored = False
         region.closed, region.cache = True, None
-        if not (self.stream.fast and memory.recyclable and Py_REFCNT(<PyObject*>memory.lease) == 1):
+        lease = self.stream.lease
+        if self.stream.fast and memory.recyclable and Py_REFCNT(<PyObject*>memory.lease) == 1:
+            own_lease, memory.lease = memory.lease, None  # Before the GIL is released.
+            try:
+                is_stored = self.store(memory, region.address)
+            finally:
+                if not is_stored:
+                    memory.lease = own_lease
+                    self.hand_over(memory, region.address)
+        else:
             self.hand_over(memory, region.address)
-            return False
-        lease, own_lease = self.stream.lease, memory.lease
-        memory.lease = None  # Before the GIL is released.
-        if not self.store(region.length, region.address):
-            memory.lease = own_lease
-            self.hand_over(memory, region.address)
-            return False
-        region.memory = self.closed_memory
-        # A view or a graph that still has the record must go on seeing it closed.
-        if Py_REFCNT(<PyObject*>memory) == 1:
-            memory.lease, self.idle_record = own_lease, memory
-        return True
+        if is_stored:
+            region.memory = self.closed_memory
+            # A view or a graph that still has the record must go on seeing it closed.
+            if Py_REFCNT(<PyObject*>memory) == 1:
+                memory.libraries, memory.borrowers, memory.shared = None, None, False
+                memory.lease, self.idle_record = own_lease, memory
+        return is_stored
 
+    @cython.final
     cdef int hand_over(self, Handle memory, Word address) except -1:
         """Leave a block to Python's runtime, as one whose owner has gone."""
         memory.handle = self.Owned(address)
@@ -102,49 +101,221 @@ cdef class BlockCache:
         self.stream.context.releases.dropped[memory] = None
         return 0
 
-    cdef bint store(self, Word size, Word address) noexcept:
-        cdef Word oldest_size, oldest
-        if size > self.spare_bytes or self.find(size) >= 0:
-            return not self.driver.free_on(address, self.handle)
-        if self.count == MOST_SPARES and self.driver.is_free_to_run(self.handle):
-            oldest_size = self.sizes[0]
-            oldest = self.remove(0)
-            if self.driver.free_on(oldest, self.handle):
-                self.keep(oldest_size, oldest)
-        return self.keep(size, address) or not self.driver.free_on(address, self.handle)
-
+    @cython.final
     cdef int collect(self, Region region) except -1:
         if is_finalizing():
             return 0
         # The collector also runs on the driver's own thread, which must not call the driver.
         region.memory.recyclable &= PyThread_get_thread_ident() == self.thread
-        if not self.give_back(region):
-            try:
+        try:
+            if not self.give_back(region) or self.stream.context.releases.dropped:
                 self.stream.context.releases.finalize()
-            except KeyboardInterrupt:  # A finalizer cannot raise it, so the caller gets it anew.
-                PyErr_SetInterrupt()
+        except KeyboardInterrupt:  # A finalizer cannot raise it, so the caller gets it anew.
+            PyErr_SetInterrupt()
         return 0
 
 
-cdef RegionOwner allocate(kind, device, length, stream):
-    cdef int overflow
-    if type(stream) is not Stream or type(length) is not int:
+@cython.final
+cdef class PooledCache(BlockCache):
+    cdef Word handle, largest
+
+    def __init__(self, StreamState stream, Word largest, element, new_record, Owned):
+        BlockCache.__init__(self, stream, MOST_POOLED_SPARES, element, new_record, Owned)
+        self.handle, self.largest = stream.handle, largest
+
+    def clear(self):
+        cdef Spare spare
+        while self.count:
+            spare = self.remove(0)
+            if self.driver.free_on(spare.address, self.handle):
+                self.keep(spare)
+                return
+
+    cdef inline bint keep(self, Spare spare) noexcept:
+        if self.count == MOST_POOLED_SPARES:
+            return False
+        self.spares[self.count] = spare
+        self.count += 1
+        return True
+
+    cdef inline int find(self, Word size) noexcept:
+        cdef int index
+        for index in range(self.count):
+            if self.spares[index].size == size:
+                return index
+        return -1
+
+    cdef Spare obtain(self, Word size) except *:
+        cdef Spare spare = Spare(size, 0, 0)
+        lease = self.stream.lease
+        if self.find(size) < 0:
+            spare.address = self.driver.allocate_on(size, self.handle)
+        elif self.driver.is_free_to_run(self.handle) and self.find(size) >= 0:
+            spare = self.remove(self.find(size))
+        if spare.address:
+            self.stream.queued = []
+        return spare
+
+    cdef bint store(self, Handle memory, Word address) except -1:
+        cdef Spare spare = Spare(memory.capacity, address, 0), oldest
+        cdef Producer library
+        if memory.libraries is not None:  # The stream orders its reuse after theirs, if it is theirs.
+            for stream in memory.borrowers or ():
+                if not follows_anyway(self.stream, stream.handle):
+                    return False
+            for library in memory.libraries:
+                if not follows_anyway(self.stream, library.current_handle(self.stream.context.gpu)):
+                    return False
+            if not self.driver.is_free_to_run(self.handle):
+                return False
+        if spare.size > self.largest or self.find(spare.size) >= 0:
+            return not self.driver.free_on(address, self.handle)
+        if self.count == MOST_POOLED_SPARES and self.driver.is_free_to_run(self.handle):
+            oldest = self.remove(0)
+            if self.driver.free_on(oldest.address, self.handle):
+                self.keep(oldest)
+        return self.keep(spare) or not self.driver.free_on(address, self.handle)
+
+
+@cython.final
+cdef class PlainCache(BlockCache):
+    cdef readonly Word largest, most_bytes, byte_count
+    cdef public Word stamp, ready
+
+    def __init__(self, StreamState stream, Word most_bytes, element, new_record, Owned):
+        BlockCache.__init__(self, stream, MOST_PLAIN_SPARES, element, new_record, Owned)
+        self.most_bytes, self.largest = most_bytes, most_bytes // 4
+
+    def __len__(self):
+        return self.count
+
+    def reuse(self, Word size):
+        return self.take(size, None)
+
+    def new_block(self, allocate, Word size):
+        return self.take(size, allocate)
+
+    def keep(self, handle, Word size):
+        if getattr(handle, "live", False):
+            self.make_room(size)
+            del handle.live
+            self.add(Spare(size, handle, 0))
+
+    def clear(self):
+        while self.count:
+            self.evict()
+
+    cdef int evict(self) except -1:
+        cdef Handle memory = self.new_record()
+        cdef Spare oldest
+        if self.count:
+            oldest = self.remove(0)
+            self.byte_count -= oldest.size
+            memory.capacity, memory.recyclable = oldest.size, False
+            self.hand_over(memory, oldest.address)
+        return 0
+
+    cdef inline int make_room(self, Word size) except -1:
+        while self.count and (
+            self.count == MOST_PLAIN_SPARES or self.byte_count + size > self.most_bytes
+        ):
+            self.evict()
+        return 0
+
+    cdef inline void add(self, Spare spare) noexcept:
+        self.spares[self.count] = spare
+        self.count += 1
+        self.byte_count += spare.size
+
+    cdef Spare obtain(self, Word size) except *:
+        cdef int index
+        if self.ready != self.stamp and not self.stream.context.has_work():
+            self.ready = self.stamp
+        for index in reversed(range(self.count)):
+            # The slack lets nearby sizes share blocks.
+            if size <= self.spares[index].size <= size + size // 2 + 256:
+                if self.spares[index].stamp <= self.ready:
+                    self.byte_count -= self.spares[index].size
+                    return self.remove(index)
+        return Spare(0, 0, 0)
+
+    cdef bint store(self, Handle memory, Word address) except -1:
+        if memory.shared or self.stream.context.cache is not self:
+            return False
+        self.make_room(memory.capacity)
+        self.stamp += 1
+        if not self.stream.context.has_work():
+            self.ready = self.stamp
+        self.add(Spare(memory.capacity, address, self.stamp))
+        return True
+
+
+cdef inline RegionOwner buffer_of(device, Region region):
+    cdef RegionOwner buffer = RegionOwner.__new__(Buffer)
+    buffer._device, buffer._region = device, region
+    return buffer
+
+
+cdef RegionOwner allocate(device, int64_t length, StreamState stream):
+    """Return a buffer from a cache, or None if it takes Python."""
+    if type(device) is not Device or length <= 0:
         return None
-    cdef Handle record = stream._resource
-    cdef BlockCache cache = record.cache
+    cdef BlockCache cache = (<DeviceState>device._context).cache if stream is None else stream.cache
     if cache is None:
         return None
     if device is not cache.device:
-        if type(device) is not Device or device._context is not record.context:
+        if device._context is not cache.stream.context:
             return None
         cache.device = device
-    cdef int64_t size = PyLong_AsLongLongAndOverflow(length, &overflow)
-    cdef Region region = cache.take(size) if size > 0 else None
-    if region is None:
-        return None
-    cdef RegionOwner buffer = RegionOwner.__new__(kind)
-    buffer._device, buffer._region = device, region
+    cdef Region region = cache.take(length, None)
+    return None if region is None else buffer_of(device, region)
+
+
+cdef inline RegionOwner allocate_on(device, int64_t length, stream):
+    if stream is None or type(stream) is Stream:
+        return allocate(device, length, None if stream is None else stream._resource)
+    return None
+
+
+cdef RegionOwner allocate_typed(device, shape, dtype, stream):
+    cdef tuple known = known_dtypes.get(<Word><PyObject*>dtype)
+    cdef int64_t length, size
+    if known is None:
+        if (known := describe_dtype(dtype)) is None:
+            return None
+        if len(known_dtypes) == MOST_KNOWN_DTYPES:
+            known_dtypes.clear()
+        known_dtypes[<Word><PyObject*>dtype] = known
+    # Of a subclass, such as torch.Size, only the numbers are kept.
+    shape, length = tuple(shape) if isinstance(shape, tuple) else (shape,), known[2]
+    for extent in <tuple>shape:
+        if not read_size(extent, &size) or multiply_overflows(length, size, &length):
+            return None
+    cdef RegionOwner buffer = allocate_on(device, length, stream)
+    if buffer is not None:
+        buffer._region.dtype, buffer._region.element = known[1], known[3]
+        buffer._region.shape = shape
     return buffer
+
+
+def empty(device, shape, dtype, stream=None):
+    buffer = allocate_typed(device, shape, dtype, stream)
+    return empty_in_python(device, shape, dtype, stream) if buffer is None else buffer
+
+
+def zeros(device, shape, dtype, stream=None):
+    cdef RegionOwner buffer = allocate_typed(device, shape, dtype, None) if stream is None else None
+    cdef DeviceState state
+    cdef StreamState setup
+    if buffer is not None:
+        state = buffer._region.memory.context
+        setup = state.setup_stream
+        if setup is not None and state.capturing_stream() is None and not state.foreign_captures:
+            state.driver().fill(buffer._region.address, b"\0", buffer._region.length, setup.handle)
+            note_work(setup)
+            return buffer
+    buffer = None
+    return zeros_in_python(device, shape, dtype, stream)
 
 
 # Python calls this for `CudaBuffer(...)`, but not for a subclass. It spares the frame of
@@ -152,28 +323,39 @@ cdef RegionOwner allocate(kind, device, length, stream):
 cdef object construct(kind, PyObject** args, size_t flagged_count, PyObject* keywords):
     cdef Py_ssize_t count = PyVectorcall_NARGS(flagged_count)
     cdef tuple names = <tuple>keywords if keywords else ()
-    if count + len(names) == 3 and (count == 3 or (count == 2 and names[0] == "stream")):
-        buffer = allocate(kind, <object>args[0], <object>args[1], <object>args[2])
-        if buffer is not None:
-            return buffer
+    cdef int64_t length
+    if (2 <= count <= 3 and not names) or (count == 2 and names == ("stream",)):
+        if read_size(<object>args[1], &length):
+            stream = <object>args[2] if count + len(names) == 3 else None
+            if (buffer := allocate_on(<object>args[0], length, stream)) is not None:
+                return buffer
     return call_class(kind, positional(args, count), named(args + count, names))
 
 
-cdef object close(RegionOwner self, PyObject* _):
+def close(RegionOwner self):
     cdef Region region = self._region
     cdef BlockCache cache = None if region is None else region.cache
-    if cache is None or not cache.give_back(region):
-        close_in_python(self)
+    if cache is None:
+        return close_in_python(self)
+    try:
+        if isinstance(cache, PlainCache) and cache.stream.context.has_work():
+            cache.stream.context.wait_unless_capturing()
+    finally:
+        if region.cache is None or not cache.give_back(region):
+            close_in_python(self)
+    if cache.stream.context.releases.dropped:
+        cache.stream.context.releases.finalize()
 
 
-cdef bytes CLOSE_DOC
-cdef PyMethodDef CLOSE = PyMethodDef(b"close", <void*>close, METH_NOARGS, NULL)
-
-
-cdef take_over(kind, device_class, stream_class):
-    global Buffer, Device, Stream, close_in_python, CLOSE_DOC
-    Buffer, Device, Stream, close_in_python = kind, device_class, stream_class, kind.close
-    CLOSE_DOC = f"close($self)\n--\n\n{kind.close.__doc__}".encode()
-    CLOSE.ml_doc = CLOSE_DOC
-    kind.close = PyDescr_NewMethod(<PyTypeObject*>kind, &CLOSE)
+cdef take_over_buffers(kind, device_class, stream_class):
+    global Buffer, Device, Stream, close_in_python, empty_in_python, zeros_in_python
+    global index_in_python, lend_in_python
+    Buffer, Device, Stream = kind, device_class, stream_class
+    close_in_python, empty_in_python, zeros_in_python = kind.close, kind.empty, kind.zeros
+    index_in_python, lend_in_python = kind.__getitem__, kind.__dlpack__
+    kind.close = update_wrapper(close, kind.close)
+    kind.empty = staticmethod(update_wrapper(empty, kind.empty))
+    kind.zeros = staticmethod(update_wrapper(zeros, kind.zeros))
+    kind.__getitem__ = update_wrapper(get_item, kind.__getitem__)
+    kind.__dlpack__, kind.__dlpack_device__ = update_wrapper(dlpack, kind.__dlpack__), dlpack_device
     set_constructor(kind, <void*>construct)

@@ -23,6 +23,7 @@ cdef struct Rule:
     int first_member
     int member_count
     bint has_names
+    bint takes_complex
     int writes  # NOT_ASKED at first.
     PyObject* place
     PyObject* name
@@ -39,6 +40,7 @@ cdef struct Box:
     int size
 
 cdef object VOID = numpy.void
+cdef tuple COMPLEX = (complex, numpy.complex64, numpy.complex128)
 cdef Box boxes[BOX_COUNT + 1]  # The last is bfloat16's, once someone has imported ml_dtypes.
 for index, name in enumerate("f4 i4 i8 f8 u4 u8 f2 i2 u2 i1 u1".split()):
     boxes[index] = Box(<PyTypeObject*><PyObject*>numpy.dtype(name).type, ord(name[0]), int(name[1]))
@@ -49,7 +51,7 @@ cdef read_rule(given, Rule* rule):
     rule.offset, rule.size, rule.integer, rule.low, rule.high, rule.real, rule.pointer = given[:7]
     rule.elements, rule.misalignment, rule.raw, rule.precision, rule.address = given[7:12]
     rule.takes_struct, rule.strided, rule.first_member, rule.member_count = given[12:16]
-    rule.has_names, place, name, agreed = given[16:]
+    rule.has_names, rule.takes_complex, place, name, agreed = given[16:]
     rule.place, rule.name, rule.agreed = <PyObject*>place, <PyObject*>name, <PyObject*>agreed
     rule.writes = NOT_ASKED
 

@@ -72,14 +72,16 @@ def _owns_handle(stream: Any) -> bool:
 
 
 class Adopted:
-    """A device's records of such streams, by handle. The compiled launcher reads both tables."""
+    """A device's records of such streams, by handle.
+
+    One table is for work that names the stream. The other is for work without a stream, which has
+    a place in the implicit order.
+    """
 
     def __init__(self, context: Any) -> None:
         self._context = context
-        #: For work that names the stream.
-        self.named: dict[int, Stream] = {DEFAULT_STREAM: context.default_stream}
-        #: For work without a stream, which has a place in the line.
-        self.current = dict(self.named)
+        self.named = context.named_streams = {DEFAULT_STREAM: context.default_stream}
+        self.current = context.current_streams = dict(self.named)
         # Each owner is in a list, so that its reference count tells who else has it.
         self._owners: dict[int, list[object]] = {}
 
@@ -92,9 +94,6 @@ class Adopted:
         if self._context.captures and not (record and record.capture):
             self._context.refuse_in_capture("work without a stream")
         return record or self._adopt(self.current, handle, find_object())
-
-    def records(self, handle: int) -> tuple[Stream | None, ...]:
-        return self.named.get(handle), self.current.get(handle)
 
     def owner(self, record: Stream) -> object:
         """Return what keeps the record open for as long as the caller holds it."""
@@ -114,7 +113,7 @@ class Adopted:
         if not (kept or _is_pooled(stream, handle)):
             streams = [each for each in list(self._context.streams) if not each.borrowed]
             ours = [each for each in streams if each.handle == handle and not each.closed]
-            record.fleeting = record.may_vanish = True
+            record.is_transient = record.may_vanish = True
             record.lingering = ours[0].lingering if ours else lambda: None
         record.register(record if table is self.current else None)
         return table.setdefault(handle, record)

@@ -163,7 +163,7 @@ class ForeignGraph:
     def add(self, stream: Stream, work: Work, leases: list[Lease]) -> Any:
         if work.refusal:
             raise work.refusal()
-        if not stream.fleeting:
+        if not stream.is_transient:
             self.threads[stream] = threading.get_ident()
             self._context.foreign_captures[self] = None
         self.kept[id(work.held)] = work.held

@@ -5,10 +5,13 @@ from __future__ import annotations
 import contextlib
 import gc
 import threading
+import weakref
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, TypeVar
 
-from .._backend.protocol import DEFAULT_STREAM, FOREVER, Backend
+from .._backend.protocol import DEFAULT_STREAM, FOREVER, NON_BLOCKING, Backend
+from .._native import DeviceState
 from ..errors import (
     CallbackException,
     IllegalArgumentException,
@@ -20,14 +23,16 @@ from ..errors import (
 from . import callbacks, settings
 from .adopted import Adopted
 from .capture import Capture, ForeignGraph
-from .line import Line
+from .implicit_order import ImplicitStreamOrder
 from .releases import Releases
 from .resources import Lease, Resource
 from .shutdown import ExitGate
 from .streams import Stream
 
 T = TypeVar("T")
-_MOST_WAITING = 64
+# Before a call waits for dropped things to go: how many may pile up, or for an allocation, how many
+# and which share of the device's memory.
+_MOST_WAITING, _MOST_BEFORE_ALLOCATING, _WAITING_SHARE = 64, 4096, 16
 _POLLED_AFTER_A_WAIT = 16
 
 
@@ -45,20 +50,27 @@ def _not_in_capture(what: object) -> IllegalStateException:
     )
 
 
-class Context:
+class Context(DeviceState):
+    backend: Backend
+    default_stream: Stream
+    setup_stream: Stream | None
+    implicit_order: ImplicitStreamOrder
+    releases: Releases
+
     def __init__(self, backend: Backend, label: str, ordinal: int | None) -> None:
         """`ordinal` is None for the simulator."""
-        self.backend, self._label, self.ordinal = backend, label, ordinal
+        super().__init__(backend, ordinal)
+        self._label = label
         self.launches_wait = settings.launches_wait()
         self.releases, self.exit_gate = Releases(self), ExitGate(self)
-        self.streams: dict[Stream, None] = {}
         self.captures: dict[Capture, None] = {}
         #: By their capture's number; and those of them that may not have ended yet.
         self.foreign_graphs: dict[int, ForeignGraph] = {}
-        self.foreign_captures: dict[ForeignGraph, None] = {}
+        self.foreign_captures = {}
         self.failures: list[tuple[Stream, CallbackException]] = []
-        #: The devices whose memory ours can reach, and those that can reach ours.
-        self.peers: set[Context] = set()
+        #: The devices whose memory ours can reach, and whether it was we who enabled that.
+        self.peers: dict[Context, bool] = {}
+        #: Those that can reach ours.
         self.readers: set[Context] = set()
         #: Held by each wait for the whole device, which would ruin a capture that began under it.
         self.device_waits = Lease()
@@ -69,12 +81,34 @@ class Context:
         self.default_stream = Stream(self, None)
         self.default_stream.handle = DEFAULT_STREAM
         self.default_stream.register(self.default_stream)
-        self.line, self.adopted = Line(self), Adopted(self)
-        #: The other libraries that are known to use this device.
-        self.libraries: dict[Any, None] = {}
+        self.implicit_order, self.adopted = ImplicitStreamOrder(self), Adopted(self)
+        self.idle_guards: list[tuple[int, Any]] = []  # See `Stream.guard`.
+        #: What unfinished downloads hold, by the id of the object that owns their host memory.
+        self.downloads: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def __str__(self) -> str:
         return self._label
+
+    @cached_property
+    def total_bytes(self) -> int:
+        return self.backend.memory_info()[1]
+
+    def setup(self) -> Stream:
+        """Return the stream that fills new buffers. It waits for none, and all others follow it."""
+        if self.setup_stream is None:
+            stream = Stream(self, self.backend.destroy_stream)
+            stream.owned_by(owner := Lease())
+            priority = self.backend.stream_priority_range()[1]
+            stream.handle = self.backend.create_stream(NON_BLOCKING, priority)
+            stream.register()
+            if self.setup_stream is None:  # Two threads may have got here.
+                self.setup_stream, self._setup_owner = stream, owner
+        return self.setup_stream
+
+    def finish_setup(self) -> None:
+        """Wait until new buffers have their contents, for a reader that follows no stream."""
+        if self.setup_stream and self.setup_stream.busy and self.backend.alive:
+            self.catch_up([self.setup_stream])
 
     def require(self, other: Context, what: str) -> None:
         if other is not self:
@@ -104,7 +138,8 @@ class Context:
     def refuse_in_capture(self, what: str, *, theirs: bool = False) -> None:
         """Raise if this thread is capturing: with `theirs`, even into another library's graph."""
         threads = [capture.thread for capture in list(self.captures)]
-        if threading.get_ident() in (*threads, *(self._foreign_threads() if theirs else ())):
+        threads += self._foreign_threads() if theirs else ()
+        if threading.get_ident() in threads or (theirs and self.capturing_stream()):
             raise IllegalStateException(
                 f"{what} cannot be part of a graph; give the work the captured stream, or move it "
                 "out of the `with` block"
@@ -120,21 +155,15 @@ class Context:
                 "with FLAG_NON_BLOCKING, or wait until its `with` block has ended"
             )
 
-    def busy(self) -> list[Stream]:
-        return [each for each in list(self.streams) if each.queued is not each.finished]
-
     def is_in_use(self) -> bool:
         """Return whether work is queued here, or on a device that can reach this one's memory."""
-        for context in (self, *self.readers):
-            for stream in list(context.streams):
-                if stream.queued is not stream.finished:
-                    return True
-        return False
+        return bool(self.busy()) or any(each.busy() for each in list(self.readers))
 
     def synchronize(self, stream: Stream, timeout: float) -> None:
-        if stream.place is not None and self.line.head is not stream.place:
+        if stream.place is not None and self.implicit_order.head is not stream.place:
             stream.keep_place()
         # Inlined from progress() and reached(), whose calls add a tenth to a short wait.
+        stream.seal()
         ticket, holds = stream.queued, stream.holds.copy() if stream.holds else ()
         lease = stream.acquire()
         try:
@@ -159,11 +188,11 @@ class Context:
             self._forget_gone_graphs()
         lease, marks = self.device_waits, []
         try:
-            if self.captures or (self.foreign_captures and self._foreign_threads()):
+            is_theirs = self.foreign_captures and self._foreign_threads()
+            if self.captures or is_theirs or self.capturing_stream():
                 raise _not_in_capture(self)
-            for stream in list(self.streams):
-                if stream.queued is not stream.finished or stream.holds:
-                    marks.append((stream, stream.progress()))
+            for stream in (*self.busy(), *self.releases.holders):
+                marks.append((stream, stream.progress()))
             if not self.backend.synchronize(None, timeout):
                 raise timed_out(self, timeout)
         finally:
@@ -172,7 +201,7 @@ class Context:
             stream.reached(progress)
         if (releases := self.releases).holders:
             releases.poll(len(releases.holders))
-        if releases.after_work or releases.unused or releases.dropped:
+        if releases.after_work or releases.after_wait or releases.unused or releases.dropped:
             releases.sweep(blocking=True)
 
     def catch_up(self, streams: list[Stream]) -> None:
@@ -220,42 +249,49 @@ class Context:
             self.releases.sweep(blocking=True)  # What those kept alive.
         self.after_wait(report=False)
 
+    def wait_unless_capturing(self) -> None:
+        with contextlib.suppress(IllegalStateException):
+            self.wait()
+
     def before_copy(self, memory: Resource) -> None:
         """Wait as a blocking copy must, which then runs on the default stream."""
         releases = self.releases
+        if self.capturing_stream():
+            self.refuse_in_capture("a copy or fill without stream=", theirs=True)
         unusual = memory.shared or self.captures or self.foreign_captures or self.readers
-        if unusual or releases.after_work or releases.unused:
+        if unusual or self.busy() or releases.after_work or releases.after_wait or releases.unused:
             self.wait(everyone=memory.shared)
-        else:
-            for stream in list(self.streams):  # Inlined from busy(), which would add a twentieth.
-                if stream.queued is not stream.finished:
-                    self.wait()
-                    break
         if self.backend.is_capturing(DEFAULT_STREAM):
             self.refuse_default_stream("a copy or fill without stream=")
         if self.failures:
             self.report()
-
-    def outwait_holds(self) -> None:
-        """Wait until no queued work needs host memory or code."""
-        for stream in list(self.releases.holders):
-            for hold in list(stream.holds.copy())[-1:]:
-                if hold.marker:
-                    self.backend.synchronize_event(hold.marker.event, FOREVER, spin=False)
-                else:
-                    self.catch_up([stream])
 
     def collect(self, *, only_if_cluttered: bool = False) -> None:
         """Release what was dropped while work was queued, which may take a wait."""
         releases = self.releases
         if self.foreign_graphs:
             self._forget_gone_graphs()
-        if not (releases.holders or releases.after_work or releases.unused or releases.dropped):
-            return
-        releases.poll(_POLLED_AFTER_A_WAIT)
-        if len(releases.waiting_for_work()) > _MOST_WAITING * only_if_cluttered:
-            with contextlib.suppress(IllegalStateException):  # This thread is capturing.
-                self.wait()
+        if releases.holders:
+            releases.poll(_POLLED_AFTER_A_WAIT)
+        if releases.count_waiting() > _MOST_WAITING * only_if_cluttered:
+            self.wait_unless_capturing()
+
+    def before_allocating(self) -> None:
+        """Release what needs no wait. Wait only if dropped memory would otherwise pile up."""
+        releases = self.releases
+        if self.foreign_graphs:
+            self._forget_gone_graphs()
+        self.after_wait(report=False)
+        if (count := releases.count_waiting()) and (
+            count > _MOST_BEFORE_ALLOCATING
+            or releases.deferred_bytes > self.total_bytes // _WAITING_SHARE
+        ):
+            self.wait_unless_capturing()
+
+    def give_back_spares(self) -> None:
+        """Have the cache of plain blocks drop them all, for the next wait to release."""
+        if self.cache is not None:
+            self.cache.clear()
 
     def retrying(self, create: Callable[[], T], action: str) -> T:
         """Call `create`; if memory is short, give back all that is unused and try once more."""
@@ -281,6 +317,7 @@ class Context:
                 if stream.cache:
                     stream.cache.clear()
                     stream.queued = []  # The pool gives memory back only after a wait.
-        with contextlib.suppress(IllegalStateException):  # This thread is capturing.
-            self.wait()
+        for _ in range(2):  # The first wait may add to the cache.
+            self.give_back_spares()
+            self.wait_unless_capturing()
         self.backend.trim_pool()

@@ -8,13 +8,26 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..errors import GpuException, GpuWarning, IllegalStateException
+from .._backend.protocol import Marker
+from ..errors import CudaError, GpuException, GpuWarning, IllegalStateException
 from . import callbacks
 from .resources import Resource
 
 _Table = dict[Resource, object]
+# Even on an idle stream, a new marker takes some microseconds to be reached.
+_FIRST_QUERIES = 8
+
+
+class _Batch(NamedTuple):
+    """What is free once markers behind all the work that was queued at one moment are reached."""
+
+    markers: list[Marker]
+    resources: list[Resource]
+    #: The cache of plain blocks, and its stamp at that moment.
+    cache: Any
+    stamp: int
 
 
 class _InterruptLater:
@@ -39,6 +52,11 @@ class Releases:
         self.unused: _Table = {}
         #: Those that wait until all the device's streams have caught up.
         self.after_work: _Table = {}
+        #: Those that also need a caller who may be made to wait.
+        self.after_wait: _Table = {}
+        #: Roughly, the memory in those two.
+        self.deferred_bytes = 0
+        self._batch: _Batch | None = None
         #: The streams that hold things until their work is done.
         self.holders: dict[Any, object] = {}
         self._turns: list[Any] = []
@@ -56,11 +74,47 @@ class Releases:
         if callbacks.may_be_running():
             return
         self._take_arrivals()
-        while self.after_work and not self._context.is_in_use():
-            ready = [each for each in list(self.after_work) if blocking or not each.blocks]
-            if not ready or self._context.is_in_use():  # Again, now that the list is fixed.
+        while self.after_work or (blocking and self.after_wait):
+            if self._context.is_in_use():
+                self.advance()
                 return
-            self.release_finished(ready)
+            ready = [*self.after_work, *(self.after_wait if blocking else ())]
+            if not self._context.is_in_use():  # Again, now that the list is fixed.
+                self.release_finished(ready)
+
+    def defer(self, resource: Resource) -> None:
+        """Release `resource` once the work that has been queued so far is done."""
+        self.deferred_bytes += resource.capacity
+        (self.after_wait if resource.blocks else self.after_work)[resource] = None
+
+    def advance(self, *, for_cache: bool = False) -> None:
+        """Release what earlier work no longer uses, although the device is busy with later work."""
+        if self._batch and not self._finish(self._batch, 1):
+            return
+        context, cache = self._context, self._context.cache
+        if not (self.after_work or for_cache):
+            return
+        contexts = context, *context.readers
+        if any(each.capture or not each.lingering() for one in contexts for each in one.busy()):
+            return  # Only a wait reaches such a stream.
+        resources, stamp = list(self.after_work), cache.stamp if cache is not None else 0
+        markers = [each.marker() for one in contexts for each in one.busy()]
+        if all(markers):
+            self._batch = batch = _Batch(markers, resources, cache, stamp)
+            self._finish(batch, _FIRST_QUERIES * bool(resources))
+
+    def _finish(self, batch: _Batch, queries: int) -> bool:
+        query = self._context.backend.query_event
+        for marker in batch.markers[::-1]:
+            if all(query(marker.event) == CudaError.NotReady for _ in range(queries)):
+                return False
+            with contextlib.suppress(ValueError):  # Another thread was quicker.
+                batch.markers.remove(marker)
+        if batch.cache is not None:
+            batch.cache.ready = max(batch.cache.ready, batch.stamp)
+        self._batch = None
+        self.release_finished(batch.resources)
+        return True
 
     def _take_arrivals(self) -> None:
         while self.dropped or self.unused:
@@ -75,10 +129,11 @@ class Releases:
         if callbacks.may_be_running():
             return
         self._claim(self.unused, resource, self._prepare)
-        if not (resource.outlives_work and resource in self.after_work):
+        if not (resource.outlives_work and resource in self.after_wait):
             return
-        if len(self.after_work) == 1 and not (resource.exported or self._context.is_in_use()):
-            self._claim(self.after_work, resource, self._release)
+        is_alone = len(self.after_wait) == 1 and not self.after_work
+        if is_alone and not (resource.exported or self._context.is_in_use()):
+            self._claim(self.after_wait, resource, self._release)
             if self.unused or self.dropped:  # What it kept alive.
                 self.sweep(blocking=True)
         else:
@@ -92,6 +147,7 @@ class Releases:
 
     def _release(self, resource: Resource) -> None:
         resource.releasing = True
+        self.deferred_bytes = max(self.deferred_bytes - resource.capacity, 0)
         self.watched.pop(resource, None)
         resource.release()
 
@@ -109,19 +165,24 @@ class Releases:
             table[resource] = None
             raise
 
+    def count_waiting(self) -> int:
+        self._take_arrivals()
+        return len(self.after_work) + len(self.after_wait)
+
     def waiting_for_work(self) -> list[Resource]:
         """Return what a wait for all streams that begins now will set free."""
         self._take_arrivals()
-        return list(self.after_work)
+        return [*self.after_work, *self.after_wait]
 
     def release_finished(self, resources: list[Resource], closing: Resource | None = None) -> None:
         """Release what no work of ours uses any longer. Only the failure of `closing` is raised."""
         if self._context.backend.alive and any(each.exported for each in resources):
             self._context.backend.wait_beside_captures()
         if closing and closing in resources:
-            self._claim(self.after_work, closing, self._release)
+            self._claim(self.after_wait, closing, self._release)
         for resource in resources:
-            self._quietly(self.after_work, resource, self._release)
+            table = self.after_work if resource in self.after_work else self.after_wait
+            self._quietly(table, resource, self._release)
         self._take_arrivals()
 
     def poll(self, most: int) -> None:

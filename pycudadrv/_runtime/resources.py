@@ -20,6 +20,8 @@ class Lease:
     """
 
     handle = 0
+    #: For another library's memory, the array that owns it.
+    kept: Any = None
 
     def __enter__(self) -> int:
         return self.handle
@@ -41,10 +43,8 @@ class Resource(Handle):
     outlives_work = False
     #: Whether releasing it may wait, so that no finalizer does it.
     blocks = False
-    #: Whether other libraries or processes may be using it, and whether we gave it to them.
-    shared = exported = False
-    #: Whether it is another library's.
-    borrowed = False
+    #: Whether others may have queued work on it, on streams that we do not know.
+    exported = False
     #: Whether `release` has begun, so that the handle may be gone.
     releasing = False
     #: For memory that becomes ready in a stream's order: that stream. `streams` then has all that
@@ -56,7 +56,7 @@ class Resource(Handle):
     def __init__(self, context: Any, free: Callable[[int], None] | None, gone: str) -> None:
         self.context, self.free, self.gone = context, free, gone
         self.backend: Backend = context.backend
-        self.handle, self.lease, self.streams, self.library = 0, Lease(), None, None
+        self.handle, self.lease = 0, Lease()
 
     @property
     def closed(self) -> bool:
@@ -76,8 +76,9 @@ class Resource(Handle):
         if callbacks.RUNNING:
             callbacks.forbid()
         lease = self.lease
-        if lease is None:
-            raise IllegalStateException(self.gone)
+        if lease is None or self.locate:
+            self.check()
+        assert lease
         lease.handle = self.handle
         return lease
 
@@ -114,7 +115,7 @@ class Resource(Handle):
     def prepare_release(self) -> bool:
         """Once no lease is left, return whether the handle can go. If not, arrange for later."""
         if self.outlives_work:
-            self.context.releases.after_work[self] = None
+            self.context.releases.defer(self)
         return not self.outlives_work
 
     def release(self) -> None:

@@ -12,6 +12,9 @@ import traceback
 from typing import Any, ClassVar
 
 from ..errors import GpuException, IllegalStateException
+from . import callbacks
+
+PATIENCE_SECONDS, _LOOK_SECONDS = 20.0, 0.5
 
 
 class ExitGate:
@@ -52,10 +55,38 @@ class ExitGate:
             time.sleep(0.001)
         if context.backend.alive:
             with contextlib.suppress(GpuException):
-                context.outwait_holds()
+                self._outwait_holds()
         while context.failures:
             with contextlib.suppress(IndexError):  # A daemon thread's wait took it.
                 traceback.print_exception(context.failures.pop(0)[1])
+
+    def _outwait_holds(self) -> None:
+        """Wait until no queued work needs host memory or code, for as long as that gets on.
+
+        After a kernel's fault, the driver sometimes neither runs such work nor reports the fault.
+        """
+        context, idle_since = self._context, time.monotonic()
+        for stream in list(context.releases.holders):
+            stream.drop_finished()  # Which gives the last hold a marker.
+            for marker in [hold.marker for hold in stream.holds.copy() if hold.marker]:
+                while not context.backend.synchronize_event(marker.event, _LOOK_SECONDS, False):
+                    if callbacks.RUNNING:
+                        idle_since = time.monotonic()
+                    elif time.monotonic() - idle_since > PATIENCE_SECONDS:
+                        self._give_up()
+                        return
+                idle_since = time.monotonic()
+
+    def _give_up(self) -> None:
+        self._armed.discard(self)
+        recent = ", ".join(self._context.backend.recent_launches) or "none by pycudadrv"
+        print(
+            f"pycudadrv: exiting without the callbacks and copies that are queued on "
+            f"{self._context}, since none has finished in {PATIENCE_SECONDS:g} s. A kernel is "
+            "still running, or has faulted without the driver saying so. Last launched: "
+            f"{recent}. To wait longer, call synchronize() before the exit",
+            file=sys.stderr,
+        )
 
     @classmethod
     def _close_all(cls) -> None:

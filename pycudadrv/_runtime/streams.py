@@ -1,4 +1,4 @@
-"""A stream's record, and the one door through which work reaches it."""
+"""A stream's record: what it has queued and holds. `_native/order.pxi` gives it its work."""
 
 from __future__ import annotations
 
@@ -7,29 +7,20 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from .._backend.protocol import DEFAULT_STREAM, FOREVER, HostArray, Marker
+from .._native import Hold, StreamState
 from ..errors import CudaError, StreamCaptureImplicitCudaException
 from . import callbacks
 from .resources import Lease, Resource
 from .work import Work
 
-
-@dataclass(eq=False, slots=True)
-class Hold:
-    """Keeps `things` alive until its marker is reached, or a wait for its stream has ended."""
-
-    things: object
-    marker: Marker | None = None
-
-
 #: A stream's ticket and its holds, as they were when a wait began.
 Progress = tuple[object, Sequence[Hold]]
 
 
-class Stream(Resource):
+class Stream(Resource, StreamState):
     #: Our capture that it is part of.
     capture: Any = None
     #: Pinned memory for the copies queued here, whose steps `staging_lock` keeps together.
@@ -38,17 +29,15 @@ class Stream(Resource):
     end: Marker | None = None
     #: Whether another library may destroy the handle before we let go of it.
     may_vanish = False
-    #: Whether that can happen at any time, so that only a call that names the stream may use it.
-    fleeting = False
+    #: The bytes of arrays that uploads have copied aside since it was last seen idle.
+    snapshot_bytes = 0
+    #: A stream that follows this one on PyTorch's behalf, and PyTorch's object for it.
+    guard: tuple[int, Any] | None = None
 
     def __init__(self, context: Any, free: Callable[[int], None] | None) -> None:
         super().__init__(context, free, "the stream is closed; create another")
-        # Queueing stores a new ticket, and a wait stores the one that it saw when it began.
-        # Unlike a flag or a count, that stays right while other threads do either.
-        self.finished: object = None
-        self.queued = self.cache = self.place = None
-        self.fast, self.staging_lock = False, threading.RLock()
-        self.holds: deque[Hold] = deque()
+        self.staging_lock = threading.RLock()
+        self.holds = deque()
         assert self.lease
         #: Returns the lease while anyone holds it, even after `close`.
         self.lingering: Callable[[], Lease | None] = weakref.ref(self.lease)
@@ -56,7 +45,7 @@ class Stream(Resource):
     def register(self, place: Stream | None = None) -> None:
         """Count this among the device's streams, now that it has a handle.
 
-        With a `place`, its work keeps its order with all that is given no stream; see line.py.
+        With a `place`, its work keeps its order with all that is given no stream.
         """
         self.place = place
         self.context.streams[self] = None
@@ -85,52 +74,65 @@ class Stream(Resource):
             return self.context.foreign_graph(self)
         return None
 
-    def submit(self, work: Work) -> Any:
-        """Queue or capture `work`, and return what its function does."""
-        leases = [self.acquire(), *map(Resource.acquire, work.uses)]
-        place, line = self.place, self.context.line
+    def record(self, graph: Any, work: Work, leases: list[Lease], libraries: list[Any]) -> Any:
+        """`submit` for a stream that `graph` is capturing."""
+        context, order = self.context, self.context.implicit_order
+        is_implicit = self.place is self  # A captured stream is not tied to the default one.
         try:
-            graph = self.graph()
-            if graph and place is not self:  # A captured stream is not tied to the default one.
-                place = None
-            if place is not None and line.head is not place:
-                line.join(place)
-            if graph:
-                return graph.add(self, work, leases[1:])
-            for resource in work.uses:
-                if resource.streams is not None and self not in resource.streams:
-                    self._admit(resource)
-            if not self.fast:
-                self.allow_shortcuts()
-            if work.held is not None or work.borrowed is not None:
-                with self.context.exit_gate:
-                    return self._submit_holding(work)
-            try:
-                return work.function(*work.arguments, self.handle)
-            finally:  # Part of the work may have been queued.
-                self.queued = []  # Unlike `object()`, this is no call for Ctrl-C to follow.
+            if is_implicit and order.head is not self:
+                order.join(self)
+            if not self.capture:  # Our own graph waits at each replay, and theirs cannot.
+                context.finish_setup()
+                for library in libraries:
+                    library.precede(self)
+            result = graph.add(self, work, leases)
+            for library in libraries if is_implicit else ():
+                library.succeed(self)
+            return result
         finally:
-            if place is not None and line.head is not place:  # Another thread came between.
-                line.head, line.pending[place] = None, []
+            if is_implicit and order.head is not self:  # Another thread came between.
+                order.head, order.pending[self] = None, []
             del leases  # A traceback would otherwise hold them.
+
+    def follow_peer(self, peer: Any) -> None:
+        """Order work without a stream after that of the GPU whose memory it uses."""
+        peer.default_stream.keep_place()
+        busy = [each for each in peer.busy() if each.place is not None]
+        if busy and not self._wait_for(peer.default_stream.marker()):
+            peer.catch_up(busy)
+
+    def lead_peer(self, peer: Any) -> None:
+        """Order that GPU's later work without a stream after ours."""
+        theirs = peer.default_stream
+        theirs.keep_place()
+        if peer.backend.is_capturing(DEFAULT_STREAM) or not theirs.follow(self):
+            self.context.catch_up([self])
 
     def keep_place(self) -> None:
         """Follow the work without a stream that has gone elsewhere, unless in a capture."""
-        line = self.context.line
-        if self.place is not None and line.head is not self.place:
+        order = self.context.implicit_order
+        if self.place is not None and order.head is not self.place:
             with self.acquire() as handle:
                 if not self.backend.is_capturing(handle):
-                    line.join(self.place)
+                    order.join(self.place)
 
-    def _submit_holding(self, work: Work) -> Any:
-        hold = Hold((work.held, work.borrowed))
-        try:
-            result = work.function(*work.arguments, self.handle)
-        finally:
-            self.queued = self.context.releases.holders[self] = []
-            self.holds.append(hold)
-        self._watch(hold, self.backend.mark(self.handle))
+    def queue_holding(self, work: Work) -> Any:
+        """The part of `submit` for work that needs host memory or code until it is done."""
+        hold = Hold(work.held)
+        with self.context.exit_gate:
+            try:
+                result = work.function(*work.arguments, self.handle)
+            finally:
+                self.queued = self.context.releases.holders[self] = []
+                self.holds.append(hold)
+            self._watch(hold, self.backend.mark(self.handle))
         return result
+
+    def mark_holds(self) -> None:
+        """For a stream that only the current call may touch."""
+        self.seal()
+        for last in list(self.holds.copy())[-1:]:
+            self._watch(last, last.marker or self.backend.mark(self.handle))
 
     def _watch(self, hold: Hold, marker: Marker | None) -> None:
         hold.marker, releases = marker, self.context.releases
@@ -139,7 +141,7 @@ class Stream(Resource):
             self.drop_finished()
         releases.poll(2)
 
-    def _admit(self, memory: Resource) -> None:
+    def admit(self, memory: Resource) -> None:
         """Order this stream after the one on which `memory` becomes ready."""
         streams, memory.recyclable = memory.streams, False
         assert streams is not None
@@ -159,15 +161,17 @@ class Stream(Resource):
 
     def follow(self, other: Stream) -> bool:
         """Make later work wait for `other`'s so far, or return False if that cannot be."""
-        if other.busy:
-            if not (marker := other.marker()):
-                return False
+        return not other.busy or self._wait_for(other.marker())
+
+    def _wait_for(self, marker: Marker | None) -> bool:
+        if marker:
             self.queued = []
             self.backend.wait_for_event(marker.event, self.handle)
-        return True
+        return bool(marker)
 
     def hold(self, things: object) -> bool:
         """Keep `things` until the work so far is done, or return False if that cannot be."""
+        self.seal()
         self.holds.append(hold := Hold(things))  # First, so that markers stay in order.
         if not (marker := self.marker()):
             hold.things = None
@@ -177,12 +181,15 @@ class Stream(Resource):
     def drop_finished(self) -> None:
         """Drop the holds whose work is done, oldest first."""
         holds, holders = self.holds, self.context.releases.holders
+        self.seal()
         with contextlib.suppress(IndexError, ValueError):  # None is left, or another thread leads.
             while True:
                 oldest = holds[0]
                 if oldest.things is not None:
-                    # One that Ctrl-C left without a marker goes by a later one's.
-                    marker = oldest.marker = oldest.marker or holds[-1].marker
+                    if not (oldest.marker or (last := holds[-1]).marker):
+                        last.marker = self.marker()
+                    # One without a marker of its own goes by a later one's.
+                    marker = oldest.marker = oldest.marker or last.marker
                     if not marker or self.backend.query_event(marker.event) == CudaError.NotReady:
                         return
                     self.backend.let_go(oldest, "things")
@@ -191,10 +198,12 @@ class Stream(Resource):
                     self.finished = self.queued
                     self.context.streams.pop(self, None)
         holders.pop(self, None)
+        self.seal()
         if holds:
             holders[self] = None
 
     def progress(self) -> Progress:
+        self.seal()
         return self.queued, self.holds.copy() if self.holds else ()
 
     def reached(self, progress: Progress) -> None:
@@ -239,6 +248,7 @@ class Stream(Resource):
 
     def release(self) -> None:
         untracked = self.context.untracked
+        self.seal()
         if self.busy and not self.end:
             untracked.queued = []
             for hold in [each for each in self.holds.copy() if not each.marker]:
@@ -247,6 +257,8 @@ class Stream(Resource):
                 hold.things = None
         if not self.end:
             self.context.streams.pop(self, None)
+        if guard := vars(self).pop("guard", None):
+            self.context.idle_guards.append(guard)
         self.staging = self.cache = None
         callbacks.FAST_STREAMS.pop(self, None)
         super().release()

@@ -21,8 +21,6 @@ class Work:
     owners: object = None
     #: Host memory or code, which must live until the work is done.
     held: object = None
-    #: Other libraries' arrays. They live as long, except in a graph, where their library decides.
-    borrowed: object = None
     #: Returns why another library's graph cannot take it.
     refusal: Callable[[], GpuException] | None = None
     #: Whether it has steps that run on the host, which a graph's conditional block cannot take.

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import CudaBuffer, CudaGrid, CudaStream, IllegalArgumentException
+from .. import CudaBuffer, CudaGrid, CudaKernel, CudaStream, IllegalArgumentException
 from .._common.arguments import refusal
 from .._common.arrays import is_array
 from ._arrays import ALIGNED, Array, Kind, dtype_of
+from ._plans import Recording
 from ._policy import ExecutionPolicy
 from ._program import Program
 from ._scalars import PYTHON, argument
@@ -38,13 +39,14 @@ class Output:
 
 
 class Call:
-    __slots__ = ("_arguments", "_arrays", "_policy", "_queue", "_stream", "target", "values")
+    __slots__ = ("_arguments", "_arrays", "_policy", "_queue", "_recording", "target", "values")
 
     def __init__(self, policy: ExecutionPolicy, values: Values) -> None:
         if not isinstance(policy, ExecutionPolicy):
             raise refusal("the first argument", "an ExecutionPolicy", policy)
         self._policy, self.target = policy, policy._target
-        self._stream, self._queue = policy._stream, policy._queue
+        self._recording = policy if isinstance(policy, Recording) else Recording(policy)
+        self._queue = policy._stream or CudaStream.for_arrays(policy._device)
         self._arrays: list[Array] = []
         self._arguments: tuple[object, ...] = ()
         #: All that a kernel is compiled for, of `values`.
@@ -68,13 +70,15 @@ class Call:
             return Value(name, array.dtype, access, array.kind[1])
         dtype = dtype_of(dtype)
         self._arguments += (argument(given, dtype, what),)
+        self._recording.is_repeatable &= dtype in PLAIN  # Which a launch takes as it was given.
         return Value(name, dtype, "copy", 0)
 
     def _open(self, given: Any, what: str) -> Array:
         array, policy = Array(given, what, self._policy), self._policy
-        if array.buffer is not given and policy._stream is None:
+        self._recording.views.append((given, array.buffer))
+        if policy._stream is None:
             buffers = [each.buffer for each in (*self._arrays, array)]
-            self._stream = self._queue = CudaStream.for_arrays(policy._device, *buffers)
+            self._queue = CudaStream.for_arrays(policy._device, *buffers)
         return array
 
     def read(self, given: Any, what: str) -> Array:
@@ -145,21 +149,30 @@ class Call:
         return unused, array
 
     def empty(self, shape: Any, dtype: DType) -> CudaBuffer:
-        return CudaBuffer.empty(self._policy._device, shape, dtype, self._queue)
+        self._recording.allocations.append(
+            buffer := CudaBuffer.empty(self._policy._device, shape, dtype, self._queue)
+        )
+        return buffer
 
     def scratch(self, byte_count: int) -> CudaBuffer:
         """Return memory to drop, not to close: a graph that captures the call must keep it."""
-        return CudaBuffer(self._policy._device, byte_count, self._queue)
+        buffer = CudaBuffer(self._policy._device, byte_count, self._queue)
+        self._recording.allocations.append(buffer)
+        return buffer
 
-    def grid(self, program: Program, blocks: int) -> CudaGrid:
-        return CudaGrid(blocks, program.threads, program.shared, self._stream)
+    def _launch(
+        self, kernel: CudaKernel, blocks: int, threads: int, shared: int, *arguments: object
+    ) -> None:
+        grid = CudaGrid(blocks, threads, shared, self._queue)
+        kernel.launch(grid, *arguments + self._arguments)
+        self._recording.launches.append((kernel, grid, arguments))
 
     def launch(self, program: Program, kernel: str, blocks: int, *arguments: object) -> None:
-        program.kernels[kernel].launch(self.grid(program, blocks), *arguments + self._arguments)
+        self._launch(program.kernels[kernel], blocks, program.threads, program.shared, *arguments)
 
     def assist(self, program: Program, kernel: str, threads: int, *arguments: object) -> None:
-        grid = CudaGrid.covering(threads, min(threads, HELPER_THREADS), 0, self._stream)
-        program.kernels[kernel].launch(grid, *arguments + self._arguments)
+        each = min(threads, HELPER_THREADS)
+        self._launch(program.kernels[kernel], -(-threads // each), each, 0, *arguments)
 
     def count(
         self, program: Program, kernel: str, data: Array, shared: int, *arguments: object
@@ -167,11 +180,12 @@ class Call:
         """Launch a kernel that uses `for_all` of counting.cuh, in blocks that all run at once."""
         useful = -(-data.nbytes // (program.threads * _LEAST_COUNTED_BYTES))
         blocks = max(min(useful, program.resident(kernel, shared)), -(-data.count // _MOST_COUNTED))
-        grid = CudaGrid(blocks, program.threads, shared, self._stream)
-        program.kernels[kernel].launch(grid, data.buffer, data.count, *arguments + self._arguments)
+        arguments = data.buffer, data.count, *arguments
+        self._launch(program.kernels[kernel], blocks, program.threads, shared, *arguments)
 
     def copy(self, target: CudaBuffer, source: CudaBuffer) -> None:
         target.copy_from(source, stream=self._queue)
+        self._recording.is_repeatable = False
 
 
 def several(out: Any, count: int, wanted: str) -> tuple[Any, ...]:

@@ -10,10 +10,10 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from .._common.tracing import untraced
 from ._arrays import Array, Kind, dtype_of
 from ._call import Call, Output, Values, several, text
 from ._fold import default_total, folding
+from ._plans import planned
 from ._policy import ExecutionPolicy
 from ._program import Program, remembered
 from ._scan import mailboxes
@@ -22,7 +22,7 @@ from ._tiling import Target, count_bytes, staged
 from ._types import kind_of, words
 
 
-@untraced
+@planned
 def select(
     policy: ExecutionPolicy,
     data: Any,
@@ -50,7 +50,7 @@ def select(
     return _keep(Call(policy, values), data, text(predicate, "predicate"), None, out)
 
 
-@untraced
+@planned
 def unique(
     policy: ExecutionPolicy,
     data: Any,
@@ -76,7 +76,7 @@ def unique(
     return _keep(Call(policy, values), data, None, equal, out)
 
 
-@untraced
+@planned
 def reduce_by_key(
     policy: ExecutionPolicy,
     keys: Any,

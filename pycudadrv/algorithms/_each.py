@@ -6,9 +6,9 @@ from typing import Any
 
 from .. import IllegalArgumentException
 from .._common.arguments import integer
-from .._common.tracing import untraced
 from ._arrays import Kind
 from ._call import Call, Values, text
+from ._plans import planned
 from ._policy import ExecutionPolicy
 from ._program import Program, remembered
 from ._source import Operator, Value
@@ -19,7 +19,7 @@ _LONG = -(1 << 63), (1 << 63) - 1
 _MOST_BLOCKS = 1 << 30
 
 
-@untraced
+@planned
 def single_task(policy: ExecutionPolicy, body: str, *, values: Values = None) -> None:
     """Run some statements once, in one thread.
 
@@ -33,7 +33,7 @@ def single_task(policy: ExecutionPolicy, body: str, *, values: Values = None) ->
     call.launch(program, "for_each_index", 1, 0, 0, 1)
 
 
-@untraced
+@planned
 def for_each_index(
     policy: ExecutionPolicy, first: int, last: int, step: int, body: str, *, values: Values = None
 ) -> None:
@@ -67,7 +67,7 @@ def _index_program(target: Target, body: str, index: str, values: tuple[Value, .
     return Program(target, "index.cu", tiling, [operator], values, {})
 
 
-@untraced
+@planned
 def for_each(policy: ExecutionPolicy, data: Any, body: str, *, values: Values = None) -> None:
     """Run some statements on each element, in place and in no set order.
 

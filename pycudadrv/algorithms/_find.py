@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._common.tracing import untraced
 from ._arrays import Kind
 from ._call import FEW_TILES, Call, Values, text
 from ._order import LESS, comparison
+from ._plans import planned
 from ._policy import ExecutionPolicy
 from ._program import Program, remembered
 from ._reduce import run_reduction
@@ -19,7 +19,7 @@ from ._types import INDEX, kind_of, words
 _SEARCHING_BLOCKS = 1024
 
 
-@untraced
+@planned
 def find_if(
     policy: ExecutionPolicy, data: Any, predicate: str, *, out: Any = None, values: Values = None
 ) -> Any:
@@ -60,7 +60,7 @@ def _find_program(
     return Program(target, "find.cu", tiling, [operator], values, {"Data": data, "Out": out})
 
 
-@untraced
+@planned
 def min_element(
     policy: ExecutionPolicy,
     data: Any,
@@ -81,7 +81,7 @@ def min_element(
     return _extreme(Call(policy, values), data, text(compare, "compare"), False, out)
 
 
-@untraced
+@planned
 def max_element(
     policy: ExecutionPolicy,
     data: Any,

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._common.tracing import untraced
 from ._arrays import Kind
 from ._bins import CHUNK_BYTES, checked_bins
 from ._call import Call
+from ._plans import planned
 from ._policy import ExecutionPolicy
 from ._program import Program, remembered
 from ._source import Operator
@@ -15,7 +15,7 @@ from ._tiling import Target, in_registers, most_shared
 from ._types import INDEX, DType
 
 
-@untraced
+@planned
 def histogram(
     policy: ExecutionPolicy,
     data: Any,

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from .. import CudaBuffer
-from .._common.tracing import untraced
 from ._arrays import Array, Kind, common
 from ._call import Call, Values, several, text
 from ._order import LESS, merging_program, stores_splits
+from ._plans import planned
 from ._policy import ExecutionPolicy
 
 
@@ -21,7 +21,7 @@ class _Sides(NamedTuple):
     kind: Kind | None = None
 
 
-@untraced
+@planned
 def merge(
     policy: ExecutionPolicy,
     left: Any,
@@ -49,7 +49,7 @@ def merge(
     return keys.out if out is None else out
 
 
-@untraced
+@planned
 def merge_by_key(
     policy: ExecutionPolicy,
     left_keys: Any,

@@ -33,7 +33,7 @@ class ExecutionPolicy:
         IllegalArgumentException: A number is out of range, or the stream is another device's.
     """
 
-    __slots__ = ("_device", "_queue", "_stream", "_target")
+    __slots__ = ("_device", "_stream", "_target")
 
     def __init__(
         self,
@@ -56,7 +56,6 @@ class ExecutionPolicy:
         if items_per_thread is not None:
             items_per_thread = integer(items_per_thread, "items_per_thread", 1, 64)
         self._device, self._stream = device, stream
-        self._queue = CudaStream.default(device) if stream is None else stream
         self._target = _target(device, threads_per_block, items_per_thread)
 
     @property

@@ -2,59 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from numpy.typing import DTypeLike
 
-from .. import CudaBuffer, CudaGrid, CudaStream, IllegalArgumentException
-from .._common.memo import REFUSALS, Memo
-from .._common.tracing import untraced
+from .. import CudaBuffer, IllegalArgumentException
 from ._call import FEW_TILES, Call, Values, text
 from ._fold import Fold
+from ._plans import planned
 from ._policy import ExecutionPolicy
 from ._program import Program
-from ._types import DType
 
 # Not taken from the device, so that every device adds in the same order.
 MOST_BLOCKS = 4096
 
 
-class _Plan(NamedTuple):
-    """A reduction with no `init` and no `values`."""
-
-    program: Program
-    elements: int
-    blocks: int
-    run: int
-    dtype: DType
-    no_init: object  # What fills the kernels' parameter for it.
-    is_foreign: bool  # Whether an input is another library's array.
-
-    def launch(self, policy: ExecutionPolicy, data: Any, other: Any, out: Any) -> Any:
-        program, count, blocks, run, dtype, no_init, is_foreign = self
-        device, stream, queue, partials = policy._device, policy._stream, policy._queue, None
-        if is_foreign and stream is None and (out is None or blocks > 1):
-            queue = CudaStream.for_arrays(device, data, other)
-        if out is None:
-            out = CudaBuffer.empty(device, 1, dtype, queue)
-        if blocks > 1:
-            partials = CudaBuffer(device, blocks * dtype.itemsize, queue)
-        grid = CudaGrid(blocks, program.threads, program.shared, stream)
-        program.kernels["reduce"].launch(
-            grid, data, count, run, partials, other, out, no_init, None
-        )
-        if partials is not None:
-            # It does not read `data`, but so takes the same library's stream.
-            grid = CudaGrid(1, program.threads, program.shared, stream)
-            finish = program.kernels["reduce_partials"]
-            finish.launch(grid, partials, blocks, data, out, no_init, None)
-        return out
-
-
-_memo: Memo[_Plan] = Memo()
-
-
-@untraced
+@planned
 def reduce(
     policy: ExecutionPolicy,
     data: Any,
@@ -85,7 +48,7 @@ def reduce(
     return _reduce(policy, data, None, op, None, init, out, dtype, values)
 
 
-@untraced
+@planned
 def transform_reduce(
     policy: ExecutionPolicy,
     data: Any,
@@ -132,15 +95,6 @@ def _reduce(
     dtype: Any,
     values: Values,
 ) -> Any:
-    kinds = None
-    if init is None and values is None and type(policy) is ExecutionPolicy:
-        kinds, plan = _memo.find((data, other, op, transform, dtype), out, policy._target)
-        if plan:
-            try:
-                return plan.launch(policy, data, other, out)
-            except REFUSALS:
-                pass
-
     call = Call(policy, values)
     fold = Fold(call, "reduce", data, text(op, "op"), transform, init, out, dtype, other)
     if init is None and not fold.data.count:
@@ -149,18 +103,7 @@ def _reduce(
     program, source, count = fold.program, fold.data.buffer, fold.data.count
     rest = fold.other, result, *fold.init
     run_reduction(call, program, "reduce", source, count, fold.dtype.itemsize, *rest)
-    if kinds is not None:
-        is_foreign = source is not data or fold.other is not other
-        plan = _Plan(program, count, *_shares(program, count), fold.dtype, fold.init[0], is_foreign)
-        _memo.keep(kinds, plan)
     return result if out is None else out
-
-
-def _shares(program: Program, count: int) -> tuple[int, int]:
-    """Return the blocks, and how many elements in a row each of their warps takes."""
-    tiles = -(-count // program.tile) or 1
-    each = tiles if tiles <= FEW_TILES else -(-tiles // MOST_BLOCKS)
-    return -(-tiles // each), each * 32 * program.items
 
 
 def run_reduction(
@@ -173,7 +116,10 @@ def run_reduction(
     *rest: object,
 ) -> None:
     """Launch the kernels of reduce.cuh, for totals of `size` bytes."""
-    blocks, run = _shares(program, count)
+    tiles = -(-count // program.tile) or 1
+    each = tiles if tiles <= FEW_TILES else -(-tiles // MOST_BLOCKS)
+    # Each of a block's warps takes a run of elements in a row.
+    blocks, run = -(-tiles // each), each * 32 * program.items
     partials = call.scratch(blocks * size) if blocks > 1 else None
     call.launch(program, kernel, blocks, data, count, run, partials, *rest)
     if partials is not None:

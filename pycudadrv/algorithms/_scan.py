@@ -7,15 +7,15 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from .. import CudaBuffer
-from .._common.tracing import untraced
 from ._call import Call, Values, text
 from ._fold import Fold
+from ._plans import planned
 from ._policy import ExecutionPolicy
 from ._program import Program
 from ._types import words
 
 
-@untraced
+@planned
 def inclusive_scan(
     policy: ExecutionPolicy,
     data: Any,
@@ -41,7 +41,7 @@ def inclusive_scan(
     return _scan(Call(policy, values), "inclusive", data, op, None, init, out, dtype)
 
 
-@untraced
+@planned
 def exclusive_scan(
     policy: ExecutionPolicy,
     data: Any,
@@ -68,7 +68,7 @@ def exclusive_scan(
     return _scan(Call(policy, values), "exclusive", data, op, None, init, out, dtype)
 
 
-@untraced
+@planned
 def transform_inclusive_scan(
     policy: ExecutionPolicy,
     data: Any,
@@ -97,7 +97,7 @@ def transform_inclusive_scan(
     return _scan(call, "inclusive", data, op, transform, init, out, dtype)
 
 
-@untraced
+@planned
 def transform_exclusive_scan(
     policy: ExecutionPolicy,
     data: Any,

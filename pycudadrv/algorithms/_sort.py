@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from .. import CudaBuffer
-from .._common.tracing import untraced
 from ._arrays import Array
 from ._call import Call, Values, text
 from ._order import LESS, merging_program, stores_splits
+from ._plans import planned
 from ._policy import ExecutionPolicy
 from ._program import Program
 from ._radix import radix_argsort, radix_program, radix_sort
@@ -18,7 +18,7 @@ from ._types import INDEX
 _Pair = tuple[CudaBuffer, CudaBuffer | None]
 
 
-@untraced
+@planned
 def sort(policy: ExecutionPolicy, keys: Any, compare: str = LESS, *, values: Values = None) -> None:
     """Sort an array in place. The sort is stable, and takes scratch memory as large as the array.
 
@@ -33,7 +33,7 @@ def sort(policy: ExecutionPolicy, keys: Any, compare: str = LESS, *, values: Val
     _sort(call, call.write(keys, "keys"), None, compare)
 
 
-@untraced
+@planned
 def sort_by_key(
     policy: ExecutionPolicy, keys: Any, items: Any, compare: str = LESS, *, values: Values = None
 ) -> None:
@@ -52,7 +52,7 @@ def sort_by_key(
     _sort(call, first, second, compare)
 
 
-@untraced
+@planned
 def argsort(
     policy: ExecutionPolicy,
     keys: Any,

@@ -2,45 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, overload
+from typing import Any, overload
 
 from numpy.typing import DTypeLike
 
-from .. import CudaBuffer, CudaGrid, CudaKernel, CudaStream
-from .._common.memo import REFUSALS, Memo
-from .._common.tracing import untraced
 from ._arrays import ALIGNED, Kind, dtype_of
 from ._call import Call, Values, text
+from ._plans import planned
 from ._policy import ExecutionPolicy
 from ._program import Program, remembered
 from ._source import Operator, Value, conversion_to
 from ._tiling import Target, in_registers
-from ._types import DType
-
-
-class _Plan(NamedTuple):
-    kernel: CudaKernel
-    blocks: int
-    threads: int
-    shared: int
-    elements: int
-    shape: Any
-    dtype: DType
-    is_foreign: bool  # Whether an input is another library's array.
-
-    def launch(self, policy: ExecutionPolicy, data: Any, other: Any, out: Any) -> Any:
-        kernel, blocks, threads, shared, count, shape, dtype, is_foreign = self
-        stream = policy._stream
-        if out is None:
-            device, queue = policy._device, policy._queue
-            if is_foreign and stream is None:
-                queue = CudaStream.for_arrays(device, data, other)
-            out = CudaBuffer.empty(device, shape, dtype, queue)
-        kernel.launch(CudaGrid(blocks, threads, shared, stream), data, other, out, count)
-        return out
-
-
-_memo: Memo[_Plan] = Memo()
 
 
 @overload
@@ -64,7 +36,7 @@ def transform(
     dtype: DTypeLike | None = None,
     values: Values = None,
 ) -> Any: ...
-@untraced  # type: ignore[misc]
+@planned  # type: ignore[misc]
 def transform(
     policy: ExecutionPolicy,
     data: Any,
@@ -92,15 +64,6 @@ def transform(
     """
     if op is None:
         other, op = None, other
-    kinds = None
-    if values is None and type(policy) is ExecutionPolicy:
-        kinds, plan = _memo.find((data, other, op, dtype), out, policy._target)
-        if plan:
-            try:
-                return plan.launch(policy, data, other, out)
-            except REFUSALS:
-                pass
-
     call, op = Call(policy, values), text(op, "op")
     first, is_chosen = call.read(data, "data"), dtype is not None or out is not None
     second = call.read_other(other, first, may_mix=is_chosen)
@@ -119,12 +82,6 @@ def transform(
     if count := first.count:
         blocks, inputs = -(-count // program.tile), (first.buffer, second and second.buffer)
         call.launch(program, "transform", blocks, *inputs, buffer, count)
-        is_foreign = first.buffer is not data or (second and second.buffer) is not other
-        # A length alone is checked more quickly than a tuple.
-        shape = count if buffer.shape == (count,) else buffer.shape
-        grid = blocks, program.threads, program.shared
-        plan = _Plan(program.kernels["transform"], *grid, count, shape, kind[0], is_foreign)
-        _memo.keep(kinds, plan)
     return out
 
 

@@ -80,7 +80,7 @@ def gemm(
     kinds = None
     if type(alpha) in _NUMBERS and type(beta) in _NUMBERS:
         state = not alpha, not beta, tuning.Database.revision()
-        kinds, plan = _memo.find((a, b, trans_a, trans_b, parameters), c, state)
+        kinds, plan = _memo.find((a, b, c, trans_a, trans_b, parameters), state)
         if plan:
             try:
                 if alpha == 1 and not beta:
@@ -110,13 +110,12 @@ def gemm(
             f"the stream is on {stream.device} and a on {device}; give a stream of that device"
         )
     out = None if c is None else _matrix(c, "c", stream, device, left)
-    is_foreign = len(known) < (3 if out else 2)
-    if stream is None and is_foreign:
+    if stream is None:
         stream = CudaStream.for_arrays(device, left.buffer, right.buffer, out and out.buffer)
     if out is None:
         if beta:
             raise IllegalArgumentException("beta is not 0, so there must be a c to add; give one")
-        c = CudaBuffer.empty(device, (m, n), dtype, stream or CudaStream.default(device))
+        c = CudaBuffer.empty(device, (m, n), dtype, stream)
         out = _matrix(c, "c", stream, device, left)
     _check_output(out, (m, n), left, right)
 
@@ -125,7 +124,7 @@ def gemm(
         parameters = _tuned(device, form, _choice.classes(m, n, k), tuning.Database.revision())
     product = program(device, form, instance(parameters, GemmParameters, "parameters"))
     if m and n:
-        plan = Plan(product, m, n, k if alpha else 0, is_foreign=is_foreign)
+        plan = Plan(product, m, n, k if alpha else 0)
         plan.launch(alpha, left.buffer, right.buffer, beta, out.buffer, stream)
         _memo.keep(kinds, plan)
     return c

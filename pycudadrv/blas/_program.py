@@ -34,14 +34,10 @@ program = functools.lru_cache(maxsize=256)(Program)
 
 
 class Plan:
-    """The launches of a product of one shape, which is not empty.
+    """The launches of a product of one shape, which is not empty."""
 
-    `is_foreign` says whether another library's array is among the matrices.
-    """
-
-    def __init__(self, of: Program, m: int, n: int, k: int, *, is_foreign: bool) -> None:
+    def __init__(self, of: Program, m: int, n: int, k: int) -> None:
         self.dtype, self._program, self._shape = of.dtype, of, (m, n, k)
-        self._default = None if is_foreign else CudaStream.default(of.device)
         layout, tiles = of.layout, of.layout.blocks(m, n)
         self._whole, slices = slicing(
             (m, n, k), tiles, of.area, of.dtype.itemsize, of.multiprocessors, of.resident
@@ -58,7 +54,7 @@ class Plan:
         of, (m, n, k) = self._program, self._shape
         whole, cut, slices = self._whole, self._cut, self._slices
         if cut or c is None:
-            pool = stream or self._default or _current_stream(of.device, a, b, c)
+            pool = stream or CudaStream.for_arrays(of.device, a, b, c)
             if c is None:
                 c = CudaBuffer.empty(of.device, (m, n), of.dtype, pool)
             # Dropped, not closed: a graph that captures the call must keep it.
@@ -75,9 +71,3 @@ class Plan:
             grid = CudaGrid(blocks, block, 0, stream, dependent=dependent)
             of.add_slices.launch(grid, m, n, whole, slices, alpha, a, b, beta, c, parts)
         return c
-
-
-def _current_stream(device: CudaDevice, a: Any, b: Any, c: Any) -> CudaStream:
-    # Reading an array takes a microsecond, and a second one of its library adds nothing.
-    is_alike = type(b) is type(a) is not CudaBuffer
-    return CudaStream.for_arrays(device, a, None if is_alike else b, c)

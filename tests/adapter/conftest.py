@@ -21,7 +21,8 @@ def cu(monkeypatch):
     stand_in = StandIn()
     stand_in.script["cuInit"] = [(0,)] * 100
     monkeypatch.setitem(sys.modules, "cuda.bindings.driver", stand_in)
-    monkeypatch.setitem(sys.modules, "torch", None)  # The real one has none of these devices.
+    for name in ("torch", "cupy"):  # The real ones have none of these devices.
+        monkeypatch.setitem(sys.modules, name, None)
     monkeypatch.setattr("pycudadrv.device._contexts", {})
     monkeypatch.setattr("pycudadrv.stream._lent", weakref.WeakValueDictionary())
     monkeypatch.setattr(loader, "_started_in", None)

@@ -7,6 +7,7 @@ import weakref
 import numpy as np
 import pytest
 
+import capsules
 from pycudadrv import (
     Cuda,
     CudaBuffer,
@@ -22,7 +23,6 @@ from pycudadrv import (
     PeerAccessUnsupportedCudaException,
 )
 from pycudadrv._backend import loader
-from pycudadrv._memory.interop import dlpack
 from stand_in import PRIMARY, RELAXED_MODE
 from support import HEADER
 
@@ -105,15 +105,20 @@ def test_a_capsule_says_that_it_is_empty_or_a_copy(cu):
     buffer = CudaBuffer(CudaDevice(0), 4)
     empty = buffer[2:2].__dlpack__()
     plain, copied = (buffer.__dlpack__(max_version=(1, 0), copy=copy) for copy in (None, True))
-    assert dlpack.read(empty).tensor.data == 0 and dlpack.read(copied).tensor.data != buffer.address
-    assert (dlpack.read(plain).flags, dlpack.read(copied).flags) == (0, 2)
+    assert (
+        capsules.read(empty).tensor.data == 0
+        and capsules.read(copied).tensor.data != buffer.address
+    )
+    assert (capsules.read(plain).flags, capsules.read(copied).flags) == (0, 2)
 
 
 def test_a_capsules_flags_are_obeyed(cu):
     def wrap(flags, bits=8):
         producer = Capsules(CudaBuffer(CudaDevice(0), 6))
-        capsule = dlpack.write(producer.buffer.address, (2, 0), (6,), "uint8", flags, (1, 0), None)
-        dlpack.read(capsule).tensor.bits = bits
+        capsule = capsules.write(
+            producer.buffer.address, (2, 0), (6,), "uint8", flags, (1, 0), None
+        )
+        capsules.read(capsule).tensor.bits = bits
         producer.__dlpack__ = lambda **_: capsule
         return CudaBuffer.wrap(producer)
 

@@ -13,6 +13,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import capsules
 from crowd import PTX
 from interrupts import interrupt_at
 from producer import ADDRESS, OnCpu
@@ -420,7 +421,7 @@ def test_an_old_capsule_is_read_only_if_its_array_says_so(cu):
     frozen.__cuda_array_interface__ = {"data": (buffer.address, True)}
     arrays = Unversioned(buffer), frozen, type("ArrayImpl", (Unversioned,), jax)(buffer)
     assert [CudaBuffer.wrap(each).is_read_only for each in arrays] == [False, True, True]
-    assert dlpack.read(CudaBuffer.wrap(arrays[2]).__dlpack__()).tensor.data == buffer.address
+    assert capsules.read(CudaBuffer.wrap(arrays[2]).__dlpack__()).tensor.data == buffer.address
     with pytest.raises(BufferError, match="read-only"):
         CudaBuffer.wrap(OnCpu(CudaBuffer.wrap(frozen))).__dlpack__()
 

@@ -1,71 +1,56 @@
-"""Takes other libraries' arrays for a device, in the order of their producers."""
+"""Takes other libraries' arrays for a device, as regions."""
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..._backend import loader
 from ..._backend.protocol import DEFAULT_STREAM
-from ..._launch.arguments import Argument
-from ..._native import Region
+from ..._native import Array, Region
 from ..._runtime import callbacks
 from ..._runtime.context import Context
 from ..._runtime.streams import Stream
 from ..._runtime.work import Work
 from ...errors import IllegalArgumentException
-from ..allocation import Borrowed
-from . import dlpack, host_arrays, libraries
-from .arrays import INTERFACE, Array, Lending, name_of, read
+from ..allocation import Borrowed, region_of
+from . import arrays, dlpack, host_arrays, libraries
+from .arrays import INTERFACE, SharingErrors, name_of
 
 _ON_HOST = (dlpack.CPU, dlpack.CUDA_HOST)
-_OURS = (int, float, Argument, np.ndarray, np.generic, type(None))
 
 
-def is_array(given: object) -> bool:
-    """Return whether `given` offers either protocol, wherever its memory is."""
-    kind = type(given)
-    return not isinstance(given, _OURS) and (
-        hasattr(kind, "__dlpack__")
-        or hasattr(kind, INTERFACE)
-        or INTERFACE in getattr(given, "__dict__", ())
-    )
+def peek(given: Any) -> Array | None:
+    """Return an array of a known library wherever it is, or None for anything else."""
+    if not (arrays.is_array(given) and (library := libraries.of_type(type(given)))):
+        return None
+    with SharingErrors(given):
+        return Array.read(given, library)
 
 
-def is_on_host(given: Any) -> bool:
-    """Return whether an array of either protocol is in host memory."""
-    with Lending(given):
-        return hasattr(given, "__dlpack__") and given.__dlpack_device__()[0] in _ON_HOST
-
-
-def is_device_array(given: Any) -> bool:
-    return is_array(given) and not is_on_host(given)
-
-
-def require_array(given: object) -> None:
-    if isinstance(given, np.ndarray):
-        raise _misplaced(given, "host memory")
-    if not is_array(given):
+def ordinal_of(given: Any) -> int | None:
+    """Return which GPU has an array, or None if the host does."""
+    callbacks.forbid()
+    if array := peek(given):
+        return _ordinal_in(given, array.device_type, array.ordinal)
+    if not arrays.is_array(given):
+        if isinstance(given, np.ndarray):
+            raise in_host_memory(given)
         raise IllegalArgumentException(
             f"a {name_of(given)} is no device array; give one with __dlpack__ or {INTERFACE}"
         )
-
-
-def ordinal_of(given: Any) -> int:
-    """Return which GPU has the array."""
-    callbacks.forbid()
-    require_array(given)
-    with Lending(given):
+    with SharingErrors(given):
         if hasattr(given, "__dlpack__"):
             return _ordinal_in(given, *given.__dlpack_device__())
         return _ordinal_at(given, getattr(given, INTERFACE)) or 0
 
 
-def _ordinal_in(given: object, kind: int, ordinal: int) -> int:
-    if kind not in (dlpack.CUDA, dlpack.CUDA_MANAGED):
-        raise _misplaced(given, "host memory" if kind in _ON_HOST else "no CUDA device")
-    return int(ordinal)
+def _ordinal_in(given: object, device_type: int, ordinal: int) -> int | None:
+    if device_type not in (dlpack.CUDA, dlpack.CUDA_MANAGED, *_ON_HOST):
+        raise in_host_memory(given, "no CUDA device")
+    return None if device_type in _ON_HOST else int(ordinal)
 
 
 def _ordinal_at(given: object, interface: dict[str, Any]) -> int | None:
@@ -74,97 +59,93 @@ def _ordinal_at(given: object, interface: dict[str, Any]) -> int | None:
         return None
     ordinal = loader.device_of(interface["data"][0])
     if ordinal is None:
-        raise _misplaced(given, "host memory")
+        raise in_host_memory(given)
     return ordinal
 
 
-def _misplaced(given: object, where: str) -> IllegalArgumentException:
+def in_host_memory(given: object, where: str = "host memory") -> IllegalArgumentException:
     return IllegalArgumentException(
         f"the {name_of(given)} lies in {where}; copy it with CudaBuffer.from_array(device, array)"
     )
 
 
 def _require_home(given: object, home: int | None, context: Context) -> None:
-    if home not in (None, context.ordinal):
+    if home is None:
+        raise in_host_memory(given)
+    if home != context.ordinal:
         raise IllegalArgumentException(
             f"the {name_of(given)} is on CudaDevice({home}), not on {context}; copy it over with "
             "CudaBuffer.from_array(device, array)"
         )
 
 
-def look(given: Any, context: Context, *, takes_pinned: bool = False) -> Array | None:
-    """Return the array if its library has a current stream, and else None. Nothing is ordered."""
-    with Lending(given):
-        library = libraries.of_type(type(given))
-        if context.backend.host_memory and is_on_host(given):
-            loan = library.lend(given) if library else dlpack.ask(given, None)
-            return host_arrays.mapped(read(given, loan), context)
-        if not library:
-            return None
-        if isinstance(loan := library.lend(given), dict):
-            kind, ordinal = dlpack.CUDA, loan["ordinal"]
-        else:
-            kind, ordinal = loan.tensor.device_type, loan.tensor.device_id
-        array = takes_pinned and kind in _ON_HOST and host_arrays.pinned(read(given, loan), context)
-        if not array:
-            _require_home(given, _ordinal_in(given, kind, ordinal), context)
-            array = read(given, loan)
-    array.library, context.libraries[library] = library, None
-    return array
+def read(given: Any, on: Stream, *, takes_pinned: bool) -> Array:
+    """Return an array as the device of `on` sees it.
 
-
-def borrow(given: Any, on: Stream) -> Array:
-    """For what `look` cannot take: return the array, with `on` ordered after its producer."""
-    context = on.context
-    with Lending(given):
-        interface = None if hasattr(given, "__dlpack__") else getattr(given, INTERFACE)
-        home = ordinal_of(given) if interface is None else _ordinal_at(given, interface)
-        _require_home(given, home, context)
+    If its library has no current stream to follow later, `on` is ordered after its producer now.
+    """
+    context, library = on.context, libraries.of_type(type(given))
+    with SharingErrors(given):
+        if library:
+            array = Array.read(given, library)
+            home = _ordinal_in(given, array.device_type, array.ordinal)
+        elif hasattr(given, "__dlpack__"):
+            home, interface = _ordinal_in(given, *given.__dlpack_device__()), None
+        elif (home := _ordinal_at(given, interface := getattr(given, INTERFACE))) is None:
+            home = context.ordinal
+        if home is None and context.backend.host_memory and (library or not interface):
+            array = array if library else arrays.from_capsule(given, None)
+            return host_arrays.mapped(array, context)
+        if not (home is None and library and takes_pinned and host_arrays.pin(array, context)):
+            _require_home(given, home, context)
+        if library:
+            library.admit(on)
+            return array
         if on.capture:
             raise libraries.cannot_wait()
         if on.handle == DEFAULT_STREAM:
             context.refuse_default_stream(f"taking a {name_of(given)} on the default stream")
-        array: Array = on.submit(Work(_take, (given, interface, context)))
-        return array
+        taken: Array = on.submit(Work(_take, (given, interface, context)))
+        return taken
 
 
 def _take(given: Any, interface: dict[str, Any] | None, context: Context, stream: int) -> Array:
     if interface is None:
-        dlpack.refuse_negated(given)
-        return read(given, dlpack.ask(given, int(stream)))
-    array = read(given, interface)
+        return arrays.from_capsule(given, int(stream))
+    array = arrays.from_interface(given, interface)
     if array.stream not in (None, stream):
         context.backend.follow(array.stream or 0, stream)
     return array
 
 
-def wrap(given: Any, context: Context, on: Stream | None, *, hold: bool, strided: bool) -> Region:
-    """Return a region that keeps the array alive, and that is ready in the order of `on`.
+def region(array: Array, on: Stream, *, hold: bool) -> Region:
+    """Return a region for one piece of work on `on`, which keeps the array's memory alive.
 
     Without `hold`, work on the library's current stream does not keep it alive any longer.
     """
-    require_array(given)
-    context.collect(only_if_cluttered=True)
-    array = look(given, context)
-    library = array and array.library
-    on = on or (library.current_stream(context) if library else context.default_stream)
-    array = array or borrow(given, on)
-    if array.element not in dlpack.TYPES and array.dtype is None:  # Strides need a dtype.
-        array.require_contiguous()
-    elif not strided:
-        array.require_contiguous(", or take it as it lies with CudaBuffer.wrap(..., strided=True)")
-    memory = Borrowed(on, None)
-    if library and library.precede(on):
-        on.submit(Work(int, ()))  # Marks it as busy, so that other streams will follow it.
-        memory.trusted = on.handle if library.orders_reuse and not hold else 0
-    memory.kept, memory.handle, memory.library = array, array.address, library
-    memory.producer = array.stream
-    region = array.typed(array.region(memory))
-    region.strides = array.byte_strides()
-    return region
+    context, library = on.context, array.library
+    memory, array.driver = Borrowed(context, array), context.backend.native
+    memory.read_only, memory.producer = array.read_only, array.stream
+    if library and library.report_write:
+        memory.on_write = partial(library.report_write, array.source)
+    if library and library.has_storage:
+        memory.locate, memory.location = array.owner.data_ptr, array.owner.data_ptr()
+    if context.ordinal is None:
+        memory.libraries = (libraries.ON_HOST,)
+    elif library:
+        memory.libraries = (library,)
+        if not (hold or array.is_pinned) and library.current_handle(context.ordinal) == on.handle:
+            memory.reuse_stream = on.handle
+    found = region_of(memory, array.address, array.length)
+    found.dtype, found.element, found.strides = array.dtype, array.element, array.strides
+    found.shape = None if array.dtype is None else array.shape
+    return found
 
 
-def hand_back(producer: int | None, on: Stream) -> None:
-    """Make an array's own stream wait for ours, as the array interface asks."""
-    if producer is not None and producer != on.handle and not on.backend.is_capturing(on.handle):
-        on.backend.follow(on.handle, producer)
+def view(array: Array, on: Stream, *, hold: bool) -> Region:
+    """As `region`, for any later work. That also follows what has been queued on `on` by now."""
+    found = region(array, on, hold=hold)
+    found.memory.home, found.memory.streams = on, {on: None}
+    if array.library and on.context.ordinal is not None:
+        on.submit(Work(array.library.precede, (on,)))
+    return found

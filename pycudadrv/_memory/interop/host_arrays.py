@@ -1,4 +1,4 @@
-"""Other libraries' CPU arrays: as the simulator's memory, and as host data."""
+"""Other libraries' CPU arrays: pinned, as the simulator's memory, and as host data."""
 
 from __future__ import annotations
 
@@ -8,37 +8,35 @@ from typing import Any
 
 import numpy as np
 
-from ..._launch import narrow
+from ..._native import Array
 from ..._runtime.context import Context
 from ..layout import reach
 from . import libraries
-from .arrays import Array, Lending, read
+from .arrays import SharingErrors
 
 
 def _span(array: Array) -> tuple[int, int]:
     low, high = 0, array.length
-    if strides := array.byte_strides():
-        low, high = reach(array.shape, strides, array.length // math.prod(array.shape))
+    if array.strides:
+        low, high = reach(array.shape, array.strides, array.length // math.prod(array.shape))
     return array.address + low, array.address + high
 
 
-def pinned(array: Array, context: Context) -> Array | None:
-    """Return a CPU array as a GPU reaches it, or None if it is not pinned."""
+def pin(array: Array, context: Context) -> bool:
+    """Give a CPU array the address at which a GPU reaches it, or return False if it has none."""
     low, high = _span(array)
-    if not (start := array.length and context.backend.map_host(low, high - low)):
-        return None
-    array.address, array.is_pinned = array.address + start - low, True
-    return array
+    if start := array.length and context.backend.map_host(low, high - low):
+        array.address, array.is_pinned = array.address + start - low, True
+    return array.is_pinned
 
 
 def mapped(array: Array, context: Context) -> Array:
     """Return a CPU array as the simulator's memory."""
-    memory = context.backend.host_memory
+    memory, (low, high) = context.backend.host_memory, _span(array)
     assert memory
-    array.library, (low, high) = libraries.ON_HOST, _span(array)
     if array.length:
-        shift, window = memory.map(low, high, writable=not array.read_only)
-        array.address, array.kept = array.address + shift, (array.kept, window)
+        shift, array.window = memory.map(low, high, writable=not array.read_only)
+        array.address += shift
     else:
         array.address = 0
     return array
@@ -51,16 +49,17 @@ def for_numpy(given: Any) -> Any:
     """
     if not (library := libraries.of_type(type(given))):
         return given
-    with Lending(given):
-        array = read(given, library.lend(given))
-        dtype = narrow.dtype_of(array.element)
+    with SharingErrors(given):
+        array = Array.read(given, library)
+        if array.dtype is None:
+            raise BufferError(f"NumPy has no {array.name} type; view it as bytes")
     if not array.length:
-        return np.empty(array.shape, dtype)
+        return np.empty(array.shape, array.dtype)
     facts = {
         "version": 3,
         "shape": array.shape,
-        "typestr": f"|V{dtype.itemsize}",
-        "strides": array.byte_strides(),
+        "typestr": f"|V{array.dtype.itemsize}",
+        "strides": array.strides,
         "data": (array.address, True),
     }
-    return np.asarray(SimpleNamespace(__array_interface__=facts, kept=array)).view(dtype)
+    return np.asarray(SimpleNamespace(__array_interface__=facts, kept=array)).view(array.dtype)

@@ -1,4 +1,4 @@
-"""Our buffers, as other libraries take them."""
+"""Our buffers, as other libraries take them. `_native/lending.pxi` has the common request."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ... import _checks
+from ... import _checks, _native
 from ..._backend.protocol import DEFAULT_STREAM
 from ..._launch import narrow
 from ..._native import Region
 from ..._runtime import callbacks
+from ..._runtime.context import Context
 from ...errors import GpuNotSupportedException, IllegalArgumentException
-from .. import host, layout
+from .. import host, layout, views
 from ..allocation import open_memory
 from . import dlpack, libraries
 
@@ -38,15 +39,10 @@ def _layout(region: Region) -> tuple[tuple[int, ...], host.DType]:
     return region.shape, region.dtype
 
 
-def _hand_over(region: Region, consumer: int) -> bool:
+def _hand_over(context: Context, consumer: int) -> bool:
     """Make another library's stream wait for all our work; returns whether it has to."""
-    callbacks.forbid()
-    memory = open_memory(region)
-    context, backend = memory.context, memory.backend
-    memory.shared = True
-    memory.export()
-    if consumer == dlpack.NO_ORDERING:
-        return False
+    backend = context.backend
+    context.default_stream.allow_shortcuts()
     context.refuse_in_capture("lending a buffer to another library")
     busy = context.busy()
     if not backend.is_capturing(consumer):
@@ -74,16 +70,18 @@ def capsule(
     device: tuple[int, int] | None,
     copied: bool,
 ) -> object:
-    home, (shape, dtype) = device_of(region), _layout(region)
+    callbacks.forbid()
+    home, dtype = device_of(region), _layout(region)[1]
     if device is not None and tuple(device) != home:
         raise _Unshareable(
             f"the buffer stays on {region.memory.context}; ask for a copy on the CPU, or use "
             "to_array()"
         )
-    element, memory, address = _element(dtype), open_memory(region), region.address
+    _require_element(dtype)
+    memory, address = open_memory(region), region.address
+    context, lease, is_versioned = memory.context, memory.acquire(), _is_versioned(max_version)
     # What came by an old capsule, as JAX's arrays do, may leave by one.
-    must_say = memory.read_only and not memory.kept.came_unversioned
-    if must_say and (max_version or (0, 0)) < dlpack.VERSION:
+    if memory.read_only and not (is_versioned or lease.kept.came_unversioned):
         raise _Unshareable("the buffer is read-only, which DLPack can say only from version 1")
     # DLPack counts strides in elements, and not all its consumers check their sign.
     if any(stride < 0 or stride % dtype.itemsize for stride in region.strides or ()):
@@ -91,24 +89,30 @@ def capsule(
             f"a view with the strides {region.strides} cannot be lent by DLPack; copy it with "
             "CudaBuffer.from_array"
         )
-    strides = region.strides and tuple(stride // dtype.itemsize for stride in region.strides)
-    kept = memory.acquire(), region
     if host_memory := memory.backend.host_memory:
-        _hand_over(region, dlpack.NO_ORDERING)
-        memory.context.wait()  # The CPU has no stream that could.
+        memory.shared, memory.libraries = True, (libraries.ON_HOST,)
+        memory.export()
+        context.wait()  # The CPU has no stream that could.
         low, high = layout.span(region)
         address = region.length and host_memory.expose(low, high - low) + address - low
     else:
-        libraries.running_pytorch(memory.context)
-        _hand_over(region, _checks.in_range(stream or DEFAULT_STREAM, "stream", -1, (1 << 63) - 1))
+        consumer = _checks.in_range(stream or DEFAULT_STREAM, "stream", -1, (1 << 63) - 1)
+        if consumer == dlpack.NO_ORDERING:
+            context.finish_setup()
+        else:
+            _hand_over(context, consumer)
+        _native.count_as_lent(memory, max(consumer, 0))
     flags = dlpack.READ_ONLY * memory.read_only | dlpack.COPIED * copied
-    return dlpack.write(address, home, shape, element, flags, max_version, kept, strides)
+    return _native.capsule_of(region, address, *home, flags, is_versioned, (lease, region))
 
 
-def _element(dtype: host.DType) -> str:
+def _is_versioned(max_version: tuple[int, int] | None) -> bool:
+    return max_version is not None and max_version[0] >= dlpack.VERSION[0]
+
+
+def _require_element(dtype: host.DType) -> None:
     if dtype.name not in dlpack.TYPES:
         raise _Unshareable(f"DLPack has no type for {dtype}; lend a view(), such as of uint8")
-    return dtype.name
 
 
 def wants_host_copy(region: Region, device: tuple[int, int] | None, copy: bool | None) -> bool:
@@ -117,8 +121,10 @@ def wants_host_copy(region: Region, device: tuple[int, int] | None, copy: bool |
 
 def host_capsule(array: host.Array, max_version: tuple[int, int] | None) -> object:
     """NumPy's own capsule would do, but for the dtypes of ml_dtypes."""
-    address, element = array.ctypes.data, _element(array.dtype)
-    return dlpack.write(address, _CPU, array.shape, element, dlpack.COPIED, max_version, array)
+    _require_element(array.dtype)
+    region = views.typed(Region(), array.dtype, array.shape)
+    region.length, is_versioned = array.nbytes, _is_versioned(max_version)
+    return _native.capsule_of(region, array.ctypes.data, *_CPU, dlpack.COPIED, is_versioned, array)
 
 
 def interface(region: Region) -> dict[str, Any]:
@@ -127,10 +133,19 @@ def interface(region: Region) -> dict[str, Any]:
     shape, dtype = _layout(region)
     if narrow.is_narrow(dtype):  # The interface has no name for these.
         dtype = np.dtype(f"V{dtype.itemsize}")
-    context = region.memory.context
-    torch = libraries.running_pytorch(context)
-    if torch and (current := torch.current_handle(context)) != DEFAULT_STREAM:
-        _hand_over(region, current)  # PyTorch ignores the stream that the interface names.
+    callbacks.forbid()
+    memory = open_memory(region)
+    context = memory.context
+    # Nothing tells when the consumer lets go, but it keeps the buffer for as long as it needs it.
+    region.lent = memory.acquire()
+    memory.export()
+    memory.shared = True
+    for library in context.running_libraries():
+        if library.has_storage and library.current_handle(context.ordinal) != DEFAULT_STREAM:
+            # PyTorch ignores the stream that the interface names.
+            _hand_over(context, library.current_handle(context.ordinal))
+    # Nor does anything tell which library it is.
+    memory.libraries = tuple(dict.fromkeys((*(memory.libraries or ()), *context.libraries)))
     return {
         "version": 3,
         "shape": shape,
@@ -139,5 +154,5 @@ def interface(region: Region) -> dict[str, Any]:
         "descr": np.empty(0, dtype).__array_interface__["descr"],
         "data": (region.address if region.length else 0, region.memory.read_only),
         "strides": region.strides,
-        "stream": DEFAULT_STREAM if _hand_over(region, DEFAULT_STREAM) else None,
+        "stream": DEFAULT_STREAM if _hand_over(context, DEFAULT_STREAM) else None,
     }

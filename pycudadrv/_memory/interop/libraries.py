@@ -1,22 +1,22 @@
-"""The array libraries whose current stream can be asked for, and how work is ordered with it."""
+"""The array libraries whose current stream can be asked for, and the rarer ways to order with it.
+
+`_native/order.pxi` orders two streams that run. It comes here when one is being captured.
+"""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
-from ..._backend.protocol import DEFAULT_STREAM, FOREVER
+from ..._backend.protocol import DEFAULT_STREAM, FOREVER, NON_BLOCKING
 from ..._native import Producer
-from ..._runtime.adopted import PER_THREAD_STREAM
 from ..._runtime.context import Context
 from ..._runtime.streams import Stream
 from ..._runtime.work import Work
-from ...errors import IllegalStateException
-from . import dlpack, torch_fields
+from ...errors import GpuNotSupportedException, IllegalArgumentException, IllegalStateException
+from . import arrays, dlpack, torch_fields
 
-#: By the type of their arrays. The compiled launcher reads this too.
+#: By the type of their arrays. The compiled reader looks here first.
 BY_TYPE: dict[type, Library] = {}
 _by_name: dict[object, Library] = {}
 
@@ -24,62 +24,65 @@ _by_name: dict[object, Library] = {}
 class Library(Producer):
     """Any library with DLPack's C table."""
 
-    #: Whether its allocator orders an array's reuse after the work on its current stream.
-    orders_reuse = True
+    def hides_stream(self) -> GpuNotSupportedException:
+        return GpuNotSupportedException(
+            "an array's library does not tell its current stream; pass CudaBuffer.from_array of a "
+            "host copy"
+        )
 
-    def __init__(self, table: dlpack.Table | None) -> None:
-        self._table = table
-        self.view, self.work_stream = (table.view, table.work_stream) if table else (0, 0)
-        self.export = table.export_address if table else 0
-        self.report_write, self.version = None, (0, 0, 0)
-        self.find_stream, self.has_lazy_signs, self.signs = None, False, (0, 0, 0)
-
-    def lend(self, given: Any) -> dlpack.Loan | dict[str, Any]:
-        """Describe the array by DLPack, or as the array interface would. Nothing is ordered."""
-        assert self._table
-        return self._table.lend(given)
-
-    def ask_stream(self, ordinal: int) -> int:
-        assert self._table
-        return self._table.current_stream(ordinal)
+    def one_too_many(self) -> IllegalArgumentException:
+        return IllegalArgumentException(
+            "the arrays are of more than 8 libraries; copy some with CudaBuffer.from_array"
+        )
 
     def _stream_object(self, ordinal: int) -> object:
         """Return the library's object for its current stream, which tells how long that lasts."""
         return None
 
-    def current_handle(self, context: Context) -> int:
-        assert context.ordinal is not None
-        handle = self.ask_stream(context.ordinal)
-        # The driver orders a thread's own default stream with the common one.
-        return handle if handle > PER_THREAD_STREAM else DEFAULT_STREAM
+    def _handle(self, context: Context) -> int:
+        return self.current_handle(context.ordinal or 0)
 
     def current_stream(self, context: Context) -> Stream:
-        handle, ordinal = self.current_handle(context), context.ordinal or 0
-        return context.adopted.as_current(handle, lambda: self._stream_object(ordinal))
+        ordinal = context.ordinal or 0
+        return context.adopted.as_current(
+            self._handle(context), lambda: self._stream_object(ordinal)
+        )
 
-    def is_capturing(self, context: Context) -> bool:
-        handle = self.current_handle(context)
+    def _is_capturing(self, context: Context) -> bool:
+        handle = self._handle(context)
         return handle != DEFAULT_STREAM and context.backend.is_capturing(handle)
 
-    def precede(self, on: Stream) -> bool:
-        """Order `on` after the library's work so far; returns whether it is its current stream."""
-        theirs = self.current_handle(on.context)
-        if theirs == on.handle:
-            return True
+    def admit(self, on: Stream) -> None:
+        """Prepare `on` for an array straight from the library, which may be capturing."""
+        if (theirs := self._handle(on.context)) == on.handle:
+            return
         if on.capture:
             raise cannot_wait()
-        if on.handle == DEFAULT_STREAM and self.is_capturing(on.context):
+        if self._is_capturing(on.context):
+            self._refuse_default_stream(on)
+            on.submit(Work(on.backend.follow, (theirs,)))  # It becomes a branch of their graph.
+
+    def _refuse_default_stream(self, on: Stream) -> None:
+        if on.handle == DEFAULT_STREAM:
             raise IllegalStateException(
                 "the array's library is capturing a graph, which the default stream cannot be part "
                 "of; give the work that library's current stream, or no stream"
             )
-        on.submit(Work(_follow, (on.context, theirs)))
-        return False
+
+    def precede(self, on: Stream, _: int = 0) -> None:
+        """Order `on` after the library's work so far."""
+        context, theirs = on.context, self._handle(on.context)
+        if theirs == on.handle:
+            return
+        if self._is_capturing(context) and not on.backend.is_capturing(on.handle):
+            self._refuse_default_stream(on)  # Any other stream has nothing there to wait for yet.
+        else:
+            _follow(context, theirs, on.handle)
 
     def succeed(self, on: Stream) -> None:
         """Order the library's later work after `on`."""
-        theirs, capturing = self.current_handle(on.context), on.backend.is_capturing
-        if theirs != on.handle and capturing(on.handle) == self.is_capturing(on.context):
+        theirs, capturing = self._handle(on.context), on.backend.is_capturing
+        if theirs != on.handle and capturing(on.handle) == self._is_capturing(on.context):
             _follow(on.context, on.handle, theirs)
 
 
@@ -101,106 +104,95 @@ def cannot_wait() -> IllegalStateException:
 
 
 class _PyTorch(Library):
-    def __init__(self, table: dlpack.Table | None) -> None:
+    def __init__(self, table: int) -> None:
         super().__init__(table)  # It has one from version 2.10.
-        self._torch, self.has_lazy_signs = sys.modules["torch"], True
-        self.export, self.report_write = 0, self._report_write  # No tensor is read-only.
+        self._torch = torch = sys.modules["torch"]
+        self.has_storage, self.has_started = True, torch.cuda.is_initialized
+        self.report_write = self._report_write
+        # What Triton and PyTorch's own compiler call. The public way takes 5 µs.
+        self.find_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
         if table:
-            self.signs = torch_fields.signs(self._torch)
-            self.version = torch_fields.version(self._torch)
+            self.signs, self.version = torch_fields.signs(torch), torch_fields.version(torch)
 
     def _report_write(self, tensor: Any) -> None:
         if not tensor.is_inference():  # It has no count, and autograd never saves it.
             self._torch.autograd.graph.increment_version(tensor)
 
-    def lend(self, given: Any) -> dlpack.Loan:
+    def refuse_lazy(self, given: Any) -> None:
         if given.is_conj():
             raise BufferError("its values are conjugated lazily; call resolve_conj()")
-        dlpack.refuse_negated(given)
-        if self._table:
-            loan = self._table.lend(given)
-        else:
-            with self._torch.cuda.device_of(given):  # It lends only from its current device.
-                loan = dlpack.ask(given.detach(), dlpack.NO_ORDERING if given.is_cuda else None)
-        # Fake tensors, wrappers and freed storage lend their offset from a null pointer.
-        if loan.tensor.data == given.storage_offset() * given.element_size() and given.numel():
-            raise BufferError("it has no memory of its own; pass a plain tensor")
-        return loan
+        arrays.refuse_negated(given)
 
-    def ask_stream(self, ordinal: int) -> int:
-        # What Triton and PyTorch's own compiler call. The public way takes 5 µs.
-        return int(self._torch._C._cuda_getCurrentRawStream(ordinal))
+    def require_memory(self, given: Any, address: int) -> None:
+        # Fake tensors, wrappers and freed storage lend their offset from a null pointer.
+        if address == given.storage_offset() * given.element_size() and given.numel():
+            raise BufferError("it has no memory of its own; pass a plain tensor")
+
+    def lend(self, given: Any) -> object:
+        """Return a capsule, where there is no table. Nothing is ordered."""
+        with self._torch.cuda.device_of(given):  # It lends only from its current device.
+            return dlpack.ask(given.detach(), dlpack.NO_ORDERING if given.is_cuda else None)
+
+    def guard_for(self, stream: Stream) -> tuple[int, Any]:
+        """Give a stream its `guard`, which is never destroyed because PyTorch keeps the handle."""
+        context = stream.context
+        try:
+            stream.guard = context.idle_guards.pop()
+        except IndexError:
+            handle = int(context.backend.create_stream(NON_BLOCKING, 0))
+            stream.guard = handle, self._torch.cuda.ExternalStream(handle, context.ordinal)
+        return stream.guard
 
     def _stream_object(self, ordinal: int) -> object:
         return self._torch.cuda.current_stream(ordinal)
 
 
 class _CuPy(Library):
-    def __init__(self, table: dlpack.Table | None) -> None:
-        super().__init__(None)
-        self.find_stream = sys.modules["cupy"].cuda.get_current_stream
-
-    def lend(self, given: Any) -> dict[str, Any]:
-        # Its attributes are quicker than either protocol, and keep every dtype.
-        layout = {"shape": given.shape, "strides": given.strides, "typestr": given.dtype}
-        return layout | {"data": (given.data.ptr, False), "ordinal": given.data.device_id}
-
-    def ask_stream(self, ordinal: int) -> int:
-        return int(self.find_stream(ordinal).ptr)
+    def __init__(self, table: int) -> None:
+        super().__init__(0)
+        self.is_cupy, self.find_stream = True, sys.modules["cupy"].cuda.get_current_stream
 
     def _stream_object(self, ordinal: int) -> object:
         return self.find_stream(ordinal)
 
 
 class _OnHost(Library):
-    """Stands for whichever library has lent the simulator a CPU array."""
+    """Stands for whichever library shares a CPU array with the simulator."""
 
-    orders_reuse = False
-
-    def current_handle(self, context: Context) -> int:
-        return DEFAULT_STREAM
+    def precede(self, on: Stream, _: int = 0) -> None:
+        """Its work is done by the time that its call returns."""
 
     def succeed(self, on: Stream) -> None:
         on.catch_up()  # Its next operation reads the memory at once.
 
 
-ON_HOST = _OnHost(None)
+ON_HOST = _OnHost(0)
 _KNOWN = {"torch": _PyTorch, "cupy": _CuPy}
+_ARRAY_TYPES = {"torch": "Tensor", "cupy": "ndarray"}
 
 
 def of_type(kind: type) -> Library | None:
     if found := BY_TYPE.get(kind):
         return found
     packages = [base.__module__.partition(".")[0] for base in kind.__mro__]
-    name, table = next(filter(_KNOWN.__contains__, packages), ""), dlpack.table_of(kind)
+    name, table = next(filter(_KNOWN.__contains__, packages), ""), Producer.table_of(kind)
     if not (table or (name and hasattr(kind, "__dlpack__"))):
         return None
-    key = name, table and table.work_stream, table and table.view
+    key = name, table
     library = _by_name.get(key) or _by_name.setdefault(key, _KNOWN.get(name, Library)(table))
     return BY_TYPE.setdefault(kind, library)
 
 
-def on_write(given: object) -> Callable[[], object] | None:
-    """Return the call that tells an array's library of a write, if that keeps count."""
-    library = of_type(type(given))
-    return partial(library.report_write, given) if library and library.report_write else None
+def find_running(context: Context) -> None:
+    """Count PyTorch and CuPy among a device's libraries once they are imported.
 
-
-def running_pytorch(context: Context) -> Library | None:
-    """Return PyTorch if it uses CUDA in this process, whether or not it has given us a tensor."""
-    torch = sys.modules.get("torch")
-    if context.ordinal is None or not (torch and hasattr(torch, "cuda")):
-        return None
-    if library := of_type(torch.Tensor) if torch.cuda.is_initialized() else None:
-        context.libraries[library] = None
-    return library
-
-
-def stream_for(context: Context, libraries: Sequence[Library]) -> Stream:
-    """Return where work goes that has no stream, but arrays of these libraries."""
-    if len(libraries) != 1:
-        # It would otherwise be left out of a graph without a word.
-        for library in libraries or list(context.libraries):
-            if library.is_capturing(context):
-                return library.current_stream(context)
-    return libraries[0].current_stream(context) if libraries else context.default_stream
+    Either may be capturing, or borrow a buffer, before it has given us an array.
+    """
+    for name in context.unseen_libraries:
+        try:
+            library = of_type(getattr(sys.modules[name], _ARRAY_TYPES[name]))
+        except (KeyError, AttributeError):  # It is not imported, or not yet in full.
+            continue
+        if library and library not in context.libraries:
+            context.libraries += (library,)
+        context.unseen_libraries = tuple({*context.unseen_libraries} - {name})

@@ -13,7 +13,7 @@ from ..host import DOWNLOAD, UPLOAD, Array, Direction, Range, exchange
 from . import staging, steps
 
 # From this size, the compiled workers beat the driver's own copy of ordinary memory.
-_PUMPED_BYTES = 4 << 20
+PUMPED_BYTES = 4 << 20
 _GATHER_BYTES = 4 << 20
 _RELAY_BYTES = 64 << 20
 
@@ -23,7 +23,7 @@ def direct(direction: Direction, memory: Resource, address: int, host: Array) ->
     lease = memory.acquire()  # Not in a `with`, whose two calls a small copy would feel.
     try:
         memory.context.before_copy(memory)
-        if host.nbytes >= _PUMPED_BYTES and _on_threads(direction, memory, address, host):
+        if host.nbytes >= PUMPED_BYTES and _on_threads(direction, memory, address, host):
             return
         if direction is UPLOAD:
             memory.backend.upload(address, host, None)
@@ -53,7 +53,7 @@ def move(direction: Direction, memory: Resource, address: int, host: Range) -> N
         return
     with memory.acquire():
         memory.context.before_copy(memory)
-        data = size >= _PUMPED_BYTES and staging.bytes_of(host)
+        data = size >= PUMPED_BYTES and staging.bytes_of(host)
         if not (data and staging.pump(direction, memory.context, address, data, fewest_threads=1)):
             _in_pieces(direction, memory, address, host)
 

@@ -16,7 +16,6 @@ from ..._runtime.streams import Stream
 from ..._runtime.work import Work
 from .. import allocation, layout, mapped, views
 from ..host import DOWNLOAD, UPLOAD, Array, Direction, Range
-from ..interop.foreign import hand_back
 from . import blocking, queued
 
 #: A larger view goes to or from the host in slabs, so that it needs little spare memory.
@@ -51,8 +50,6 @@ def _scratch(context: Context, length: int, on: Stream | None) -> Region:
 def _copy(target: Region, source: Region, on: Stream | None) -> None:
     arguments = target.address, source.address, layout.block(target, source)
     _run(on, target.memory.backend.copy_block, *arguments, regions=(target, source))
-    if on:
-        hand_back(source.memory.producer, on)
 
 
 def gathered(region: Region, on: Stream | None) -> Region:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import reprlib
+import struct
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,12 @@ from ...errors import IllegalArgumentException
 from ..host import CHAR, DType
 
 _ROUNDED_ONCE = ("float16", "float32", "float64", "bfloat16", "float8_e4m3fn", "float8_e5m2")
+#: How `struct` packs the common values, many times sooner than the general rules below.
+_CODES = {
+    **{(int, np.dtype(code)): f"<{code}" for code in "bBhHiIqQefd"},
+    **{(float, np.dtype(code)): f"<{code}" for code in "efd"},
+}
+_EXACT_IN_DOUBLE = 1 << 53
 
 
 def integer(value: int, width: int) -> bytes:
@@ -40,6 +47,11 @@ def shortest(pattern: bytes) -> bytes:
 
 def element(value: Any, dtype: DType) -> bytes:
     """Return one element. A float is rounded, and any other change of the value is refused."""
+    if (code := _CODES.get((type(value), dtype))) and abs(value) < _EXACT_IN_DOUBLE:
+        try:
+            return struct.pack(code, value)
+        except (struct.error, OverflowError):  # The rest words that.
+            pass
     if isinstance(value, np.ndarray) and not value.ndim:
         value = value[()]
     if dtype.names is not None:

@@ -11,16 +11,22 @@ from ..._backend.protocol import FOREVER
 from ..._native import Region
 from ..._runtime import host_work
 from ..._runtime.context import Context
+from ..._runtime.resources import Lease
 from ..._runtime.streams import Stream
 from ..._runtime.work import Work
 from ...errors import IllegalArgumentException
+from .. import host as host_data
 from .. import mapped, pinned
 from ..allocation import open_memory
-from ..host import DOWNLOAD, UPLOAD, Array, Direction, Range, ends
-from ..interop.foreign import hand_back
+from ..host import DOWNLOAD, UPLOAD, Array, Direction, Range, ends, exchange
 from . import steps
 
 _BLOCK_BYTES = 2 << 20
+#: The driver takes an ordinary array up to this size without waiting for the stream.
+INLINE_BYTES = 64 << 10
+#: The most that a busy stream's uploads copy aside. The next then waits for the stream.
+SNAPSHOT_BYTES = 256 << 20
+_SNAPSHOT_BYTES_A_SECOND = 2e9
 
 
 def _block(stream: Stream) -> Array:
@@ -53,8 +59,15 @@ def move(direction: Direction, stream: Stream, region: Region, host: Range) -> N
             "and in native byte order; make them so, or leave out stream="
         )
     else:
+        if direction is UPLOAD and not (stream.graph() or awaits_download(stream.context, host)):
+            if _left_to_driver(stream, region, host):
+                return
+            host = _snapshot(host)
         block = _block(stream)
         held: list[object] = [host, block]
+        if direction is DOWNLOAD:
+            key = id(host_data.owner_of(host.array))
+            held.append(stream.context.downloads.setdefault(key, Lease()))
         stream.context.exit_gate.arm()
         staged = (
             stream.staging_lock,
@@ -69,6 +82,45 @@ def move(direction: Direction, stream: Stream, region: Region, host: Range) -> N
         stream.submit(
             Work(locked, staged, uses, region, held, refusal=_no_staging, calls_host=True)
         )
+
+
+def awaits_download(context: Context, host: Range) -> bool:
+    """Return whether a queued copy may have yet to write the array, so that it is read in turn."""
+    return bool(context.downloads) and id(host_data.owner_of(host.array)) in context.downloads
+
+
+def _left_to_driver(stream: Stream, region: Region, host: Range) -> bool:
+    """Have the driver take an ordinary array now, unless it would wait long for the stream."""
+    backend, size = stream.backend, host.nbytes
+    if not backend.native or mapped.any_registered():
+        return False
+    if size > INLINE_BYTES:
+        has_room = stream.snapshot_bytes + size <= SNAPSHOT_BYTES
+        with stream.acquire() as handle:
+            # To wait for as long as a snapshot would take loses nothing.
+            patience = size / _SNAPSHOT_BYTES_A_SECOND if has_room else FOREVER
+            if not backend.synchronize(handle, patience):
+                stream.snapshot_bytes += size
+                return False
+        stream.snapshot_bytes = 0
+    send_now(stream, region, host)
+    return True
+
+
+def send_now(stream: Stream, region: Region, host: Range) -> None:
+    """Upload an ordinary array by the driver, which has taken its bytes when it returns."""
+    plain = host.plain()
+    for offset, piece in host.pieces(_BLOCK_BYTES) if plain is None else [(0, plain)]:
+        part = np.ascontiguousarray(piece, host_data.element_type(piece.dtype)).reshape(-1)
+        arguments = region.address + offset, part.view(np.uint8)
+        stream.submit(Work(stream.backend.upload, arguments, [region.memory], refusal=_no_staging))
+
+
+def _snapshot(host: Range) -> Range:
+    block = np.zeros(host.nbytes, np.uint8)
+    for offset, piece in host.pieces(host.nbytes):
+        exchange(UPLOAD, piece, block[offset : offset + piece.nbytes])
+    return Range(block, 0, block.size)
 
 
 def _move_in_steps(
@@ -126,19 +178,12 @@ def copy(stream: Stream, target: Region, source: Region, offset: int, length: in
     if not length:
         stream.check()
         return
-    block, producer = _block(stream) if abs(to - start) < length else None, source.memory.producer
-
-    def queue(handle: int) -> None:
-        if block is None:
-            backend.copy(to, start, length, handle)
-        else:
-            locked(
-                stream.staging_lock, steps.relay, backend, to, backend, start, length, block, handle
-            )
-        hand_back(producer, stream)
-
-    refusal = None if block is None else _no_staging
-    stream.submit(Work(queue, (), uses, (target, source), block, refusal=refusal))
+    if abs(to - start) >= length:
+        stream.submit(Work(backend.copy, (to, start, length), uses, (target, source)))
+        return
+    block = _block(stream)
+    relay = stream.staging_lock, steps.relay, backend, to, backend, start, length, block
+    stream.submit(Work(locked, relay, uses, (target, source), block, _no_staging))
 
 
 def fill(stream: Stream, region: Region, pattern: bytes, count: int) -> None:

@@ -11,6 +11,7 @@ from ... import _checks
 from ..._backend.protocol import FOREVER
 from ..._native import Region
 from ..._runtime.streams import Stream
+from ..._runtime.work import Work
 from ...errors import IllegalArgumentException
 from .. import host, views
 from ..allocation import Memory, open_memory
@@ -41,13 +42,32 @@ def _is_twin(region: Region, data: Any) -> bool:
     )
 
 
+def queue_twins(target: Region, source: Region, on: Stream) -> bool:
+    """Queue the common copy between buffers, to which no check could object, or return False."""
+    to, start, length, memory = target.address, source.address, target.length, target.memory
+    if not (
+        target.dtype is source.dtype
+        and target.shape == source.shape
+        and 0 < length == source.length <= abs(to - start)
+        and target.strides is source.strides is None
+        and memory.context is source.memory.context
+        and not (target.closed or source.closed or memory.read_only or memory.on_write)
+    ):
+        return False
+    uses, owners = (memory, source.memory), (target, source)
+    on.submit(Work(memory.backend.copy, (to, start, length), uses, owners))
+    return True
+
+
 def writable(region: Region) -> Memory:
     if region.memory.read_only:
         raise IllegalArgumentException(
             "the wrapped array is read-only; copy it with CudaBuffer.from_array"
         )
-    axes = zip(region.shape or (), region.strides, strict=True) if region.strides else ()
-    if any(extent > 1 and not stride for extent, stride in axes):
+    if region.strides and any(
+        extent > 1 and not stride
+        for extent, stride in zip(region.shape or (), region.strides, strict=True)
+    ):
         raise IllegalArgumentException(
             "the wrapped array is broadcast, so its elements share memory; copy it with "
             "CudaBuffer.from_array"

@@ -33,9 +33,18 @@ def bytes_of(host: Range) -> HostBytes | None:
 
 
 def pump(
-    direction: Direction, context: Context, address: int, host: HostBytes, fewest_threads: int
+    direction: Direction,
+    context: Context,
+    address: int,
+    host: HostBytes,
+    fewest_threads: int,
+    *,
+    is_new: bool = False,
 ) -> bool:
-    """Copy with the compiled workers, or return False if they cannot."""
+    """Copy with the compiled workers, or return False if they cannot.
+
+    No earlier work can concern memory that `is_new`.
+    """
     threads = min(MOST_THREADS, cores.usable(), host.size // _BYTES_PER_WORKER)
     if threads < fewest_threads or not (run := context.backend.pump()):
         return False
@@ -44,7 +53,8 @@ def pump(
     def use(blocks: list[Block]) -> bool:
         ring, stream = [block.handles for block in blocks], stock.stream(direction)
         job = address, host, ring, BLOCK_BYTES, stream, threads, direction is UPLOAD
-        if not (done := run(*job, None)):
+        done = 0 if is_new else run(*job, None)
+        if not (done or is_new):
             # Like the driver's own copy, ours follow other libraries' work on the default stream.
             context.backend.synchronize(DEFAULT_STREAM, FOREVER)
         while done < host.size and (more := run(*job, done)):

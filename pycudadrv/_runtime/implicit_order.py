@@ -9,10 +9,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._native import LineState
+from .._native import ImplicitOrderState
 
 
-class Line(LineState):
+class ImplicitStreamOrder(ImplicitOrderState):
     def __init__(self, context: Any) -> None:
         self._context = context
         self.head, self.pending = context.default_stream, {context.default_stream: None}

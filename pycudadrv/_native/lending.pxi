@@ -1,0 +1,135 @@
+# Our buffers, lent by DLPack. `_memory/interop/lending.py` has the rarer requests.
+
+cdef struct OldLoan:  # DLManagedTensor
+    Tensor tensor
+    void* manager
+    void (*deleter)(OldLoan*) noexcept nogil
+
+cdef struct Lent:
+    Loan loan
+    OldLoan old
+    PyObject* lease
+    PyObject* owner
+    int64_t numbers[1]  # The shape, and then the strides.
+
+cdef object lend_in_python, VERSION_1 = (1, 0)
+
+
+cdef void take_back(Lent* lent) noexcept with gil:
+    cdef PyObject* raised[3]
+    PyErr_Fetch(raised, raised + 1, raised + 2)  # A consumer may let go while it is raising.
+    owner = <object>lent.owner
+    releases = (<Region>owner).memory.context.releases if isinstance(owner, Region) else None
+    Py_XDECREF(lent.lease)  # First, so that a cache can take the memory when its owner goes.
+    Py_XDECREF(lent.owner)
+    free(lent)
+    owner = None
+    if releases is not None and releases.unused:
+        releases.finalize()
+    PyErr_Restore(raised[0], raised[1], raised[2])
+
+
+cdef void delete_loan(Loan* loan) noexcept nogil:
+    if Py_IsInitialized():
+        take_back(<Lent*>loan.manager)
+
+
+cdef void delete_old_loan(OldLoan* old) noexcept nogil:
+    delete_loan(<Loan*>old.manager)
+
+
+cdef void end_old_loan(object capsule) noexcept:
+    if PyCapsule_IsValid(capsule, b"dltensor"):
+        delete_old_loan(<OldLoan*>PyCapsule_GetPointer(capsule, b"dltensor"))
+
+
+cpdef object capsule_of(
+    Region region, Word address, int device_type, int ordinal, int flags, bint versioned, owner
+):
+    cdef tuple shape = (region.length,) if region.shape is None else region.shape
+    cdef Py_ssize_t axis, rank = len(shape)
+    cdef int code, bits
+    cdef int64_t step = 1
+    code, bits = (1, 8) if region.dtype is None else forms[region.element]
+    cdef Lent* lent = <Lent*>malloc(sizeof(Lent) + 2 * rank * sizeof(int64_t))
+    if not lent:
+        raise MemoryError()
+    cdef int64_t* sizes = lent.numbers
+    for axis in reversed(range(rank)):
+        sizes[axis] = shape[axis]
+        sizes[rank + axis] = step if region.strides is None else region.strides[axis] * 8 // bits
+        step *= max(sizes[axis], 1)
+    cdef Tensor tensor = Tensor(
+        address if region.length else 0, device_type, ordinal, rank, code, bits, 1,
+        sizes, sizes + rank, 0)
+    lent.loan = Loan(1, 0, lent, delete_loan, flags, tensor)
+    lent.old = OldLoan(tensor, lent, delete_old_loan)
+    lease = None if region.memory is None else region.memory.lease
+    Py_INCREF(lease)
+    Py_INCREF(owner)
+    lent.lease, lent.owner = <PyObject*>lease, <PyObject*>owner
+    if versioned:
+        return PyCapsule_New(&lent.loan, b"dltensor_versioned", end_loan)
+    return PyCapsule_New(&lent.old, b"dltensor", end_old_loan)
+
+
+cpdef int count_as_lent(Handle memory, Word consumer) except -1:
+    """Count memory as an array of each library whose current stream is `consumer`."""
+    cdef DeviceState state = memory.context
+    cdef Producer library
+    cdef StreamState stream = None
+    memory.shared = True
+    for library in state.running_libraries():
+        if library.current_handle(state.gpu) == consumer and library.has_started is None:
+            stream = current_stream(state, library, consumer)
+            if library not in (memory.libraries or ()):
+                memory.libraries = (*(memory.libraries or ()), library)
+    if stream is None or stream.is_transient:
+        memory.export()
+    elif stream not in (memory.borrowers or ()):
+        memory.borrowers = (*(memory.borrowers or ()), stream)
+    return 0
+
+
+cdef bint catch_up_quickly(DeviceState state, Word consumer) except -1:
+    """Make `consumer` follow all our work, or return False if that takes Python."""
+    cdef Driver driver = state.driver()
+    cdef StreamState stream
+    if not state.default_stream.fast or state.foreign_captures:
+        return False
+    if not state.prune():
+        return True
+    if consumer != DEFAULT_STREAM and not driver.is_free_to_run(consumer):
+        return False
+    for stream in state.active[:]:
+        lease = stream.lease
+        if not follows_anyway(stream, consumer):
+            if not stream.fast or stream.is_transient or driver.follow(stream.handle, consumer):
+                return False
+    return True
+
+
+def dlpack(RegionOwner self, *, stream=None, max_version=None, dl_device=None, copy=None):
+    cdef Region region = self._region
+    cdef Handle memory = region.memory
+    cdef int64_t consumer = DEFAULT_STREAM
+    if (
+        dl_device is None and (copy is None or copy is False)
+        and (stream is None or (read_size(stream, &consumer) and consumer))
+        and (max_version is None or type(max_version) is tuple)
+        and memory.context.gpu >= 0 and region.strides is None and not memory.read_only
+        and (region.dtype is None or region.element in forms)
+        and catch_up_quickly(memory.context, consumer)
+        and not region.closed and is_open(memory)
+    ):
+        count_as_lent(memory, consumer)
+        is_new = max_version is not None and (<tuple>max_version)[:1] >= VERSION_1[:1]
+        if memory.lease is not None:
+            return capsule_of(region, region.address, DL_CUDA, memory.context.gpu, 0, is_new, region)
+    return lend_in_python(
+        self, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
+
+
+def dlpack_device(RegionOwner self):
+    cdef int gpu = self._region.memory.context.gpu
+    return DL_CPU if gpu < 0 else DL_CUDA, max(gpu, 0)

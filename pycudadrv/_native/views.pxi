@@ -1,0 +1,91 @@
+# Views of a region, by NumPy's basic indexing with positive steps.
+
+cdef enum:
+    MOST_VIEW_AXES = 64  # NumPy's.
+
+cdef object index_in_python, refuse_index, NUMPY_BOOL = numpy.bool_
+
+
+cpdef Region view_of(Region of, int64_t start, Word length):
+    if of.closed or not is_open(of.memory):
+        of.memory.refuse_use()
+    cdef Region view = Region.__new__(Region)
+    view.memory, view.owner = of.memory, of if of.owner is None else of.owner
+    view.address, view.length = of.address + start, length
+    view.dtype, view.element = of.dtype, of.element
+    return view
+
+
+cdef Region select(Region region, key):
+    """Return the view, or None if `key` is wrong."""
+    cdef tuple parts = key if isinstance(key, tuple) else (key,), shape = region.shape
+    cdef int64_t[MOST_VIEW_AXES] sizes, strides, new_sizes, new_strides
+    cdef Py_ssize_t rank = len(shape), axis, kept = 0, spare = rank, start, stop, step, index
+    cdef int64_t offset = 0, size = region.dtype.itemsize, length = size
+    cdef bint has_gap = False, is_contiguous = True
+    if rank > MOST_VIEW_AXES:
+        return None
+    for axis in reversed(range(rank)):
+        sizes[axis] = shape[axis]
+        strides[axis] = length if region.strides is None else region.strides[axis]
+        length *= max(sizes[axis], 1)
+    for part in parts:
+        if part is Ellipsis and has_gap:
+            return None
+        has_gap |= part is Ellipsis
+        spare -= not (part is None or part is Ellipsis)
+    if spare < 0:
+        return None
+    axis = 0
+    for part in parts if has_gap or not spare else (*parts, ...):
+        if kept + (spare if part is Ellipsis else part is None or type(part) is slice) > MOST_VIEW_AXES:
+            return None
+        if part is None:
+            new_sizes[kept], new_strides[kept], kept = 1, 0, kept + 1
+        elif part is Ellipsis:
+            for _ in range(spare):
+                new_sizes[kept], new_strides[kept] = sizes[axis], strides[axis]
+                kept, axis = kept + 1, axis + 1
+        elif type(part) is slice:
+            try:
+                PySlice_GetIndicesEx(part, sizes[axis], &start, &stop, &step, &index)
+            except (TypeError, ValueError):
+                return None
+            if step < 0:
+                return None
+            new_sizes[kept], new_strides[kept] = index, strides[axis] * (step if index > 1 else 1)
+            offset, kept, axis = offset + start * strides[axis], kept + 1, axis + 1
+        else:
+            if isinstance(part, (bool, NUMPY_BOOL)):  # NumPy takes these for masks.
+                return None
+            try:
+                index = PyNumber_AsSsize_t(part, IndexError)
+            except (TypeError, IndexError):
+                return None
+            if not -sizes[axis] <= index < sizes[axis]:
+                return None
+            offset, axis = offset + index % sizes[axis] * strides[axis], axis + 1
+    length = size
+    for axis in reversed(range(kept)):
+        is_contiguous &= new_sizes[axis] == 1 or new_strides[axis] == length
+        length *= new_sizes[axis]
+    if not length:  # A kernel still gets its address, which must not leave the buffer.
+        offset = min(offset, <int64_t>region.length) if region.strides is None else 0
+    cdef Region view = view_of(region, offset, length)
+    view.shape = extents(new_sizes, kept, 8)
+    if length and not is_contiguous:
+        view.strides = extents(new_strides, kept, 8)
+    return view
+
+
+cpdef Region indexed(Region region, key):
+    view = select(region, key)
+    if view is None:
+        refuse_index(region.shape, key)
+    return view
+
+
+def get_item(RegionOwner self, key):
+    if type(self) is not Buffer or self._region.shape is None:
+        return index_in_python(self, key)
+    return buffer_of(self._device, indexed(self._region, key))

@@ -1,0 +1,82 @@
+"""Remembers the buffers and the launches that an algorithm's call came to.
+
+A later call whose arguments are of the same kinds repeats those in compiled code, and skips the
+checks. `_common/memo.py` says what a kind is.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from .. import CudaBuffer, CudaGrid, CudaKernel
+from .._common.memo import REFUSALS, Memo, Plan
+from .._common.tracing import untraced
+from ._policy import ExecutionPolicy
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Recording(ExecutionPolicy):
+    """A copy of a policy, in which a `Call` notes what it does."""
+
+    __slots__ = ("allocations", "is_repeatable", "launches", "views")
+
+    def __init__(self, policy: ExecutionPolicy) -> None:
+        self._device, self._stream, self._target = policy._device, policy._stream, policy._target
+        #: Each argument, and the buffer that stands for it.
+        self.views: list[tuple[Any, CudaBuffer]] = []
+        self.allocations: list[CudaBuffer] = []
+        #: With their arguments, except for the `values` that end each launch.
+        self.launches: list[tuple[CudaKernel, CudaGrid, tuple[object, ...]]] = []
+        self.is_repeatable = True
+
+    def plan(self, variables: list[Any], value_count: int, result: object) -> Plan:
+        """`variables` are the call's arrays and then its `values`, which the next call replaces."""
+        first_value, slots = len(variables) - value_count, [*variables, *self.allocations]
+        # Small numbers are shared objects, so only an array is known by its identity.
+        places = {id(each): at for at, each in enumerate(slots) if not np.isscalar(each)}
+        places |= {id(buffer): places[id(given)] for given, buffer in self.views}
+
+        def place(argument: object) -> int:
+            if isinstance(argument, CudaBuffer) or id(argument) in places:
+                return places[id(argument)]
+            slots.append(argument)
+            return len(slots) - 1
+
+        values = range(first_value, len(variables))
+        launches = [
+            (*step, (*map(place, arguments), *values)) for *step, arguments in self.launches
+        ]
+        returned = tuple(map(place, result)) if isinstance(result, tuple) else place(result)
+        constants = slots[len(variables) + len(self.allocations) :]
+        return Plan(self.allocations, launches, constants, returned)
+
+
+def planned(function: F) -> F:
+    """For an algorithm, whose first argument is its policy."""
+    memo: Memo[Plan] = Memo()
+
+    @untraced
+    @functools.wraps(function)
+    def call(policy: Any, *args: Any, **keywords: Any) -> Any:
+        if type(policy) is not ExecutionPolicy:
+            return function(policy, *args, **keywords)
+        variables: list[Any] = []
+        kinds, plan = memo.find(args, policy._target, keywords, variables)
+        if plan:
+            try:
+                return plan.run(policy._device, policy._stream, variables)
+            except REFUSALS:
+                kinds = None
+        if kinds is None:
+            return function(policy, *args, **keywords)
+        result = function(recording := Recording(policy), *args, **keywords)
+        if recording.is_repeatable:
+            memo.keep(kinds, recording.plan(variables, len(keywords.get("values") or ()), result))
+        return result
+
+    return cast(F, call)
