@@ -46,7 +46,7 @@ BUFFERS = {
     "from_array": ("CudaBuffer.from_array(device, host)", "cupy.asarray(host)"),
     "to_array": ("b.to_array()", "c.get()"),
     "item": ("b[0].item()", "c[0].item()"),
-    "copy_from": ("b.copy_from(host)", "c.set(host)"),
+    "copy_from": ("b.copy_from(host)", "c.set(host); cupy.cuda.Stream.null.synchronize()"),
     "copy_to": ("b.copy_to(host)", "c.get(out=host)"),
     "b[4:100]": ("b[4:100]", "c[4:100]"),
     "m[1:9, 2:8]": ("m[1:9, 2:8]", "cm[1:9, 2:8]"),

@@ -102,6 +102,8 @@ def rounds(device):
 
 def count_handles(device, patch=setattr):
     """Return the set of the handles that are made from now on and not yet released."""
+    drv.CudaBuffer.zeros(device, 1, "u1")  # The device keeps the stream that fills it.
+    settle(device)
     backend, live = device._context.backend, set()
 
     def watch(kind, create, destroy):
@@ -126,6 +128,7 @@ def settle(device):
     gc.collect()
     device.synchronize()
     device.synchronize()  # For what the first one's releases have dropped in turn.
+    device.get_free_memory()  # This empties the cache of blocks, and trims the pool.
 
 
 def measure(name, count, seconds, meeting):
@@ -148,7 +151,6 @@ def row_of(name, count, seconds, meeting):
             done, most = done + 100, max(most, len(live))
         took = time.monotonic() - start
         settle(device)
-        device.get_free_memory()  # This trims the pool.
         meeting.wait()
         resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
         state = resident, -device.get_free_memory(), len(live), len(gc.get_objects())

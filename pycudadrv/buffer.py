@@ -18,7 +18,7 @@ from ._launch import pack
 from ._launch.arguments import Argument, Packed
 from ._launch.refusals import Refusal
 from ._launch.signature import KernelParameter
-from ._memory import allocation, host, indexing, layout, tables, variables, views
+from ._memory import allocation, host, indexing, layout, mapped, tables, variables, views
 from ._memory.allocation import open_memory
 from ._memory.host import DOWNLOAD, UPLOAD
 from ._memory.interop import arrays, dlpack, foreign, host_arrays, lending, libraries
@@ -96,7 +96,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
 
     # `CudaGlobal` overrides these four, to check by a type that its region does not have.
 
-    _is_direct = staticmethod(requests.is_direct)
+    _is_direct = staticmethod(_native.is_direct)
 
     def _typed_region(self) -> Region:
         """Return the region with its type, if it has one."""
@@ -181,7 +181,9 @@ class CudaBuffer(Unique, Argument, RegionOwner):
             IllegalArgumentException: The data makes no array, or one of Python objects.
         """
         _checks.instance(device, CudaDevice, "device")
-        if _is_table(array):
+        if type(array) is np.ndarray:  # The commonest, which the other tests would slow.
+            buffer = CudaBuffer.empty(device, array.shape, array.dtype, stream)
+        elif _is_table(array):
             regions = [each._typed_region() for each in array]
             tables.check_entries(regions, device._context)
             array = np.array([region.address for region in regions], np.uint64)
@@ -375,7 +377,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
             array = np.empty(region.shape, region.dtype)
         if on := self._on(stream):
             requests.download_and_wait(region, array, on)
-        elif requests.is_direct(region, array):
+        elif _native.is_direct(region, array):
             blocking.direct(DOWNLOAD, region.memory, region.address, array)
         else:
             requests.move(DOWNLOAD, region, array, None, None, None)
@@ -423,15 +425,12 @@ class CudaBuffer(Unique, Argument, RegionOwner):
                 cuts an element, or this buffer is read-only.
             IndexError: The range is outside `source`, or does not fit this buffer.
         """
-        region, whole = self._region, stream is None and from_index is to_index is None
+        region, on = self._region, self._on_device(stream)
+        whole = on is None and from_index is to_index is None
         if whole and self._is_direct(region, source) and not region.memory.read_only:
             blocking.direct(UPLOAD, region.memory, region.address, source)
             if region.memory.on_write:
                 region.memory.on_write()
-            return
-        is_pair = type(source) is type(self) is CudaBuffer and from_index is to_index is None
-        on = self._on_device(stream)
-        if on and is_pair and requests.queue_twins(region, source._region, on):
             return
         requests.writable(region)
         if (buffer := _source(source, self._device, stream)) is not None:
@@ -683,14 +682,15 @@ class CudaBuffer(Unique, Argument, RegionOwner):
 
 CudaBuffer._use_shortcuts(CudaDevice, CudaStream)
 _native.connect(
-    libraries.BY_TYPE,
-    libraries.of_type,
-    libraries.find_running,
-    arrays.element_of,
-    dlpack.type_of,
-    dlpack.ELEMENTS,
-    host.describe_dtype,
-    indexing.refuse,
+    by_type=libraries.BY_TYPE,
+    find_library=libraries.of_type,
+    find_running=libraries.find_running,
+    find_element=arrays.element_of,
+    find_type=dlpack.type_of,
+    by_form=dlpack.ELEMENTS,
+    dtype_facts=host.describe_dtype,
+    explain_index=indexing.refuse,
+    registrations=mapped.REGISTERED,
 )
 
 

@@ -254,8 +254,12 @@ class CudaGraph(Unique):
         if on.capture:
             raise _nested()
         graph, uses = state.graph, list({each: None for group in state.uses for each in group})
+        held = self._held
+        targets = [each for work in held or () for each in work.targets]
         try:
-            on.submit(Work(self._replay, (graph, on), uses, None, self._held, _nested))
+            on.submit(
+                Work(self._replay, (graph, on), uses, None, held, _nested, bool(held), targets)
+            )
         except IllegalStateException as error:
             if graph.closed or not any(resource.closed for resource in uses):
                 raise

@@ -86,16 +86,13 @@ def module(device):
     return CudaModule(device, CONTRACT_PTX)
 
 
-def release_spares(device):
-    """Free the blocks that the cache keeps, as far as that needs no wait."""
-    if device._context.cache:
-        device._context.give_back_spares()
-        device._context.releases.finalize()
-
-
 @pytest.fixture
 def live_handles(device, monkeypatch):
     """Counts the handles that were created during the test and are not yet released."""
+    from pycudadrv import CudaBuffer
+    from support import release_spares
+
+    CudaBuffer.zeros(device, 1, "u1")  # The device keeps the stream that fills it.
     gc.collect()
     device.synchronize()
     release_spares(device)

@@ -93,3 +93,10 @@ def stored(module, name="put"):
     out = zeros(module.device, 1, np.int32)
     CudaKernel(module, name).launch(CudaGrid(1, 1), out)
     return out.item()
+
+
+def release_spares(device):
+    """Free the plain blocks that the device's cache keeps, as far as that needs no wait."""
+    if device._context.cache:
+        device._context.give_back_spares()
+        device._context.releases.finalize()

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from . import ptx
@@ -19,12 +19,14 @@ class Job(NamedTuple):
     arguments: bytes
 
 
+@functools.lru_cache(maxsize=256)
 def copy_job(target: int, source: int, block: Block) -> Job:
     unit = _unit(block, target, source)
     return _job(target, source, b"", unit, [(block.width // unit, unit, unit), *block.axes])
 
 
-def fill_jobs(address: int, pattern: bytes, block: Block) -> Iterator[Job]:
+@functools.lru_cache(maxsize=256)
+def fill_jobs(address: int, pattern: bytes, block: Block) -> list[Job]:
     """A pattern that one thread cannot store at once takes a launch for each of its parts."""
     unit = _unit(block, address)
     if unit % len(pattern):
@@ -32,8 +34,8 @@ def fill_jobs(address: int, pattern: bytes, block: Block) -> Iterator[Job]:
     else:
         pattern *= unit // len(pattern)
     axes = [(block.width // len(pattern), len(pattern), 0), *block.axes]
-    for offset in range(0, len(pattern), unit):
-        yield _job(address + offset, 0, pattern[offset : offset + unit], unit, axes)
+    offsets = range(0, len(pattern), unit)
+    return [_job(address + at, 0, pattern[at : at + unit], unit, axes) for at in offsets]
 
 
 def _unit(block: Block, *addresses: int) -> int:
@@ -65,10 +67,11 @@ class Blocks(Kernels):
         self.native.copy_rows(address, pitch, block.width, rows, host, stream or 0, upward)
 
     def fill_block(self, address: int, pattern: bytes, block: Block, stream: int | None) -> None:
-        self._run(list(fill_jobs(address, pattern, block)), stream)
+        self._run(fill_jobs(address, pattern, block), stream)
 
     def _run(self, jobs: list[Job], stream: int | None) -> None:
         for kernel, shape, arguments in jobs:
-            self.launch(self._own(ptx.MOVES, kernel), shape, arguments, stream or DEFAULT_STREAM)
+            function, on = self._own(ptx.MOVES, kernel), stream or DEFAULT_STREAM
+            self.native.launch_own(function, shape.grid[0], _THREADS, arguments, on)
         if stream is None:
             self._call("moving a block", self._cu.cuStreamSynchronize, DEFAULT_STREAM)

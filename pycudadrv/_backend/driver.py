@@ -18,7 +18,7 @@ class DriverBackend(Memory, Modules, Blocks, Streams, Graphs, Textures):
     runs_cubins = releases_block = True
     finds_hazards = takes_views = False
     host_memory = None
-    spare_bytes = 4 << 20
+    spare_bytes = 32 << 20
 
     def let_go(self, holder: object, attribute: str) -> None:
         if self.alive:

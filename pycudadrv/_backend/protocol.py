@@ -218,7 +218,7 @@ class Backend(Protocol):
     finds_hazards: bool
     #: Whether its reports name a launch's arguments, for which it wants their views.
     takes_views: bool
-    #: The largest pooled block that a stream may keep for itself rather than free.
+    #: The bytes of pooled blocks that a stream may keep for itself rather than free.
     spare_bytes: int
     #: Whether releasing a module, an array or pinned memory waits for all work on the device.
     releases_block: bool

@@ -19,12 +19,13 @@ to the checks, which word it, so a plan's first launch must be given all of the 
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from .. import IllegalArgumentException, IllegalStateException
 from .._native import Plan as Plan
-from .._native import kinds_of
+from .._native import kinds_of, repeat_plan
 
 P = TypeVar("P")
 REFUSALS = IllegalArgumentException, IllegalStateException
@@ -60,6 +61,10 @@ class Memo(Generic[P]):
         found = [] if variables is None else variables
         kinds = kinds_of(state, arguments, keywords, self._constants, found)
         return kinds, self._plans.get(kinds)
+
+    def repeater(self, policy_type: type, otherwise: Callable[..., Any]) -> Callable[..., Any]:
+        """Return a compiled function that runs an algorithm's `Plan`, or else calls `otherwise`."""
+        return partial(repeat_plan, self._plans, policy_type, REFUSALS, otherwise)
 
     def keep(self, kinds: Hashable, plan: P) -> None:
         if kinds is not None:

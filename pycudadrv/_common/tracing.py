@@ -15,15 +15,21 @@ _IMPORTED = type("Imported", (), {})()
 _IMPORTED.__dict__ = sys.modules
 
 
-def untraced(function: F) -> F:
-    """Make `function` a break in PyTorch's graph, as a launch is."""
+def untraced(function: F, quick: Callable[..., Any] | None = None) -> F:
+    """Make `function` a break in PyTorch's graph, as a launch is.
+
+    `quick` does the same as `function`, given its arguments as a tuple and a dict.
+    """
 
     @functools.wraps(function)
     def call(*args: Any, **keywords: Any) -> Any:
-        if (torch := getattr(_IMPORTED, "torch", None)) is not None:
-            compiler: Any = getattr(torch, "compiler", None)
-            if hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling():
-                return compiler.disable(function)(*args, **keywords)
-        return function(*args, **keywords) if keywords else function(*args)
+        try:
+            torch: Any = getattr(_IMPORTED, "torch", None)
+            is_traced = torch is not None and torch.compiler.is_dynamo_compiling()
+        except AttributeError:  # It is being imported, or is older than 2.3.
+            is_traced = False
+        if is_traced:
+            return torch.compiler.disable(function)(*args, **keywords)
+        return quick(args, keywords) if quick else function(*args, **keywords)
 
     return cast(F, call)

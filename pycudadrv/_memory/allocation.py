@@ -19,8 +19,6 @@ BUFFER_CLOSED = "the buffer is closed, or is a view of one that is; allocate ano
 _MOVED = "the wrapped tensor has been resized, which moved its memory; wrap it again"
 #: The cache of plain blocks has at most this many bytes, and this share of the device's memory.
 CACHE_BYTES, _CACHE_SHARE = 256 << 20, 64
-# Asking whether dropped blocks are free again takes longer than a launch, so it is done for many.
-_BLOCKS_ASKED_ABOUT = 16
 
 
 class Memory(Asset):
@@ -156,8 +154,6 @@ def allocate(context: Context, length: int, stream: Stream | None) -> Region:
         return region_of(Plain(context), 0, 0)
     context.before_allocating()
     if (cache := _plain_cache(context)) is not None and length <= cache.largest:
-        if len(cache) >= _BLOCKS_ASKED_ABOUT or cache.byte_count > cache.most_bytes // 2:
-            context.releases.advance(for_cache=cache.ready < cache.stamp)
         new_block = partial(cache.new_block, backend.allocate, length)
         return cache.reuse(length) or context.retrying(new_block, action)
     region = region_of(memory := Plain(context), 0, length)

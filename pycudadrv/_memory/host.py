@@ -17,10 +17,9 @@ from ..errors import IllegalArgumentException
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
-#: Native numbers, which a device takes as they are.
-NUMBERS = frozenset(np.dtype(code) for code in "?bBhHiIqQefdFD")
 #: C's plain `char`, which may hold the bytes of anything.
 CHAR = np.dtype("S1")
+_VIEWS = np.ndarray, memoryview
 
 
 class Direction(enum.Enum):
@@ -111,7 +110,7 @@ def describe_dtype(given: Any) -> tuple[object, DType, int, int] | None:
 
 def owner_of(array: object) -> object:
     """Return the object whose memory an array views."""
-    while isinstance(array, np.ndarray | memoryview):
+    while isinstance(array, _VIEWS):
         base = array.obj if isinstance(array, memoryview) else array.base
         if base is None:
             break

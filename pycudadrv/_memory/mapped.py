@@ -26,10 +26,10 @@ class Registration(Memory):
 
     def release(self) -> None:
         super().release()
-        _registered.pop(self, None)
+        REGISTERED.pop(self, None)
 
 
-_registered: dict[Registration, None] = {}
+REGISTERED: dict[Registration, None] = {}
 
 
 def _bounds(array: host.Array) -> tuple[int, int]:
@@ -50,12 +50,12 @@ def register(context: Context, data: Any, owner: object) -> Registration:
     if not array.size:
         return memory
     rivals = [
-        each for each in list(_registered) if each.low < memory.high and memory.low < each.high
+        each for each in list(REGISTERED) if each.low < memory.high and memory.low < each.high
     ]
     try:
         if any(_is_shared(each.context, context) for each in rivals) or is_reached(array, context):
             raise HostMemoryAlreadyRegisteredCudaException
-        _registered[memory] = None
+        REGISTERED[memory] = None
         memory.handle = backend.register_host(memory.low, array.nbytes)
     except HostMemoryAlreadyRegisteredCudaException:
         memory.close()
@@ -76,15 +76,15 @@ def _is_shared(one: Context, other: Context) -> bool:
 
 def any_registered() -> bool:
     """The driver refuses to copy an array that begins in registered memory and leaves it."""
-    return bool(_registered)
+    return bool(REGISTERED)
 
 
 def registrations(array: host.Array, context: Context) -> list[Registration]:
     """Return the registration that holds all of the array, if there is one."""
-    if not _registered:
+    if not REGISTERED:
         return []
     low, high = _bounds(array)
-    holding = (each for each in list(_registered) if each.low <= low and high <= each.high)
+    holding = (each for each in list(REGISTERED) if each.low <= low and high <= each.high)
     return [each for each in holding if _is_shared(each.context, context)]
 
 

@@ -1,6 +1,7 @@
 """The classes of the Cython extension. `_compiled.pyi` explains their fields."""
 
 try:
+    from ._compiled import INLINE_BYTES as INLINE_BYTES
     from ._compiled import Array as Array
     from ._compiled import DeviceState as DeviceState
     from ._compiled import Driver as Driver
@@ -24,7 +25,9 @@ try:
     from ._compiled import connect as connect
     from ._compiled import count_as_lent as count_as_lent
     from ._compiled import indexed as indexed
+    from ._compiled import is_direct as is_direct
     from ._compiled import kinds_of as kinds_of
+    from ._compiled import repeat_plan as repeat_plan
     from ._compiled import view_of as view_of
 except ImportError as error:
     # The extension imports NumPy, whose absence no new build would mend.

@@ -4,7 +4,11 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, ClassVar
 
+#: The driver takes an ordinary array up to this size without waiting for the stream.
+INLINE_BYTES: int
+
 def connect(
+    *,
     by_type: dict[type, Any],
     find_library: Callable[[type], Any],
     find_running: Callable[[Any], None],
@@ -12,12 +16,16 @@ def connect(
     find_type: Callable[[int, int, int], Any],
     by_form: dict[tuple[int, int, int], int],
     dtype_facts: Callable[[Any], Any],
-    refuse: Callable[..., Any],
+    explain_index: Callable[..., Any],
+    registrations: dict[Any, None],
 ) -> None:
     """Give the extension what it must ask of the layers above it."""
 
 def view_of(of: Region, start: int, length: int) -> Region:
     """Return a view with the same dtype, and no shape yet."""
+
+def is_direct(region: Region, data: object) -> bool:
+    """Spot the common copy. If it is small, the general checks would cost as much again."""
 
 def indexed(region: Region, key: object) -> Region: ...
 def capsule_of(
@@ -41,6 +49,15 @@ def kinds_of(
 ) -> Hashable:
     """See `_common.memo.Memo.find`."""
 
+def repeat_plan(
+    plans: dict[Any, Any],
+    policy_type: type,
+    refusals: tuple[type, ...],
+    otherwise: Callable[..., Any],
+    args: tuple[Any, ...],
+    keywords: dict[str, Any],
+) -> Any: ...
+
 class Plan:
     """Allocations and launches to repeat. A launch's arguments, and the result, are places.
 
@@ -50,7 +67,6 @@ class Plan:
     def __init__(
         self, allocations: list[Any], launches: list[Any], constants: list[Any], result: object
     ) -> None: ...
-    def run(self, device: Any, stream: Any, slots: list[Any]) -> Any: ...
 
 class Driver:
     """The driver's calls that Python is too slow for, or that must not need the GIL."""
@@ -81,6 +97,9 @@ class Driver:
     def download(self, device: int, host: Any, stream: int | None) -> None: ...
     def copy_on_device(self, target: int, source: int, size: int, stream: int | None) -> None: ...
     def fill(self, address: int, pattern: bytes, count: int, stream: int | None) -> None: ...
+    def launch_own(
+        self, function: int, blocks: int, threads: int, block: bytes, stream: int
+    ) -> None: ...
     def holds_pinned(self, host: Any) -> bool: ...
     def call_c(self, stream: int, function: int, argument: int) -> None: ...
     def copy_rows(
@@ -93,7 +112,7 @@ class PooledCache:
     """A stream's way to the pool, with the few small blocks that it keeps for reuse."""
 
     def __init__(
-        self, stream: Handle, largest: int, element: int, new_record: Any, Owned: type
+        self, stream: Handle, most_bytes: int, element: int, new_record: Any, Owned: type
     ) -> None: ...
     def clear(self) -> None:
         """Give the pool back the spare blocks. The caller keeps the stream's handle valid."""
@@ -102,11 +121,6 @@ class PlainCache:
     """A device's freed plain blocks. When it is full, the oldest goes to be released."""
 
     largest: int
-    most_bytes: int
-    byte_count: int
-    #: Counts the blocks that have come back. No work can still be using those up to `ready`.
-    stamp: int
-    ready: int
 
     def __init__(
         self, stream: Handle, most_bytes: int, element: int, new_record: Any, Owned: type

@@ -74,11 +74,15 @@ cdef dict named(PyObject** args, tuple names):
 cdef object NDARRAY = numpy.ndarray, is_finalizing = sys.is_finalizing
 
 
-def connect(by_type, find_library, find_running, find_element, find_type, by_form, dtype_facts, refuse):
+def connect(
+    *, by_type, find_library, find_running, find_element, find_type, by_form, dtype_facts,
+    explain_index, registrations,
+):
     global libraries_by_type, library_of_type, find_libraries, element_of, type_of_form
-    global describe_dtype, refuse_index
+    global describe_dtype, refuse_index, registered
     libraries_by_type, library_of_type, find_libraries = by_type, find_library, find_running
-    element_of, type_of_form, describe_dtype, refuse_index = find_element, find_type, dtype_facts, refuse
+    element_of, type_of_form, describe_dtype = find_element, find_type, dtype_facts
+    refuse_index, registered = explain_index, registrations
     for (code, bits, _), element in by_form.items():
         elements[code][bits // 8], forms[element] = element, (code, bits)
 
@@ -161,4 +165,5 @@ include "graph.pxi"
 include "pool.pxi"
 include "views.pxi"
 include "lending.pxi"
+include "buffers.pxi"
 include "plans.pxi"

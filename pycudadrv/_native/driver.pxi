@@ -185,18 +185,39 @@ cdef class Driver:
             event = self.spare_events[self.spare_event_count]
         with nogil:
             status = (
-                self.enter(&caller)
-                or self.refuse_capture(earlier)
+                self.switch(&caller)
                 or self.refuse_capture(later)
-                or (0 if event else self.create_event(<Word>&event, DISABLE_TIMING))
-                or self.record(event, earlier)
-                or self.refuse_capture(earlier)  # Another thread may just have begun one.
+                or self.record_outside_captures(&event, earlier)
                 or self.wait_event(later, event, 0))
             self.restore(&caller)
         if event and self.spare_event_count < MOST_SPARE_EVENTS:
             self.spare_events[self.spare_event_count] = event
             self.spare_event_count += 1
         return status
+
+    cdef int mark(self, Word* event, Word stream) noexcept:
+        """Record an event, which is created if it is 0."""
+        cdef Caller caller
+        cdef int status
+        with nogil:
+            status = self.switch(&caller) or self.record_outside_captures(event, stream)
+            self.restore(&caller)
+        return status
+
+    cdef bint is_reached(self, Word event) noexcept:
+        cdef Caller caller
+        cdef int status
+        with nogil:
+            status = self.enter(&caller) or self.query(event)
+            self.restore(&caller)
+        return status == 0
+
+    cdef inline int record_outside_captures(self, Word* event, Word stream) noexcept nogil:
+        return (
+            self.refuse_capture(stream)
+            or (0 if event[0] else self.create_event(<Word>event, DISABLE_TIMING))
+            or self.record(event[0], stream)
+            or self.refuse_capture(stream))  # Another thread may just have begun one.
 
     cdef inline Word allocate_on(self, Word size, Word stream) noexcept:
         """Return an address, or 0."""
@@ -273,7 +294,7 @@ cdef class Driver:
                 status = self.synchronize_stream(DEFAULT_STREAM)
         return self.leave(&caller, status, action)
 
-    def upload(self, Word device, host, stream):
+    cpdef upload(self, Word device, host, stream):
         cdef Py_buffer view
         PyObject_GetBuffer(host, &view, PyBUF_SIMPLE)
         try:
@@ -282,7 +303,7 @@ cdef class Driver:
         finally:
             PyBuffer_Release(&view)
 
-    def download(self, Word device, host, stream):
+    cpdef download(self, Word device, host, stream):
         cdef Py_buffer view
         PyObject_GetBuffer(host, &view, PyBUF_SIMPLE)
         try:
@@ -291,7 +312,7 @@ cdef class Driver:
         finally:
             PyBuffer_Release(&view)
 
-    def copy_on_device(self, Word target, Word source, Word size, stream):
+    cpdef copy_on_device(self, Word target, Word source, Word size, stream):
         self.transfer(self.on_device, target, source, size, stream or 0, "copying on the device")
 
     cpdef fill(self, Word address, bytes pattern, Word count, stream):
@@ -299,6 +320,16 @@ cdef class Driver:
         memcpy(&value, <char*>pattern, len(pattern))
         self.transfer(
             self.set_memory[len(pattern) // 2], address, value, count, stream or 0, "filling memory")
+
+    def launch_own(self, Word function, unsigned blocks, unsigned threads, bytes block, Word stream):
+        cdef LaunchConfig config = LaunchConfig(blocks, 1, 1, threads, 1, 1, 0, stream, NULL, 0)
+        cdef size_t size = len(block)
+        cdef (void*)[5] extra = [<void*>1, <char*>block, <void*>2, &size, NULL]
+        cdef Caller caller
+        cdef int status
+        with nogil:
+            status = self.switch(&caller) or self.launch_kernel(<Word>&config, function, 0, <Word>extra)
+        self.leave(&caller, status, "moving a block")
 
     def copy_rows(
         self, Word device, Word pitch, Word width, Word height, host, Word stream, bint upward
@@ -336,10 +367,7 @@ cdef class Driver:
         if place == -1:
             status = self.record_context(self.context, event)
         elif place:
-            status = (
-                self.refuse_capture(place)
-                or self.record(event, place)
-                or self.refuse_capture(place))
+            status = self.record_outside_captures(&event, place)
         if status == 0:
             end = now() + seconds
             status = self.query(event)
@@ -366,7 +394,7 @@ cdef class Driver:
         cdef Word first = self.allocation_at(address)
         return first and first == self.allocation_at(address + size - 1)
 
-    def holds_pinned(self, host):
+    cpdef bint holds_pinned(self, host) except -1:
         cdef Caller caller
         cdef Py_buffer view
         PyObject_GetBuffer(host, &view, PyBUF_SIMPLE)

@@ -12,19 +12,21 @@ cdef struct Lent:
     PyObject* owner
     int64_t numbers[1]  # The shape, and then the strides.
 
-cdef object lend_in_python, VERSION_1 = (1, 0)
+cdef object lend_in_python
 
 
 cdef void take_back(Lent* lent) noexcept with gil:
     cdef PyObject* raised[3]
     PyErr_Fetch(raised, raised + 1, raised + 2)  # A consumer may let go while it is raising.
     owner = <object>lent.owner
-    releases = (<Region>owner).memory.context.releases if isinstance(owner, Region) else None
+    releases = None
+    if type(owner) is Region and (<Region>owner).memory.lease is None:  # Closed while it was lent.
+        releases = (<Region>owner).memory.context.releases
     Py_XDECREF(lent.lease)  # First, so that a cache can take the memory when its owner goes.
     Py_XDECREF(lent.owner)
     free(lent)
     owner = None
-    if releases is not None and releases.unused:
+    if releases is not None:
         releases.finalize()
     PyErr_Restore(raised[0], raised[1], raised[2])
 
@@ -51,6 +53,7 @@ cpdef object capsule_of(
     cdef int code, bits
     cdef int64_t step = 1
     code, bits = (1, 8) if region.dtype is None else forms[region.element]
+    lease = None if region.memory is None else lease_of(region.memory, True)
     cdef Lent* lent = <Lent*>malloc(sizeof(Lent) + 2 * rank * sizeof(int64_t))
     if not lent:
         raise MemoryError()
@@ -64,7 +67,6 @@ cpdef object capsule_of(
         sizes, sizes + rank, 0)
     lent.loan = Loan(1, 0, lent, delete_loan, flags, tensor)
     lent.old = OldLoan(tensor, lent, delete_old_loan)
-    lease = None if region.memory is None else region.memory.lease
     Py_INCREF(lease)
     Py_INCREF(owner)
     lent.lease, lent.owner = <PyObject*>lease, <PyObject*>owner
@@ -77,8 +79,12 @@ cpdef int count_as_lent(Handle memory, Word consumer) except -1:
     """Count memory as an array of each library whose current stream is `consumer`."""
     cdef DeviceState state = memory.context
     cdef Producer library
-    cdef StreamState stream = None
+    cdef StreamState stream
     memory.shared = True
+    for stream in memory.borrowers or ():
+        if <Word>stream.handle == consumer and len(memory.libraries) == len(state.running_libraries()):
+            return 0
+    stream = None
     for library in state.running_libraries():
         if library.current_handle(state.gpu) == consumer and library.has_started is None:
             stream = current_stream(state, library, consumer)
@@ -116,16 +122,15 @@ def dlpack(RegionOwner self, *, stream=None, max_version=None, dl_device=None, c
     if (
         dl_device is None and (copy is None or copy is False)
         and (stream is None or (read_size(stream, &consumer) and consumer))
-        and (max_version is None or type(max_version) is tuple)
+        and (max_version is None or (type(max_version) is tuple and len(<tuple>max_version) == 2))
         and memory.context.gpu >= 0 and region.strides is None and not memory.read_only
         and (region.dtype is None or region.element in forms)
         and catch_up_quickly(memory.context, consumer)
         and not region.closed and is_open(memory)
     ):
         count_as_lent(memory, consumer)
-        is_new = max_version is not None and (<tuple>max_version)[:1] >= VERSION_1[:1]
-        if memory.lease is not None:
-            return capsule_of(region, region.address, DL_CUDA, memory.context.gpu, 0, is_new, region)
+        is_new = max_version is not None and (<tuple>max_version)[0] >= 1
+        return capsule_of(region, region.address, DL_CUDA, memory.context.gpu, 0, is_new, region)
     return lend_in_python(
         self, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 

@@ -137,10 +137,12 @@ cdef class StreamState(Handle):
             self.allow_shortcuts()
         order_before(self, &uses, False)
         try:
-            if work.held is None:
-                return work.function(*work.arguments, self.handle)
-            return self.queue_holding(work)
+            if work.calls_host:
+                return self.queue_holding(work)
+            return work.function(*work.arguments, self.handle)
         finally:  # Part of the work may have been queued.
+            if work.held is not None and not work.calls_host:
+                hold(self, work.held)
             order_after(self, &uses)
 
 
@@ -189,7 +191,9 @@ cdef int add_libraries_among(DeviceState state, Uses* uses, arguments) except -1
     for given in arguments:
         if isinstance(given, MapOwner):
             given = (<MapOwner>given)._array
-        if isinstance(given, RegionOwner):
+        if state.gpu >= 0 and (library := libraries_by_type.get(type(given))) is not None:
+            add_library(state, uses, library)
+        elif isinstance(given, RegionOwner):
             add_libraries_of(state, uses, (<RegionOwner?>given)._region.memory)
         elif isinstance(given, (tuple, dict)):
             add_libraries_among(state, uses, given.values() if isinstance(given, dict) else given)

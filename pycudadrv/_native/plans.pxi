@@ -64,14 +64,14 @@ cdef int add_array(list kinds, Spans* spans, given) except -1:
     return 0
 
 
-cdef int add_kinds(list kinds, list variables, Spans* spans, items, constants) except -1:
+cdef int add_kinds(list kinds, list variables, Spans* spans, tuple items, tuple constants) except -1:
     """Add each item's kind. An array also joins `variables`; anything else counts by its value."""
     for given in items:
         kind = type(given)
         kinds.append(kind)
         if given is None:
             continue
-        if kind is str or kind is int or kind is bool or kind is range or kind in constants:
+        if kind is str or kind is int or kind is bool or kind is range or (constants and kind in constants):
             kinds.append(given)
         elif kind is float:
             kinds.append(given.hex())  # 0.0 equals -0.0.
@@ -128,19 +128,20 @@ cdef class Plan:
             for kernel, grid, places in launches]
         self.constants, self.result = constants, result
 
-    def run(self, device, stream, list slots):
-        cdef DeviceState state = device._context
+    cdef run(self, device, stream, list slots):
+        cdef DeviceState state = state_of(device)
         cdef StreamState on
         cdef RegionOwner buffer
         cdef Geometry grid
         cdef PyObject* arguments[MAX_ARGUMENTS + 1]
         cdef Py_ssize_t index
         cdef Uses uses
+        ours = stream if stream is not None and isinstance(stream, Stream) else None
         if stream is None:
             uses.library_count = 0
             add_libraries_among(state, &uses, slots)
             on = stream_for(state, &uses)
-        elif isinstance(stream, Stream):
+        elif ours is not None:
             on = stream._resource
         else:
             on = state.adopted.as_named(stream)
@@ -154,7 +155,7 @@ cdef class Plan:
             grid = Geometry.__new__(Grid)
             grid._grid_x, grid._block_x, grid._shared = blocks, threads, shared
             grid._grid_y = grid._grid_z = grid._block_y = grid._block_z = 1
-            grid._on, grid._stream = on, stream if isinstance(stream, Stream) else None
+            grid._on, grid._stream = on, ours
             arguments[0] = <PyObject*>grid
             for index in range(len(<tuple>places)):
                 arguments[index + 1] = <PyObject*>slots[<Py_ssize_t>(<tuple>places)[index]]
@@ -162,3 +163,17 @@ cdef class Plan:
         if type(self.result) is tuple:
             return tuple([slots[place] for place in self.result])
         return slots[self.result]
+
+
+def repeat_plan(dict plans, policy_type, refusals, otherwise, tuple args, dict keywords):
+    cdef list variables = []
+    if not args and "policy" in keywords:
+        args = (keywords.pop("policy"),)
+    if args and type(policy := args[0]) is policy_type:
+        plan = plans.get(kinds_of(policy._target, args[1:], keywords, (), variables))
+        if plan is not None:
+            try:
+                return (<Plan?>plan).run(policy._device, policy._stream, variables)
+            except refusals:
+                pass
+    return otherwise(*args, **keywords)

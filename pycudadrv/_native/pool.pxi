@@ -3,6 +3,7 @@
 cdef enum:
     MOST_POOLED_SPARES = 8
     MOST_PLAIN_SPARES = 256
+    MOST_MARKED_STREAMS = 8
     MOST_KNOWN_DTYPES = 256
 
 cdef struct Spare:
@@ -10,6 +11,8 @@ cdef struct Spare:
     Word stamp  # For a plain block: which drop it came from.
 
 cdef object Device, Stream, close_in_python, empty_in_python, zeros_in_python, describe_dtype
+cdef object last_device
+cdef DeviceState last_state
 cdef dict known_dtypes = {}  # By identity, since equal dtypes may differ in their metadata.
 
 
@@ -18,15 +21,17 @@ cdef class BlockCache:
     cdef StreamState stream
     cdef Handle closed_memory
     cdef Handle idle_record  # Of a closed buffer. Making another would take a microsecond.
-    cdef object device, new_record, Owned
-    cdef Word element
+    cdef object new_record, Owned
+    cdef dict dropped  # The device's table of what Python has yet to release.
+    cdef Word element, byte_count, most_bytes
     cdef long thread  # The last to allocate.
-    cdef int count
+    cdef int count, most
     cdef Spare* spares  # The oldest first.
 
-    def __init__(self, StreamState stream, int most, element, new_record, Owned):
+    def __init__(self, StreamState stream, int most, Word most_bytes, element, new_record, Owned):
         self.stream, self.driver = stream, stream.context.driver()
         self.element, self.new_record, self.Owned = element, new_record, Owned
+        self.most, self.most_bytes, self.dropped = most, most_bytes, stream.context.releases.dropped
         self.closed_memory = new_record()
         self.closed_memory.lease = None
         self.spares = <Spare*>PyMem_Calloc(most, sizeof(Spare))
@@ -45,9 +50,21 @@ cdef class BlockCache:
     @cython.final
     cdef inline Spare remove(self, int index) noexcept:
         cdef Spare spare = self.spares[index]
-        self.count -= 1
+        self.count, self.byte_count = self.count - 1, self.byte_count - spare.size
         memmove(self.spares + index, self.spares + index + 1, (self.count - index) * sizeof(Spare))
         return spare
+
+    @cython.final
+    cdef inline bint has_room(self, Word size) noexcept:
+        return self.count < self.most and self.byte_count + size <= self.most_bytes
+
+    @cython.final
+    cdef inline bint add(self, Spare spare) noexcept:
+        if not self.has_room(spare.size):
+            return False
+        self.spares[self.count] = spare
+        self.count, self.byte_count = self.count + 1, self.byte_count + spare.size
+        return True
 
     @cython.final
     cdef Region take(self, Word size, allocate):
@@ -98,7 +115,7 @@ cdef class BlockCache:
         """Leave a block to Python's runtime, as one whose owner has gone."""
         memory.handle = self.Owned(address)
         memory.handle.live = True
-        self.stream.context.releases.dropped[memory] = None
+        self.dropped[memory] = None
         return 0
 
     @cython.final
@@ -108,7 +125,7 @@ cdef class BlockCache:
         # The collector also runs on the driver's own thread, which must not call the driver.
         region.memory.recyclable &= PyThread_get_thread_ident() == self.thread
         try:
-            if not self.give_back(region) or self.stream.context.releases.dropped:
+            if not self.give_back(region) or self.dropped:
                 self.stream.context.releases.finalize()
         except KeyboardInterrupt:  # A finalizer cannot raise it, so the caller gets it anew.
             PyErr_SetInterrupt()
@@ -117,25 +134,21 @@ cdef class BlockCache:
 
 @cython.final
 cdef class PooledCache(BlockCache):
-    cdef Word handle, largest
+    cdef Word handle
 
-    def __init__(self, StreamState stream, Word largest, element, new_record, Owned):
-        BlockCache.__init__(self, stream, MOST_POOLED_SPARES, element, new_record, Owned)
-        self.handle, self.largest = stream.handle, largest
+    def __init__(self, StreamState stream, Word most_bytes, element, new_record, Owned):
+        BlockCache.__init__(self, stream, MOST_POOLED_SPARES, most_bytes, element, new_record, Owned)
+        self.handle = stream.handle
 
     def clear(self):
-        cdef Spare spare
-        while self.count:
-            spare = self.remove(0)
-            if self.driver.free_on(spare.address, self.handle):
-                self.keep(spare)
-                return
+        while self.count and self.evict():
+            pass
 
-    cdef inline bint keep(self, Spare spare) noexcept:
-        if self.count == MOST_POOLED_SPARES:
+    cdef bint evict(self) noexcept:
+        cdef Spare oldest = self.remove(0)
+        if self.driver.free_on(oldest.address, self.handle):
+            self.add(oldest)
             return False
-        self.spares[self.count] = spare
-        self.count += 1
         return True
 
     cdef inline int find(self, Word size) noexcept:
@@ -157,7 +170,7 @@ cdef class PooledCache(BlockCache):
         return spare
 
     cdef bint store(self, Handle memory, Word address) except -1:
-        cdef Spare spare = Spare(memory.capacity, address, 0), oldest
+        cdef Spare spare = Spare(memory.capacity, address, 0)
         cdef Producer library
         if memory.libraries is not None:  # The stream orders its reuse after theirs, if it is theirs.
             for stream in memory.borrowers or ():
@@ -168,23 +181,26 @@ cdef class PooledCache(BlockCache):
                     return False
             if not self.driver.is_free_to_run(self.handle):
                 return False
-        if spare.size > self.largest or self.find(spare.size) >= 0:
-            return not self.driver.free_on(address, self.handle)
-        if self.count == MOST_POOLED_SPARES and self.driver.is_free_to_run(self.handle):
-            oldest = self.remove(0)
-            if self.driver.free_on(oldest.address, self.handle):
-                self.keep(oldest)
-        return self.keep(spare) or not self.driver.free_on(address, self.handle)
+        if spare.size <= self.most_bytes:
+            while not self.has_room(spare.size) and self.driver.is_free_to_run(self.handle):
+                if not (self.count and self.evict()):
+                    break
+        return self.add(spare) or not self.driver.free_on(address, self.handle)
 
 
 @cython.final
 cdef class PlainCache(BlockCache):
-    cdef readonly Word largest, most_bytes, byte_count
-    cdef public Word stamp, ready
+    cdef readonly Word largest
+    # Each block that comes back gets the next stamp. No work uses those up to `ready`, and the
+    # events follow all the work that may use those up to `marked`.
+    cdef Word stamp, ready, marked
+    cdef Word[MOST_MARKED_STREAMS] events
+    cdef int event_count
+    cdef bint is_asking  # Whether a thread is using the events.
 
     def __init__(self, StreamState stream, Word most_bytes, element, new_record, Owned):
-        BlockCache.__init__(self, stream, MOST_PLAIN_SPARES, element, new_record, Owned)
-        self.most_bytes, self.largest = most_bytes, most_bytes // 4
+        BlockCache.__init__(self, stream, MOST_PLAIN_SPARES, most_bytes, element, new_record, Owned)
+        self.largest = most_bytes // 4
 
     def __len__(self):
         return self.count
@@ -210,44 +226,84 @@ cdef class PlainCache(BlockCache):
         cdef Spare oldest
         if self.count:
             oldest = self.remove(0)
-            self.byte_count -= oldest.size
             memory.capacity, memory.recyclable = oldest.size, False
             self.hand_over(memory, oldest.address)
         return 0
 
     cdef inline int make_room(self, Word size) except -1:
-        while self.count and (
-            self.count == MOST_PLAIN_SPARES or self.byte_count + size > self.most_bytes
-        ):
+        while self.count and not self.has_room(size):
             self.evict()
         return 0
 
-    cdef inline void add(self, Spare spare) noexcept:
-        self.spares[self.count] = spare
-        self.count += 1
-        self.byte_count += spare.size
-
-    cdef Spare obtain(self, Word size) except *:
+    cdef inline int find(self, Word size, Word stamp) noexcept:
         cdef int index
-        if self.ready != self.stamp and not self.stream.context.has_work():
-            self.ready = self.stamp
         for index in reversed(range(self.count)):
             # The slack lets nearby sizes share blocks.
             if size <= self.spares[index].size <= size + size // 2 + 256:
-                if self.spares[index].stamp <= self.ready:
-                    self.byte_count -= self.spares[index].size
-                    return self.remove(index)
-        return Spare(0, 0, 0)
+                if self.spares[index].stamp <= stamp:
+                    return index
+        return -1
+
+    cdef Spare obtain(self, Word size) except *:
+        cdef int index = self.find(size, self.ready)
+        if index < 0 and self.ready < self.stamp:
+            self.look_at_work()
+            index = self.find(size, self.ready)
+        return Spare(0, 0, 0) if index < 0 else self.remove(index)
+
+    cdef int look_at_work(self) except -1:
+        """Find which blocks are ready, without a wait, and mark the work that holds up the rest."""
+        cdef DeviceState state = self.stream.context
+        if not state.has_work():
+            self.ready = self.stamp
+        elif not self.is_asking:
+            self.is_asking = True
+            while self.marked > self.ready and self.driver.is_reached(self.events[self.event_count - 1]):
+                self.event_count -= 1
+                if not self.event_count:
+                    self.ready = max(self.ready, self.marked)
+            self.is_asking = False
+            self.mark_work()
+        return 0
+
+    cdef int mark_work(self) except -1:
+        cdef StreamState stream
+        cdef Word stamp = self.stamp
+        cdef list busy = self.stream.context.active[:]
+        if self.is_asking or self.marked > self.ready or not 0 < len(busy) <= MOST_MARKED_STREAMS:
+            return 0
+        self.is_asking, self.event_count = True, 0
+        for stream in busy:
+            lease = stream.lease
+            if lease is None or stream.is_transient or not stream.fast:
+                break
+            if self.driver.mark(self.events + self.event_count, stream.handle):
+                break
+            self.event_count += 1
+        else:
+            self.marked = stamp
+        self.is_asking = False
+        return 0
 
     cdef bint store(self, Handle memory, Word address) except -1:
         if memory.shared or self.stream.context.cache is not self:
             return False
         self.make_room(memory.capacity)
         self.stamp += 1
+        self.add(Spare(memory.capacity, address, self.stamp))
         if not self.stream.context.has_work():
             self.ready = self.stamp
-        self.add(Spare(memory.capacity, address, self.stamp))
+        elif self.marked <= self.ready:
+            self.mark_work()
         return True
+
+
+cdef inline DeviceState state_of(device):
+    global last_device, last_state
+    if device is not last_device:
+        state = device._context
+        last_state, last_device = state, device
+    return last_state
 
 
 cdef inline RegionOwner buffer_of(device, Region region):
@@ -260,13 +316,10 @@ cdef RegionOwner allocate(device, int64_t length, StreamState stream):
     """Return a buffer from a cache, or None if it takes Python."""
     if type(device) is not Device or length <= 0:
         return None
-    cdef BlockCache cache = (<DeviceState>device._context).cache if stream is None else stream.cache
-    if cache is None:
+    cdef DeviceState state = state_of(device)
+    cdef BlockCache cache = state.cache if stream is None else stream.cache
+    if cache is None or cache.stream.context is not state:
         return None
-    if device is not cache.device:
-        if device._context is not cache.stream.context:
-            return None
-        cache.device = device
     cdef Region region = cache.take(length, None)
     return None if region is None else buffer_of(device, region)
 
@@ -277,15 +330,21 @@ cdef inline RegionOwner allocate_on(device, int64_t length, stream):
     return None
 
 
-cdef RegionOwner allocate_typed(device, shape, dtype, stream):
+cdef inline tuple facts_of(dtype):
+    """Return what `describe_dtype` does."""
     cdef tuple known = known_dtypes.get(<Word><PyObject*>dtype)
-    cdef int64_t length, size
-    if known is None:
-        if (known := describe_dtype(dtype)) is None:
-            return None
+    if known is None and (known := describe_dtype(dtype)) is not None:
         if len(known_dtypes) == MOST_KNOWN_DTYPES:
             known_dtypes.clear()
         known_dtypes[<Word><PyObject*>dtype] = known
+    return known
+
+
+cdef RegionOwner allocate_typed(device, shape, dtype, stream):
+    cdef tuple known = facts_of(dtype)
+    cdef int64_t length, size
+    if known is None:
+        return None
     # Of a subclass, such as torch.Size, only the numbers are kept.
     shape, length = tuple(shape) if isinstance(shape, tuple) else (shape,), known[2]
     for extent in <tuple>shape:
@@ -336,26 +395,12 @@ def close(RegionOwner self):
     cdef Region region = self._region
     cdef BlockCache cache = None if region is None else region.cache
     if cache is None:
-        return close_in_python(self)
-    try:
-        if isinstance(cache, PlainCache) and cache.stream.context.has_work():
-            cache.stream.context.wait_unless_capturing()
-    finally:
-        if region.cache is None or not cache.give_back(region):
-            close_in_python(self)
-    if cache.stream.context.releases.dropped:
+        close_in_python(self)
+    elif isinstance(cache, PlainCache) and cache.stream.context.has_work():  # It must wait.
+        region.closed, region.cache = True, None
+        cache.hand_over(region.memory, region.address)
+        close_in_python(self)
+    elif not cache.give_back(region):
+        close_in_python(self)
+    elif cache.dropped:  # A block has made room for this one.
         cache.stream.context.releases.finalize()
-
-
-cdef take_over_buffers(kind, device_class, stream_class):
-    global Buffer, Device, Stream, close_in_python, empty_in_python, zeros_in_python
-    global index_in_python, lend_in_python
-    Buffer, Device, Stream = kind, device_class, stream_class
-    close_in_python, empty_in_python, zeros_in_python = kind.close, kind.empty, kind.zeros
-    index_in_python, lend_in_python = kind.__getitem__, kind.__dlpack__
-    kind.close = update_wrapper(close, kind.close)
-    kind.empty = staticmethod(update_wrapper(empty, kind.empty))
-    kind.zeros = staticmethod(update_wrapper(zeros, kind.zeros))
-    kind.__getitem__ = update_wrapper(get_item, kind.__getitem__)
-    kind.__dlpack__, kind.__dlpack_device__ = update_wrapper(dlpack, kind.__dlpack__), dlpack_device
-    set_constructor(kind, <void*>construct)

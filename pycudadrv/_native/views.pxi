@@ -3,7 +3,7 @@
 cdef enum:
     MOST_VIEW_AXES = 64  # NumPy's.
 
-cdef object index_in_python, refuse_index, NUMPY_BOOL = numpy.bool_
+cdef object index_in_python, view_in_python, refuse_index, NUMPY_BOOL = numpy.bool_
 
 
 cpdef Region view_of(Region of, int64_t start, Word length):
@@ -89,3 +89,13 @@ def get_item(RegionOwner self, key):
     if type(self) is not Buffer or self._region.shape is None:
         return index_in_python(self, key)
     return buffer_of(self._device, indexed(self._region, key))
+
+
+def view_as(RegionOwner self, dtype=None, shape=None):
+    cdef Region region = self._region, view
+    cdef tuple known = facts_of(dtype) if shape is None and region.strides is None else None
+    if known is None or region.length % <Word>known[2]:
+        return view_in_python(self, dtype, shape)
+    view = view_of(region, 0, region.length)
+    view.dtype, view.element, view.shape = known[1], known[3], (region.length // <Word>known[2],)
+    return buffer_of(self._device, view)

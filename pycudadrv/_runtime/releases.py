@@ -25,9 +25,6 @@ class _Batch(NamedTuple):
 
     markers: list[Marker]
     resources: list[Resource]
-    #: The cache of plain blocks, and its stamp at that moment.
-    cache: Any
-    stamp: int
 
 
 class _InterruptLater:
@@ -76,7 +73,7 @@ class Releases:
         self._take_arrivals()
         while self.after_work or (blocking and self.after_wait):
             if self._context.is_in_use():
-                self.advance()
+                self._advance()
                 return
             ready = [*self.after_work, *(self.after_wait if blocking else ())]
             if not self._context.is_in_use():  # Again, now that the list is fixed.
@@ -87,21 +84,18 @@ class Releases:
         self.deferred_bytes += resource.capacity
         (self.after_wait if resource.blocks else self.after_work)[resource] = None
 
-    def advance(self, *, for_cache: bool = False) -> None:
+    def _advance(self) -> None:
         """Release what earlier work no longer uses, although the device is busy with later work."""
-        if self._batch and not self._finish(self._batch, 1):
+        if (self._batch and not self._finish(self._batch, 1)) or not self.after_work:
             return
-        context, cache = self._context, self._context.cache
-        if not (self.after_work or for_cache):
-            return
-        contexts = context, *context.readers
+        contexts = self._context, *self._context.readers
         if any(each.capture or not each.lingering() for one in contexts for each in one.busy()):
             return  # Only a wait reaches such a stream.
-        resources, stamp = list(self.after_work), cache.stamp if cache is not None else 0
+        resources = list(self.after_work)  # First: later arrivals may have later work.
         markers = [each.marker() for one in contexts for each in one.busy()]
         if all(markers):
-            self._batch = batch = _Batch(markers, resources, cache, stamp)
-            self._finish(batch, _FIRST_QUERIES * bool(resources))
+            self._batch = batch = _Batch(markers, resources)
+            self._finish(batch, _FIRST_QUERIES)
 
     def _finish(self, batch: _Batch, queries: int) -> bool:
         query = self._context.backend.query_event
@@ -110,8 +104,6 @@ class Releases:
                 return False
             with contextlib.suppress(ValueError):  # Another thread was quicker.
                 batch.markers.remove(marker)
-        if batch.cache is not None:
-            batch.cache.ready = max(batch.cache.ready, batch.stamp)
         self._batch = None
         self.release_finished(batch.resources)
         return True

@@ -67,8 +67,12 @@ class ExitGate:
         """
         context, idle_since = self._context, time.monotonic()
         for stream in list(context.releases.holders):
-            stream.drop_finished()  # Which gives the last hold a marker.
-            for marker in [hold.marker for hold in stream.holds.copy() if hold.marker]:
+            holds = stream.holds.copy()
+            if holds and not holds[-1].marker:
+                holds[-1].marker = stream.marker()
+                if not holds[-1].marker:
+                    context.catch_up([stream])
+            for marker in [hold.marker for hold in holds if hold.marker]:
                 while not context.backend.synchronize_event(marker.event, _LOOK_SECONDS, False):
                     if callbacks.RUNNING:
                         idle_since = time.monotonic()

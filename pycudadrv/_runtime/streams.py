@@ -117,8 +117,9 @@ class Stream(Resource, StreamState):
                     order.join(self.place)
 
     def queue_holding(self, work: Work) -> Any:
-        """The part of `submit` for work that needs host memory or code until it is done."""
-        hold = Hold(work.held)
+        """The part of `submit` for work that runs on the host, which the exit must wait for."""
+        downloads = self.context.downloads
+        hold = Hold((work.held, [downloads.setdefault(each, Lease()) for each in work.targets]))
         with self.context.exit_gate:
             try:
                 result = work.function(*work.arguments, self.handle)

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from .. import CudaBuffer, CudaGrid, CudaKernel
-from .._common.memo import REFUSALS, Memo, Plan
+from .._common.memo import Memo, Plan
 from .._common.tracing import untraced
 from ._policy import ExecutionPolicy
 
@@ -60,23 +60,17 @@ def planned(function: F) -> F:
     """For an algorithm, whose first argument is its policy."""
     memo: Memo[Plan] = Memo()
 
-    @untraced
-    @functools.wraps(function)
-    def call(policy: Any, *args: Any, **keywords: Any) -> Any:
-        if type(policy) is not ExecutionPolicy:
-            return function(policy, *args, **keywords)
+    def record(policy: Any, *args: Any, **keywords: Any) -> Any:
         variables: list[Any] = []
-        kinds, plan = memo.find(args, policy._target, keywords, variables)
-        if plan:
-            try:
-                return plan.run(policy._device, policy._stream, variables)
-            except REFUSALS:
-                kinds = None
-        if kinds is None:
+        kinds, plan = None, None
+        if type(policy) is ExecutionPolicy:
+            kinds, plan = memo.find(args, policy._target, keywords, variables)
+        if kinds is None or plan:  # A plan that is known has been refused, which the checks word.
             return function(policy, *args, **keywords)
         result = function(recording := Recording(policy), *args, **keywords)
         if recording.is_repeatable:
             memo.keep(kinds, recording.plan(variables, len(keywords.get("values") or ()), result))
         return result
 
-    return cast(F, call)
+    functools.update_wrapper(record, function)
+    return cast(F, untraced(record, memo.repeater(ExecutionPolicy, record)))

@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from support import CONTRACT_PTX, ROOT, backend_of, run_python
+from support import CONTRACT_PTX, ROOT, backend_of, release_spares, run_python
 
 PRELUDE = f"""
 import os, sys, threading, time
@@ -23,7 +23,8 @@ def live_handles(device, monkeypatch):
     gc.collect()
     device.synchronize()
     count_handles = runpy.run_path(str(ROOT / "benchmarks" / "leaks.py"))["count_handles"]
-    return count_handles(device, monkeypatch.setattr).__len__
+    live = count_handles(device, monkeypatch.setattr)
+    return lambda: release_spares(device) or len(live)
 
 
 @pytest.fixture

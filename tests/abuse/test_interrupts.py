@@ -65,7 +65,7 @@ def test_everything_works_after_ctrl_c(device, module, kind):
     device.synchronize()
     assert device.get_free_memory() == free or not device.is_simulated  # Others share a GPU.
     data.close()
-    assert memory.releasing
+    assert memory.releasing or data._region.memory is not memory  # Freed, or in the cache.
 
 
 def test_ctrl_c_leaves_no_thread_writing_to_the_array(gpu):

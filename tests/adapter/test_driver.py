@@ -29,6 +29,7 @@ from stand_in import PRIMARY
 from support import EXAMPLE_KERNELS, HEADER, KERNELS
 
 ONE = CudaGrid(1, 1)
+UNCACHED = 1 << 30  # Too large for the cache of plain blocks.
 
 
 def no_library(*_):
@@ -84,7 +85,7 @@ def test_copies_wait_for_busy_streams_only(cu, make_kernel):
 
 
 def test_a_stream_closed_while_busy_is_still_waited_for(cu, make_kernel):
-    buffer = CudaBuffer(CudaDevice(0), 4)
+    buffer = CudaBuffer(CudaDevice(0), UNCACHED)
     with CudaStream(CudaDevice(0)) as stream:
         make_kernel().launch(CudaGrid(1, 1, stream))
         cu.script["cuEventQuery"] = [(600,)] * 2
@@ -95,7 +96,7 @@ def test_a_stream_closed_while_busy_is_still_waited_for(cu, make_kernel):
 
 
 def test_a_close_during_a_launch_frees_after_it(cu, make_kernel):
-    kernel, buffer = make_kernel([8]), CudaBuffer(CudaDevice(0), 4)
+    kernel, buffer = make_kernel([8]), CudaBuffer(CudaDevice(0), UNCACHED)
     cu.during_launch = buffer.close
     kernel.launch(ONE, buffer)
     assert not cu.names("cuMemFree", "cuMemFreeAsync")
@@ -112,7 +113,7 @@ def test_out_of_memory_collects_and_retries_once(cu):
     order = ["cuMemFreeAsync", "cuMemAlloc"]
     assert cu.names(*order)[-2:] == order and kept.address
     cu.script["cuMemAlloc"] = [(2, None)] * 2
-    with pytest.raises(OutOfMemoryCudaException, match="16 bytes: 10 of 80 are free"):
+    with pytest.raises(OutOfMemoryCudaException, match="16 bytes: 10 of \\d+ are free"):
         CudaBuffer(CudaDevice(0), 16)
 
 

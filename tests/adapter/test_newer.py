@@ -81,7 +81,7 @@ def test_a_map_of_a_librarys_array_launches_on_its_stream(cu, make_kernel, libra
             kernel.launch(CudaGrid(1, 1), tiles := CudaTensorMap(array, (2, 4)))
     assert {each.stream for each in cu.launches} == {0x7000}
     assert cu.launches[-1].arguments == [bytes(tiles)]
-    assert cu.launches[-1].path == ("python" if kind == "old torch" else "compiled")
+    assert cu.launches[-1].path == "compiled"
     array.address += 512
     with pytest.raises(GpuException, match="its array has moved"):
         kernel.launch(CudaGrid(1, 1), tiles)

@@ -28,6 +28,7 @@ from pycudadrv import (
     IllegalStateException,
 )
 from stand_in import GLOBAL_MODE, PRIMARY
+from support import release_spares
 
 
 class Lender:
@@ -50,7 +51,8 @@ class Program:
         self.cu, self.draw, self.device = cu, random.Random(seed), CudaDevice(0)
         # Whatever the backend keeps for good is made first.
         CudaBuffer(self.device, 4, CudaStream(self.device))
-        CudaBuffer(self.device, 4)
+        CudaBuffer.zeros(self.device, 4, "u1")
+        self.device._context.backend.wait_beside_captures()
         self.settle()
         self.permanent = dict(cu.live)
         self.things = {"buffer": [], "stream": [], "module": [], "pinned": [], "graph": []}
@@ -169,7 +171,7 @@ class Program:
     def keep_their_arrays(self):
         """In another library's graph, that is the user's job."""
         if self.cu.foreign.intersection(self.cu.captures.values()):
-            self.their_arrays += [each._region.memory.kept for each in self.things["buffer"]]
+            self.their_arrays += [each._region.memory.lease for each in self.things["buffer"]]
 
     def foreign_capture(self):
         stream = self.any("stream")
@@ -210,6 +212,7 @@ class Program:
         for _ in range(4):  # Each release may drop more.
             gc.collect()
             self.device.synchronize()
+            release_spares(self.device)
 
     def end(self):
         self.things.clear()
@@ -258,6 +261,8 @@ def test_ctrl_c_at_every_point(strict, name):
             closing[-1].fill_int(1, 1, stream=program.any("stream"))
         reached = interrupt_at(point, step)
         program.check()
+        if name == "close":
+            program.device.synchronize()  # Or the next would have more to release each time.
         if not reached and point % 2 == 0:
             break
     assert point > 10

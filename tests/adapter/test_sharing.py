@@ -71,7 +71,7 @@ def test_peer_access_opens_one_direction(cu, make_kernel):
 
 
 def test_memory_waits_for_a_peers_kernel(cu, make_kernel):
-    theirs, stream = CudaBuffer(CudaDevice(1), 4), CudaStream(CudaDevice(0))
+    theirs, stream = CudaBuffer(CudaDevice(1), 4), CudaStream(CudaDevice(0), 1)
     CudaDevice(0).enable_peer_access(CudaDevice(1))
     make_kernel([8]).launch(CudaGrid(1, 1, stream), theirs)
     theirs.close()
@@ -166,6 +166,7 @@ class ClosableStream(Stream):
 def test_a_stream_that_its_library_may_have_destroyed_is_left_alone(cu, make_kernel, kind):
     buffer, view = CudaBuffer(CudaDevice(0), 4), CudaStream.wrap(CudaDevice(0), kind(77))
     make_kernel().launch(CudaGrid(1, 1, view))
+    view.device._context.backend.wait_beside_captures()  # The first also tries the driver.
     cu.calls.clear()
     del view
     buffer.to_array()

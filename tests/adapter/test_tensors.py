@@ -40,10 +40,6 @@ every_library = pytest.mark.parametrize("kind", KINDS)
 both_ways = pytest.mark.parametrize("take", [lambda x: x, CudaBuffer.wrap], ids=["array", "view"])
 
 
-def path_for(kind):
-    return "compiled" if kind != "old torch" else "python"
-
-
 def events(cu):
     return cu.names("cuEventRecord", "cuStreamWaitEvent")
 
@@ -60,8 +56,7 @@ def test_a_launch_takes_the_current_stream(cu, make_kernel, library, kind, take)
             kernel.launch(ONE, tensor)
             kernel.launch(ONE, Parameters(tensor))
         assert not events(cu)
-        path = path_for(kind if take is not CudaBuffer.wrap else "")
-        assert [(each.path, each.stream) for each in cu.launches[-2:]] == [(path, wanted)] * 2
+        assert [(each.path, each.stream) for each in cu.launches[-2:]] == [("compiled", wanted)] * 2
         assert cu.launches[-1].arguments == [ADDRESS.to_bytes(8, "little")]
 
 
@@ -73,11 +68,11 @@ def test_nothing_is_held_on_the_current_stream(cu, make_kernel, library, kind, t
     cu.script["cuEventQuery"] = [(600,)] * 99
     with lib.stream(77) as stream:
         for _ in range(2):
-            alive = weakref.ref(tensor := lib.Tensor())
+            alive = weakref.ref((tensor := lib.Tensor()).storage)
             kernel.launch(CudaGrid(1, 1, stream if named else None), take(tensor))
             del tensor
             assert not alive() and cu.launches[-1].stream == 77
-    assert cu.launches[-1].path == path_for(kind) or take is CudaBuffer.wrap
+    assert cu.launches[-1].path == "compiled"
 
 
 @every_library
@@ -89,13 +84,13 @@ def test_it_is_held_on_any_other_stream(cu, make_kernel, library, kind, where):
         grid = CudaGrid(1, 1, streams.get(where) or lib.stream(88))
         for _ in range(2):
             cu.script["cuEventQuery"], cu.calls = [(600,)] * 9, []
-            alive = weakref.ref(tensor := lib.Tensor())
+            alive = weakref.ref((tensor := lib.Tensor()).storage)
             kernel.launch(grid, tensor)
             del tensor
             assert alive() and bool(cu.names("cuStreamWaitEvent")) == (where != "wrapped")
             device.synchronize()
             assert not alive()
-    assert cu.launches[-1].path == (path_for(kind) if where == "wrapped" else "python")
+    assert cu.launches[-1].path == "compiled"
 
 
 def test_a_second_library_is_ordered_before_and_after(cu, make_kernel, library):
@@ -104,10 +99,8 @@ def test_a_second_library_is_ordered_before_and_after(cu, make_kernel, library):
         for _ in range(2):
             cu.calls.clear()
             kernel.launch(ONE, cupy.Tensor(), torch.Tensor())
-            calls = [
-                call for call in cu.calls if call[0] in ("cuStreamWaitEvent", "cuLaunchKernel")
-            ]
-            assert [call[1] for call in calls[::2]] == [88, 77] and len(calls) == 3
+            waiting = [call[1] for call in cu.calls if call[0] == "cuStreamWaitEvent"]
+            assert (waiting[0], waiting[-1]) == (88, 77)
             assert cu.launches[-1].stream == 88
 
 
@@ -191,7 +184,7 @@ def test_the_advice_for_a_strided_array_works(cu, make_kernel, library, kind):
     kernel = make_kernel([8, 8], "void*, float*", strided=[1])
     for each in (kernel, kernel, copy.copy(kernel)):
         each.launch(ONE, None, columns)
-    assert [each.path for each in cu.launches[1:]] == [path_for(kind)] * 2
+    assert [each.path for each in cu.launches[1:]] == ["compiled"] * 2
     with pytest.raises(IllegalArgumentException, match="int32\\* but got a float32"):
         make_kernel([8], "int*", strided=True).launch(ONE, columns)
 
@@ -435,7 +428,7 @@ def test_pytorch_is_told_of_writes_on_either_path(cu, library, kind, take):
     for _ in range(3):
         kernel.launch(ONE, take(x), take(y))
     assert (x._version, y._version) == (0, 3)
-    assert take is CudaBuffer.wrap or cu.launches[-1].path == path_for(kind)
+    assert cu.launches[-1].path == "compiled"
 
 
 @both_ways
@@ -446,7 +439,7 @@ def test_an_array_that_its_table_calls_read_only_is_not_written(cu, library, tak
     kernel = CudaKernel(CudaModule(CudaDevice(0), _copying(cu)), "k")
     for _ in range(3):
         kernel.launch(ONE, take(frozen), take(other))
-    assert cu.launches[-1].path == path_for("table")
+    assert cu.launches[-1].path == "compiled"
     with pytest.raises(IllegalArgumentException, match="argument 2 .* read-only"):
         kernel.launch(ONE, take(other), take(frozen))
     assert len(cu.launches) == 3

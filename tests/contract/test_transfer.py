@@ -187,7 +187,7 @@ def test_a_queued_copy_returns_at_once_and_holds_both_ends(device, stream, block
     buffer.copy_to(target, stream=stream)
     del source, buffer
     gc.collect()
-    assert memory() is not None and not target.any()
+    assert (memory() is not None) == (kind == "pinned") and not target.any()
     release()
     stream.synchronize()
     assert memory() is None and (target == 7).all()

@@ -23,7 +23,7 @@ from pycudadrv import (
     loops,
 )
 from pycudadrv import algorithms as alg
-from pycudadrv._memory.interop import dlpack, libraries, torch_fields
+from pycudadrv._memory.interop import libraries, torch_fields
 from support import CONTRACT_PTX, SLOW, zeros
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -51,7 +51,7 @@ def either_way(request, torch, monkeypatch):
     """Without its table, PyTorch is taken as versions before 2.10 are."""
     known = dict(libraries.BY_TYPE)
     if request.param == "capsule":
-        monkeypatch.setattr(dlpack, "table_of", lambda _: None)
+        monkeypatch.setattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
         libraries.BY_TYPE.clear()
     yield
     libraries.BY_TYPE.clear()

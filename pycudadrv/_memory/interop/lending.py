@@ -103,7 +103,7 @@ def capsule(
             _hand_over(context, consumer)
         _native.count_as_lent(memory, max(consumer, 0))
     flags = dlpack.READ_ONLY * memory.read_only | dlpack.COPIED * copied
-    return _native.capsule_of(region, address, *home, flags, is_versioned, (lease, region))
+    return _native.capsule_of(region, address, *home, flags, is_versioned, region)
 
 
 def _is_versioned(max_version: tuple[int, int] | None) -> bool:

@@ -8,10 +8,9 @@ import numpy as np
 
 from ..._backend.locks import locked
 from ..._backend.protocol import FOREVER
-from ..._native import Region
+from ..._native import INLINE_BYTES, Region
 from ..._runtime import host_work
 from ..._runtime.context import Context
-from ..._runtime.resources import Lease
 from ..._runtime.streams import Stream
 from ..._runtime.work import Work
 from ...errors import IllegalArgumentException
@@ -22,8 +21,6 @@ from ..host import DOWNLOAD, UPLOAD, Array, Direction, Range, ends, exchange
 from . import steps
 
 _BLOCK_BYTES = 2 << 20
-#: The driver takes an ordinary array up to this size without waiting for the stream.
-INLINE_BYTES = 64 << 10
 #: The most that a busy stream's uploads copy aside. The next then waits for the stream.
 SNAPSHOT_BYTES = 256 << 20
 _SNAPSHOT_BYTES_A_SECOND = 2e9
@@ -46,12 +43,11 @@ def _no_staging() -> IllegalArgumentException:
 
 
 def move(direction: Direction, stream: Stream, region: Region, host: Range) -> None:
-    backend, plain, uses = stream.backend, host.plain(), [region.memory]
     if not host.nbytes:
         stream.check()
-    elif plain is not None and backend.is_pinned(plain):
-        arguments = backend, direction, region.address, plain
-        uses += mapped.registrations(plain, stream.context)
+    elif (plain := host.plain()) is not None and stream.backend.is_pinned(plain):
+        uses = [region.memory, *mapped.registrations(plain, stream.context)]
+        arguments = stream.backend, direction, region.address, plain
         stream.submit(Work(steps.send, arguments, uses, region, held=plain))
     elif plain is None and host.array.itemsize > _BLOCK_BYTES:
         raise IllegalArgumentException(
@@ -59,34 +55,51 @@ def move(direction: Direction, stream: Stream, region: Region, host: Range) -> N
             "and in native byte order; make them so, or leave out stream="
         )
     else:
-        if direction is UPLOAD and not (stream.graph() or awaits_download(stream.context, host)):
-            if _left_to_driver(stream, region, host):
-                return
-            host = _snapshot(host)
-        block = _block(stream)
-        held: list[object] = [host, block]
-        if direction is DOWNLOAD:
-            key = id(host_data.owner_of(host.array))
-            held.append(stream.context.downloads.setdefault(key, Lease()))
-        stream.context.exit_gate.arm()
-        staged = (
-            stream.staging_lock,
-            _move_in_steps,
-            direction,
-            stream,
-            region.address,
-            host,
-            block,
+        _move_ordinary(direction, stream, region, host)
+
+
+def _move_ordinary(direction: Direction, stream: Stream, region: Region, host: Range) -> None:
+    if direction is UPLOAD:
+        with stream.acquire():
+            # A graph reads the array at each replay.
+            if not (stream.graph() or awaits_download(stream.context, host)):
+                if _left_to_driver(stream, region, host):
+                    return
+                host = _snapshot(host)
+    block = _block(stream)
+    held: list[object] = [host, block]
+    targets = [id(host_data.owner_of(host.array))] if direction is DOWNLOAD else []
+    stream.context.exit_gate.arm()
+    staged = (
+        stream.staging_lock,
+        _move_in_steps,
+        direction,
+        stream,
+        region.address,
+        host,
+        block,
+        held,
+    )
+    stream.submit(
+        Work(
+            locked,
+            staged,
+            [region.memory],
+            region,
             held,
+            refusal=_no_staging,
+            calls_host=True,
+            targets=targets,
         )
-        stream.submit(
-            Work(locked, staged, uses, region, held, refusal=_no_staging, calls_host=True)
-        )
+    )
 
 
 def awaits_download(context: Context, host: Range) -> bool:
     """Return whether a queued copy may have yet to write the array, so that it is read in turn."""
-    return bool(context.downloads) and id(host_data.owner_of(host.array)) in context.downloads
+    if (key := id(host_data.owner_of(host.array))) not in context.downloads:
+        return False
+    context.releases.poll(len(context.releases.holders))
+    return key in context.downloads
 
 
 def _left_to_driver(stream: Stream, region: Region, host: Range) -> bool:
@@ -96,12 +109,11 @@ def _left_to_driver(stream: Stream, region: Region, host: Range) -> bool:
         return False
     if size > INLINE_BYTES:
         has_room = stream.snapshot_bytes + size <= SNAPSHOT_BYTES
-        with stream.acquire() as handle:
-            # To wait for as long as a snapshot would take loses nothing.
-            patience = size / _SNAPSHOT_BYTES_A_SECOND if has_room else FOREVER
-            if not backend.synchronize(handle, patience):
-                stream.snapshot_bytes += size
-                return False
+        # To wait for as long as a snapshot would take loses nothing.
+        patience = size / _SNAPSHOT_BYTES_A_SECOND if has_room else FOREVER
+        if not backend.synchronize(stream.handle, patience):
+            stream.snapshot_bytes += size
+            return False
         stream.snapshot_bytes = 0
     send_now(stream, region, host)
     return True
@@ -109,11 +121,13 @@ def _left_to_driver(stream: Stream, region: Region, host: Range) -> bool:
 
 def send_now(stream: Stream, region: Region, host: Range) -> None:
     """Upload an ordinary array by the driver, which has taken its bytes when it returns."""
-    plain = host.plain()
-    for offset, piece in host.pieces(_BLOCK_BYTES) if plain is None else [(0, plain)]:
-        part = np.ascontiguousarray(piece, host_data.element_type(piece.dtype)).reshape(-1)
-        arguments = region.address + offset, part.view(np.uint8)
-        stream.submit(Work(stream.backend.upload, arguments, [region.memory], refusal=_no_staging))
+    array, upload, uses = host.array, stream.backend.upload, [region.memory]
+    if array.nbytes == host.nbytes and array.flags.c_contiguous and array.dtype is region.dtype:
+        stream.submit(Work(upload, (region.address, array), uses, None, None, _no_staging))
+        return
+    for offset, piece in host.pieces(_BLOCK_BYTES):
+        part = np.ascontiguousarray(piece, host_data.element_type(piece.dtype))
+        stream.submit(Work(upload, (region.address + offset, part), uses, refusal=_no_staging))
 
 
 def _snapshot(host: Range) -> Range:

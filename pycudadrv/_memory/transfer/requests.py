@@ -11,24 +11,10 @@ from ... import _checks
 from ..._backend.protocol import FOREVER
 from ..._native import Region
 from ..._runtime.streams import Stream
-from ..._runtime.work import Work
 from ...errors import IllegalArgumentException
 from .. import host, views
 from ..allocation import Memory, open_memory
 from . import blocking, blocks, mismatches, patterns, queued
-
-
-def is_direct(region: Region, data: Any) -> bool:
-    """Spot the common copy. If it is small, the general checks would cost as much again."""
-    return (
-        type(data) is ndarray
-        and (data.dtype is region.dtype or (region.dtype is None and data.dtype in host.NUMBERS))
-        and 0 < data.nbytes <= region.length
-        and data.flags.c_contiguous
-        and region.strides is None
-        and (data.ndim == 1 or region.shape in (data.shape, None))
-        and not region.closed
-    )
 
 
 def _is_twin(region: Region, data: Any) -> bool:
@@ -40,23 +26,6 @@ def _is_twin(region: Region, data: Any) -> bool:
         and data.flags.carray
         and not region.closed
     )
-
-
-def queue_twins(target: Region, source: Region, on: Stream) -> bool:
-    """Queue the common copy between buffers, to which no check could object, or return False."""
-    to, start, length, memory = target.address, source.address, target.length, target.memory
-    if not (
-        target.dtype is source.dtype
-        and target.shape == source.shape
-        and 0 < length == source.length <= abs(to - start)
-        and target.strides is source.strides is None
-        and memory.context is source.memory.context
-        and not (target.closed or source.closed or memory.read_only or memory.on_write)
-    ):
-        return False
-    uses, owners = (memory, source.memory), (target, source)
-    on.submit(Work(memory.backend.copy, (to, start, length), uses, owners))
-    return True
 
 
 def writable(region: Region) -> Memory:

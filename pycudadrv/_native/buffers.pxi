@@ -1,0 +1,102 @@
+# Puts the compiled methods in place of `CudaBuffer`'s own, which they call for all that is unusual.
+
+INLINE_BYTES = 64 << 10
+
+cdef object copy_from_in_python, copy_to_in_python
+cdef dict registered
+cdef frozenset NUMBERS = frozenset([numpy.dtype(code) for code in "?bBhHiIqQefdFD"])
+
+
+cpdef bint is_direct(Region region, data) except -1:
+    return (
+        type(data) is NDARRAY
+        and (data.dtype is region.dtype or (region.dtype is None and data.dtype in NUMBERS))
+        and 0 < <Word>data.nbytes <= region.length
+        and data.flags.c_contiguous
+        and region.strides is None
+        and (data.ndim == 1 or region.shape is None or region.shape == data.shape)
+        and not region.closed)
+
+
+def copy_from(RegionOwner self, source, from_index=None, to_index=None, *, stream=None):
+    cdef Region region = self._region
+    if type(stream) is Stream and type(self) is Buffer and from_index is None and to_index is None:
+        if not region.memory.read_only and region.memory.on_write is None:
+            if queue_copy(region, source, stream._resource, False):
+                return
+    copy_from_in_python(self, source, from_index, to_index, stream=stream)
+
+
+def copy_to(RegionOwner self, array, from_index=None, to_index=None, *, stream=None):
+    if type(stream) is Stream and type(self) is Buffer and from_index is None and to_index is None:
+        if type(array) is NDARRAY and array.flags.writeable:
+            if queue_copy(self._region, array, stream._resource, True):
+                return
+    copy_to_in_python(self, array, from_index, to_index, stream=stream)
+
+
+cdef bint are_twins(Region target, Region source) except -1:
+    return (
+        target.dtype is source.dtype and target.shape == source.shape
+        and target.strides is None and source.strides is None
+        and 0 < target.length == source.length <= <Word>labs(target.address - source.address)
+        and target.memory.context is source.memory.context
+        and not (target.closed or source.closed))
+
+
+cdef bint queue_copy(Region region, other, StreamState stream, bint is_download) except -1:
+    """Queue a copy that is one call of the driver's, and that no check could refuse."""
+    cdef DeviceState state = stream.context
+    cdef Region source = (<RegionOwner>other)._region if type(other) is Buffer else region
+    cdef PyObject* memories[2]
+    cdef Uses uses
+    cdef bint is_pinned = False
+    cdef Handle memory = region.memory, theirs = source.memory
+    leases = stream.lease, memory.lease, theirs.lease
+    if not (stream.fast and state.gpu >= 0 and state is memory.context):
+        return False
+    cdef Driver driver = state.driver()
+    if type(other) is Buffer:
+        if not are_twins(region, source):
+            return False
+    elif registered or not is_direct(region, other):
+        return False
+    elif not (is_pinned := driver.holds_pinned(other)):
+        if is_download or other.nbytes > INLINE_BYTES or state.downloads.data:
+            return False
+    if not (is_open(memory) and is_open(theirs) and driver.is_free_to_run(stream.handle)):
+        return False
+    memories[0], memories[1] = <PyObject*>memory, <PyObject*>theirs
+    uses.memories, uses.memory_count = memories, 1 + (memory is not theirs)
+    uses.array_count = uses.library_count = 0
+    add_libraries_of(state, &uses, memory)
+    add_libraries_of(state, &uses, theirs)
+    order_before(stream, &uses, False)
+    if type(other) is Buffer:
+        driver.copy_on_device(region.address, source.address, region.length, stream.handle)
+    elif is_download:
+        driver.download(region.address, other, stream.handle)
+    else:
+        driver.upload(region.address, other, stream.handle)
+    if is_pinned:
+        hold(stream, other)
+    order_after(stream, &uses)
+    return True
+
+
+cdef take_over_buffers(kind, device_class, stream_class):
+    global Buffer, Device, Stream, close_in_python, empty_in_python, zeros_in_python
+    global index_in_python, view_in_python, lend_in_python, copy_from_in_python, copy_to_in_python
+    Buffer, Device, Stream = kind, device_class, stream_class
+    close_in_python, empty_in_python, zeros_in_python = kind.close, kind.empty, kind.zeros
+    index_in_python, view_in_python = kind.__getitem__, kind.view
+    lend_in_python, copy_from_in_python, copy_to_in_python = kind.__dlpack__, kind.copy_from, kind.copy_to
+    kind.empty = staticmethod(update_wrapper(empty, kind.empty))
+    kind.zeros = staticmethod(update_wrapper(zeros, kind.zeros))
+    for name, method in (
+        ("close", close), ("__getitem__", get_item), ("view", view_as), ("copy_from", copy_from),
+        ("copy_to", copy_to), ("__dlpack__", dlpack), ("__dlpack_device__", dlpack_device),
+    ):
+        setattr(kind, name, update_wrapper(method, getattr(kind, name)))
+    kind.copyFrom, kind.copyTo = copy_from, copy_to
+    set_constructor(kind, <void*>construct)
