@@ -82,6 +82,9 @@ class Tensor:
         vars(twin).update(vars(self), requires_grad=False, base=self)
         return twin
 
+    def point_at(self, storage):
+        self.storage, self.address = storage, storage.address
+
     def untyped_storage(self):
         return self.storage
 

@@ -44,6 +44,8 @@ WORK = {
 
 
 class StrictDriver(StandIn):
+    free_waits = True
+
     def __init__(self):
         super().__init__()
         self._handles = itertools.count(_NO_HOST_ADDRESS, 0x10000)
@@ -51,7 +53,7 @@ class StrictDriver(StandIn):
         self.pending = {}  # What each unfinished piece of work uses.
         #: The work that each stream and event follows. An event in a capture has its number.
         self.follows = {DEFAULT: frozenset()}
-        self.graph_uses, self.foreign = {}, set()
+        self.graph_uses, self.foreign, self.streams_of = {}, set(), {}
         self._numbers, self._asked, self._modules, self._ready = itertools.count(), set(), {}, {}
 
     def begin_foreign_capture(self, stream):
@@ -98,7 +100,7 @@ class StrictDriver(StandIn):
         for ready in filter(self.pending.__contains__, map(self._ready.get, uses)):
             self._require(ready in before, "pooled memory is used before it is ready")
         self.pending[work := next(self._numbers)] = set(uses)
-        self.follows[stream] = before | {work}
+        self.follows[stream], self.streams_of[work] = before | {work}, stream
         return work
 
     def _allocations(self, addresses):
@@ -145,7 +147,7 @@ class StrictDriver(StandIn):
         self._require(not users, f"{name} of what is in use")
         if name == "cuStreamDestroy":
             self._outside_captures(name, handle)
-        elif name == "cuMemFree" and handle not in self._ready:
+        elif name == "cuMemFree" and handle not in self._ready and self.free_waits:
             self._finish(self.pending)
 
     def _order(self, name, args):

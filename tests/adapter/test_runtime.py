@@ -8,12 +8,15 @@ import ctypes
 import gc
 import itertools
 import random
+import weakref
 
 import numpy as np
 import pytest
 
+import capsules
 from crowd import PTX
 from interrupts import interrupt_at
+from producer import Storage
 from pycudadrv import (
     Cuda,
     CudaBuffer,
@@ -28,6 +31,7 @@ from pycudadrv import (
     IllegalStateException,
 )
 from stand_in import GLOBAL_MODE, PRIMARY
+from strict_driver import DEFAULT
 from support import release_spares
 
 
@@ -47,18 +51,21 @@ class Lender:
 class Program:
     """Each `do_` method is one step of a user's program."""
 
-    def __init__(self, cu, seed):
+    def __init__(self, cu, seed, torch=None):
         self.cu, self.draw, self.device = cu, random.Random(seed), CudaDevice(0)
         # Whatever the backend keeps for good is made first.
         CudaBuffer(self.device, 4, CudaStream(self.device))
         CudaBuffer.zeros(self.device, 4, "u1")
         self.device._context.backend.wait_beside_captures()
+        their_streams = [0, cu.cuStreamCreateWithPriority(1, 0)[1]]
         self.settle()
         self.permanent = dict(cu.live)
         self.things = {"buffer": [], "stream": [], "module": [], "pinned": [], "graph": []}
-        self.things |= {"event": [], "lent": []}
+        self.things |= {"event": [], "lent": [], "tensor": []}
+        self.torch, self.their_streams = torch, their_streams
         self.foreign_graphs, self.their_arrays, self.captured = [], [], None
         self.steps = [getattr(self, name) for name in dir(self) if name.startswith("do_")]
+        self.steps += [self.tensor, self.move, self.use_tensor, self.borrow] * bool(torch)
         for make in (self.do_stream, self.do_module, self.do_buffer, self.do_pinned) * 2:
             make()
 
@@ -159,6 +166,53 @@ class Program:
                 self.inside(stream)
             self.keep("graph", graph)
 
+    # PyTorch's side. Its memory is in the model too, so that an early release shows.
+
+    def current(self):
+        return self.torch.stream(self.draw.choice(self.their_streams))
+
+    def storage(self):
+        storage = Storage(address := next(self.cu._handles))
+        self.cu.live[address] = "memory"
+        weakref.finalize(storage, self.give_back, address)
+        return storage
+
+    def give_back(self, address):
+        """Its allocator orders the reuse with work on its own streams only."""
+        theirs = {DEFAULT, *self.their_streams}
+        for work, uses in self.cu.pending.items():
+            if address in uses and self.cu.streams_of[work] not in theirs:
+                self.cu.faults.append("a tensor's memory is given back under our work")
+        del self.cu.live[address]
+
+    def tensor(self):
+        self.keep("tensor", tensor := self.torch.Tensor((16,), "uint8"))
+        tensor.point_at(self.storage())
+
+    def move(self):
+        self.any("tensor").point_at(self.storage())
+
+    def use_tensor(self):
+        tensor, stream = self.any("tensor"), self.draw.choice([None, self.stream()])
+        if self.cu.foreign.intersection(self.cu.captures.values()):
+            self.their_arrays.append(tensor.storage)
+        with self.current():
+            if self.draw.randrange(2):
+                self.keep("buffer", CudaBuffer.wrap(tensor, stream))
+            self.any("module")[1].launch(CudaGrid(1, 1, stream), tensor, 1)
+
+    def borrow(self):
+        """It queues work on a buffer, and lets go at once."""
+        with self.current() as current:
+            buffer, handle = self.any("buffer"), current.ptr or DEFAULT
+            if not (self.cu.captures or buffer._region.memory.borrowed):
+                capsule = buffer.__dlpack__(stream=handle)
+                self.cu.cuMemsetD8Async(capsules.read(capsule).tensor.data, 0, 1, handle)
+
+    def do_zeros(self):
+        buffer = CudaBuffer.zeros(self.device, 16, "u1")
+        self.keep("buffer", buffer)
+
     def inside(self, stream):
         try:
             self.captured = stream
@@ -227,12 +281,16 @@ class Program:
             default.cache.clear()
         self.settle()
         self.check()
+        guards = [each.guard for each in self.device._context.streams if each.guard]
+        for handle, _ in (*guards, *self.device._context.idle_guards):  # These are kept for good.
+            del self.cu.live[handle]
         assert self.cu.live == self.permanent
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_any_program(strict, seed):
-    program = Program(strict, seed)
+@pytest.mark.parametrize("seed", range(18))
+def test_any_program(strict, library, seed):
+    # The library's C functions are Python here, which Ctrl-C would stop too.
+    program = Program(strict, seed, None if seed % 3 else library("torch"))
     for _ in range(400):
         if seed % 3 and program.draw.random() < 0.4:
             interrupt_at(int(program.draw.expovariate(1 / 60)) + 1, program.step)
@@ -243,7 +301,7 @@ def test_any_program(strict, seed):
     assert {launch.path for launch in strict.launches} == {"python", "compiled"}
 
 
-STEPS = ["stream", "buffer", "pooled", "scratch", "pinned", "launch", "copy", "callback"]
+STEPS = ["stream", "buffer", "pooled", "scratch", "pinned", "launch", "copy", "callback", "zeros"]
 
 
 @pytest.mark.parametrize("name", [*STEPS, "capture", "wrap", "close"])

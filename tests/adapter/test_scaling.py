@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from pycudadrv import CudaBuffer, CudaDevice, CudaStream, IllegalAddressCudaException
+from pycudadrv import Cuda, CudaBuffer, CudaDevice, CudaStream, IllegalAddressCudaException
 
 
 def lines_run(call):
@@ -44,9 +44,37 @@ def drop_busy_streams(cu, count):
     return lambda: [buffer.fill_int(1, 1, stream=CudaStream(buffer.device)) for _ in range(count)]
 
 
-@pytest.mark.parametrize(
-    "case", [queue_behind_a_slow_stream, copy_beside_busy_streams, drop_busy_streams]
-)
+def drop_pinned_memory(cu, count):
+    return [Cuda.allocate_pinned_host_buffer(4) for _ in range(count)].clear
+
+
+def drop_lent_buffers(cu, count):
+    return [CudaBuffer(CudaDevice(0), 4).__dlpack__(stream=77) for _ in range(count)].clear
+
+
+def drop_buffers_behind_a_slow_stream(cu, count):
+    buffers = [CudaBuffer(CudaDevice(0), 1 << 27) for _ in range(count)]
+    buffers[0].fill_byte(0, 1, stream=CudaStream.default(CudaDevice(0)))
+    cu.script["cuEventQuery"] = [(600,)] * 19 * count
+    return buffers.clear
+
+
+def copy_beside_idle_streams(cu, count):
+    buffer, streams = (
+        CudaBuffer(CudaDevice(0), 4),
+        [CudaStream(CudaDevice(0)) for _ in range(count)],
+    )
+    for stream in streams:
+        buffer.fill_int(1, 1, stream=stream)
+    buffer.to_array()
+    return lambda: [buffer.to_array() for _ in streams]
+
+
+CASES = [queue_behind_a_slow_stream, copy_beside_busy_streams, drop_busy_streams]
+CASES += [drop_pinned_memory, drop_lent_buffers, drop_buffers_behind_a_slow_stream]
+
+
+@pytest.mark.parametrize("case", [*CASES, copy_beside_idle_streams])
 def test_the_cost_is_linear(cu, case):
     def cost(count):
         lines = lines_run(case(cu, count))

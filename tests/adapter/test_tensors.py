@@ -31,6 +31,7 @@ from pycudadrv import (
     IllegalStateException,
     Parameters,
 )
+from pycudadrv._common import memo
 from pycudadrv._memory.interop import dlpack
 from support import launch_in_python
 
@@ -453,3 +454,18 @@ def _copying(cu):
         ld.param.u64 a, [from]; ld.param.u64 b, [to];
         ld.global.u32 v, [a]; st.global.u32 [b], v;
     }"""
+
+
+@every_library
+def test_each_fact_about_a_tensor_is_in_its_kind(cu, library, kind):
+    made = library(kind)
+    CudaBuffer.wrap(made.Tensor())
+
+    def kinds(at=256, **facts):
+        arrays = made.Tensor(address=ADDRESS + at, **facts), made.Tensor(address=ADDRESS + 512)
+        return memo.Memo().find(arrays)[0]
+
+    changes = [{}, {"element": "int32"}, {"shape": (2, 2)}, {"device": (2, 1)}, {"strides": (2,)}]
+    changes += [{"at": 260}, {"at": 512}, {"at": 500}, {"at": 516}]
+    assert len({kinds(**each) for each in changes} - {None}) == len(changes)
+    assert kinds() == kinds(at=496) == kinds(at=528)

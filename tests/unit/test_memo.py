@@ -2,14 +2,14 @@
 
 import concurrent.futures
 import gc
-import itertools
-import sys
+import inspect
 import weakref
-from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
 from pycudadrv import CudaBuffer, CudaDevice, CudaGraph, CudaStream, GpuException, Parameters
+from pycudadrv import algorithms as alg
 from pycudadrv._common import memo
 from pycudadrv.algorithms import ExecutionPolicy, _reduce, _transform, transform, transform_reduce
 from pycudadrv.blas import GemmParameters, _gemm, gemm
@@ -42,10 +42,15 @@ class World:
     other_device = CudaDevice.simulated(strict=True)
 
 
+def plans_of(algorithm):
+    return inspect.getclosurevars(algorithm.__wrapped__).nonlocals["memo"]._plans
+
+
 def outcome(call, world):
     try:
         result = call(world)
-        found = None if result is None else (result.dtype, result.to_array().tolist())
+        results = result if isinstance(result, tuple) else [result] * (result is not None)
+        found = [(each.dtype, each.to_array().tolist()) for each in results]
     except GpuException as error:
         found = type(error), str(error), type(error.__context__)
     return found, world.pool.to_array().tolist()
@@ -138,7 +143,7 @@ def test_transform(device):
         lambda w: {"stream": w.closed_stream()},
         lambda w: {"op": 3},
     ]
-    assert hold_to_first_calls(device, _transform._memo._plans, call, good + bad) == len(bad)
+    assert hold_to_first_calls(device, plans_of(transform), call, good + bad) == len(bad)
 
 
 def test_reduce(device):
@@ -177,7 +182,7 @@ def test_reduce(device):
         lambda w: {"op": 3},
         lambda w: {"transform": None},
     ]
-    assert hold_to_first_calls(device, _reduce._memo._plans, call, good + bad) == len(bad)
+    assert hold_to_first_calls(device, plans_of(transform_reduce), call, good + bad) == len(bad)
 
 
 def adder(device):
@@ -233,8 +238,8 @@ def test_a_second_call_skips_the_checks_and_keeps_nothing_alive(device, monkeypa
         device.synchronize()
         return [weakref.ref(each) for each in (floats.pool._region, ints.pool._region, stream)]
 
-    for each in _gemm, _transform, _reduce:
-        each._memo._plans.clear()
+    for plans in _gemm._memo._plans, plans_of(transform), plans_of(transform_reduce):
+        plans.clear()
     used = use()
     gc.collect()
     assert [each() for each in used] == [None] * 3
@@ -269,28 +274,40 @@ def test_threads_share_a_memo_that_keeps_filling_up(device, monkeypatch):
     assert len(kernel._launches._plans) <= 3 + 4
 
 
-def test_each_fact_about_a_tensor_is_in_its_kind(monkeypatch):
-    class Tensor(SimpleNamespace):
-        dtype, shape, nbytes, start, ordinal, dense = "f4", (4,), 16, 256, 0, True
+CALLS = {
+    "scan": lambda w, p, n: alg.inclusive_scan(p, w.at(n % 2), init=n, out=w.at(48)),
+    "scan in place": lambda w, p, n: alg.exclusive_scan(p, x := w.at(0), out=x if n else w.at(0)),
+    "signed zero": lambda w, p, n: alg.reduce(p, w.at(0, (0,)), init=[0.0, -0.0, 0][n]).view("i4"),
+    "values": lambda w, p, n: alg.transform(p, w.at(0), "x * k + j", values={"k": n, "j": 1}),
+    "types of values": lambda w, p, n: alg.transform(
+        p, w.at(0), "x + k / 2", values={"k": [1, 1.0, np.float32(3)][n]}
+    ),
+    "a value as long as the data": lambda w, p, n: alg.transform(
+        p, w.at(0), "x + k", values={"k": 16 + n}
+    ),
+    "arrays as values": lambda w, p, n: alg.for_each(
+        p, w.at(48), "x = t[1];", values={"t": w.at(4 * n)}
+    ),
+    "indices": lambda w, p, n: alg.for_each_index(p, n, 9, 2, "t[x] = 9;", values={"t": w.at(0)}),
+    "argsort": lambda w, p, n: alg.argsort(p, w.at(4 * n)),
+    "sort_by_key": lambda w, p, n: alg.sort_by_key(p, w.at(4 * n), w.at(48)),
+    "select": lambda w, p, n: alg.select(p, w.at(4 * n), "x >= 0", out=(w.at(48, (16,)), None)),
+    "merge": lambda w, p, n: alg.merge(p, x := w.at(0, (7,)), x if n else w.at(28, (7,))),
+    "histogram": lambda w, p, n: alg.histogram(p, w.at(0), 4, (0.0, 4.0 + n)),
+    "min_element": lambda w, p, n: alg.min_element(p, w.at(4 * n)),
+}
 
-        def data_ptr(self):
-            return self.start
 
-        def get_device(self):
-            return self.ordinal
-
-        def is_contiguous(self):
-            return self.dense
-
-    monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(Tensor=Tensor))
-    monkeypatch.setattr(memo, "_READERS", memo._Readers())
-
-    def kinds(kind=Tensor, **facts):
-        return memo.Memo().find((kind(**facts),), Tensor(start=512))[0]
-
-    changes = [{}, {"dtype": "i4"}, {"shape": (2, 2)}, {"ordinal": 1}, {"dense": False}]
-    changes += [{"start": 260}, {"start": 512}, {"start": 500}, {"start": 516}]
-    for first, second in itertools.combinations(changes, 2):
-        assert kinds(**first) != kinds(**second)
-    assert kinds() == kinds(start=496) == kinds(start=528)
-    assert kinds(ordinal=-1) is kinds(type("Subclass", (Tensor,), {})) is None
+@pytest.mark.parametrize("name", CALLS)
+def test_each_algorithm_repeats_only_what_is_the_same(device, name):
+    policy = ExecutionPolicy(device)
+    calls = [lambda w, n=n: CALLS[name](w, policy, n) for n in range(3)]
+    first = []
+    for each in calls:
+        for algorithm in map(alg.__dict__.get, alg.__all__):
+            if hasattr(algorithm, "__wrapped__"):
+                plans_of(algorithm).clear()
+        first.append(outcome(each, World(device)))
+    assert not any(found and isinstance(found[0], type) for found, _ in first)
+    for _ in range(2):
+        assert [outcome(each, World(device)) for each in calls] == first
