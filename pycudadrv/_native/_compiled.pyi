@@ -61,6 +61,7 @@ def repeat_plan(
 class Plan:
     """Allocations and launches to repeat. A launch's arguments, and the result, are places.
 
+    Each allocation is a buffer like the one to make, and how many of its bytes to clear.
     A place counts through the call's variables, then the new buffers, and then the constants.
     """
 

@@ -69,7 +69,11 @@ cdef class Producer:
             table = table.older
         return <Word>table
 
-    cpdef Word current_handle(self, int ordinal) except 0:
+    def current_handle(self, int ordinal):
+        return self.ask_stream(ordinal)
+
+    @cython.final
+    cdef inline Word ask_stream(self, int ordinal) except 0:
         cdef Word handle = 0
         if self.has_started is not None:
             if not self.has_started():

@@ -82,11 +82,11 @@ cpdef int count_as_lent(Handle memory, Word consumer) except -1:
     cdef StreamState stream
     memory.shared = True
     for stream in memory.borrowers or ():
-        if <Word>stream.handle == consumer and len(memory.libraries) == len(state.running_libraries()):
+        if <Word>stream.handle == consumer and len(memory.libraries) == len(state.known_libraries()):
             return 0
     stream = None
-    for library in state.running_libraries():
-        if library.current_handle(state.gpu) == consumer and library.has_started is None:
+    for library in state.known_libraries():
+        if library.ask_stream(state.gpu) == consumer and library.has_started is None:
             stream = current_stream(state, library, consumer)
             if library not in (memory.libraries or ()):
                 memory.libraries = (*(memory.libraries or ()), library)

@@ -77,18 +77,19 @@ cdef class DeviceState:
         count = self.prune()
         return count > 1 or (count == 1 and self.active[0] is not self.setup_stream)
 
-    cpdef tuple running_libraries(self):
+    @cython.final
+    cdef inline tuple known_libraries(self):
         for name in self.unseen_libraries:
-            found = PyDict_GetItem(imported, name)
-            if found and <object>found is not None:
+            if imported.get(name) is not None:
                 find_libraries(self)
                 break
         return self.libraries
 
-    cpdef StreamState capturing_stream(self):
-        cdef Uses uses
-        uses.library_count = 0
-        return capturing_stream(self, &uses)
+    def running_libraries(self):
+        return self.known_libraries()
+
+    def capturing_stream(self):
+        return capturing_stream(self, None)
 
     def stream_for(self, arguments):
         cdef Uses uses
@@ -175,7 +176,7 @@ cdef inline int add_library(DeviceState state, Uses* uses, Producer library) exc
     if library not in state.libraries:
         state.libraries += (library,)  # Which also keeps it alive.
     uses.libraries[uses.library_count] = <PyObject*>library
-    uses.theirs[uses.library_count] = library.current_handle(state.gpu)
+    uses.theirs[uses.library_count] = library.ask_stream(state.gpu)
     uses.library_count += 1
     return 0
 
@@ -189,12 +190,12 @@ cdef inline int add_libraries_of(DeviceState state, Uses* uses, Handle memory) e
 
 cdef int add_libraries_among(DeviceState state, Uses* uses, arguments) except -1:
     for given in arguments:
-        if isinstance(given, MapOwner):
-            given = (<MapOwner>given)._array
         if state.gpu >= 0 and (library := libraries_by_type.get(type(given))) is not None:
             add_library(state, uses, library)
         elif isinstance(given, RegionOwner):
-            add_libraries_of(state, uses, (<RegionOwner?>given)._region.memory)
+            add_libraries_of(state, uses, (<RegionOwner>given)._region.memory)
+        elif isinstance(given, MapOwner):
+            add_libraries_among(state, uses, ((<MapOwner>given)._array,))
         elif isinstance(given, (tuple, dict)):
             add_libraries_among(state, uses, given.values() if isinstance(given, dict) else given)
         elif not (given is None or isinstance(given, (int, float)) or state.gpu < 0):
@@ -210,13 +211,13 @@ cdef inline StreamState current_stream(DeviceState state, Producer library, Word
     return stream if stream is not None and stream.fast else library.current_stream(state)
 
 
-cdef inline StreamState capturing_stream(DeviceState state, Uses* uses):
-    """Return a library's current stream that is being captured, unless it is the only one used."""
+cdef inline StreamState capturing_stream(DeviceState state, left_out):
+    """Return a library's current stream that is being captured, or None."""
     cdef Producer library
     cdef Word handle
-    for library in state.running_libraries() if state.gpu >= 0 else ():
-        if not (uses.library_count == 1 and uses.libraries[0] == <PyObject*>library):
-            handle = library.current_handle(state.gpu)
+    for library in state.known_libraries() if state.gpu >= 0 else ():
+        if library is not left_out:
+            handle = library.ask_stream(state.gpu)
             if handle != DEFAULT_STREAM and state.driver().capture_code(handle) == CAPTURED:
                 return current_stream(state, library, handle)
     return None
@@ -224,7 +225,8 @@ cdef inline StreamState capturing_stream(DeviceState state, Uses* uses):
 
 cdef inline StreamState stream_for(DeviceState state, Uses* uses):
     """Return where work goes that was given no stream."""
-    stream = capturing_stream(state, uses)  # It would otherwise be left out of that graph.
+    # It would otherwise be left out of that library's graph.
+    stream = capturing_stream(state, <object>uses.libraries[0] if uses.library_count == 1 else None)
     if stream is not None:
         return stream
     if uses.library_count:
@@ -324,7 +326,7 @@ cdef inline int order_after(StreamState stream, Uses* uses) except -1:
         given = <object>uses.arrays[index]
         if uses.holds_arrays or uses.library_count > 1 or uses.theirs[0] != on:
             library = library_of(given)
-            if uses.holds_arrays or library.current_handle(stream.context.gpu) != on:
+            if uses.holds_arrays or library.ask_stream(stream.context.gpu) != on:
                 hold(stream, owner_of(library, given))
                 guarded = needing_guard(stream, library, given, guarded)
     if guarded is not None:
@@ -371,7 +373,7 @@ cdef inline bint has_abandoned(list owners) noexcept:
 cdef inline list needing_guard(StreamState stream, Producer library, given, list found):
     if not library.has_storage or stream.context.gpu < 0:
         return found
-    if follows_anyway(stream, library.current_handle(stream.context.gpu)):
+    if follows_anyway(stream, library.ask_stream(stream.context.gpu)):
         return found
     return [library, given] if found is None else found + [given]
 

@@ -122,9 +122,10 @@ cdef class Plan:
     def __init__(self, list allocations, list launches, list constants, result):
         # Only their descriptions, since a plan must keep no memory and no stream alive.
         self.allocations = [
-            (each._region.length, each.dtype, each.shape, each._region.element) for each in allocations]
+            (each._region.length, each.dtype, each.shape, each._region.element, cleared)
+            for each, cleared in allocations]
         self.launches = [
-            (kernel, grid._grid_x, grid._block_x, grid._shared, places)
+            (<Launcher?>kernel, grid._grid_x, grid._block_x, grid._shared, places)
             for kernel, grid, places in launches]
         self.constants, self.result = constants, result
 
@@ -145,10 +146,12 @@ cdef class Plan:
             on = stream._resource
         else:
             on = state.adopted.as_named(stream)
-        for length, dtype, shape, element in self.allocations:
+        for length, dtype, shape, element, cleared in self.allocations:
             if (buffer := allocate(device, length, on)) is None:
                 buffer = Buffer(device, length, Stream._shared(device, on))
             buffer._region.dtype, buffer._region.shape, buffer._region.element = dtype, shape, element
+            if cleared and not queue_zeros(buffer._region, cleared, on):
+                buffer.fill_byte(0, cleared, stream=Stream._shared(device, on))
             slots.append(buffer)
         slots += self.constants
         for kernel, blocks, threads, shared, places in self.launches:
@@ -159,7 +162,7 @@ cdef class Plan:
             arguments[0] = <PyObject*>grid
             for index in range(len(<tuple>places)):
                 arguments[index + 1] = <PyObject*>slots[<Py_ssize_t>(<tuple>places)[index]]
-            launch(<Launcher?>kernel, arguments, len(<tuple>places) + 1, NULL)
+            launch(<Launcher>kernel, arguments, len(<tuple>places) + 1, NULL)
         if type(self.result) is tuple:
             return tuple([slots[place] for place in self.result])
         return slots[self.result]

@@ -3,6 +3,9 @@
 cdef enum:
     MOST_POOLED_SPARES = 8
     MOST_PLAIN_SPARES = 256
+    # To ask about an event that is not yet reached takes as long as a launch. So a loop gets a few
+    # blocks to use in turn, and the event is old by the time that it matters.
+    DROPS_BETWEEN_LOOKS = 6
     MOST_MARKED_STREAMS = 8
     MOST_KNOWN_DTYPES = 256
 
@@ -177,7 +180,7 @@ cdef class PooledCache(BlockCache):
                 if not follows_anyway(self.stream, stream.handle):
                     return False
             for library in memory.libraries:
-                if not follows_anyway(self.stream, library.current_handle(self.stream.context.gpu)):
+                if not follows_anyway(self.stream, library.ask_stream(self.stream.context.gpu)):
                     return False
             if not self.driver.is_free_to_run(self.handle):
                 return False
@@ -235,20 +238,22 @@ cdef class PlainCache(BlockCache):
             self.evict()
         return 0
 
-    cdef inline int find(self, Word size, Word stamp) noexcept:
+    cdef inline int find(self, Word size) noexcept:
         cdef int index
         for index in reversed(range(self.count)):
             # The slack lets nearby sizes share blocks.
             if size <= self.spares[index].size <= size + size // 2 + 256:
-                if self.spares[index].stamp <= stamp:
+                if self.spares[index].stamp <= self.ready:
                     return index
         return -1
 
     cdef Spare obtain(self, Word size) except *:
-        cdef int index = self.find(size, self.ready)
+        cdef int index = self.find(size)
         if index < 0 and self.ready < self.stamp:
-            self.look_at_work()
-            index = self.find(size, self.ready)
+            is_full = self.stamp - self.ready > 2 * DROPS_BETWEEN_LOOKS or not self.has_room(size)
+            if is_full or not self.stream.context.has_work():
+                self.look_at_work()
+                index = self.find(size)
         return Spare(0, 0, 0) if index < 0 else self.remove(index)
 
     cdef int look_at_work(self) except -1:
@@ -291,10 +296,8 @@ cdef class PlainCache(BlockCache):
         self.make_room(memory.capacity)
         self.stamp += 1
         self.add(Spare(memory.capacity, address, self.stamp))
-        if not self.stream.context.has_work():
-            self.ready = self.stamp
-        elif self.marked <= self.ready:
-            self.mark_work()
+        if self.marked <= self.ready or self.stamp - self.marked >= DROPS_BETWEEN_LOOKS:
+            self.look_at_work()
         return True
 
 
@@ -357,21 +360,36 @@ cdef RegionOwner allocate_typed(device, shape, dtype, stream):
     return buffer
 
 
+cdef bint queue_zeros(Region new, Word count, StreamState stream) except -1:
+    """Clear the start of a buffer that has just been allocated, or return False."""
+    cdef Uses uses
+    cdef Driver driver = stream.context.driver()
+    uses.memory_count = uses.array_count = uses.library_count = 0
+    lease = stream.lease
+    if new.cache is None or not stream.fast or not driver.is_free_to_run(stream.handle):
+        return False
+    order_before(stream, &uses, False)
+    driver.fill(new.address, b"\0", count, stream.handle)
+    note_work(stream)
+    return True
+
+
 def empty(device, shape, dtype, stream=None):
     buffer = allocate_typed(device, shape, dtype, stream)
     return empty_in_python(device, shape, dtype, stream) if buffer is None else buffer
 
 
 def zeros(device, shape, dtype, stream=None):
-    cdef RegionOwner buffer = allocate_typed(device, shape, dtype, None) if stream is None else None
+    cdef RegionOwner buffer = allocate_typed(device, shape, dtype, stream)
     cdef DeviceState state
-    cdef StreamState setup
+    cdef StreamState on = None
     if buffer is not None:
         state = buffer._region.memory.context
-        setup = state.setup_stream
-        if setup is not None and state.capturing_stream() is None and not state.foreign_captures:
-            state.driver().fill(buffer._region.address, b"\0", buffer._region.length, setup.handle)
-            note_work(setup)
+        if stream is not None:
+            on = stream._resource
+        elif capturing_stream(state, None) is None and not state.foreign_captures:
+            on = state.setup_stream
+        if on is not None and queue_zeros(buffer._region, buffer._region.length, on):
             return buffer
     buffer = None
     return zeros_in_python(device, shape, dtype, stream)

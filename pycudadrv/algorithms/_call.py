@@ -149,15 +149,19 @@ class Call:
         return unused, array
 
     def empty(self, shape: Any, dtype: DType) -> CudaBuffer:
-        self._recording.allocations.append(
-            buffer := CudaBuffer.empty(self._policy._device, shape, dtype, self._queue)
-        )
+        buffer = CudaBuffer.empty(self._policy._device, shape, dtype, self._queue)
+        self._recording.allocations.append((buffer, 0))
         return buffer
 
-    def scratch(self, byte_count: int) -> CudaBuffer:
-        """Return memory to drop, not to close: a graph that captures the call must keep it."""
+    def scratch(self, byte_count: int, cleared: int = 0) -> CudaBuffer:
+        """Return memory to drop, not to close: a graph that captures the call must keep it.
+
+        Its first `cleared` bytes are zero, for a quarter of the host time that a launch takes.
+        """
         buffer = CudaBuffer(self._policy._device, byte_count, self._queue)
-        self._recording.allocations.append(buffer)
+        if cleared:
+            buffer.fill_byte(0, cleared, stream=self._queue)
+        self._recording.allocations.append((buffer, cleared))
         return buffer
 
     def _launch(

@@ -160,7 +160,7 @@ def _compact(
         call.target, data.kind, kept.kind, count.kind, size, predicate, equal, fold, call.values
     )
     tiles = -(-data.count // program.tile) or 1
-    mail = mailboxes(call, program, tiles, size // 4 + (words(totals.kind[0]) if totals else 0))
+    mail = mailboxes(call, tiles, size // 4 + (words(totals.kind[0]) if totals else 0))
     inputs = data.buffer, items and items.buffer, data.count
     outputs = kept.buffer, totals and totals.buffer, count.buffer
     call.launch(program, "compact", tiles, *inputs, mail, *outputs)

@@ -29,14 +29,16 @@ class Recording(ExecutionPolicy):
         self._device, self._stream, self._target = policy._device, policy._stream, policy._target
         #: Each argument, and the buffer that stands for it.
         self.views: list[tuple[Any, CudaBuffer]] = []
-        self.allocations: list[CudaBuffer] = []
+        #: With the number of their first bytes that are cleared.
+        self.allocations: list[tuple[CudaBuffer, int]] = []
         #: With their arguments, except for the `values` that end each launch.
         self.launches: list[tuple[CudaKernel, CudaGrid, tuple[object, ...]]] = []
         self.is_repeatable = True
 
     def plan(self, variables: list[Any], value_count: int, result: object) -> Plan:
         """`variables` are the call's arrays and then its `values`, which the next call replaces."""
-        first_value, slots = len(variables) - value_count, [*variables, *self.allocations]
+        first_value = len(variables) - value_count
+        slots = [*variables, *(buffer for buffer, _ in self.allocations)]
         # Small numbers are shared objects, so only an array is known by its identity.
         places = {id(each): at for at, each in enumerate(slots) if not np.isscalar(each)}
         places |= {id(buffer): places[id(given)] for given, buffer in self.views}

@@ -89,7 +89,7 @@ def radix_argsort(call: Call, program: Program, keys: Array, out: CudaBuffer) ->
 def _count_digits(call: Call, program: Program, keys: Array) -> CudaBuffer:
     """Return the `state` of radix.cu, ready for the first pass."""
     passes, tiles = keys.dtype.itemsize, -(-keys.count // program.tile)
-    state = call.scratch((passes + tiles) * DIGITS * count_bytes(keys.count))
-    call.assist(program, "clear_counts", passes * DIGITS, state)
+    row = DIGITS * count_bytes(keys.count)
+    state = call.scratch((passes + tiles) * row, cleared=passes * row)
     call.count(program, "count_digits", keys, 0, state)
     return state

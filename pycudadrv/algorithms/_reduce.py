@@ -15,6 +15,7 @@ from ._program import Program
 
 # Not taken from the device, so that every device adds in the same order.
 MOST_BLOCKS = 4096
+_COUNTER_BYTES = 16  # As in reduce.cuh.
 
 
 @planned
@@ -115,12 +116,10 @@ def run_reduction(
     size: int,
     *rest: object,
 ) -> None:
-    """Launch the kernels of reduce.cuh, for totals of `size` bytes."""
+    """Launch a kernel that uses reduce.cuh, for totals of `size` bytes."""
     tiles = -(-count // program.tile) or 1
     each = tiles if tiles <= FEW_TILES else -(-tiles // MOST_BLOCKS)
     # Each of a block's warps takes a run of elements in a row.
     blocks, run = -(-tiles // each), each * 32 * program.items
-    partials = call.scratch(blocks * size) if blocks > 1 else None
+    partials = call.scratch(_COUNTER_BYTES + blocks * size, _COUNTER_BYTES) if blocks > 1 else None
     call.launch(program, kernel, blocks, data, count, run, partials, *rest)
-    if partials is not None:
-        call.launch(program, f"{kernel}_partials", 1, partials, blocks, *rest)

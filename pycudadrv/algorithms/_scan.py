@@ -11,7 +11,6 @@ from ._call import Call, Values, text
 from ._fold import Fold
 from ._plans import planned
 from ._policy import ExecutionPolicy
-from ._program import Program
 from ._types import words
 
 
@@ -140,17 +139,15 @@ def _scan(
     program, source, count = fold.program, fold.data.buffer, fold.data.count
     result = call.empty(source.shape, fold.dtype) if fold.out is None else fold.out
     if tiles := -(-count // program.tile):
-        mail = mailboxes(call, program, tiles, words(fold.dtype))
+        mail = mailboxes(call, tiles, words(fold.dtype))
         call.launch(program, "scan", tiles, source, result, count, mail, *fold.init)
     return result if out is None else out
 
 
-def mailboxes(call: Call, program: Program, tiles: int, total_words: int) -> CudaBuffer | None:
+def mailboxes(call: Call, tiles: int, total_words: int) -> CudaBuffer | None:
     """Return the cleared `mail` of scan.cuh."""
     if tiles == 1:
         return None
     # As in lookback.cuh: a slot for each tile, and two for each group of 32.
-    size = (tiles + 2 * -(-tiles // 32)) * total_words
-    mail = call.scratch(8 * size)
-    call.assist(program, "clear_mail", size, mail, size)
-    return mail
+    size = 8 * (tiles + 2 * -(-tiles // 32)) * total_words
+    return call.scratch(size, cleared=size)

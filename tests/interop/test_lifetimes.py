@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -219,7 +220,7 @@ def test_cupys_graph_takes_work_on_what_it_has_borrowed(gpu, cupy, kernels, prot
 def test_lent_memory_returns_by_itself(gpu, torch, make, is_default):
     """The loop lends more than the GPU has, and other tests' processes need their share of it."""
     source, policy = torch.ones(1 << 26, device="cuda"), alg.ExecutionPolicy(gpu)
-    rounds, addresses = gpu.get_total_memory() // source.nbytes + 8, set()
+    rounds, records = gpu.get_total_memory() // source.nbytes + 8, weakref.WeakSet()
     with torch.cuda.stream(None if is_default else torch.cuda.Stream()):
         for _ in range(rounds):
             if make == "plain":
@@ -227,10 +228,11 @@ def test_lent_memory_returns_by_itself(gpu, torch, make, is_default):
             else:
                 buffer = alg.transform(policy, source, "x - 1")
             tensor = lend(torch, "interface" if make == "interface" else "dlpack", buffer)
-            addresses.add(tensor.data_ptr())
+            records.add(buffer._region.memory)
+            assert len(records) < rounds // 8
             total = tensor[-N:].sum()
             del buffer, tensor
-        assert total.item() == 0 and len(addresses) < rounds // 4
+        assert total.item() == 0
 
 
 @pytest.mark.parametrize("pooled", [False, True])

@@ -65,9 +65,4 @@ extreme(const void* data, Size n, Size run, void* partials, void* out VALUES) {
     finish_block(warp_total(total, 32, COMBINE), n, run, partials, COMBINE, FINISH);
 }
 
-__global__ void __launch_bounds__(THREADS)
-extreme_partials(const void* partials, int n, void* out VALUES) {
-    finish_partials<Total>(partials, n, COMBINE, FINISH);
-}
-
 }  // namespace algorithms

@@ -25,10 +25,6 @@ INLINE Count slot_of(Count count, Status status, int pass) {
 }
 INLINE bool is(Count slot, Status status, int pass) { return slot % 4 == slot_of(0, status, pass); }
 
-__global__ void clear_counts(void* state VALUES) {
-    ((Count*)state)[blockIdx.x * blockDim.x + threadIdx.x] = 0;
-}
-
 __global__ void __launch_bounds__(THREADS)
 count_digits(const void* keys, Size n, void* state VALUES) {
     Size slots = (n + TILE - 1) / TILE * DIGITS;

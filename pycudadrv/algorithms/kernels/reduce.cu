@@ -59,10 +59,4 @@ reduce(const void* data, Size n, Size run, void* partials, const void* other, vo
     finish_block(total, n, run, partials, COMBINE, FINISH);
 }
 
-__global__ void __launch_bounds__(THREADS)
-reduce_partials(const void* partials, int n, const void*, void* out, Init init,
-                const void* init_address VALUES) {
-    finish_partials<Total>(partials, n, COMBINE, FINISH);
-}
-
 }  // namespace algorithms

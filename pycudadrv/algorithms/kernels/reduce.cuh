@@ -19,18 +19,6 @@ INLINE Total across_warps(Total total, int warps, Combine combine) {
     return warp() ? total : warp_total(totals[min(lane(), WARPS - 1)], warps, combine);
 }
 
-// A grid of one block calls `finish`. A larger one leaves each block's total in `partials`.
-template <class Total, class Combine, class Finish>
-INLINE void finish_block(Total total, Size n, Size run, Array<Total::SIZE> partials,
-                         Combine combine, Finish finish) {
-    int warps = __popc(__ballot_sync(ALL_LANES, lane() < WARPS && run_start(run, lane()) < n));
-    total = across_warps(total, warps, combine);
-    if (threadIdx.x == 0) {
-        if (gridDim.x == 1) finish(total);
-        else partials.put(blockIdx.x, total);
-    }
-}
-
 template <class Total, class Combine, class Finish>
 INLINE void finish_partials(Array<Total::SIZE> partials, int n, Combine combine, Finish finish) {
     // Neighbours go to one thread. There are few, and they come from the cache.
@@ -43,6 +31,30 @@ INLINE void finish_partials(Array<Total::SIZE> partials, int n, Combine combine,
     total = warp_total(total, max(threads - 32 * warp(), 1), combine);
     total = across_warps(total, (threads + 31) / 32, combine);
     if (threadIdx.x == 0) finish(total);
+}
+
+// `scratch` has a cleared count of the blocks that are done, and then each one's total.
+constexpr int COUNTER_BYTES = 16;
+
+// The block that ends last combines all the totals, in the blocks' order, and calls `finish`.
+template <class Total, class Combine, class Finish>
+INLINE void finish_block(Total total, Size n, Size run, void* scratch, Combine combine,
+                         Finish finish) {
+    int warps = __popc(__ballot_sync(ALL_LANES, lane() < WARPS && run_start(run, lane()) < n));
+    total = across_warps(total, warps, combine);
+    if (gridDim.x == 1) {
+        if (threadIdx.x == 0) finish(total);
+        return;
+    }
+    Array<Total::SIZE> partials((char*)scratch + COUNTER_BYTES);
+    bool is_last = false;
+    if (threadIdx.x == 0) {
+        partials.put(blockIdx.x, total);
+        __threadfence();
+        is_last = atomicAdd((unsigned*)scratch, 1) == gridDim.x - 1;
+        if (is_last) __threadfence();
+    }
+    if (__syncthreads_or(is_last)) finish_partials<Total>(partials, gridDim.x, combine, finish);
 }
 
 }  // namespace algorithms

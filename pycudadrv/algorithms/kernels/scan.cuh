@@ -5,10 +5,6 @@
 
 namespace algorithms {
 
-__global__ void clear_mail(void* mail, Size words VALUES) {
-    if (Size i = Size(blockIdx.x) * blockDim.x + threadIdx.x; i < words) ((Size*)mail)[i] = 0;
-}
-
 // Called by the whole block, with the total of each warp's share, which is used only if the share
 // is whole. Returns the total of all earlier shares, after `seed()` if SEEDED, or zeros if there is
 // nothing to combine. A grid of one block needs no `mail`.
