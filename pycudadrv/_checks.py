@@ -1,4 +1,4 @@
-"""Checks of the arguments that the public classes share."""
+"""Checks of the arguments that the public classes and the upper packages share."""
 
 from __future__ import annotations
 
@@ -17,33 +17,38 @@ T = TypeVar("T")
 _MOST = (1 << 63) - 1
 
 
-def integer(value: Any, what: str) -> int:
+def refusal(what: str, wanted: str, value: object) -> IllegalArgumentException:
+    return IllegalArgumentException(f"{what} must be {wanted}, not {shown(value)}")
+
+
+def shown(value: object) -> str:
+    brief = reprlib.Repr()
+    brief.maxother = 80
+    is_huge = isinstance(value, int) and value.bit_length() >= 256
     try:
-        return operator.index(value)
+        return "a huge number" if is_huge else brief.repr(value)
+    except ValueError:  # Python limits the digits that it prints.
+        return "a huge number"
+
+
+def integer(value: Any, what: str, low: int | None = None, high: int | None = None) -> int:
+    try:
+        number = operator.index(value)
     except TypeError:
-        raise IllegalArgumentException(
-            f"{what} must be an integer, not {reprlib.repr(value)}"
-        ) from None
-
-
-def in_range(value: Any, what: str, low: int, high: int) -> int:
-    number = integer(value, what)
-    if not low <= number <= high:
-        shown = number if number.bit_length() < 256 else "a huge number"
-        raise IllegalArgumentException(f"{what} must be from {low} to {high}, not {shown}")
+        raise refusal(what, "an integer", value) from None
+    if low is not None and (number < low or (high is not None and number > high)):
+        raise refusal(what, f"at least {low}" if high is None else f"from {low} to {high}", number)
     return number
 
 
 def size(value: Any, what: str) -> int:
     plain = type(value) is int and 0 <= value <= _MOST
-    return value if plain else in_range(value, what, 0, _MOST)
+    return value if plain else integer(value, what, 0, _MOST)
 
 
 def instance(value: object, kind: type[T], what: str) -> T:
     if not isinstance(value, kind):
-        raise IllegalArgumentException(
-            f"{what} must be a {kind.__qualname__}, not {reprlib.repr(value)}"
-        )
+        raise refusal(what, f"a {kind.__qualname__}", value)
     return value
 
 
@@ -56,9 +61,7 @@ def symbol(value: object, what: str) -> str:
 
 def symbols(values: object, what: str) -> list[str]:
     if isinstance(values, str) or not isinstance(values, Iterable):
-        raise IllegalArgumentException(
-            f"{what} must be a list of strings, not {reprlib.repr(values)}"
-        )
+        raise refusal(what, "a list of strings", values)
     return [symbol(value, f"each of {what}") for value in values]
 
 
@@ -86,21 +89,17 @@ def one_of(value: Any, known: Container[int], what: str, choices: str) -> int:
 def timeout(value: Any, forever: float) -> float:
     """Return seconds, of which `forever` is the most."""
     if not (isinstance(value, numbers.Real) and operator.ge(value, 0)):
-        raise IllegalArgumentException(
-            f"timeout must be None or seconds from 0 up, not {reprlib.repr(value)}"
-        )
+        raise refusal("timeout", "None or seconds from 0 up", value)
     return forever if operator.gt(value, forever) else float(value)
 
 
 def flag(value: object, what: str) -> bool:
     if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
-        raise IllegalArgumentException(f"{what} must be True or False, not {reprlib.repr(value)}")
+        raise refusal(what, "True or False", value)
     return bool(value)
 
 
 def function(value: Any, what: str) -> Callable[[], object]:
     if not callable(value) or inspect.iscoroutinefunction(value):
-        raise IllegalArgumentException(
-            f"{what} must be a plain function of no arguments, not {reprlib.repr(value)}"
-        )
+        raise refusal(what, "a plain function of no arguments", value)
     return value  # type: ignore[no-any-return]

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _checks, _native, ipc
+from ._backend.protocol import Block
 from ._bases import Unique, stream_of
 from ._launch import pack
 from ._launch.arguments import Argument, Packed
@@ -691,6 +692,8 @@ _native.connect(
     dtype_facts=host.describe_dtype,
     explain_index=indexing.refuse,
     registrations=mapped.REGISTERED,
+    find_pattern=patterns.of_value,
+    block_type=Block,
 )
 
 

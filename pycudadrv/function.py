@@ -123,7 +123,7 @@ class CudaFunction(FunctionAttributes):
                     raise IllegalArgumentException(
                         f"{name} must be from 0 to {high}, not {wanted}; ask for less{other}"
                     )
-            value = _checks.in_range(value, name, low, high)
+            value = _checks.integer(value, name, low, high)
             self._backend.set_function_attribute(self._handle, attribute, value)
         self._most_shared = self.get_attribute(_MOST_SHARED)
         self._module._remember(self._name, "set_attribute", attribute, value)
@@ -159,7 +159,7 @@ class CudaFunction(FunctionAttributes):
             shared_mem_bytes: The dynamic shared memory of each block.
         """
         _, extents, shared = CudaGrid(1, block, shared_mem_bytes)._shape()[:3]
-        threads = _checks.in_range(math.prod(extents), "a block's threads", 1, (1 << 31) - 1)
+        threads = _checks.integer(math.prod(extents), "a block's threads", 1, (1 << 31) - 1)
         if threads > self.get_attribute(self.ATTRIBUTE_MAX_THREADS_PER_BLOCK):
             return 0
         with self._resource.acquire():

@@ -47,7 +47,7 @@ def _dims(given: Any, what: str, most: int = _MOST) -> Dims:
     if not 1 <= len(given) <= 3:
         raise IllegalArgumentException(f"the {what} has {len(given)} dimensions; give 1 to 3")
     name = f"{'an' if what == 'extent' else 'a'} {what} dimension"
-    x, y, z = (_checks.in_range(n, name, 0, most) for n in (*given, 1, 1)[:3])
+    x, y, z = (_checks.integer(n, name, 0, most) for n in (*given, 1, 1)[:3])
     return x, y, z
 
 
@@ -126,7 +126,7 @@ class CudaGrid(Geometry):
         if type(shared) is not int or not 0 <= shared <= _MOST:
             if stream is None and (shared is None or adopted.is_stream(shared)):
                 shared, stream = 0, shared
-            shared = _checks.in_range(shared, "shared_mem_bytes", 0, _MOST)
+            shared = _checks.integer(shared, "shared_mem_bytes", 0, _MOST)
         self._shared, self._stream = shared, stream
         self._on = stream._resource if isinstance(stream, CudaStream) else None
         if not (stream is None or adopted.is_stream(stream)):
@@ -140,7 +140,7 @@ class CudaGrid(Geometry):
         if dependent is not False:
             self._dependent = _checks.flag(dependent, "dependent")
         if priority is not None:
-            self._priority = _checks.in_range(priority, "priority", -(1 << 31), (1 << 31) - 1)
+            self._priority = _checks.integer(priority, "priority", -(1 << 31), (1 << 31) - 1)
             self._has_priority = True
         if l2_window is not None or not (
             isinstance(l2_hit_ratio, int | float) and l2_hit_ratio == 1

@@ -128,7 +128,7 @@ class CudaJitOptions:
 
     def set_max_registers(self, limit: int) -> Self:
         """Let each thread use at most `limit` registers."""
-        return self._set(JitOption.MAX_REGISTERS, _checks.in_range(limit, "limit", 0, _MOST))
+        return self._set(JitOption.MAX_REGISTERS, _checks.integer(limit, "limit", 0, _MOST))
 
     def set_threads_per_block(self, limit: int) -> Self:
         """Use so few registers that a block can have `limit` threads.
@@ -136,7 +136,7 @@ class CudaJitOptions:
         Raises:
             IllegalArgumentException: `set_target` is in force; the two exclude each other.
         """
-        return self._set(JitOption.THREADS_PER_BLOCK, _checks.in_range(limit, "limit", 1, _MOST))
+        return self._set(JitOption.THREADS_PER_BLOCK, _checks.integer(limit, "limit", 1, _MOST))
 
     def record_wall_time(self) -> Self:
         """Ask for the time that `get_wall_time` reports. For Java's sake: it is always recorded."""
@@ -144,17 +144,17 @@ class CudaJitOptions:
 
     def set_info_log_buffer_size(self, size: int) -> Self:
         """Keep `size` bytes of the information log, up to 256 MiB, rather than 65,536."""
-        size = _checks.in_range(size, "size", 0, _MOST_LOG)
+        size = _checks.integer(size, "size", 0, _MOST_LOG)
         return self._set(JitOption.INFO_LOG_BUFFER_SIZE_BYTES, size)
 
     def set_error_log_buffer_size(self, size: int) -> Self:
         """Keep `size` bytes of the error log, up to 256 MiB, rather than 65,536."""
-        size = _checks.in_range(size, "size", 0, _MOST_LOG)
+        size = _checks.integer(size, "size", 0, _MOST_LOG)
         return self._set(JitOption.ERROR_LOG_BUFFER_SIZE_BYTES, size)
 
     def set_optimization_level(self, level: int) -> Self:
         """Optimise at `level`, from 0 to 4. The default is 4, the most."""
-        return self._set(JitOption.OPTIMIZATION_LEVEL, _checks.in_range(level, "level", 0, 4))
+        return self._set(JitOption.OPTIMIZATION_LEVEL, _checks.integer(level, "level", 0, 4))
 
     def set_target(self, target: CudaJitTarget) -> Self:
         """Compile for `target`, a `CudaJitTarget`, rather than for the device.

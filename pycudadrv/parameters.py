@@ -63,7 +63,7 @@ class Parameters(Slots):
         if isinstance(only, Parameters):
             self._values = only._values.copy()
         elif type(only) is int:
-            self._values = [_UNSET] * _checks.in_range(only, "the number of slots", 0, _MOST)
+            self._values = [_UNSET] * _checks.integer(only, "the number of slots", 0, _MOST)
         else:
             self._values = [_snapshot(value) for value in values]
 

@@ -59,7 +59,7 @@ class CudaStream(StreamBase):
         self._flags = flags = _checks.one_of(
             flags, (0, 1), "flags", "FLAG_DEFAULT or FLAG_NON_BLOCKING"
         )
-        priority = _checks.in_range(priority, "priority", -(1 << 31), (1 << 31) - 1)
+        priority = _checks.integer(priority, "priority", -(1 << 31), (1 << 31) - 1)
         context = device._context
         self._resource = record = Stream(context, context.backend.destroy_stream)
         record.owned_by(self)

@@ -94,7 +94,7 @@ class CudaSurface(Texelled):
         for extent, name in zip(extents, _LIMITS[len(extents)], strict=True):
             attribute = getattr(CudaDevice, f"ATTRIBUTE_MAXIMUM_SURFACE{name}")
             what = "a {} surface's {}".format(*name.lower().split("_"))
-            _checks.in_range(extent, what, 1, self._device.get_attribute(attribute))
+            _checks.integer(extent, what, 1, self._device.get_attribute(attribute))
         return extents
 
     @staticmethod

@@ -152,7 +152,7 @@ def _linear(buffer: CudaBuffer, channels: int, sampling: Sampling) -> Texels:
             f"texels of {texels.channels} elements; change the view"
         )
     most = device.get_attribute(device.ATTRIBUTE_MAXIMUM_TEXTURE1D_LINEAR_WIDTH)
-    _checks.in_range(count, "the texels in a texture's buffer", 1, most)
+    _checks.integer(count, "the texels in a texture's buffer", 1, most)
     return texels._replace(linear_bytes=buffer.get_length())
 
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from .blocks import Blocks
 from .calls import c_string
 from .graphs import Graphs
-from .memory import Memory
+from .memory import MemoryCalls
 from .modules import Modules
 from .protocol import Backend
 from .streams import Streams
 from .textures import Textures
 
 
-class DriverBackend(Memory, Modules, Blocks, Streams, Graphs, Textures):
+class DriverBackend(MemoryCalls, Modules, Blocks, Streams, Graphs, Textures):
     """A GPU. The base classes hold the calls on its memory, code and streams."""
 
     runs_cubins = releases_block = True

@@ -15,7 +15,7 @@ from .protocol import Condition, Shape
 _ONE_THREAD = Shape((1, 1, 1), (1, 1, 1), 0)
 
 
-class _Body(NamedTuple):
+class _ConditionalBody(NamedTuple):
     """A conditional node whose body is being captured."""
 
     parent: Any  # The graph that has the node.
@@ -28,7 +28,7 @@ class Graphs(Kernels):
     def __init__(self, ordinal: int) -> None:
         super().__init__(ordinal)
         #: By stream, the outermost first.
-        self._bodies: dict[int, list[_Body]] = {}
+        self._bodies: dict[int, list[_ConditionalBody]] = {}
 
     def begin_capture(self, stream: int) -> None:
         # Any other mode would let an allocation in any thread or library ruin the capture.
@@ -72,7 +72,7 @@ class Graphs(Kernels):
         self._test(int(handle), condition, stream)
         after = [cu.CUgraphNode(self.last_node(stream))]
         bodies = self._bodies.setdefault(stream, [])
-        bodies.append(_Body(parent, None, int(handle), condition))
+        bodies.append(_ConditionalBody(parent, None, int(handle), condition))
         self._call(action, cu.cuStreamEndCapture, stream)
         given, kinds = cu.CUgraphNodeParams(), cu.CUgraphConditionalNodeType
         given.type = cu.CUgraphNodeType.CU_GRAPH_NODE_TYPE_CONDITIONAL

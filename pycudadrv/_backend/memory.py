@@ -15,7 +15,7 @@ from .protocol import IPC_HANDLE_BYTES, HostArray, Pump
 _POOL_SHARE = 8
 
 
-class Memory(Calls):
+class MemoryCalls(Calls):
     def memory_info(self) -> tuple[int, int]:
         free, total = self._call("measuring memory", self._cu.cuMemGetInfo)
         return free, total

@@ -14,7 +14,7 @@ from ..errors import GpuException
 from . import devices, doctor, inspect, tune
 
 
-class _Parser(argparse.ArgumentParser):
+class _ArgumentParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"pycudadrv: {_printable(message)}; see {self.prog} --help\n")
 
@@ -44,8 +44,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0 if report.get("ok", True) else 1
 
 
-def _parser() -> _Parser:
-    parser = _Parser(prog="pycudadrv", description="Look at GPUs and modules, and tune for them.")
+def _parser() -> _ArgumentParser:
+    parser = _ArgumentParser(
+        prog="pycudadrv", description="Look at GPUs and modules, and tune for them."
+    )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in {
         "devices": "list the GPUs",

@@ -24,7 +24,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from .. import IllegalArgumentException, IllegalStateException
-from .._native import Plan as Plan
+from .._native import LaunchPlan as LaunchPlan
 from .._native import kinds_of, repeat_plan
 
 P = TypeVar("P")
@@ -63,7 +63,7 @@ class Memo(Generic[P]):
         return kinds, self._plans.get(kinds)
 
     def repeater(self, policy_type: type, otherwise: Callable[..., Any]) -> Callable[..., Any]:
-        """Return a compiled function that runs an algorithm's `Plan`, or else calls `otherwise`."""
+        """Return a compiled function that runs an algorithm's `LaunchPlan`, or else calls `otherwise`."""
         return partial(repeat_plan, self._plans, policy_type, REFUSALS, otherwise)
 
     def keep(self, kinds: Hashable, plan: P) -> None:

@@ -15,7 +15,7 @@ Mask = np.ndarray[Any, np.dtype[np.bool_]]
 _WORD = 8
 
 
-class Value(NamedTuple):
+class SavedValue(NamedTuple):
     data: Bytes
     #: The bytes of the addresses that the loader fills in, which the copy has its own of.
     relocated: Any
@@ -26,11 +26,11 @@ class Value(NamedTuple):
         return data
 
 
-def value(now: Bytes, fresh: Bytes, also_fresh: Bytes) -> Value | None:
+def value(now: Bytes, fresh: Bytes, also_fresh: Bytes) -> SavedValue | None:
     """Compare a variable with two new copies, which differ only in their addresses."""
     words = np.unique(np.flatnonzero(fresh != also_fresh) // _WORD)
     relocated = (_WORD * words[:, None] + np.arange(_WORD)).ravel()
-    found = Value(now, relocated[relocated < len(now)])
+    found = SavedValue(now, relocated[relocated < len(now)])
     return None if np.array_equal(found.over(fresh), fresh) else found
 
 

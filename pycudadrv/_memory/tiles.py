@@ -134,7 +134,7 @@ def _per_axis(given: Any, what: str, shape: Extents, most: int) -> Extents:
             f"{what} is {reprlib.repr(given)} and the array's shape {shape}; give a tuple with a "
             "number for each axis, in that order"
         )
-    return tuple(_checks.in_range(n, f"{what}[{axis}]", 1, most) for axis, n in enumerate(values))
+    return tuple(_checks.integer(n, f"{what}[{axis}]", 1, most) for axis, n in enumerate(values))
 
 
 def _check_rows(extent: int, size: int, step: int, swizzle: int, interleave: int) -> None:

@@ -18,6 +18,8 @@ def connect(
     dtype_facts: Callable[[Any], Any],
     explain_index: Callable[..., Any],
     registrations: dict[Any, None],
+    find_pattern: Callable[[Any, Any], bytes],
+    block_type: type,
 ) -> None:
     """Give the extension what it must ask of the layers above it."""
 
@@ -58,7 +60,7 @@ def repeat_plan(
     keywords: dict[str, Any],
 ) -> Any: ...
 
-class Plan:
+class LaunchPlan:
     """Allocations and launches to repeat. A launch's arguments, and the result, are places.
 
     Each allocation is a buffer like the one to make, and how many of its bytes to clear.
@@ -231,7 +233,7 @@ class ImplicitOrderState:
     #: The places whose work no other has followed. Work at one of them stores a new ticket.
     pending: dict[Any, object]
 
-class Producer:
+class LibraryState:
     """The base of `_memory.interop.libraries.Library`."""
 
     is_cupy: bool
@@ -254,7 +256,7 @@ class Producer:
 
     def current_handle(self, ordinal: int) -> int: ...
 
-class Array:
+class ForeignArray:
     """Another library's array. Its memory stays allocated while this lives."""
 
     source: Any
@@ -281,7 +283,7 @@ class Array:
     driver: Driver | None
 
     @staticmethod
-    def read(given: object, library: Producer | None, capsule: object = None) -> Array:
+    def read(given: object, library: LibraryState | None, capsule: object = None) -> ForeignArray:
         """Read an array through its library, or else its capsule. Raises what the library does."""
 
 class Region:

@@ -1,5 +1,5 @@
 # The one reader of other libraries' arrays. A launch checks what it finds on the stack, and all
-# else gets that as an `Array`.
+# else gets that as an `ForeignArray`.
 
 cdef struct Tensor:  # DLTensor
     Word data
@@ -50,7 +50,7 @@ cdef object library_of_type, element_of, type_of_form, last_dtype
 cdef Word last_element
 
 
-cdef class Producer:
+cdef class LibraryState:
     cdef Table* table
     cdef public object find_stream, report_write, has_started
     cdef public bint has_storage, is_cupy
@@ -89,10 +89,10 @@ cdef class Producer:
         return handle if handle > PER_THREAD_STREAM else DEFAULT_STREAM
 
 
-cdef inline Producer library_of(given):
+cdef inline LibraryState library_of(given):
     cdef PyObject* found = PyDict_GetItem(libraries_by_type, type(given))
     if found:
-        return <Producer>found
+        return <LibraryState>found
     if type(given) is NDARRAY or not hasattr(type(given), "__dlpack__"):
         return None
     return library_of_type(type(given))
@@ -102,7 +102,7 @@ cdef inline Word inner_word(given, Word pointer, Word offset) noexcept:
     return (<Word*>((<Word*>(<char*><PyObject*>given + pointer))[0] + offset))[0]
 
 
-cdef inline int report_write(Producer library, given) except -1:
+cdef inline int report_write(LibraryState library, given) except -1:
     cdef Word pointer, offset, count, counter
     pointer, offset, count = library.version
     if not pointer:
@@ -121,7 +121,7 @@ cdef void end_loan(object capsule) noexcept:
             loan.deleter(loan)
 
 
-cdef object export(Producer library, given):
+cdef object export(LibraryState library, given):
     cdef Loan* loan = NULL
     if library.table.export(<PyObject*>given, &loan) or not loan:
         raise BufferError("its library refuses to lend it")
@@ -142,7 +142,7 @@ cdef int open_capsule(capsule, Facts* facts) except -1:
     return 0
 
 
-cdef inline object read_array(Producer library, given, capsule, Facts* facts):
+cdef inline object read_array(LibraryState library, given, capsule, Facts* facts):
     """Fill `facts`. Return a CuPy array's dtype, or else any capsule that they point into.
 
     Without a `library`, the caller has the `capsule`. Nothing is ordered.
@@ -192,7 +192,7 @@ cdef inline object read_array(Producer library, given, capsule, Facts* facts):
     return capsule
 
 
-cdef inline object owner_of(Producer library, given):
+cdef inline object owner_of(LibraryState library, given):
     """Return what keeps an array's memory, even if the array comes to point elsewhere."""
     if library.is_cupy:
         return given.data.mem
@@ -205,19 +205,19 @@ cdef tuple extents(int64_t* numbers, int count, int64_t bits):
 
 
 @cython.final
-cdef class Array:
+cdef class ForeignArray:
     cdef public object source, owner, window, dtype, name, shape, strides, stream
-    cdef public Producer library
+    cdef public LibraryState library
     cdef public Word address, length, element
     cdef public int device_type, ordinal
     cdef public bint read_only, came_unversioned, is_pinned
     cdef public Driver driver
 
     @staticmethod
-    def read(given, Producer library, capsule=None):
+    def read(given, LibraryState library, capsule=None):
         cdef Facts facts
         cdef Tensor* tensor = &facts.tensor
-        cdef Array array = Array.__new__(Array)
+        cdef ForeignArray array = ForeignArray.__new__(ForeignArray)
         cdef int64_t bits
         found = read_array(library, given, capsule, &facts)
         array.source, array.library, array.address = given, library, facts.address

@@ -2,7 +2,7 @@
 
 INLINE_BYTES = 64 << 10
 
-cdef object copy_from_in_python, copy_to_in_python
+cdef object copy_from_in_python, copy_to_in_python, fill_in_python, pattern_of, Block
 cdef dict registered
 cdef frozenset NUMBERS = frozenset([numpy.dtype(code) for code in "?bBhHiIqQefdFD"])
 
@@ -18,12 +18,15 @@ cpdef bint is_direct(Region region, data) except -1:
         and not region.closed)
 
 
+cdef inline bint is_plainly_writable(Region region) noexcept:
+    return region.strides is None and not region.memory.read_only and region.memory.on_write is None
+
+
 def copy_from(RegionOwner self, source, from_index=None, to_index=None, *, stream=None):
     cdef Region region = self._region
     if type(stream) is Stream and type(self) is Buffer and from_index is None and to_index is None:
-        if not region.memory.read_only and region.memory.on_write is None:
-            if queue_copy(region, source, stream._resource, False):
-                return
+        if is_plainly_writable(region) and queue_copy(region, source, stream._resource, False):
+            return
     copy_from_in_python(self, source, from_index, to_index, stream=stream)
 
 
@@ -44,34 +47,40 @@ cdef bint are_twins(Region target, Region source) except -1:
         and not (target.closed or source.closed))
 
 
+cdef bint order_regions(StreamState stream, Uses* uses, Handle first, Handle second) except -1:
+    """Do `order_before` for work on one or two memories, or return False if it takes Python."""
+    cdef DeviceState state = stream.context
+    if not (
+        stream.fast and state.gpu >= 0 and state is first.context and is_open(first)
+        and is_open(second) and state.driver().is_free_to_run(stream.handle)
+    ):
+        return False
+    uses.memories[0], uses.memories[1] = <PyObject*>first, <PyObject*>second
+    uses.memory_count, uses.array_count, uses.library_count = 1 + (first is not second), 0, 0
+    add_libraries_of(state, uses, first)
+    add_libraries_of(state, uses, second)
+    return order_before(stream, uses, False)
+
+
 cdef bint queue_copy(Region region, other, StreamState stream, bint is_download) except -1:
     """Queue a copy that is one call of the driver's, and that no check could refuse."""
-    cdef DeviceState state = stream.context
     cdef Region source = (<RegionOwner>other)._region if type(other) is Buffer else region
+    cdef Driver driver = stream.context.driver() if stream.fast else None
+    cdef Handle memory = region.memory, theirs = source.memory
     cdef PyObject* memories[2]
     cdef Uses uses
     cdef bint is_pinned = False
-    cdef Handle memory = region.memory, theirs = source.memory
-    leases = stream.lease, memory.lease, theirs.lease
-    if not (stream.fast and state.gpu >= 0 and state is memory.context):
-        return False
-    cdef Driver driver = state.driver()
+    leases, uses.memories = (stream.lease, memory.lease, theirs.lease), memories
     if type(other) is Buffer:
         if not are_twins(region, source):
             return False
-    elif registered or not is_direct(region, other):
+    elif driver is None or registered or not is_direct(region, other):
         return False
     elif not (is_pinned := driver.holds_pinned(other)):
-        if is_download or other.nbytes > INLINE_BYTES or state.downloads.data:
+        if is_download or other.nbytes > INLINE_BYTES or stream.context.downloads.data:
             return False
-    if not (is_open(memory) and is_open(theirs) and driver.is_free_to_run(stream.handle)):
+    if driver is None or not order_regions(stream, &uses, memory, theirs):
         return False
-    memories[0], memories[1] = <PyObject*>memory, <PyObject*>theirs
-    uses.memories, uses.memory_count = memories, 1 + (memory is not theirs)
-    uses.array_count = uses.library_count = 0
-    add_libraries_of(state, &uses, memory)
-    add_libraries_of(state, &uses, theirs)
-    order_before(stream, &uses, False)
     if type(other) is Buffer:
         driver.copy_on_device(region.address, source.address, region.length, stream.handle)
     elif is_download:
@@ -84,18 +93,44 @@ cdef bint queue_copy(Region region, other, StreamState stream, bint is_download)
     return True
 
 
+cdef bint queue_fill(Region region, bytes pattern, Word length, StreamState stream) except -1:
+    """Fill the first `length` bytes of a contiguous region, or return False."""
+    cdef Handle memory = region.memory
+    cdef PyObject* memories[2]
+    cdef Uses uses
+    cdef size_t size = len(pattern)
+    leases, uses.memories = (stream.lease, memory.lease), memories
+    if region.closed or not length or not order_regions(stream, &uses, memory, memory):
+        return False
+    if size in (1, 2, 4) and not region.address % size:
+        stream.context.driver().fill(region.address, pattern, length // size, stream.handle)
+    else:
+        stream.context.backend.fill_block(region.address, pattern, Block(length, ()), stream.handle)
+    order_after(stream, &uses)
+    return True
+
+
+def fill(RegionOwner self, value, *, stream=None):
+    cdef Region region = self._region
+    if type(stream) is Stream and region.dtype is not None and is_plainly_writable(region):
+        if queue_fill(region, pattern_of(value, region.dtype), region.length, stream._resource):
+            return
+    fill_in_python(self, value, stream=stream)
+
+
 cdef take_over_buffers(kind, device_class, stream_class):
     global Buffer, Device, Stream, close_in_python, empty_in_python, zeros_in_python
     global index_in_python, view_in_python, lend_in_python, copy_from_in_python, copy_to_in_python
+    global fill_in_python
     Buffer, Device, Stream = kind, device_class, stream_class
     close_in_python, empty_in_python, zeros_in_python = kind.close, kind.empty, kind.zeros
-    index_in_python, view_in_python = kind.__getitem__, kind.view
+    index_in_python, view_in_python, fill_in_python = kind.__getitem__, kind.view, kind.fill
     lend_in_python, copy_from_in_python, copy_to_in_python = kind.__dlpack__, kind.copy_from, kind.copy_to
     kind.empty = staticmethod(update_wrapper(empty, kind.empty))
     kind.zeros = staticmethod(update_wrapper(zeros, kind.zeros))
     for name, method in (
         ("close", close), ("__getitem__", get_item), ("view", view_as), ("copy_from", copy_from),
-        ("copy_to", copy_to), ("__dlpack__", dlpack), ("__dlpack_device__", dlpack_device),
+        ("copy_to", copy_to), ("fill", fill), ("__dlpack__", dlpack), ("__dlpack_device__", dlpack_device),
     ):
         setattr(kind, name, update_wrapper(method, getattr(kind, name)))
     kind.copyFrom, kind.copyTo = copy_from, copy_to

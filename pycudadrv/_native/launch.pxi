@@ -70,7 +70,7 @@ cdef class Launcher:
     cdef object remember, name
     # The last of each that was looked up, which the next launch nearly always needs again.
     cdef object array_type
-    cdef Producer library
+    cdef LibraryState library
     cdef list last_names
     cdef uint8_t last_positions[MAX_ARGUMENTS]
 
@@ -268,7 +268,7 @@ cdef class Launcher:
 
     @cython.final
     cdef inline bint put_foreign(
-        self, Call* call, Rule* rule, Producer library, given, Value* value
+        self, Call* call, Rule* rule, LibraryState library, given, Value* value
     ) except -1:
         cdef Facts facts
         if not rule.pointer:
@@ -369,7 +369,7 @@ cdef class Launcher:
         call.uses.holds_arrays = grid._on is not None and grid._stream is not None
         order_after(stream, &call.uses)
         for index in range(call.written_count):
-            report_write(<Producer>call.told, <object>call.written[index])
+            report_write(<LibraryState>call.told, <object>call.written[index])
         for index in range(call.on_write_count):
             (<object>call.on_write[index])()
         return True

@@ -76,9 +76,12 @@ cpdef object capsule_of(
 
 
 cpdef int count_as_lent(Handle memory, Word consumer) except -1:
-    """Count memory as an array of each library whose current stream is `consumer`."""
+    """Count memory as an array of each library whose current stream is `consumer`.
+
+    0 stands for a consumer that names no stream, and so may be any library, on any stream.
+    """
     cdef DeviceState state = memory.context
-    cdef Producer library
+    cdef LibraryState library
     cdef StreamState stream
     memory.shared = True
     for stream in memory.borrowers or ():
@@ -88,8 +91,10 @@ cpdef int count_as_lent(Handle memory, Word consumer) except -1:
     for library in state.known_libraries():
         if library.ask_stream(state.gpu) == consumer and library.has_started is None:
             stream = current_stream(state, library, consumer)
-            if library not in (memory.libraries or ()):
-                memory.libraries = (*(memory.libraries or ()), library)
+        elif consumer:
+            continue
+        if library not in (memory.libraries or ()):
+            memory.libraries = (*(memory.libraries or ()), library)
     if stream is None or stream.is_transient:
         memory.export()
     elif stream not in (memory.borrowers or ()):
@@ -118,10 +123,10 @@ cdef bint catch_up_quickly(DeviceState state, Word consumer) except -1:
 def dlpack(RegionOwner self, *, stream=None, max_version=None, dl_device=None, copy=None):
     cdef Region region = self._region
     cdef Handle memory = region.memory
-    cdef int64_t consumer = DEFAULT_STREAM
+    cdef int64_t consumer
     if (
         dl_device is None and (copy is None or copy is False)
-        and (stream is None or (read_size(stream, &consumer) and consumer))
+        and read_size(stream, &consumer) and consumer
         and (max_version is None or (type(max_version) is tuple and len(<tuple>max_version) == 2))
         and memory.context.gpu >= 0 and region.strides is None and not memory.read_only
         and (region.dtype is None or region.element in forms)

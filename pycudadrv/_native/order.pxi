@@ -166,7 +166,7 @@ cdef inline int activate(StreamState stream) except -1:
     return 0
 
 
-cdef inline int add_library(DeviceState state, Uses* uses, Producer library) except -1:
+cdef inline int add_library(DeviceState state, Uses* uses, LibraryState library) except -1:
     cdef int index
     for index in range(uses.library_count):
         if uses.libraries[index] == <PyObject*>library:
@@ -204,7 +204,7 @@ cdef int add_libraries_among(DeviceState state, Uses* uses, arguments) except -1
     return 0
 
 
-cdef inline StreamState current_stream(DeviceState state, Producer library, Word handle):
+cdef inline StreamState current_stream(DeviceState state, LibraryState library, Word handle):
     if handle == DEFAULT_STREAM:
         return state.default_stream
     cdef StreamState stream = state.current_streams.get(handle)
@@ -213,7 +213,7 @@ cdef inline StreamState current_stream(DeviceState state, Producer library, Word
 
 cdef inline StreamState capturing_stream(DeviceState state, left_out):
     """Return a library's current stream that is being captured, or None."""
-    cdef Producer library
+    cdef LibraryState library
     cdef Word handle
     for library in state.known_libraries() if state.gpu >= 0 else ():
         if library is not left_out:
@@ -230,7 +230,7 @@ cdef inline StreamState stream_for(DeviceState state, Uses* uses):
     if stream is not None:
         return stream
     if uses.library_count:
-        return current_stream(state, <Producer>uses.libraries[0], uses.theirs[0])
+        return current_stream(state, <LibraryState>uses.libraries[0], uses.theirs[0])
     return state.default_stream
 
 
@@ -312,7 +312,7 @@ cdef inline int order_after(StreamState stream, Uses* uses) except -1:
     """Note that work has been queued, hold what it borrows, and make libraries wait for it."""
     cdef Word on = stream.handle, theirs
     cdef Handle memory
-    cdef Producer library
+    cdef LibraryState library
     cdef Py_ssize_t index
     cdef list guarded = None
     note_work(stream)
@@ -370,7 +370,7 @@ cdef inline bint has_abandoned(list owners) noexcept:
 # PyTorch's `resize_` frees a storage's memory whoever holds it. Only `record_stream` delays the
 # reuse, and that needs a stream that is never destroyed or captured: one that just follows ours.
 
-cdef inline list needing_guard(StreamState stream, Producer library, given, list found):
+cdef inline list needing_guard(StreamState stream, LibraryState library, given, list found):
     if not library.has_storage or stream.context.gpu < 0:
         return found
     if follows_anyway(stream, library.ask_stream(stream.context.gpu)):

@@ -18,7 +18,7 @@ cdef int add_array(list kinds, Spans* spans, given) except -1:
     """Add an array's device, dtype, shape, layout and alignment, and how it overlaps the others."""
     cdef Facts facts
     cdef Region region
-    cdef Producer library
+    cdef LibraryState library
     cdef Word start, length
     cdef int index
     cdef bint is_contiguous, read_only
@@ -115,7 +115,7 @@ cpdef tuple kinds_of(state, tuple arguments, dict keywords, tuple constants, lis
 
 
 @cython.final
-cdef class Plan:
+cdef class LaunchPlan:
     cdef list allocations, launches, constants
     cdef object result
 
@@ -150,7 +150,7 @@ cdef class Plan:
             if (buffer := allocate(device, length, on)) is None:
                 buffer = Buffer(device, length, Stream._shared(device, on))
             buffer._region.dtype, buffer._region.shape, buffer._region.element = dtype, shape, element
-            if cleared and not queue_zeros(buffer._region, cleared, on):
+            if cleared and not queue_fill(buffer._region, b"\0", cleared, on):
                 buffer.fill_byte(0, cleared, stream=Stream._shared(device, on))
             slots.append(buffer)
         slots += self.constants
@@ -176,7 +176,7 @@ def repeat_plan(dict plans, policy_type, refusals, otherwise, tuple args, dict k
         plan = plans.get(kinds_of(policy._target, args[1:], keywords, (), variables))
         if plan is not None:
             try:
-                return (<Plan?>plan).run(policy._device, policy._stream, variables)
+                return (<LaunchPlan?>plan).run(policy._device, policy._stream, variables)
             except refusals:
                 pass
     return otherwise(*args, **keywords)

@@ -174,7 +174,7 @@ cdef class PooledCache(BlockCache):
 
     cdef bint store(self, Handle memory, Word address) except -1:
         cdef Spare spare = Spare(memory.capacity, address, 0)
-        cdef Producer library
+        cdef LibraryState library
         if memory.libraries is not None:  # The stream orders its reuse after theirs, if it is theirs.
             for stream in memory.borrowers or ():
                 if not follows_anyway(self.stream, stream.handle):
@@ -360,20 +360,6 @@ cdef RegionOwner allocate_typed(device, shape, dtype, stream):
     return buffer
 
 
-cdef bint queue_zeros(Region new, Word count, StreamState stream) except -1:
-    """Clear the start of a buffer that has just been allocated, or return False."""
-    cdef Uses uses
-    cdef Driver driver = stream.context.driver()
-    uses.memory_count = uses.array_count = uses.library_count = 0
-    lease = stream.lease
-    if new.cache is None or not stream.fast or not driver.is_free_to_run(stream.handle):
-        return False
-    order_before(stream, &uses, False)
-    driver.fill(new.address, b"\0", count, stream.handle)
-    note_work(stream)
-    return True
-
-
 def empty(device, shape, dtype, stream=None):
     buffer = allocate_typed(device, shape, dtype, stream)
     return empty_in_python(device, shape, dtype, stream) if buffer is None else buffer
@@ -389,7 +375,7 @@ def zeros(device, shape, dtype, stream=None):
             on = stream._resource
         elif capturing_stream(state, None) is None and not state.foreign_captures:
             on = state.setup_stream
-        if on is not None and queue_zeros(buffer._region, buffer._region.length, on):
+        if on is not None and queue_fill(buffer._region, b"\0", buffer._region.length, on):
             return buffer
     buffer = None
     return zeros_in_python(device, shape, dtype, stream)

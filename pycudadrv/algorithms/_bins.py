@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import IllegalArgumentException
-from .._common.arguments import integer, refusal, shown
+from .._checks import integer, refusal, shown
 from ._types import DType, kind_of
 
 #: Of edges in one launch. One with over 1024 bytes of arguments takes the host much longer.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .. import CudaBuffer, CudaGrid, CudaKernel, CudaStream, IllegalArgumentException
-from .._common.arguments import refusal
+from .._checks import refusal
 from .._common.arrays import is_array
 from ._arrays import ALIGNED, Array, Kind, dtype_of
 from ._plans import Recording
@@ -30,7 +30,7 @@ _LEAST_COUNTED_BYTES = 64
 
 
 @dataclass(slots=True)
-class Output:
+class Result:
     """`result` is what to return: the caller's own array, or else the new buffer."""
 
     result: Any
@@ -110,7 +110,7 @@ class Call:
 
     def output(
         self, given: Any, what: str, count: int, dtype: DType, why_count: str, why_dtype: str
-    ) -> Output:
+    ) -> Result:
         """Check a flat output, or allocate it if none is given."""
         array = None if given is None else self.write(given, what)
         return self.fitted(given, array, count, dtype, why_count, why_dtype)
@@ -123,16 +123,16 @@ class Call:
         dtype: DType,
         why_count: str,
         why_dtype: str,
-    ) -> Output:
+    ) -> Result:
         """As `output`, where `write` has already made `array` of what was given."""
         if array is None:
             buffer = self.empty((count,), dtype)
-            return Output(buffer, buffer, (dtype, ALIGNED))
+            return Result(buffer, buffer, (dtype, ALIGNED))
         array.require_count(count, why_count)
         array.require_dtype(dtype, why_dtype)
-        return Output(given, array.buffer, array.kind)
+        return Result(given, array.buffer, array.kind)
 
-    def index(self, given: Any, what: str, why: str = "the index") -> Output:
+    def index(self, given: Any, what: str, why: str = "the index") -> Result:
         """As `output`, for one index or count."""
         return self.output(given, what, 1, INDEX, why, "indices and counts have 64 bits")
 

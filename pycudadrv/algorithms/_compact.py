@@ -11,7 +11,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from ._arrays import Array, Kind, dtype_of
-from ._call import Call, Output, Values, several, text
+from ._call import Call, Result, Values, several, text
 from ._fold import default_total, folding
 from ._plans import planned
 from ._policy import ExecutionPolicy
@@ -135,7 +135,7 @@ def _keep(
     return kept.result, count.result
 
 
-def _room(call: Call, given: Any, source: Array) -> Output:
+def _room(call: Call, given: Any, source: Array) -> Result:
     why = f"in case all of {source.what} is kept", f"it must have the type of {source.what}"
     return call.output(given, "out[0]", source.count, source.dtype, *why)
 
@@ -150,9 +150,9 @@ def _compact(
     items: Array | None,
     predicate: str | None,
     equal: str | None,
-    kept: Output,
-    totals: Output | None,
-    count: Output,
+    kept: Result,
+    totals: Result | None,
+    count: Result,
     fold: _Fold | None,
 ) -> None:
     equal, size = None if equal is None else text(equal, "equal"), count_bytes(data.count)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .. import IllegalArgumentException
-from .._common.arguments import integer
+from .._checks import integer
 from ._arrays import Kind
 from ._call import Call, Values, text
 from ._plans import planned
@@ -13,7 +13,7 @@ from ._policy import ExecutionPolicy
 from ._program import Program, remembered
 from ._source import Operator, Value
 from ._tiling import Target, Tiling, in_registers
-from ._types import INDEX, Types
+from ._types import INDEX, CppTypes
 
 _LONG = -(1 << 63), (1 << 63) - 1
 _MOST_BLOCKS = 1 << 30
@@ -90,7 +90,7 @@ def _each_program(
     target: Target, data: Kind, writable: bool, body: str, values: tuple[Value, ...]
 ) -> Program:
     dtype, alignment = data
-    ctype = Types()[dtype]
+    ctype = CppTypes()[dtype]
     operator = Operator("body", body, {"x": dtype}, None, access="write" if writable else "read")
     constants = {
         "IN_PLACE": alignment >= ctype.alignment and not ctype.is_packed,

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from .. import CudaBuffer, CudaGrid, CudaKernel
-from .._common.memo import Memo, Plan
+from .._common.memo import LaunchPlan, Memo
 from .._common.tracing import untraced
 from ._policy import ExecutionPolicy
 
@@ -35,7 +35,7 @@ class Recording(ExecutionPolicy):
         self.launches: list[tuple[CudaKernel, CudaGrid, tuple[object, ...]]] = []
         self.is_repeatable = True
 
-    def plan(self, variables: list[Any], value_count: int, result: object) -> Plan:
+    def plan(self, variables: list[Any], value_count: int, result: object) -> LaunchPlan:
         """`variables` are the call's arrays and then its `values`, which the next call replaces."""
         first_value = len(variables) - value_count
         slots = [*variables, *(buffer for buffer, _ in self.allocations)]
@@ -55,12 +55,12 @@ class Recording(ExecutionPolicy):
         ]
         returned = tuple(map(place, result)) if isinstance(result, tuple) else place(result)
         constants = slots[len(variables) + len(self.allocations) :]
-        return Plan(self.allocations, launches, constants, returned)
+        return LaunchPlan(self.allocations, launches, constants, returned)
 
 
 def planned(function: F) -> F:
     """For an algorithm, whose first argument is its policy."""
-    memo: Memo[Plan] = Memo()
+    memo: Memo[LaunchPlan] = Memo()
 
     def record(policy: Any, *args: Any, **keywords: Any) -> Any:
         variables: list[Any] = []

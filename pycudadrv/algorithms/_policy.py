@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from .. import CudaDevice, CudaStream, IllegalArgumentException
-from .._common.arguments import instance, integer, refusal
+from .._checks import instance, integer, refusal
 from ._tiling import Target
 
 # Equal targets are one object, so that finding a compiled kernel hashes only an address.

@@ -12,7 +12,7 @@ from .._common.cpp import kernel_files
 from ._arrays import Kind
 from ._source import Operator, Value, operators_source
 from ._tiling import Target, Tiling
-from ._types import Types, require_small
+from ._types import CppTypes, require_small
 
 #: For the functions that return programs. What falls out is still in the disk cache.
 remembered = functools.lru_cache(maxsize=256)
@@ -46,7 +46,7 @@ class Program:
         self.tile = self.threads * self.items
         for dtype, _ in arrays.values():
             require_small(dtype)
-        types = Types()
+        types = CppTypes()
         functions, wrappers = operators_source(operators, values, types)
         lines = [
             *(f"#include <{header}>" for header in types.headers),

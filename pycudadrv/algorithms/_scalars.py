@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import IllegalArgumentException
-from .._common.arguments import refusal, shown
+from .._checks import refusal, shown
 from ._types import PLAIN, DType, kind_of, words
 
 #: The C++ type of each of Python's numbers.

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from .. import IllegalArgumentException
-from .._common.arguments import refusal
+from .._checks import refusal
 from .._common.cpp import TOKEN, plain
 from ._scalars import parameter_type
-from ._types import DType, Types, is_name, require_small
+from ._types import CppTypes, DType, is_name, require_small
 
 # For a result whose type the caller did not choose, and for a comparison.
 Conversion = Literal["converted", "not_truncated", "only_bool"]
@@ -42,7 +42,7 @@ def conversion_to(dtype: DType, is_chosen: bool) -> Conversion:
 
 
 def operators_source(
-    operators: list[Operator], values: tuple[Value, ...], types: Types
+    operators: list[Operator], values: tuple[Value, ...], types: CppTypes
 ) -> tuple[str, str]:
     """Return users' code, which sees none of our names, and the `Operators` that call it."""
     for value in values:
@@ -62,7 +62,7 @@ def operators_source(
     return "\n".join(functions), "\n".join(wrappers)
 
 
-def _check(value: Value, operators: list[Operator], types: Types) -> None:
+def _check(value: Value, operators: list[Operator], types: CppTypes) -> None:
     if not is_name(value.name):
         raise refusal("each key of values", "a C++ name that starts with a letter", value.name)
     for operator in operators:
@@ -79,13 +79,13 @@ def _check(value: Value, operators: list[Operator], types: Types) -> None:
         )
 
 
-def _declaration(value: Value, types: Types) -> str:
+def _declaration(value: Value, types: CppTypes) -> str:
     if value.access == "copy":
         return f"const {types[value.dtype].seen} {value.name}"
     return f"{_pointer(value, types)} {value.name}"
 
 
-def _pointer(value: Value, types: Types) -> str:
+def _pointer(value: Value, types: CppTypes) -> str:
     return f"{'const ' * (value.access == 'read')}{types[value.dtype].name}*"
 
 
@@ -95,13 +95,13 @@ def _parameter_type(value: Value) -> str:
     return "const void*" if value.access == "read" else "void*"
 
 
-def _passed(value: Value, member: str, types: Types) -> str:
+def _passed(value: Value, member: str, types: CppTypes) -> str:
     if value.access == "copy":
         return f"value_of<{types[value.dtype].name}>(item_of({member}))"
     return f"({_pointer(value, types)}){member}"
 
 
-def _function(operator: Operator, values: str, types: Types) -> str:
+def _function(operator: Operator, values: str, types: CppTypes) -> str:
     result = operator.result
     returned = "void" if result is None else "bool" if result is bool else types[result].seen
     form = {"copy": "{} {}", "read": "const {}& {}", "write": "{}& {}"}[operator.access]
@@ -122,7 +122,7 @@ def _function(operator: Operator, values: str, types: Types) -> str:
     return "\n".join([restart, head, restart, text, f"{after} }}", '#line 1 "generated"'])
 
 
-def _wrapper(operator: Operator, values: str, types: Types) -> str:
+def _wrapper(operator: Operator, values: str, types: CppTypes) -> str:
     name, result, dtypes = operator.name, operator.result, list(operator.operands.values())
     if operator.access != "copy":
         ctype, const = types[dtypes[0]], "const " * (operator.access == "read")

@@ -27,7 +27,7 @@ PLAIN: dict[DType, str] = {
 _MACROS = ("NULL", "INLINE", "UNROLL")
 
 
-class CType(NamedTuple):
+class CppType(NamedTuple):
     name: str
     alignment: int
     header: str | None = None
@@ -40,14 +40,14 @@ class CType(NamedTuple):
 
 
 _NUMBERS = {
-    **{dtype: CType(name, dtype.itemsize) for dtype, name in PLAIN.items()},
-    np.dtype(np.bool_): CType("bool", 1),
-    np.dtype(np.float16): CType("::__half", 2, "cuda_fp16.h"),
-    np.dtype(np.complex64): CType("::cuda::std::complex<float>", 8, "cuda/std/complex"),
-    np.dtype(np.complex128): CType("::cuda::std::complex<double>", 16, "cuda/std/complex"),
+    **{dtype: CppType(name, dtype.itemsize) for dtype, name in PLAIN.items()},
+    np.dtype(np.bool_): CppType("bool", 1),
+    np.dtype(np.float16): CppType("::__half", 2, "cuda_fp16.h"),
+    np.dtype(np.complex64): CppType("::cuda::std::complex<float>", 8, "cuda/std/complex"),
+    np.dtype(np.complex128): CppType("::cuda::std::complex<double>", 16, "cuda/std/complex"),
 }
 # Its dtype exists only once ml_dtypes has been imported, which is slow.
-_BFLOAT16 = CType("::__nv_bfloat16", 2, "cuda_bf16.h")
+_BFLOAT16 = CppType("::__nv_bfloat16", 2, "cuda_bf16.h")
 
 
 def kind_of(dtype: DType) -> str:
@@ -82,7 +82,7 @@ def require_small(dtype: DType) -> None:
         )
 
 
-class Types:
+class CppTypes:
     """Collects what one program must include and define."""
 
     def __init__(self) -> None:
@@ -90,7 +90,7 @@ class Types:
         self.definitions: list[str] = []
         self._known = dict(_NUMBERS)
 
-    def __getitem__(self, dtype: DType) -> CType:
+    def __getitem__(self, dtype: DType) -> CppType:
         if dtype.name == "bfloat16":
             self._known[dtype] = _BFLOAT16
         if dtype not in self._known:
@@ -105,7 +105,7 @@ class Types:
             self.headers[ctype.header] = None
         return ctype
 
-    def _record(self, dtype: DType) -> CType:
+    def _record(self, dtype: DType) -> CppType:
         members, gaps, end, alignment, is_packed = [], [], 0, 1, False
         for index, (name, field, offset) in enumerate(_fields(dtype)):
             if offset < end:
@@ -133,9 +133,9 @@ class Types:
             + f"\nstatic_assert(sizeof({name}) == {dtype.itemsize});"
             + f"\n__device__ inline void clear_padding(const {name}*, char* bytes) {{ {clearing}}}"
         )
-        return CType(f"::{name}", 1 if is_packed else alignment, None, is_packed)
+        return CppType(f"::{name}", 1 if is_packed else alignment, None, is_packed)
 
-    def _member(self, field: DType) -> tuple[CType, tuple[int, ...]]:
+    def _member(self, field: DType) -> tuple[CppType, tuple[int, ...]]:
         base = field.base
         if base.names or base in _NUMBERS or base.name == "bfloat16":
             return self[base], field.shape

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import CudaDevice, tuning
-from .._common.arguments import flag, integer, refusal, shown
+from .._checks import flag, integer, refusal, shown
 from ._layout import DType, Form, Layout
 from ._parameters import GemmParameters, broken
 from ._slicing import long_slices, thin_class

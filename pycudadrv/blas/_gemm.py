@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import CudaBuffer, CudaDevice, CudaStream, IllegalArgumentException, tuning
-from .._common.arguments import flag, instance, refusal
+from .._checks import flag, instance, refusal
 from .._common.arrays import check_stream, opened
 from .._common.memo import REFUSALS, Memo
 from .._common.tracing import untraced

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Literal, get_args
 
 from .. import IllegalArgumentException
-from .._common.arguments import integer, refusal
+from .._checks import integer, refusal
 
 Fetch = Literal["shared", "async", "strided", "contiguous"]
 STAGED = ("shared", "async")

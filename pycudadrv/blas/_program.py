@@ -17,7 +17,7 @@ OPTIONS = ("-default-device",)
 _FEW_SLICES = 16
 
 
-class Program:
+class GemmProgram:
     def __init__(self, device: CudaDevice, form: Form, parameters: GemmParameters) -> None:
         self.device, self.dtype, self.layout = device, form.dtype, Layout(parameters, form)
         self.layout.check(device)
@@ -30,13 +30,13 @@ class Program:
         self.resident = max(self.gemm.max_active_blocks(self.threads, self.layout.shared), 1)
 
 
-program = functools.lru_cache(maxsize=256)(Program)
+program = functools.lru_cache(maxsize=256)(GemmProgram)
 
 
 class Plan:
     """The launches of a product of one shape, which is not empty."""
 
-    def __init__(self, of: Program, m: int, n: int, k: int) -> None:
+    def __init__(self, of: GemmProgram, m: int, n: int, k: int) -> None:
         self.dtype, self._program, self._shape = of.dtype, of, (m, n, k)
         layout, tiles = of.layout, of.layout.blocks(m, n)
         self._whole, slices = slicing(

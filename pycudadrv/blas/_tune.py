@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import CudaBuffer, CudaDevice, IllegalArgumentException, tuning
-from .._common.arguments import instance, integer, refusal, require_real_times
+from .._checks import instance, integer, refusal
 from .._common.cpp import kernel_files
+from .._common.devices import require_real_times
 from . import _choice
 from ._layout import WIDEST, DType, Form
 from ._parameters import GemmParameters

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import IllegalArgumentException, KernelParameter
-from .._common.arguments import instance, refusal
+from .._checks import instance, refusal
 from ._variables import GpuVbl
 
 _WORD = "int64 or pointer"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 
 from .. import CudaDevice
-from .._common.arguments import instance, integer
+from .._checks import instance, integer
 
 
 class CacheConfig(enum.Enum):

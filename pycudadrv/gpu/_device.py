@@ -20,7 +20,7 @@ from .. import (
     IllegalArgumentException,
     IllegalStateException,
 )
-from .._common.arguments import instance, integer, refusal
+from .._checks import instance, integer, refusal
 from ._cache_config import CacheConfig, for_binding
 from ._module import Module
 from ._structs import S, StructType

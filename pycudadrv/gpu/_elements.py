@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import CudaBuffer, IllegalArgumentException
-from .._common.arguments import instance, integer, refusal, shown
+from .._checks import instance, integer, refusal, shown
 from . import _mirror
 from ._mirror import Array, DType
 from ._structs import ByteBuffer, Struct

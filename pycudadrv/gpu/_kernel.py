@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from .. import CudaGrid, CudaKernel, CudaModule, IllegalArgumentException
-from .._common.arguments import integer, refusal
+from .._checks import integer, refusal
 from ._annotations import interpret
 from ._cache_config import CacheConfig, for_binding
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import IllegalArgumentException
-from .._common.arguments import refusal, shown
+from .._checks import refusal, shown
 
 Array = NDArray[Any]
 DType = np.dtype[Any]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .. import CudaBuffer, CudaModule, IllegalArgumentException
-from .._common.arguments import instance
+from .._checks import instance
 from ._kernel import K, implement
 from ._structs import S, StructType
 from ._typed import (

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, overload
 import numpy as np
 
 from .. import IllegalArgumentException
-from .._common.arguments import integer, refusal
+from .._checks import integer, refusal
 
 
 class ByteBuffer:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import CudaBuffer, CudaGlobal, IllegalArgumentException, IllegalStateException
-from .._common.arguments import integer
+from .._checks import integer
 from ._elements import Values, for_struct
 from ._mirror import shaped
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from .. import IllegalArgumentException
-from .._common.arguments import instance, refusal, shown
+from .._checks import instance, refusal, shown
 from .._common.cpp import RESERVED, TOKEN, plain
 
 _MACRO = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)(\([^()]*\))?((?:\\\n|.)*)", re.MULTILINE)

@@ -10,10 +10,10 @@ from importlib import resources
 
 from ._mappings import BLOCK_AXES, THREAD_AXES, WARP
 from ._roles import Roles
-from ._source import Source
+from ._source import SourceWriter
 from ._statements import Hyperplane, If, InitLocalMem, Lambda, LocalArray, Loop, Param, Reduce
-from ._tree import SCOPES, Node, Tree
-from ._windows import Loops, Place, Window
+from ._tree import SCOPES, Tree, TreeNode
+from ._windows import Loops, Scope, SegmentWindow
 
 _MOST_SHARED = 48 << 10  # What a kernel may declare, on every device.
 
@@ -29,7 +29,7 @@ class Generator:
         self._roles, self._fixed = Roles(tree), fixed
         theirs = [program.name, program.arguments, program.preamble, *program.bodies]
         theirs += [*program.indices, *program.params, *map(repr, program.params.values())]
-        source = self.source = Source([*theirs, *(node.code for node in tree.nodes)])
+        source = self.source = SourceWriter([*theirs, *(node.code for node in tree.nodes)])
         self._library, offset = source.fresh("loops"), source.fresh("Offset")
         self._loops, self.probe = Loops(source, offset, fixed), source.fresh("param_types")
         reduces = [node for node in tree.nodes if node.isa(Reduce)]
@@ -74,13 +74,13 @@ class Generator:
                 f"    {offset} {first}, {offset} {step}, const void* {listed}, {offset} {length}"
                 + "," * (index != program.indices[-1])
             )
-            windows[index] = Window(values, length)
+            windows[index] = SegmentWindow(values, length)
             segments.append(f"Segment<{offset}, {unit}> {values}{{{first}, {step}, {listed}}};")
         with source.scope(")"):
             for segment in segments:
                 source.add(f"const {self._library}::{segment}")
             self._declare(tree)
-            self._children(tree.roots, Place(windows))
+            self._children(tree.roots, Scope(windows))
 
     def _declare(self, tree: Tree) -> None:
         # Shared arrays stand here, because the statements in a tile may be written out twice.
@@ -106,7 +106,7 @@ class Generator:
         space = "__shared__ " * array.shared
         self.source.add(f"{space}{array.type} {name}{extents};", f"params[{name!r}]")
 
-    def _children(self, nodes: list[Node], place: Place) -> None:
+    def _children(self, nodes: list[TreeNode], place: Scope) -> None:
         for node in nodes:
             if node.isa(Lambda):
                 self._body(node, place)
@@ -120,7 +120,7 @@ class Generator:
                 with self.source.scope("") if len(nodes) > 1 else contextlib.nullcontext():
                     self._statement(node, place)
 
-    def _statement(self, node: Node, place: Place) -> None:
+    def _statement(self, node: TreeNode, place: Scope) -> None:
         params = self._program.params
         self.source.add(f"// {node.head}")
         if node.isa(Loop):
@@ -142,7 +142,7 @@ class Generator:
                     self._array(name, array)
             self._children(node.children, place)
 
-    def _by_fullness(self, node: Node, place: Place) -> None:
+    def _by_fullness(self, node: TreeNode, place: Scope) -> None:
         """Write the inside of an innermost Tile twice: full tiles need no tests, and unroll."""
         inside = [each for child in node.children for each in child.walk()]
         full = {
@@ -161,7 +161,7 @@ class Generator:
         with self.source.scope("else"):
             self._children(node.children, place)
 
-    def _body(self, node: Node, place: Place) -> None:
+    def _body(self, node: TreeNode, place: Scope) -> None:
         with self._loops.only(self._takes_part(node, place), place, masked=False):
             # In a function, `return` ends the body alone, and `break` cannot leave our loops.
             with self.source.scope("[&]() -> void", "();", node.label):
@@ -169,11 +169,11 @@ class Generator:
             for name in self._roles.feeds(node):
                 self.source.add(f"{self._flags[name]} = true;")
 
-    def _takes_part(self, node: Node, place: Place) -> list[str]:
+    def _takes_part(self, node: TreeNode, place: Scope) -> list[str]:
         axes = [axis for axis in self._roles.once_along(node) if self._fixed.get(axis) != 1]
         return [*filter(None, [place.active]), *(f"{axis} == 0" for axis in axes)]
 
-    def _if(self, node: Node, place: Place) -> None:
+    def _if(self, node: TreeNode, place: Scope) -> None:
         test = f"({node.code})" if node.waits else node.code
         with self._loops.only([test], place, node.waits, node.head) as inside:
             # If one thread needs the barriers inside, all go along.
@@ -181,7 +181,7 @@ class Generator:
             with self._loops.only([vote.format(inside.active)] if node.waits else [], place, False):
                 self._children(node.children, inside)
 
-    def _reduce(self, node: Node, place: Place) -> None:
+    def _reduce(self, node: TreeNode, place: Scope) -> None:
         source, name = self.source, node.operands[0]
         has = self._takes_part(node, place) + [self._flags.get(name, "")] * self._roles.tracked(
             node
@@ -204,10 +204,10 @@ class Generator:
             tests.append(f"({result}.any || {alone})")
         if node.children:
             masked = any(child.waits for child in node.children)
-            with self._loops.only(tests, Place(place.windows), masked) as inside:
+            with self._loops.only(tests, Scope(place.windows), masked) as inside:
                 self._children(node.children, inside)
 
-    def _alone(self, node: Node) -> str:
+    def _alone(self, node: TreeNode) -> str:
         """Return the test that no other block or warp shares in a Reduce, if one might."""
         tests = []
         for axis in self._roles.split_along(node):

@@ -17,7 +17,7 @@ from .. import (
     CudaModule,
     IllegalArgumentException,
 )
-from .._common.arguments import instance, integer, refusal
+from .._checks import instance, integer, refusal
 from .._common.arrays import check_stream
 from .._common.memo import REFUSALS, Memo
 from .._common.tracing import untraced
@@ -27,7 +27,7 @@ from ._segments import GENERAL, INSTANCES, Segment, segment, with_arrays
 from ._shape import Dims, Shapes, longest
 from ._statements import LocalArray, Param, Statement
 from ._statements import statements as checked_statements
-from ._tree import Program, Tree
+from ._tree import Definition, Tree
 
 #: Offsets are `int` while lengths and strides stay within this, so that their sums fit too.
 _NARROW = 1 << 30
@@ -282,7 +282,7 @@ def _program(
     params: Mapping[str, Param | LocalArray] | None,
     bodies: Sequence[str],
     preamble: str,
-) -> Program:
+) -> Definition:
     for what, given in (("indices", indices), ("bodies", bodies)):
         if not isinstance(given, list | tuple):
             raise refusal(what, "a list or tuple of strings", given)
@@ -300,7 +300,7 @@ def _program(
             raise IllegalArgumentException(
                 f"{variable!r} stands twice among indices, arguments and params; rename one"
             )
-    return Program(
+    return Definition(
         _code.identifier(name, "the kernel's name"),
         tuple(indices),
         "" if arguments == "void" else arguments,

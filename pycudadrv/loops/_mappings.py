@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from .. import IllegalArgumentException
-from .._common.arguments import integer
+from .._checks import integer
 
 WARP = 32
 #: Keeps sums and products of sizes well inside the 32-bit offsets of the generated code.

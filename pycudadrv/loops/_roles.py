@@ -10,7 +10,7 @@ import itertools
 
 from ._mappings import BLOCK_AXES, Axes
 from ._statements import If, Lambda, LocalArray, Reduce
-from ._tree import SCOPES, Node, Tree, axes_named
+from ._tree import SCOPES, Tree, TreeNode, axes_named
 
 
 class Roles:
@@ -27,10 +27,10 @@ class Roles:
             self._launched |= SCOPES["warp"]
 
         #: The axes along which a site does work of its own.
-        self._own: dict[Node, Axes] = {}
+        self._own: dict[TreeNode, Axes] = {}
         #: The params on which it or reaching it depends, and those of them that it may change.
-        self._uses: dict[Node, set[str]] = {}
-        self._writes: dict[Node, set[str]] = {}
+        self._uses: dict[TreeNode, set[str]] = {}
+        self._writes: dict[TreeNode, set[str]] = {}
         for site in self._sites:
             around = (node.names for node in site.ancestors if node.isa(If))
             names = Axes().union(*around, () if site.scope else site.names)
@@ -51,7 +51,7 @@ class Roles:
         self._spread(takes=self._writes, gives=self._uses)
         self._feeders = {site: self._find_feeders(site) for site in self._sites if site.scope}
 
-    def once_along(self, site: Node) -> list[str]:
+    def once_along(self, site: TreeNode) -> list[str]:
         """Return the axes along which only the first thread or block runs a body, or is reduced."""
         axes = self._launched - self._runs[site]
         if feeders := self._feeders.get(site):
@@ -60,15 +60,15 @@ class Roles:
             axes -= self._own[site]
         return sorted(axes)
 
-    def tracked(self, reduce: Node) -> bool:
+    def tracked(self, reduce: TreeNode) -> bool:
         """Return whether only the threads that ran some body have a value for this Reduce."""
         return bool(self._feeders[reduce])
 
-    def feeds(self, site: Node) -> list[str]:
+    def feeds(self, site: TreeNode) -> list[str]:
         """Return the params for whose Reduce a thread has a value once it has run `site`."""
         return sorted({r.operands[0] for r, feeders in self._feeders.items() if site in feeders})
 
-    def split_along(self, reduce: Node) -> list[str]:
+    def split_along(self, reduce: TreeNode) -> list[str]:
         """Return the axes along which several blocks or warps each reduce a part of one whole."""
         dealings = [node.dealing for node in reduce.ancestors]
         axes = self._runs[reduce] - reduce.mapped - reduce.scope
@@ -80,7 +80,7 @@ class Roles:
     def _refuse_accidents(self) -> None:
         """A site is repeated for another's sake only if that one's loops extend its own."""
 
-        def loops(site: Node) -> set[tuple[str | None, Axes]]:
+        def loops(site: TreeNode) -> set[tuple[str | None, Axes]]:
             return {(node.index, node.dealing.axes) for node in site.ancestors if node.dealing.axes}
 
         for site, other in itertools.permutations(self._sites, 2):
@@ -94,7 +94,7 @@ class Roles:
                     "the same loops"
                 )
 
-    def _spread(self, takes: dict[Node, set[str]], gives: dict[Node, set[str]]) -> None:
+    def _spread(self, takes: dict[TreeNode, set[str]], gives: dict[TreeNode, set[str]]) -> None:
         before = None
         while before != (now := (dict(self._runs), dict(self._held))):
             before = now
@@ -104,7 +104,7 @@ class Roles:
                     copies = set(BLOCK_AXES) if name in self._shared else self._launched
                     self._held[name] |= self._runs[site] & copies
 
-    def _find_feeders(self, reduce: Node) -> list[Node]:
+    def _find_feeders(self, reduce: TreeNode) -> list[TreeNode]:
         """Return the earlier sites that give a thread something to add.
 
         A body that is only repeated in the scope's threads, such as "sum = 0", is not one of

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import CudaDevice, IllegalArgumentException
-from .._common.arguments import refusal
+from .._checks import refusal
 from .._common.arrays import is_array, opened
 
 #: Leaves room in a 64-bit offset for a stride and for a wavefront's sum of lengths.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from .. import CudaDevice
 from ._mappings import BLOCK_AXES, THREAD_AXES, WARP
-from ._tree import SCOPES, Node, Tree
+from ._tree import SCOPES, Tree, TreeNode
 
 #: Several such blocks share a multiprocessor, so one computes while another waits.
 _USUAL_THREADS = 256
@@ -22,7 +22,7 @@ class _Demand(NamedTuple):
 
     least: int = 1
     most: int = 1
-    node: Node | None = None  # The one that sets `least`.
+    node: TreeNode | None = None  # The one that sets `least`.
 
     def merge(self, other: _Demand) -> _Demand:
         needier = other if other.least > self.least else self
@@ -111,20 +111,20 @@ class Shapes:
         return demand
 
 
-def most_trips(node: Node) -> int | None:
+def most_trips(node: TreeNode) -> int | None:
     """Return a loop's iterations when its tile is full, or None if it is in no tile."""
     sizes = [outer.size for outer in node.ancestors if outer.size and outer.index == node.index]
     return _parts(min(sizes), node.size or 1) if sizes else None
 
 
-def longest(node: Node, lengths: Lengths) -> int:
+def longest(node: TreeNode, lengths: Lengths) -> int:
     """Return the most iterations that a loop makes."""
     assert node.index
     trips = _parts(lengths[node.index], node.size or 1)
     return min(trips, most_trips(node) or trips)
 
 
-def _require_room(node: Node, trips: int) -> None:
+def _require_room(node: TreeNode, trips: int) -> None:
     dealing = node.dealing
     threads = dealing.threads if dealing.thread else 1
     blocks = dealing.blocks if dealing.block else 1
@@ -135,7 +135,7 @@ def _require_room(node: Node, trips: int) -> None:
         )
 
 
-def _follows_length(node: Node) -> bool:
+def _follows_length(node: TreeNode) -> bool:
     return bool(node.dealing.thread and not node.dealing.threads and not most_trips(node))
 
 

@@ -13,7 +13,7 @@ from .. import CompilationException
 _PLACE = re.compile(r"^source\.cu\((\d+)\)", re.MULTILINE)
 
 
-class Source:
+class SourceWriter:
     """`theirs` is all the users' text, none of whose words a generated name may hide."""
 
     def __init__(self, theirs: Iterable[str]) -> None:

@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from .._common.arguments import instance, integer, refusal
+from .._checks import instance, integer, refusal
 from . import _code
 from ._mappings import LARGEST_SIZE, LoopMapping
 

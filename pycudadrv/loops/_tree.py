@@ -29,7 +29,7 @@ SCOPES = {"block": frozenset(THREAD_AXES), "warp": frozenset(THREAD_AXES[:1])}
 
 
 @dataclass(frozen=True)
-class Program:
+class Definition:
     """All that a kernel is given besides its statements."""
 
     name: str
@@ -41,13 +41,13 @@ class Program:
 
 
 @dataclass(eq=False)
-class Node:
+class TreeNode:
     """A statement at one place in the tree. A field that it has no use for keeps its default."""
 
     statement: Statement
-    ancestors: tuple[Node, ...]  # From the outside in.
+    ancestors: tuple[TreeNode, ...]  # From the outside in.
     head: str
-    children: list[Node] = field(default_factory=list)
+    children: list[TreeNode] = field(default_factory=list)
     #: The index that it binds or, with a `size`, tiles.
     index: str | None = None
     size: int | None = None
@@ -63,7 +63,7 @@ class Node:
     #: The axes along which it waits, if it is a barrier or a Reduce.
     scope: Axes = frozenset()
 
-    def walk(self) -> Iterator[Node]:
+    def walk(self) -> Iterator[TreeNode]:
         yield self
         for child in self.children:
             yield from child.walk()
@@ -81,7 +81,7 @@ class Node:
         """The axes of the enclosing loops."""
         return frozenset().union(*(node.dealing.axes for node in self.ancestors))
 
-    def binder(self, index: str) -> Node | None:
+    def binder(self, index: str) -> TreeNode | None:
         return next((n for n in self.ancestors if n.index == index and not n.size), None)
 
     def __str__(self) -> str:
@@ -94,7 +94,7 @@ class Node:
 class Tree:
     """Raises `IllegalArgumentException`, naming the statement, for what cannot run correctly."""
 
-    def __init__(self, program: Program, statements: Sequence[Statement]) -> None:
+    def __init__(self, program: Definition, statements: Sequence[Statement]) -> None:
         self.program = program
         self.macros = Macros([program.preamble, *program.bodies])
         self.roots = [self._place(statement, ()) for statement in statements]
@@ -120,8 +120,8 @@ class Tree:
     def _variables(self) -> set[str]:
         return {*self.program.indices, *self.program.params}
 
-    def _place(self, statement: Statement, ancestors: tuple[Node, ...]) -> Node:
-        node, children = Node(statement, ancestors, statement._head), statement._children
+    def _place(self, statement: Statement, ancestors: tuple[TreeNode, ...]) -> TreeNode:
+        node, children = TreeNode(statement, ancestors, statement._head), statement._children
         if isinstance(statement, Loop | Hyperplane):
             node.index = self._resolve(node, statement._index)
             if outer := node.binder(node.index):
@@ -159,18 +159,18 @@ class Tree:
             self._separate_steps(node)
         return node
 
-    def _resolve(self, node: Node, index: Index) -> str:
+    def _resolve(self, node: TreeNode, index: Index) -> str:
         indices = self.program.indices
         if index not in (*indices, *range(len(indices))):
             node.refuse(f"there is no index {index!r} in indices={indices}; add it")
         return index if isinstance(index, str) else indices[index]
 
-    def _declared(self, node: Node, name: str, kind: type) -> str:
+    def _declared(self, node: TreeNode, name: str, kind: type) -> str:
         if not isinstance(self.program.params.get(name), kind):
             node.refuse(f"{name!r} must be a {kind.__name__} in params=")
         return name
 
-    def _separate_steps(self, node: Node) -> None:
+    def _separate_steps(self, node: TreeNode) -> None:
         across: set[str] = set()
         for other in node.operands:
             if node.operands.count(other) > 1:
@@ -196,7 +196,7 @@ class Tree:
             node.children.append(self._place(barrier, (*node.ancestors, node)))
             node.children[-1].head = "the barrier between steps"
 
-    def _check_axes(self, node: Node) -> None:
+    def _check_axes(self, node: TreeNode) -> None:
         for outer in node.ancestors:
             for axis in sorted(node.dealing.axes & outer.dealing.axes):
                 node.refuse(
@@ -209,7 +209,7 @@ class Tree:
                     "skipped; use seq, or put this after the Reduce"
                 )
 
-    def _check_barrier(self, node: Node) -> None:
+    def _check_barrier(self, node: TreeNode) -> None:
         for outer in node.ancestors:
             if outer.dealing.thread in node.scope and not outer.dealing.syncable:
                 syncable = outer.dealing.name.replace("loop", "syncable_loop")
@@ -218,7 +218,7 @@ class Tree:
                     f"miss this barrier; use {syncable} there"
                 )
 
-    def _check_names(self, node: Node) -> None:
+    def _check_names(self, node: TreeNode) -> None:
         if any(name.startswith("__syncthreads") for name in node.names):
             node.refuse("idle threads skip this code and would miss its barrier; use SyncThreads()")
         if node.isa(Reduce):

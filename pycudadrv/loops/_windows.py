@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from ._mappings import Axes, Dealing
-from ._source import Source
-from ._tree import Node
+from ._source import SourceWriter
+from ._tree import TreeNode
 
 #: Up to here a counted loop has constant bounds, so that the arrays it indexes stay in registers.
 _MOST_UNROLLED = 32
@@ -17,7 +17,7 @@ Term = str | int
 
 
 @dataclass(frozen=True)
-class Window:
+class SegmentWindow:
     """The current tile of a segment, or all of it. An `int` is known to the compiler."""
 
     segment: str
@@ -35,23 +35,23 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Place:
+class Scope:
     """What the generated code has at one point."""
 
-    windows: Mapping[str, Window] = field(default_factory=dict)
+    windows: Mapping[str, SegmentWindow] = field(default_factory=dict)
     #: The flag of the threads that have work, where the others go along for a barrier's sake.
     active: str | None = None
 
-    def with_window(self, index: str, window: Window) -> Place:
+    def with_window(self, index: str, window: SegmentWindow) -> Scope:
         return replace(self, windows={**self.windows, index: window})
 
 
 class Loops:
-    def __init__(self, source: Source, offset: str, fixed: Mapping[str, int]) -> None:
+    def __init__(self, source: SourceWriter, offset: str, fixed: Mapping[str, int]) -> None:
         self._source, self._offset, self._fixed = source, offset, fixed
 
     @contextlib.contextmanager
-    def loop(self, node: Node, place: Place) -> Iterator[tuple[Place, str]]:
+    def loop(self, node: TreeNode, place: Scope) -> Iterator[tuple[Scope, str]]:
         """Open a For or a Tile. Gives the place inside, and the number of the iteration."""
         assert node.index
         source, dealing, window = self._source, node.dealing, place.windows[node.index]
@@ -94,7 +94,7 @@ class Loops:
             yield place.with_window(node.index, window), at
 
     @contextlib.contextmanager
-    def hyperplane(self, node: Node, place: Place) -> Iterator[Place]:
+    def hyperplane(self, node: TreeNode, place: Scope) -> Iterator[Scope]:
         assert node.index
         window, others = place.windows[node.index], [place.windows[i] for i in node.operands]
         steps = " + ".join(str(each.bound(node.waits)) for each in (window, *others))
@@ -107,8 +107,8 @@ class Loops:
 
     @contextlib.contextmanager
     def only(
-        self, tests: list[str], place: Place, masked: object, origin: str | None = None
-    ) -> Iterator[Place]:
+        self, tests: list[str], place: Scope, masked: object, origin: str | None = None
+    ) -> Iterator[Scope]:
         """Leave out the threads that fail a test: by a branch, or if `masked` by the flag."""
         if not tests:
             yield place
@@ -141,20 +141,22 @@ class Loops:
             stride = blocks * threads
         return f"{self._offset}({block}) * {threads} + {thread}", stride, tests
 
-    def _narrow(self, node: Node, window: Window, tile: str, inside: str | None) -> Window:
+    def _narrow(
+        self, node: TreeNode, window: SegmentWindow, tile: str, inside: str | None
+    ) -> SegmentWindow:
         """Return the window of one tile. A thread that is not `inside` gets the first."""
         assert node.size
         size = node.size
         skipped = f"{tile} * {size}" if inside is None else f"({inside} ? {tile} * {size} : 0)"
         start = self._define(f"{node.index}_start", _sum(window.start, skipped))
         if isinstance(window.count, int) and window.count % size == 0:
-            return Window(window.segment, size, start, size)
+            return SegmentWindow(window.segment, size, start, size)
         left = f"{window.count} - {skipped}"
         count = self._define(f"{node.index}_count", f"::min({self._offset}({size}), {left})")
         varies = window.varies | {axis for axis in [node.dealing.thread] if axis}
-        return Window(window.segment, count, start, min(size, window.most or size), varies)
+        return SegmentWindow(window.segment, count, start, min(size, window.most or size), varies)
 
-    def _bind(self, index: str, window: Window, at: str, place: Place) -> Window:
+    def _bind(self, index: str, window: SegmentWindow, at: str, place: Scope) -> SegmentWindow:
         value = f"{window.segment}[{_sum(window.start, at)}]"
         value = f"{place.active} ? {value} : 0" if place.active else value
         self._source.add(f"const long long {index} = {value};")

@@ -17,7 +17,7 @@ from .. import (
     IllegalArgumentException,
     algorithms,
 )
-from .._common.arguments import integer, refusal
+from .._checks import integer, refusal
 from .._common.arrays import is_array, opened
 from ._reference import Reference
 from ._space import sequence

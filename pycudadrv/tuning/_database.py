@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from .. import GpuWarning, IllegalArgumentException
-from .._common.arguments import instance, refusal
+from .._checks import instance, refusal
 from ._entries import (
     MOST_BYTES,
     Contents,

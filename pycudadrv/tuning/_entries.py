@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from .. import CudaDevice, GpuException, IllegalArgumentException
-from .._common.arguments import instance, integer, refusal, shown
+from .._checks import instance, integer, refusal, shown
 
 Value = bool | int | float | str
 FORMAT, VERSION = "pycudadrv tuning", 1

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import CudaBuffer, IllegalArgumentException, algorithms
-from .._common.arguments import refusal
+from .._checks import refusal
 
 # In this order of terms, nothing finite is close to an infinity.
 _FAR = "!(a == b || (a != a && b != b) || abs(a - b) - rtol * abs(b) <= atol)"

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from .. import CudaBuffer, IllegalArgumentException
-from .._common.arguments import refusal
+from .._checks import refusal
 from ._entries import Value, parameters_of, value_of
 
 Point = dict[str, Value]

@@ -11,7 +11,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from .. import CudaBuffer, CudaDevice, CudaEvent, CudaStream, GpuWarning
-from .._common.arguments import flag, integer, refusal, require_real_times
+from .._checks import flag, integer, refusal
+from .._common.devices import require_real_times
 
 _GATE_SECONDS = 0.1
 #: Unless told how often, `measure` runs for about this long, within these numbers of runs.

@@ -20,7 +20,8 @@ from .. import (
     FatalCudaException,
     IllegalArgumentException,
 )
-from .._common.arguments import instance, integer, refusal, require_real_times
+from .._checks import instance, integer, refusal
+from .._common.devices import require_real_times
 from ._bench import Bench
 from ._entries import Value
 from ._reference import amount

@@ -19,7 +19,7 @@ ABOVE = sorted(set().union(*UPPER_LAYERS))
 # The private attributes that a package reads from other objects than `self`. All are its own,
 # or those of a NamedTuple.
 REACHED = {
-    "algorithms": {"_device", "_queue", "_stream", "_target"},
+    "algorithms": {"_device", "_stream", "_target"},
     "blas": {"_replace"},
     "gpu": {"_create", "_depth", "_elements", "_launch", "_pointee", "_pointer", "_set_up"},
     "loops": {
@@ -87,7 +87,8 @@ def test_it_is_imported_on_demand_and_loads_no_driver(package):
 @pytest.mark.parametrize("package", ABOVE)
 def test_it_imports_only_the_bindings_exports(package):
     found = nodes(package, ast.ImportFrom)
-    outward = [n for n in found if n.level > 1 and not (n.module or "").startswith("_common")]
+    shared = ("_common", "_checks", *["_native"] * (package == "_common"))
+    outward = [n for n in found if n.level > 1 and not (n.module or "").startswith(shared)]
     assert outward and all(node.module is None for node in outward)
     assert {alias.name for node in outward for alias in node.names} <= {*pycudadrv.__all__, *ABOVE}
     absolute = [node.module for node in found if not node.level]

@@ -10,7 +10,7 @@ import numpy as np
 from ... import _checks
 from ..._launch import elements
 from ..._launch.arguments import Argument
-from ..._native import Array
+from ..._native import ForeignArray
 from ...errors import GpuException, IllegalArgumentException
 from .. import host
 from ..layout import unless_contiguous
@@ -35,12 +35,12 @@ def name_of(given: object) -> str:
     return f"{kind.__module__.partition('.')[0]}.{kind.__name__}"
 
 
-def describe(array: Array) -> str:
+def describe(array: ForeignArray) -> str:
     element = array.name or array.dtype.name
     return f"a {element} {name_of(array.source)}"
 
 
-def require_contiguous(array: Array, advice: str = "") -> None:
+def require_contiguous(array: ForeignArray, advice: str = "") -> None:
     if array.strides:
         raise IllegalArgumentException(
             f"the {name_of(array.source)} is not C-contiguous (shape {array.shape}, strides "
@@ -80,10 +80,10 @@ def refuse_negated(given: object) -> None:
         raise BufferError("its values are negated lazily; call resolve_neg()")
 
 
-def from_capsule(given: object, stream: int | None) -> Array:
+def from_capsule(given: object, stream: int | None) -> ForeignArray:
     """Read an array of a library that we do not know, and have it order `stream` after it."""
     refuse_negated(given)
-    array = Array.read(given, None, dlpack.ask(given, stream))
+    array = ForeignArray.read(given, None, dlpack.ask(given, stream))
     if array.came_unversioned:  # Such a capsule cannot say so.
         array.read_only = _is_read_only(given)
     return array
@@ -99,8 +99,8 @@ def _is_read_only(given: object) -> bool:
         return False
 
 
-def from_interface(given: object, interface: dict[str, Any]) -> Array:
-    array, fields, dtype = Array(), interface.get("descr"), np.dtype(interface["typestr"])
+def from_interface(given: object, interface: dict[str, Any]) -> ForeignArray:
+    array, fields, dtype = ForeignArray(), interface.get("descr"), np.dtype(interface["typestr"])
     if dtype.kind == "V" and fields and any(field[0] for field in fields):
         dtype = np.lib.format.descr_to_dtype(fields)
     if interface.get("mask") is not None:
@@ -111,7 +111,7 @@ def from_interface(given: object, interface: dict[str, Any]) -> Array:
         array.strides = unless_contiguous(array.shape, tuple(strides), dtype.itemsize)
     if (stream := interface.get("stream")) is not None:
         what = f"the stream of the {name_of(given)}"
-        array.stream = _checks.in_range(stream, what, 1, (1 << 63) - 1)
+        array.stream = _checks.integer(stream, what, 1, (1 << 63) - 1)
     address, array.read_only = interface["data"]
     array.address = _checks.size(address or 0, "the address")
     return array

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._backend import loader
 from ..._backend.protocol import DEFAULT_STREAM
-from ..._native import Array, Region
+from ..._native import ForeignArray, Region
 from ..._runtime import callbacks
 from ..._runtime.context import Context
 from ..._runtime.streams import Stream
@@ -22,12 +22,12 @@ from .arrays import INTERFACE, SharingErrors, name_of
 _ON_HOST = (dlpack.CPU, dlpack.CUDA_HOST)
 
 
-def peek(given: Any) -> Array | None:
+def peek(given: Any) -> ForeignArray | None:
     """Return an array of a known library wherever it is, or None for anything else."""
     if not (arrays.is_array(given) and (library := libraries.of_type(type(given)))):
         return None
     with SharingErrors(given):
-        return Array.read(given, library)
+        return ForeignArray.read(given, library)
 
 
 def ordinal_of(given: Any) -> int | None:
@@ -79,7 +79,7 @@ def _require_home(given: object, home: int | None, context: Context) -> None:
         )
 
 
-def read(given: Any, on: Stream, *, takes_pinned: bool) -> Array:
+def read(given: Any, on: Stream, *, takes_pinned: bool) -> ForeignArray:
     """Return an array as the device of `on` sees it.
 
     If its library has no current stream to follow later, `on` is ordered after its producer now.
@@ -87,7 +87,7 @@ def read(given: Any, on: Stream, *, takes_pinned: bool) -> Array:
     context, library = on.context, libraries.of_type(type(given))
     with SharingErrors(given):
         if library:
-            array = Array.read(given, library)
+            array = ForeignArray.read(given, library)
             home = _ordinal_in(given, array.device_type, array.ordinal)
         elif hasattr(given, "__dlpack__"):
             home, interface = _ordinal_in(given, *given.__dlpack_device__()), None
@@ -105,11 +105,13 @@ def read(given: Any, on: Stream, *, takes_pinned: bool) -> Array:
             raise libraries.cannot_wait()
         if on.handle == DEFAULT_STREAM:
             context.refuse_default_stream(f"taking a {name_of(given)} on the default stream")
-        taken: Array = on.submit(Work(_take, (given, interface, context)))
+        taken: ForeignArray = on.submit(Work(_take, (given, interface, context)))
         return taken
 
 
-def _take(given: Any, interface: dict[str, Any] | None, context: Context, stream: int) -> Array:
+def _take(
+    given: Any, interface: dict[str, Any] | None, context: Context, stream: int
+) -> ForeignArray:
     if interface is None:
         return arrays.from_capsule(given, int(stream))
     array = arrays.from_interface(given, interface)
@@ -118,7 +120,7 @@ def _take(given: Any, interface: dict[str, Any] | None, context: Context, stream
     return array
 
 
-def region(array: Array, on: Stream, *, hold: bool) -> Region:
+def region(array: ForeignArray, on: Stream, *, hold: bool) -> Region:
     """Return a region for one piece of work on `on`, which keeps the array's memory alive.
 
     Without `hold`, work on the library's current stream does not keep it alive any longer.
@@ -142,7 +144,7 @@ def region(array: Array, on: Stream, *, hold: bool) -> Region:
     return found
 
 
-def view(array: Array, on: Stream, *, hold: bool) -> Region:
+def view(array: ForeignArray, on: Stream, *, hold: bool) -> Region:
     """As `region`, for any later work. That also follows what has been queued on `on` by now."""
     found = region(array, on, hold=hold)
     found.memory.home, found.memory.streams = on, {on: None}

@@ -8,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from ..._native import Array
+from ..._native import ForeignArray
 from ..._runtime.context import Context
 from ..layout import reach
 from . import libraries
 from .arrays import SharingErrors
 
 
-def _span(array: Array) -> tuple[int, int]:
+def _span(array: ForeignArray) -> tuple[int, int]:
     low, high = 0, array.length
     if array.strides:
         low, high = reach(array.shape, array.strides, array.length // math.prod(array.shape))
     return array.address + low, array.address + high
 
 
-def pin(array: Array, context: Context) -> bool:
+def pin(array: ForeignArray, context: Context) -> bool:
     """Give a CPU array the address at which a GPU reaches it, or return False if it has none."""
     low, high = _span(array)
     if start := array.length and context.backend.map_host(low, high - low):
@@ -30,7 +30,7 @@ def pin(array: Array, context: Context) -> bool:
     return array.is_pinned
 
 
-def mapped(array: Array, context: Context) -> Array:
+def mapped(array: ForeignArray, context: Context) -> ForeignArray:
     """Return a CPU array as the simulator's memory."""
     memory, (low, high) = context.backend.host_memory, _span(array)
     assert memory
@@ -50,7 +50,7 @@ def for_numpy(given: Any) -> Any:
     if not (library := libraries.of_type(type(given))):
         return given
     with SharingErrors(given):
-        array = Array.read(given, library)
+        array = ForeignArray.read(given, library)
         if array.dtype is None:
             raise BufferError(f"NumPy has no {array.name} type; view it as bytes")
     if not array.length:

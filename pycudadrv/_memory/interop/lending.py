@@ -96,12 +96,12 @@ def capsule(
         low, high = layout.span(region)
         address = region.length and host_memory.expose(low, high - low) + address - low
     else:
-        consumer = _checks.in_range(stream or DEFAULT_STREAM, "stream", -1, (1 << 63) - 1)
+        consumer = _checks.integer(stream or DEFAULT_STREAM, "stream", -1, (1 << 63) - 1)
         if consumer == dlpack.NO_ORDERING:
             context.finish_setup()
         else:
             _hand_over(context, consumer)
-        _native.count_as_lent(memory, max(consumer, 0))
+        _native.count_as_lent(memory, max(stream or 0, 0))
     flags = dlpack.READ_ONLY * memory.read_only | dlpack.COPIED * copied
     return _native.capsule_of(region, address, *home, flags, is_versioned, region)
 
@@ -138,14 +138,11 @@ def interface(region: Region) -> dict[str, Any]:
     context = memory.context
     # Nothing tells when the consumer lets go, but it keeps the buffer for as long as it needs it.
     region.lent = memory.acquire()
-    memory.export()
-    memory.shared = True
+    _native.count_as_lent(memory, 0)
     for library in context.running_libraries():
         if library.has_storage and library.current_handle(context.ordinal) != DEFAULT_STREAM:
             # PyTorch ignores the stream that the interface names.
             _hand_over(context, library.current_handle(context.ordinal))
-    # Nor does anything tell which library it is.
-    memory.libraries = tuple(dict.fromkeys((*(memory.libraries or ()), *context.libraries)))
     return {
         "version": 3,
         "shape": shape,

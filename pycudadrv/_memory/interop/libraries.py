@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 from ..._backend.protocol import DEFAULT_STREAM, FOREVER, NON_BLOCKING
-from ..._native import Producer
+from ..._native import LibraryState
 from ..._runtime.context import Context
 from ..._runtime.streams import Stream
 from ..._runtime.work import Work
@@ -21,7 +21,7 @@ BY_TYPE: dict[type, Library] = {}
 _by_name: dict[object, Library] = {}
 
 
-class Library(Producer):
+class Library(LibraryState):
     """Any library with DLPack's C table."""
 
     def hides_stream(self) -> GpuNotSupportedException:
@@ -175,7 +175,7 @@ def of_type(kind: type) -> Library | None:
     if found := BY_TYPE.get(kind):
         return found
     packages = [base.__module__.partition(".")[0] for base in kind.__mro__]
-    name, table = next(filter(_KNOWN.__contains__, packages), ""), Producer.table_of(kind)
+    name, table = next(filter(_KNOWN.__contains__, packages), ""), LibraryState.table_of(kind)
     if not (table or (name and hasattr(kind, "__dlpack__"))):
         return None
     key = name, table

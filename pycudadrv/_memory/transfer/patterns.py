@@ -26,13 +26,13 @@ _EXACT_IN_DOUBLE = 1 << 53
 
 def integer(value: int, width: int) -> bytes:
     either = types.integer(width, None)
-    value = _checks.in_range(value, "value", either.low, either.high)
+    value = _checks.integer(value, "value", either.low, either.high)
     return (value & either.high).to_bytes(width, "little")
 
 
 def char(value: int | str) -> bytes:
     code = ord(value) if isinstance(value, str) and len(value) == 1 else value
-    return integer(_checks.in_range(code, "a char", 0, 0xFFFF), 2)
+    return integer(_checks.integer(code, "a char", 0, 0xFFFF), 2)
 
 
 def real(value: float) -> bytes:
@@ -40,8 +40,9 @@ def real(value: float) -> bytes:
     return _real(value, np.dtype(np.float32))
 
 
-def shortest(pattern: bytes) -> bytes:
-    """Return the fewest bytes that repeat to the same, which the driver may fill by itself."""
+def of_value(value: Any, dtype: DType) -> bytes:
+    """Return the fewest bytes that repeat to the element, which the driver may fill by itself."""
+    pattern = element(value, dtype)
     return pattern[: (pattern + pattern).index(pattern, 1)]
 
 

@@ -125,7 +125,7 @@ def fill(region: Region, value: object, on: Stream | None) -> None:
         raise IllegalArgumentException(
             "fill goes by the dtype, and the buffer is untyped; use fill_byte, or view(dtype) first"
         )
-    pattern = patterns.shortest(patterns.element(value, region.dtype))
+    pattern = patterns.of_value(value, region.dtype)
     writable(region)
     if region.strides or (region.length and len(pattern) not in (1, 2, 4)):
         blocks.fill(region, pattern, on)

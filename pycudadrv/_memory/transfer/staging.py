@@ -10,7 +10,7 @@ from ..._backend.protocol import DEFAULT_STREAM, FOREVER, HostBytes
 from ..._runtime.context import Context
 from ..host import UPLOAD, Direction, Range
 from . import cores
-from .stock import BLOCK_BYTES, Block, stock_of
+from .stock import BLOCK_BYTES, PinnedBlock, stock_of
 
 MOST_THREADS = 12
 # The compiled workers wake in microseconds, and so pay for themselves on little.
@@ -50,7 +50,7 @@ def pump(
         return False
     stock = stock_of(context)
 
-    def use(blocks: list[Block]) -> bool:
+    def use(blocks: list[PinnedBlock]) -> bool:
         ring, stream = [block.handles for block in blocks], stock.stream(direction)
         job = address, host, ring, BLOCK_BYTES, stream, threads, direction is UPLOAD
         done = 0 if is_new else run(*job, None)

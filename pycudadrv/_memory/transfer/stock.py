@@ -20,7 +20,7 @@ MOST_BLOCKS = 24
 _RETRY_SECONDS = 10
 
 
-class Block:
+class PinnedBlock:
     """Pinned memory, and an event for the link's work on it. Never released."""
 
     def __init__(self, context: Context) -> None:
@@ -34,15 +34,15 @@ class Stock:
     def __init__(self, backend: Backend) -> None:
         self._down, self._up = (backend.create_stream(NON_BLOCKING, 0) for _ in range(2))
         # The last used is on top. None stands for one that is not yet made.
-        self._idle: list[Block | None] = [None] * MOST_BLOCKS
+        self._idle: list[PinnedBlock | None] = [None] * MOST_BLOCKS
         self._retry_at = 0.0
 
     def stream(self, direction: Direction) -> int:
         return self._up if direction is UPLOAD else self._down
 
-    def lend(self, context: Context, count: int, use: Callable[[list[Block]], bool]) -> bool:
+    def lend(self, context: Context, count: int, use: Callable[[list[PinnedBlock]], bool]) -> bool:
         """Return what `use` makes of up to `count` blocks, or False if there is none to be had."""
-        taken: list[Block | None] = []
+        taken: list[PinnedBlock | None] = []
         try:
             try:  # noqa: SIM105
                 taken.extend(map(list.pop, repeat(self._idle, count)))  # Ctrl-C cannot lose one.
@@ -55,10 +55,10 @@ class Stock:
         finally:
             self._idle += taken[::-1]
 
-    def _make(self, context: Context, taken: list[Block | None]) -> None:
+    def _make(self, context: Context, taken: list[PinnedBlock | None]) -> None:
         try:
             for index, block in enumerate(taken):
-                taken[index] = block or Block(context)
+                taken[index] = block or PinnedBlock(context)
         except OutOfMemoryCudaException:
             self._retry_at = time.monotonic() + _RETRY_SECONDS
 
