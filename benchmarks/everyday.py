@@ -56,11 +56,22 @@ BUFFERS = {
     "queued fill": ("b.fill(1.5, stream=stream)", "c.fill(1.5)"),
     "queued fill of float64": ("wide.fill(1.5, stream=stream)", "cwide.fill(1.5)"),
     "queued device copy": ("b.copy_from(b2, stream=stream)", "t.copy_(t2)"),
+    "queued copy from a tensor": ("b.copy_from(t, stream=stream)", "t2.copy_(t)"),
     "queued upload": ("b.copy_from(host, stream=stream)", "t.copy_(th, non_blocking=True)"),
     "queued pinned upload": (
         "b.copy_from(pinned, stream=stream)",
         "t.copy_(tp, non_blocking=True)",
     ),
+    "queued pinned download": (
+        "b.copy_to(pinned, stream=stream)",
+        "tp.copy_(t, non_blocking=True)",
+    ),
+    "fill, and wait": ("b.fill(1.5)", "c.fill(1.5); cupy.cuda.Stream.null.synchronize()"),
+    "device copy, and wait": ("b.copy_from(b2)", "t.copy_(t2); torch.cuda.synchronize()"),
+    "pooled zeros": ("CudaBuffer.zeros(device, n, f4, stream)", "cupy.zeros(n, f4)"),
+    "new stream": ("CudaStream(device)", "cupy.cuda.Stream()"),
+    "new event": ("CudaEvent(device)", "cupy.cuda.Event()"),
+    "wait for an event": ("stream.wait_for(event)", "their_stream.wait_event(their_event)"),
     "record an event": ("event.record(stream)", "their_event.record()"),
     "launch on tensors, on a CudaStream": (
         "add.launch(on_stream, t, t2)",
@@ -130,9 +141,10 @@ def things(device, n):
         "grid": CudaGrid(1, 32),
         "on_stream": CudaGrid(1, 32, stream),
         "apart": CudaGrid(1, 32, CudaStream(device, CudaStream.FLAG_NON_BLOCKING)),
-        "event": CudaEvent(device),
-        "their_event": torch.cuda.Event(enable_timing=True),
+        "event": CudaEvent(device, CudaEvent.FLAG_DISABLE_TIMING),
+        "their_event": torch.cuda.current_stream().record_event(),
         "cuts": iter(np.random.default_rng(1).integers(0, n * 3 // 4, 100_000).tolist()),
+        "their_stream": torch.cuda.Stream(),
         "policy": alg.ExecutionPolicy(device),
     }
 

@@ -46,8 +46,8 @@ class CudaBuffer(Unique, Argument, RegionOwner):
     Copies and fills start at byte 0 of this buffer; take a view to reach other positions. They wait
     for all work that pycudadrv has queued on the device, and are complete on return. Like
     `synchronize`, they raise an earlier `FatalCudaException` or `CallbackException`. With
-    `stream=`, a `CudaStream` or another library's stream, they are only queued: leave the host
-    array alone until the stream is done.
+    `stream=`, a `CudaStream` or another library's stream, they are only queued: until it is
+    done, leave alone a download's target and a pinned source.
 
     `if buffer:` and `buffer == 3` raise `IllegalArgumentException`; read the value with `item`
     first. A buffer hashes by identity.

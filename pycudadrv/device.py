@@ -223,7 +223,7 @@ class CudaDevice(DeviceAttributes):
         return read(attribute)
 
     def get_free_memory(self) -> int:
-        """Return the bytes that are free, after releasing buffers that were dropped.
+        """Return the bytes that are free, after releasing dropped buffers and cached blocks.
 
         That may wait for queued work.
         """

@@ -174,7 +174,9 @@ class CudaModule:
         image = self._device, self._file, self._aliases, self._resource.jit.settings
         return _reload, (*image, self._tuning, self._changed_variables(partial(_reload, *image)))
 
-    def _changed_variables(self, reload: Callable[[], CudaModule]) -> dict[str, snapshot.Value]:
+    def _changed_variables(
+        self, reload: Callable[[], CudaModule]
+    ) -> dict[str, snapshot.SavedValue]:
         listed, found = self._catalog.variables.listed, {}
         if not (names := [name for name, part in listed.items() if self._resource.is_loaded(part)]):
             return {}
@@ -352,7 +354,7 @@ def _reload(
     aliases: dict[str, str],
     settings: Mapping[int, int],
     tuning: Mapping[tuple[Any, ...], object] = {},
-    variables: Mapping[str, snapshot.Value] = {},
+    variables: Mapping[str, snapshot.SavedValue] = {},
 ) -> CudaModule:
     module = CudaModule.__new__(CudaModule)
     module._load(device, file, aliases, Jit(settings))

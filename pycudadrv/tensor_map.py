@@ -66,7 +66,8 @@ class CudaTensorMap(Unique, Argument, MapOwner):
     ) -> None:
         found: Any = foreign.peek(array)
         if found and found.device_type == dlpack.CUDA:  # A launch asks its library for the stream.
-            self._device = CudaDevice._gpu(found.ordinal)
+            # With its memory held, no other array can come to have the same address.
+            self._device, self._owner = CudaDevice._gpu(found.ordinal), found.owner
         else:
             array = array if isinstance(array, CudaBuffer) else CudaBuffer.wrap(array, strided=True)
             found, self._device = array._region, array._device

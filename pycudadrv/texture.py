@@ -95,8 +95,8 @@ class CudaTexture(Texelled):
         context, gone = memory.context, "the texture is closed; create another"
         self._resource = resource = Asset(context, memory.backend.destroy_texture, gone)
         resource.owned_by(self)
-        resource.kept = memory.acquire()
-        if memory.home:  # Launches will not know to order themselves after that stream.
+        resource.kept, resource.also_uses = memory.acquire(), (memory,)
+        if memory.home:  # A launch that reaches it through a module's reference cannot follow that.
             context.wait()
         context.collect(only_if_cluttered=True)
         resource.handle = memory.backend.create_texture(self._where, self._texels, sampling)

@@ -45,6 +45,9 @@ class Memo(Generic[P]):
         self._constants = constants
         self._plans: dict[Hashable, P] = {}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Memo, self._constants  # Kinds mean nothing in another process.
+
     def find(
         self,
         arguments: tuple[Any, ...],
@@ -63,7 +66,7 @@ class Memo(Generic[P]):
         return kinds, self._plans.get(kinds)
 
     def repeater(self, policy_type: type, otherwise: Callable[..., Any]) -> Callable[..., Any]:
-        """Return a compiled function that runs an algorithm's `LaunchPlan`, or else calls `otherwise`."""
+        """Return a compiled function that runs a call's `LaunchPlan`, or else `otherwise`."""
         return partial(repeat_plan, self._plans, policy_type, REFUSALS, otherwise)
 
     def keep(self, kinds: Hashable, plan: P) -> None:

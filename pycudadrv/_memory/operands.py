@@ -107,9 +107,7 @@ def uses(used: Iterable[tuple[KernelParameter, Packed]]) -> list[Resource]:
     found = []
     for _, each in used:
         if resource := each.uses:
-            found.append(resource)
-            if table := resource.table:
-                found += table.uses
+            found += resource, *(resource.table.uses if resource.table else resource.also_uses)
     return found
 
 

@@ -8,8 +8,9 @@ except ImportError as error:
         raise
     is_absent = isinstance(error, ModuleNotFoundError) and error.name == f"{__name__}._compiled"
     cause = "is not built for this Python" if is_absent else f"cannot be loaded ({error})"
+    folder = __file__.rpartition("/")[0]
     raise ImportError(
-        f"pycudadrv's extension in {__path__[0]} {cause}. In a clone, build it with "
+        f"pycudadrv's extension in {folder} {cause}. In a clone, build it with "
         "`pip install --editable .`, which needs a C compiler and Python's headers. Otherwise "
         "reinstall pycudadrv with pip's --force-reinstall --no-cache-dir"
     ) from None

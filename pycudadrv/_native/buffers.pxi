@@ -25,7 +25,11 @@ cdef inline bint is_plainly_writable(Region region) noexcept:
 def copy_from(RegionOwner self, source, from_index=None, to_index=None, *, stream=None):
     cdef Region region = self._region
     if type(stream) is Stream and type(self) is Buffer and from_index is None and to_index is None:
-        if is_plainly_writable(region) and queue_copy(region, source, stream._resource, False):
+        if is_plainly_writable(region) and (
+            queue_copy(region, source, stream._resource, False)
+            if (library := libraries_by_type.get(type(source))) is None
+            else queue_foreign_copy(region, library, source, stream._resource)
+        ):
             return
     copy_from_in_python(self, source, from_index, to_index, stream=stream)
 
@@ -47,7 +51,9 @@ cdef bint are_twins(Region target, Region source) except -1:
         and not (target.closed or source.closed))
 
 
-cdef bint order_regions(StreamState stream, Uses* uses, Handle first, Handle second) except -1:
+cdef bint order_regions(
+    StreamState stream, Uses* uses, Handle first, Handle second, LibraryState library=None
+) except -1:
     """Do `order_before` for work on one or two memories, or return False if it takes Python."""
     cdef DeviceState state = stream.context
     if not (
@@ -59,7 +65,9 @@ cdef bint order_regions(StreamState stream, Uses* uses, Handle first, Handle sec
     uses.memory_count, uses.array_count, uses.library_count = 1 + (first is not second), 0, 0
     add_libraries_of(state, uses, first)
     add_libraries_of(state, uses, second)
-    return order_before(stream, uses, False)
+    if library is not None:
+        add_library(state, uses, library)
+    return order_before(stream, uses, True)
 
 
 cdef bint queue_copy(Region region, other, StreamState stream, bint is_download) except -1:
@@ -89,6 +97,33 @@ cdef bint queue_copy(Region region, other, StreamState stream, bint is_download)
         driver.upload(region.address, other, stream.handle)
     if is_pinned:
         hold(stream, other)
+    order_after(stream, &uses)
+    return True
+
+
+cdef bint queue_foreign_copy(Region region, library, source, StreamState stream) except -1:
+    """As `queue_copy`, from another library's array of the same type and shape."""
+    cdef ForeignArray array
+    cdef Handle memory = region.memory
+    cdef PyObject* pointers[3]
+    cdef Uses uses
+    leases = stream.lease, memory.lease
+    try:
+        array = ForeignArray.read(source, library)
+    except Exception:  # Python will meet it too, and word it.
+        return False
+    if not (
+        array.device_type == DL_CUDA and array.ordinal == stream.context.gpu
+        and array.dtype is region.dtype is not None and array.shape == region.shape
+        and array.strides is None and not region.closed
+        and 0 < region.length <= <Word>labs(region.address - array.address)
+    ):
+        return False
+    uses.memories, uses.arrays, pointers[2] = pointers, pointers + 2, <PyObject*>source
+    if not order_regions(stream, &uses, memory, memory, library):
+        return False
+    uses.array_count, uses.holds_arrays = 1, True
+    stream.context.driver().copy_on_device(region.address, array.address, region.length, stream.handle)
     order_after(stream, &uses)
     return True
 

@@ -1,7 +1,7 @@
 """Keeps the work that is given no stream in order, although it goes to several streams.
 
 Such work goes to the default stream, unless another library's array takes it to that library's
-current stream. Each of those streams is a place in one line. Blocking streams share the default
+current stream. Each of those streams is a place in one order. Blocking streams share the default
 stream's place, since the driver orders them with it.
 """
 

@@ -52,6 +52,8 @@ class Resource(Handle):
     home: Any = None
     #: What must live until the release, such as the lease of a texture's memory.
     kept: Any = None
+    #: What work on this uses through it, such as a texture's memory.
+    also_uses: tuple[Resource, ...] = ()
 
     def __init__(self, context: Any, free: Callable[[int], None] | None, gone: str) -> None:
         self.context, self.free, self.gone = context, free, gone

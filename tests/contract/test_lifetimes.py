@@ -63,7 +63,8 @@ def test_memory_outlives_queued_work(device, module, live_handles):
     stream = CudaStream(device, CudaStream.FLAG_NON_BLOCKING)
     slow_store = CudaKernel(module, "slow_store")
     slow_store.launch(CudaGrid(1, 1, stream), CudaBuffer(device, 4), 7, SLOW)
-    assert live_handles() == 3  # The buffer was dropped, but is not yet freed.
+    # The buffer was dropped, but is not yet freed. The simulator has already run the kernel.
+    assert live_handles() == 3 - device.is_simulated
     stream.synchronize()
     assert live_handles() == 2
     with CudaBuffer(device, 4) as out:

@@ -14,6 +14,7 @@ from pycudadrv import (
     CudaKernel,
     CudaModule,
     CudaStream,
+    CudaTexture,
     IllegalStateException,
 )
 from pycudadrv import algorithms as alg
@@ -248,3 +249,32 @@ def test_lent_memory_outlives_work_on_the_stream_where_it_is_dropped(gpu, torch,
         others = [CudaBuffer.zeros(gpu, N, "f4", stream) for _ in range(8)]
         torch.cuda.synchronize()
         assert copy.tolist() == [1] * N and others
+
+
+def test_a_texture_over_a_view_counts_as_the_tensor(gpu, torch):
+    source = """__global__ void first(cudaTextureObject_t texture, float* out) {
+        *out = tex1Dfetch<float>(texture, 0); }"""
+    first, out = CudaKernel(CudaModule.compile(gpu, source), "first"), zeros(gpu, 1)
+    tensor, stream = torch.zeros(N, device="cuda"), CudaStream(gpu, 1)
+    texture = CudaTexture(CudaBuffer.wrap(tensor))
+    for value in (1, 2, 3):
+        torch.cuda._sleep(SLOW)
+        tensor.fill_(value)
+        first.launch(CudaGrid(1, 1, stream), texture, out)
+        assert out.to_array(stream=stream)[0] == value
+    tensor.resize_(1 << 20)
+    with pytest.raises(IllegalStateException, match="resized"):
+        first.launch(ONE, texture, out)
+
+
+@pytest.mark.parametrize("move", MOVES)
+def test_a_queued_copy_from_a_tensor_follows_it_and_keeps_its_memory(gpu, torch, kernels, move):
+    out, stream = zeros(gpu, N), CudaStream(gpu, 1)
+    for value in (1, 2, 3):
+        tensor = torch.zeros(N, device="cuda")
+        torch.cuda._sleep(SLOW // 2)
+        kernels[1].launch(CudaGrid(1, 1, stream), out, 0, 2 * SLOW)
+        out.copy_from(tensor.fill_(value), stream=stream)
+        MOVES[move](tensor)
+        others = bystanders(torch)
+        assert (out.to_array() == value).all() and others

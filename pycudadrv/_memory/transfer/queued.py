@@ -105,9 +105,9 @@ def awaits_download(context: Context, host: Range) -> bool:
 def _left_to_driver(stream: Stream, region: Region, host: Range) -> bool:
     """Have the driver take an ordinary array now, unless it would wait long for the stream."""
     backend, size = stream.backend, host.nbytes
-    if not backend.native or mapped.any_registered():
+    if backend.finds_hazards or mapped.any_registered():  # To the first, a wait would be an order.
         return False
-    if size > INLINE_BYTES:
+    if size > INLINE_BYTES or not backend.native:
         has_room = stream.snapshot_bytes + size <= SNAPSHOT_BYTES
         # To wait for as long as a snapshot would take loses nothing.
         patience = size / _SNAPSHOT_BYTES_A_SECOND if has_room else FOREVER
@@ -116,6 +116,8 @@ def _left_to_driver(stream: Stream, region: Region, host: Range) -> bool:
             return False
         stream.snapshot_bytes = 0
     send_now(stream, region, host)
+    if not backend.native:  # The simulator reads the array when the copy runs.
+        backend.synchronize(stream.handle, FOREVER)
     return True
 
 
