@@ -185,7 +185,7 @@ def _from_pool(stream: Stream, length: int, action: str) -> Region:
     def take(handle: int) -> None:
         memory.handle = backend.allocate_on(length, handle)
 
-    context.before_allocating()
+    context.before_allocating(pooled=True)
     context.retrying(partial(stream.submit, Work(take, (), refusal=_just_captured)), action)
     region.address = int(memory.handle)
     if backend.native and stream.cache is None:

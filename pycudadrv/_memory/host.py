@@ -19,7 +19,6 @@ Array = NDArray[Any]
 DType = np.dtype[Any]
 #: C's plain `char`, which may hold the bytes of anything.
 CHAR = np.dtype("S1")
-_VIEWS = np.ndarray, memoryview
 
 
 class Direction(enum.Enum):
@@ -106,16 +105,6 @@ def describe_dtype(given: Any) -> tuple[object, DType, int, int] | None:
             if not (dtype := element_type(given)).shape and not dtype.names:
                 return given, dtype, dtype.itemsize, elements.of(dtype)
     return None
-
-
-def owner_of(array: object) -> object:
-    """Return the object whose memory an array views."""
-    while isinstance(array, _VIEWS):
-        base = array.obj if isinstance(array, memoryview) else array.base
-        if base is None:
-            break
-        array = base
-    return array
 
 
 def may_hide_fields(array: Array) -> bool:

@@ -10,7 +10,6 @@ from .._backend.protocol import HostArray
 from .._runtime.context import Context
 from .._runtime.resources import Asset
 from ..errors import OutOfMemoryCudaException
-from . import host
 
 
 class _Owner:
@@ -22,8 +21,9 @@ class _Owner:
 
 def holder_of(array: object) -> Asset | None:
     """Return the allocation that an array views, if it is known to be one from `allocate`."""
-    owner = host.owner_of(array)
-    return owner.memory if isinstance(owner, _Owner) else None
+    while isinstance(array, np.ndarray | memoryview):
+        array = array.obj if isinstance(array, memoryview) else array.base
+    return array.memory if isinstance(array, _Owner) else None
 
 
 def allocate(context: Context, length: int) -> HostArray:

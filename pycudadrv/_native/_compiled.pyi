@@ -185,6 +185,7 @@ class StreamState(Handle):
     queued: object
     finished: object
     holds: deque[Hold]
+    raw_handle: int  # The handle, which compiled code then need not convert.
     cache: PooledCache | None
     #: Its place among the work that is given no stream, if any; see `_runtime.implicit_order`.
     place: Any
@@ -215,6 +216,8 @@ class DeviceState:
     #: The libraries that may use the device, and the names of those yet to be imported.
     libraries: tuple[Any, ...]
     unseen_libraries: tuple[str, ...]
+    #: Whether so much waits to be released that allocations must go through Python.
+    is_cluttered: bool
 
     def __init__(self, backend: Any, ordinal: int | None) -> None: ...
     def busy(self) -> list[Any]: ...

@@ -82,7 +82,8 @@ def connect(
     global describe_dtype, refuse_index, registered, pattern_of, Block
     libraries_by_type, library_of_type, find_libraries = by_type, find_library, find_running
     element_of, type_of_form, describe_dtype = find_element, find_type, dtype_facts
-    refuse_index, registered, pattern_of, Block = explain_index, registrations, find_pattern, block_type
+    refuse_index, registered = explain_index, registrations
+    pattern_of, Block = find_pattern, block_type
     for (code, bits, _), element in by_form.items():
         elements[code][bits // 8], forms[element] = element, (code, bits)
 
@@ -159,10 +160,13 @@ include "pump.pxi"
 include "values.pxi"
 include "arrays.pxi"
 include "order.pxi"
+include "streams.pxi"
+include "holds.pxi"
 include "launch.pxi"
 include "grid.pxi"
 include "graph.pxi"
-include "pool.pxi"
+include "caches.pxi"
+include "allocation.pxi"
 include "views.pxi"
 include "lending.pxi"
 include "buffers.pxi"

@@ -58,11 +58,12 @@ cdef bint order_regions(
     cdef DeviceState state = stream.context
     if not (
         stream.fast and state.gpu >= 0 and state is first.context and is_open(first)
-        and is_open(second) and state.driver().is_free_to_run(stream.handle)
+        and is_open(second) and state.driver().is_free_to_run(stream.raw_handle)
     ):
         return False
     uses.memories[0], uses.memories[1] = <PyObject*>first, <PyObject*>second
     uses.memory_count, uses.array_count, uses.library_count = 1 + (first is not second), 0, 0
+    uses.holds_arrays = True
     add_libraries_of(state, uses, first)
     add_libraries_of(state, uses, second)
     if library is not None:
@@ -90,11 +91,11 @@ cdef bint queue_copy(Region region, other, StreamState stream, bint is_download)
     if driver is None or not order_regions(stream, &uses, memory, theirs):
         return False
     if type(other) is Buffer:
-        driver.copy_on_device(region.address, source.address, region.length, stream.handle)
+        driver.copy_on_device(region.address, source.address, region.length, stream.raw_handle)
     elif is_download:
-        driver.download(region.address, other, stream.handle)
+        driver.download(region.address, other, stream.raw_handle)
     else:
-        driver.upload(region.address, other, stream.handle)
+        driver.upload(region.address, other, stream.raw_handle)
     if is_pinned:
         hold(stream, other)
     order_after(stream, &uses)
@@ -122,8 +123,9 @@ cdef bint queue_foreign_copy(Region region, library, source, StreamState stream)
     uses.memories, uses.arrays, pointers[2] = pointers, pointers + 2, <PyObject*>source
     if not order_regions(stream, &uses, memory, memory, library):
         return False
-    uses.array_count, uses.holds_arrays = 1, True
-    stream.context.driver().copy_on_device(region.address, array.address, region.length, stream.handle)
+    uses.array_count = 1
+    stream.context.driver().copy_on_device(
+        region.address, array.address, region.length, stream.raw_handle)
     order_after(stream, &uses)
     return True
 
@@ -138,9 +140,10 @@ cdef bint queue_fill(Region region, bytes pattern, Word length, StreamState stre
     if region.closed or not length or not order_regions(stream, &uses, memory, memory):
         return False
     if size in (1, 2, 4) and not region.address % size:
-        stream.context.driver().fill(region.address, pattern, length // size, stream.handle)
+        stream.context.driver().fill(region.address, pattern, length // size, stream.raw_handle)
     else:
-        stream.context.backend.fill_block(region.address, pattern, Block(length, ()), stream.handle)
+        stream.context.backend.fill_block(
+            region.address, pattern, Block(length, ()), stream.raw_handle)
     order_after(stream, &uses)
     return True
 
@@ -160,12 +163,14 @@ cdef take_over_buffers(kind, device_class, stream_class):
     Buffer, Device, Stream = kind, device_class, stream_class
     close_in_python, empty_in_python, zeros_in_python = kind.close, kind.empty, kind.zeros
     index_in_python, view_in_python, fill_in_python = kind.__getitem__, kind.view, kind.fill
-    lend_in_python, copy_from_in_python, copy_to_in_python = kind.__dlpack__, kind.copy_from, kind.copy_to
+    lend_in_python = kind.__dlpack__
+    copy_from_in_python, copy_to_in_python = kind.copy_from, kind.copy_to
     kind.empty = staticmethod(update_wrapper(empty, kind.empty))
     kind.zeros = staticmethod(update_wrapper(zeros, kind.zeros))
     for name, method in (
         ("close", close), ("__getitem__", get_item), ("view", view_as), ("copy_from", copy_from),
-        ("copy_to", copy_to), ("fill", fill), ("__dlpack__", dlpack), ("__dlpack_device__", dlpack_device),
+        ("copy_to", copy_to), ("fill", fill), ("__dlpack__", dlpack),
+        ("__dlpack_device__", dlpack_device),
     ):
         setattr(kind, name, update_wrapper(method, getattr(kind, name)))
     kind.copyFrom, kind.copyTo = copy_from, copy_to

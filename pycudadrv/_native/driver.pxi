@@ -283,7 +283,9 @@ cdef class Driver:
         self.leave(&caller, status, "building a tensor map")
         return PyBytes_FromStringAndSize(<char*>aligned, MAP_BYTES)
 
-    cdef int transfer(self, Call4 function, Word a, Word b, Word c, Word stream, str action) except -1:
+    cdef int transfer(
+        self, Call4 function, Word a, Word b, Word c, Word stream, str action
+    ) except -1:
         """Queue a copy or a fill or, without a stream, finish it on the default one."""
         cdef Caller caller
         cdef int status
@@ -299,7 +301,8 @@ cdef class Driver:
         PyObject_GetBuffer(host, &view, PyBUF_SIMPLE)
         try:
             self.transfer(
-                self.to_device, device, <Word>view.buf, view.len, stream or 0, "copying to the device")
+                self.to_device, device, <Word>view.buf, view.len, stream or 0,
+                "copying to the device")
         finally:
             PyBuffer_Release(&view)
 
@@ -308,7 +311,8 @@ cdef class Driver:
         PyObject_GetBuffer(host, &view, PyBUF_SIMPLE)
         try:
             self.transfer(
-                self.to_host, <Word>view.buf, device, view.len, stream or 0, "copying from the device")
+                self.to_host, <Word>view.buf, device, view.len, stream or 0,
+                "copying from the device")
         finally:
             PyBuffer_Release(&view)
 
@@ -319,16 +323,18 @@ cdef class Driver:
         cdef uint32_t value = 0
         memcpy(&value, <char*>pattern, len(pattern))
         self.transfer(
-            self.set_memory[len(pattern) // 2], address, value, count, stream or 0, "filling memory")
+            self.set_memory[len(pattern) // 2], address, value, count, stream or 0,
+            "filling memory")
 
-    def launch_own(self, Word function, unsigned blocks, unsigned threads, bytes block, Word stream):
-        cdef LaunchConfig config = LaunchConfig(blocks, 1, 1, threads, 1, 1, 0, stream, NULL, 0)
+    def launch_own(self, Word function, unsigned blocks, unsigned threads, bytes block, Word on):
+        cdef LaunchConfig config = LaunchConfig(blocks, 1, 1, threads, 1, 1, 0, on, NULL, 0)
         cdef size_t size = len(block)
         cdef (void*)[5] extra = [<void*>1, <char*>block, <void*>2, &size, NULL]
         cdef Caller caller
         cdef int status
         with nogil:
-            status = self.switch(&caller) or self.launch_kernel(<Word>&config, function, 0, <Word>extra)
+            status = self.switch(&caller) or self.launch_kernel(
+                <Word>&config, function, 0, <Word>extra)
         self.leave(&caller, status, "moving a block")
 
     def copy_rows(

@@ -33,27 +33,32 @@ cdef class GraphState:
             self.release()
 
     cdef bint replay(self, StreamState stream) except -1:
-        cdef list leases = [stream.lease]  # First, as the collector may run other code.
+        cdef list leases = [stream.lease], memories = []  # First, as the collector may run code.
+        cdef DeviceState state = stream.context
         cdef Handle resource
+        cdef Uses uses
         cdef int status
-        if not stream.fast or stream.context is not self.graph.context:
-            return False
-        if not (stream.place is None or stream.place is stream.context.implicit_order.head) or lags_setup(stream):
+        uses.array_count = uses.library_count = uses.holds_arrays = 0
+        if not stream.fast:
             return False
         for group in self.uses:
             for resource in <tuple>group:
-                if resource.lease is None or must_admit(stream, resource):
-                    return False
-                if resource.borrowed or resource.libraries or resource.context is not stream.context:
-                    return False
                 leases.append(resource.lease)
-        cdef Word graph = self.graph.handle, on = stream.handle
+                if resource.context is not state or not is_open(resource):
+                    return False
+                if resource.streams is not None or resource.shared:
+                    memories.append(resource)
+                    add_libraries_of(state, &uses, resource)
+        uses.memories, uses.memory_count = PySequence_Fast_ITEMS(memories), len(memories)
+        if not order_quickly(stream, &uses):
+            return False
+        cdef Word graph = self.graph.handle, on = stream.raw_handle
         with nogil:
             status = self.driver.replay(graph, on)
         if status:
             return False
-        note_work(stream)
         self.remember(self.name)
+        order_after(stream, &uses)
         return True
 
 

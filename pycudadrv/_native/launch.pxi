@@ -133,7 +133,11 @@ cdef class Launcher:
         call.uses.memories, call.uses.arrays = call.memories, call.arrays
         call.uses.memory_count = call.uses.array_count = call.uses.library_count = 0
         try:
-            launched = self.gather(&call, grid, given) and self.queue(&call, grid)
+            try:
+                launched = self.gather(&call, grid, given)
+            except Exception:  # Another library's refusal. Python will meet it too, and word it.
+                launched = False
+            launched = launched and self.queue(&call, grid)
         finally:
             for index in range(call.kept_count):
                 Py_DECREF(<object>call.kept[index])
@@ -275,10 +279,7 @@ cdef class Launcher:
             return False
         call.arrays[call.uses.array_count] = keep(call, given)  # A `Parameters` may drop it.
         call.uses.array_count += 1
-        try:
-            found = read_array(library, given, None, &facts)
-        except Exception:  # Python will meet it too, and word it.
-            return False
+        found = read_array(library, given, None, &facts)
         value.integer = <int64_t>facts.address
         if not (
             facts.tensor.device_type == DL_CUDA
@@ -288,7 +289,8 @@ cdef class Launcher:
             and (facts.element & rule.elements or (library.is_cupy and has_agreed(rule, found)))
         ):
             return False
-        add_library(self.state, &call.uses, library)
+        if not call.uses.library_count or call.uses.libraries[0] != <PyObject*>library:
+            add_library(self.state, &call.uses, library)
         if library.report_write is not None and may_write(rule):
             call.told, call.written[call.written_count] = <PyObject*>library, <PyObject*>given
             call.written_count += 1
@@ -355,12 +357,11 @@ cdef class Launcher:
             return False
         if grid._window is not None or (grid._dependent and not self.driver.overlaps):
             return False
-        cdef Word on = stream.handle
+        cdef Word on = stream.raw_handle
         keep(call, stream.lease)
         keep(call, self.module.lease)
-        if not is_in_order(stream, &call.uses):
-            if not (self.driver.is_free_to_run(on) and order_before(stream, &call.uses, True)):
-                return False
+        if not order_quickly(stream, &call.uses):
+            return False
         with nogil:  # The driver blocks when its queue is full.
             status = self.submit(grid, on, call.block)
         if status:

@@ -85,7 +85,7 @@ cpdef int count_as_lent(Handle memory, Word consumer) except -1:
     cdef StreamState stream
     memory.shared = True
     for stream in memory.borrowers or ():
-        if <Word>stream.handle == consumer and len(memory.libraries) == len(state.known_libraries()):
+        if stream.raw_handle == consumer and len(memory.libraries) == len(state.known_libraries()):
             return 0
     stream = None
     for library in state.known_libraries():
@@ -115,7 +115,7 @@ cdef bint catch_up_quickly(DeviceState state, Word consumer) except -1:
     for stream in state.active[:]:
         lease = stream.lease
         if not follows_anyway(stream, consumer):
-            if not stream.fast or stream.is_transient or driver.follow(stream.handle, consumer):
+            if not stream.fast or stream.is_transient or driver.follow(stream.raw_handle, consumer):
                 return False
     return True
 

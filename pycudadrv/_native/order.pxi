@@ -1,11 +1,10 @@
 # Which stream a piece of work goes to, what it waits for there, and what is held until it is done.
 #
-# Launches gather their `Uses` argument by argument. All other work comes through `submit`. Both
-# then call `order_before`, queue the work, and call `order_after`.
+# A launch gathers its `Uses` argument by argument, and `submit` from a `Work` record. All queued
+# work then calls `order_before`, the driver, and `order_after`.
 
 cdef enum:
     MOST_LIBRARIES = 8
-    MOST_OPEN_HOLDS = 64
 
 cdef struct Uses:
     PyObject** memories  # Handles. Those that need nothing but their lease may be left out.
@@ -16,155 +15,6 @@ cdef struct Uses:
     int library_count
     bint holds_arrays  # Even on their library's current stream.
 
-cdef object find_libraries
-cdef dict imported = sys.modules
-
-
-@cython.final
-cdef class Hold:
-    cdef public object things, marker
-
-    def __init__(self, things):
-        self.things = things
-
-
-cdef class DeviceState:
-    cdef public object backend, ordinal, releases
-    cdef public StreamState default_stream, setup_stream
-    cdef public ImplicitOrderState implicit_order
-    cdef public PlainCache cache
-    cdef public dict streams, named_streams, current_streams, foreign_captures
-    cdef public tuple libraries, unseen_libraries
-    cdef list active  # The busy streams, among others that have been.
-    cdef Py_ssize_t most_active
-    cdef int gpu
-    cdef Driver known_driver
-
-    def __init__(self, backend, ordinal):
-        self.backend, self.ordinal, self.gpu = backend, ordinal, -1 if ordinal is None else ordinal
-        self.streams, self.active, self.libraries = {}, [], ()
-        self.unseen_libraries = () if ordinal is None else ("torch", "cupy")
-
-    @cython.final
-    cdef inline Driver driver(self):
-        if self.known_driver is None and self.gpu >= 0:
-            self.known_driver = self.backend.native  # This creates the context.
-        return self.known_driver
-
-    @cython.final
-    cdef Py_ssize_t prune(self) except -1:
-        """Leave only the busy streams in `active`, and return their number."""
-        cdef StreamState stream
-        cdef Py_ssize_t index, count = 0
-        for index in range(len(self.active)):
-            stream = self.active[index]
-            stream.is_active = stream.ticket is not stream.finished and stream in self.streams
-            if stream.is_active:
-                self.active[count], self.active[index] = stream, self.active[count]
-                count += 1
-        self.most_active = 2 * count + 16
-        if count < len(self.active):
-            del self.active[count:]  # Last, as it may run destructors.
-        return len(self.active)
-
-    def busy(self):
-        self.prune()
-        return self.active[:]
-
-    @cython.final
-    cdef inline bint has_work(self) except -1:
-        """Return whether any stream is busy that later work would not follow anyway."""
-        count = self.prune()
-        return count > 1 or (count == 1 and self.active[0] is not self.setup_stream)
-
-    @cython.final
-    cdef inline tuple known_libraries(self):
-        for name in self.unseen_libraries:
-            if imported.get(name) is not None:
-                find_libraries(self)
-                break
-        return self.libraries
-
-    def running_libraries(self):
-        return self.known_libraries()
-
-    def capturing_stream(self):
-        return capturing_stream(self, None)
-
-    def stream_for(self, arguments):
-        cdef Uses uses
-        uses.library_count = 0
-        add_libraries_among(self, &uses, arguments)
-        return stream_for(self, &uses)
-
-
-cdef class StreamState(Handle):
-    cdef public object finished, cache, holds
-    cdef public StreamState place
-    cdef public bint is_transient
-    cdef object ticket, setup_ticket  # The second is that of the setup work that it follows.
-    cdef list open_hold  # What has no `Hold` yet.
-    cdef bint is_active
-
-    @property
-    def queued(self):
-        return self.ticket
-
-    @queued.setter
-    def queued(self, ticket):
-        self.ticket = ticket
-        activate(self)
-
-    def seal(self):
-        if self.open_hold:
-            hold = Hold(self.open_hold)
-            self.holds.append(hold)
-            self.open_hold = None
-
-    def submit(self, work):
-        cdef Uses uses
-        cdef Handle memory
-        cdef list memories = list(work.uses), leases = [lease_of(self, self.fast)]
-        cdef Driver driver = self.context.driver() if self.fast else None
-        uses.memories, uses.memory_count = PySequence_Fast_ITEMS(memories), len(memories)
-        uses.array_count = uses.library_count = 0
-        for memory in memories:
-            leases.append(lease_of(memory, self.fast))
-            add_libraries_of(self.context, &uses, memory)
-        if driver is None or not driver.is_free_to_run(self.handle):
-            if graph := self.graph():
-                libraries = [<object>uses.libraries[index] for index in range(uses.library_count)]
-                return self.record(graph, work, leases[1:], libraries)
-            self.allow_shortcuts()
-        order_before(self, &uses, False)
-        try:
-            if work.calls_host:
-                return self.queue_holding(work)
-            return work.function(*work.arguments, self.handle)
-        finally:  # Part of the work may have been queued.
-            if work.held is not None and not work.calls_host:
-                hold(self, work.held)
-            order_after(self, &uses)
-
-
-cdef inline object lease_of(Handle resource, bint may_be_quick):
-    lease = resource.lease
-    return lease if may_be_quick and is_open(resource) else resource.acquire()
-
-
-cdef inline bint is_open(Handle resource) except -1:
-    return resource.lease is not None and (
-        resource.locate is None or resource.locate() == resource.location)
-
-
-cdef inline int activate(StreamState stream) except -1:
-    if not stream.is_active:
-        stream.is_active = True
-        stream.context.active.append(stream)
-        if len(stream.context.active) > stream.context.most_active:
-            stream.context.prune()
-    return 0
-
 
 cdef inline int add_library(DeviceState state, Uses* uses, LibraryState library) except -1:
     cdef int index
@@ -173,7 +23,10 @@ cdef inline int add_library(DeviceState state, Uses* uses, LibraryState library)
             return 0
     if uses.library_count == MOST_LIBRARIES:
         raise library.one_too_many()
-    if library not in state.libraries:
+    for known in state.libraries:
+        if known is library:
+            break
+    else:
         state.libraries += (library,)  # Which also keeps it alive.
     uses.libraries[uses.library_count] = <PyObject*>library
     uses.theirs[uses.library_count] = library.ask_stream(state.gpu)
@@ -207,17 +60,18 @@ cdef int add_libraries_among(DeviceState state, Uses* uses, arguments) except -1
 cdef inline StreamState current_stream(DeviceState state, LibraryState library, Word handle):
     if handle == DEFAULT_STREAM:
         return state.default_stream
-    cdef StreamState stream = state.current_streams.get(handle)
+    cdef StreamState stream = state.last_current
+    if stream is None or stream.raw_handle != handle or not stream.fast:
+        state.last_current = stream = state.current_streams.get(handle)
     return stream if stream is not None and stream.fast else library.current_stream(state)
 
 
 cdef inline StreamState capturing_stream(DeviceState state, left_out):
     """Return a library's current stream that is being captured, or None."""
-    cdef LibraryState library
     cdef Word handle
-    for library in state.known_libraries() if state.gpu >= 0 else ():
-        if library is not left_out:
-            handle = library.ask_stream(state.gpu)
+    for library in state.known_libraries():
+        if library is not left_out and state.gpu >= 0:
+            handle = (<LibraryState>library).ask_stream(state.gpu)
             if handle != DEFAULT_STREAM and state.driver().capture_code(handle) == CAPTURED:
                 return current_stream(state, library, handle)
     return None
@@ -236,7 +90,7 @@ cdef inline StreamState stream_for(DeviceState state, Uses* uses):
 
 cdef inline bint follows_anyway(StreamState stream, Word theirs) except -1:
     """The driver orders a blocking stream with the default one, both ways."""
-    return theirs == <Word>stream.handle or (
+    return theirs == stream.raw_handle or (
         theirs == DEFAULT_STREAM and stream.place is stream.context.default_stream)
 
 
@@ -279,7 +133,7 @@ cdef bint order_before(StreamState stream, Uses* uses, bint may_give_up) except 
         state.implicit_order.join(stream.place)
     if lags_setup(stream):
         ticket = state.setup_stream.ticket
-        if driver.follow(state.setup_stream.handle, stream.handle):
+        if driver.follow(state.setup_stream.raw_handle, stream.raw_handle):
             state.catch_up([state.setup_stream])
         stream.setup_ticket = ticket
     for index in range(uses.memory_count):
@@ -290,13 +144,20 @@ cdef bint order_before(StreamState stream, Uses* uses, bint may_give_up) except 
             stream.follow_peer(memory.context)
     for index in range(uses.library_count):
         if not follows_anyway(stream, uses.theirs[index]):
-            if driver is None or driver.follow(uses.theirs[index], stream.handle):
+            if driver is None or driver.follow(uses.theirs[index], stream.raw_handle):
                 if may_give_up:
                     return False
                 (<object>uses.libraries[index]).precede(stream)
     if stream.open_hold is not None and has_abandoned(stream.open_hold):
         stream.drop_finished()
     return True
+
+
+cdef inline bint order_quickly(StreamState stream, Uses* uses) except -1:
+    """`order_before` for a caller whose call of the driver will find a capture by itself."""
+    return is_in_order(stream, uses) or (
+        stream.context.driver().is_free_to_run(stream.raw_handle)
+        and order_before(stream, uses, True))
 
 
 cdef inline int note_work(StreamState stream) except -1:
@@ -310,12 +171,22 @@ cdef inline int note_work(StreamState stream) except -1:
 
 cdef inline int order_after(StreamState stream, Uses* uses) except -1:
     """Note that work has been queued, hold what it borrows, and make libraries wait for it."""
-    cdef Word on = stream.handle, theirs
+    note_work(stream)
+    if not (uses.memory_count or stream.is_transient) and (
+        not uses.library_count or (
+            uses.library_count == 1 and uses.theirs[0] == stream.raw_handle
+            and not uses.holds_arrays)
+    ):
+        return 0
+    return hold_and_lead(stream, uses)
+
+
+cdef int hold_and_lead(StreamState stream, Uses* uses) except -1:
+    cdef Word on = stream.raw_handle
     cdef Handle memory
     cdef LibraryState library
     cdef Py_ssize_t index
     cdef list guarded = None
-    note_work(stream)
     for index in range(uses.memory_count):
         memory = <Handle>uses.memories[index]
         if memory.borrowed and memory.reuse_stream != on:
@@ -343,44 +214,4 @@ cdef inline int order_after(StreamState stream, Uses* uses) except -1:
                 (<object>uses.libraries[index]).succeed(stream)
     if stream.is_transient and stream.open_hold is not None:
         stream.mark_holds()
-    return 0
-
-
-cdef inline int hold(StreamState stream, owner) except -1:
-    """Keep `owner` until the work so far is done. No event is spent while others keep it too."""
-    if stream.open_hold is None:
-        stream.open_hold = [owner]
-        stream.context.releases.holders[stream] = None
-        return 0
-    for each in stream.open_hold:
-        if each is owner:
-            return 0
-    stream.open_hold.append(owner)
-    return 0
-
-
-cdef inline bint has_abandoned(list owners) noexcept:
-    cdef Py_ssize_t index
-    for index in range(len(owners)):
-        if Py_REFCNT(PySequence_Fast_ITEMS(owners)[index]) == 1:
-            return True
-    return len(owners) >= MOST_OPEN_HOLDS
-
-
-# PyTorch's `resize_` frees a storage's memory whoever holds it. Only `record_stream` delays the
-# reuse, and that needs a stream that is never destroyed or captured: one that just follows ours.
-
-cdef inline list needing_guard(StreamState stream, LibraryState library, given, list found):
-    if not library.has_storage or stream.context.gpu < 0:
-        return found
-    if follows_anyway(stream, library.ask_stream(stream.context.gpu)):
-        return found
-    return [library, given] if found is None else found + [given]
-
-
-cdef int guard(StreamState stream, list found) except -1:
-    handle, theirs = stream.guard or found[0].guard_for(stream)
-    if not stream.context.driver().follow(stream.handle, handle):
-        for tensor in found[1:]:
-            tensor.record_stream(theirs)
     return 0

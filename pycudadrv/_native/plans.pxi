@@ -60,18 +60,19 @@ cdef int add_array(list kinds, Spans* spans, given) except -1:
             offset = <int64_t>(start - spans.starts[index])
             kinds.append((index, offset, spans.arrays[index] == <PyObject*>given))
     index, spans.count = spans.count, spans.count + 1
-    spans.arrays[index], spans.starts[index], spans.ends[index] = <PyObject*>given, start, start + length
+    spans.arrays[index] = <PyObject*>given
+    spans.starts[index], spans.ends[index] = start, start + length
     return 0
 
 
-cdef int add_kinds(list kinds, list variables, Spans* spans, tuple items, tuple constants) except -1:
+cdef int add_kinds(list kinds, list variables, Spans* spans, tuple items, constants) except -1:
     """Add each item's kind. An array also joins `variables`; anything else counts by its value."""
     for given in items:
         kind = type(given)
         kinds.append(kind)
         if given is None:
             continue
-        if kind is str or kind is int or kind is bool or kind is range or (constants and kind in constants):
+        if kind is str or kind is int or kind is bool or kind is range:
             kinds.append(given)
         elif kind is float:
             kinds.append(given.hex())  # 0.0 equals -0.0.
@@ -81,7 +82,7 @@ cdef int add_kinds(list kinds, list variables, Spans* spans, tuple items, tuple 
         elif kind is Buffer or kind in libraries_by_type:
             add_array(kinds, spans, given)
             variables.append(given)
-        elif kind is type and given.__module__ in ("numpy", "builtins"):
+        elif kind in constants or (kind is type and given.__module__ in ("numpy", "builtins")):
             kinds.append(given)
         elif isinstance(given, DTYPE) and given.isbuiltin == 1:
             kinds.append(given)
@@ -149,7 +150,8 @@ cdef class LaunchPlan:
         for length, dtype, shape, element, cleared in self.allocations:
             if (buffer := allocate(device, length, on)) is None:
                 buffer = Buffer(device, length, Stream._shared(device, on))
-            buffer._region.dtype, buffer._region.shape, buffer._region.element = dtype, shape, element
+            buffer._region.dtype, buffer._region.shape = dtype, shape
+            buffer._region.element = element
             if cleared and not queue_fill(buffer._region, b"\0", cleared, on):
                 buffer.fill_byte(0, cleared, stream=Stream._shared(device, on))
             slots.append(buffer)

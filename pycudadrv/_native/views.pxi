@@ -38,7 +38,8 @@ cdef Region select(Region region, key):
         return None
     axis = 0
     for part in parts if has_gap or not spare else (*parts, ...):
-        if kept + (spare if part is Ellipsis else part is None or type(part) is slice) > MOST_VIEW_AXES:
+        index = spare if part is Ellipsis else part is None or type(part) is slice
+        if kept + index > MOST_VIEW_AXES:
             return None
         if part is None:
             new_sizes[kept], new_strides[kept], kept = 1, 0, kept + 1

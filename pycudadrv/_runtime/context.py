@@ -83,7 +83,7 @@ class Context(DeviceState):
         self.default_stream.register(self.default_stream)
         self.implicit_order, self.adopted = ImplicitStreamOrder(self), Adopted(self)
         self.idle_guards: list[tuple[int, Any]] = []  # See `Stream.guard`.
-        #: What unfinished downloads hold, by the id of the object that owns their host memory.
+        #: Views of the ordinary arrays that queued work writes. Each lives as long as its hold.
         self.downloads: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     def __str__(self) -> str:
@@ -91,7 +91,7 @@ class Context(DeviceState):
 
     @cached_property
     def total_bytes(self) -> int:
-        return self.backend.memory_info()[1]
+        return self.backend.memory_info()[1] if self.backend.alive else 0
 
     def setup(self) -> Stream:
         """Return the stream that fills new buffers. It waits for none, and all others follow it."""
@@ -276,17 +276,24 @@ class Context(DeviceState):
         if releases.count_waiting() > _MOST_WAITING * only_if_cluttered:
             self.wait_unless_capturing()
 
-    def before_allocating(self) -> None:
+    def before_allocating(self, *, pooled: bool = False) -> None:
         """Release what needs no wait. Wait only if dropped memory would otherwise pile up."""
-        releases = self.releases
         if self.foreign_graphs:
             self._forget_gone_graphs()
         self.after_wait(report=False)
-        if (count := releases.count_waiting()) and (
-            count > _MOST_BEFORE_ALLOCATING
-            or releases.deferred_bytes > self.total_bytes // _WAITING_SHARE
-        ):
+        # A pooled allocation waits only for what nothing but a wait would release.
+        if self.note_clutter() and (self.releases.after_wait or not pooled):
             self.wait_unless_capturing()
+
+    def note_clutter(self) -> bool:
+        releases = self.releases
+        count = len(releases.after_work) + len(releases.after_wait)
+        self.is_cluttered = count > _MOST_BEFORE_ALLOCATING or bool(
+            count
+            and releases.deferred_bytes
+            and releases.deferred_bytes * _WAITING_SHARE > self.total_bytes
+        )
+        return self.is_cluttered
 
     def give_back_spares(self) -> None:
         """Have the cache of plain blocks drop them all, for the next wait to release."""

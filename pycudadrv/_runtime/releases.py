@@ -83,6 +83,7 @@ class Releases:
         """Release `resource` once the work that has been queued so far is done."""
         self.deferred_bytes += resource.capacity
         (self.after_wait if resource.blocks else self.after_work)[resource] = None
+        self._context.note_clutter()
 
     def _advance(self) -> None:
         """Release what earlier work no longer uses, although the device is busy with later work."""

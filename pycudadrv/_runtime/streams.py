@@ -1,4 +1,4 @@
-"""A stream's record: what it has queued and holds. `_native/order.pxi` gives it its work."""
+"""A stream's record: what it has queued and holds. `_native/streams.pxi` gives it its work."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class Stream(Resource, StreamState):
 
         With a `place`, its work keeps its order with all that is given no stream.
         """
-        self.place = place
+        self.place, self.raw_handle = place, self.handle
         self.context.streams[self] = None
         self.allow_shortcuts()
 
@@ -118,8 +118,9 @@ class Stream(Resource, StreamState):
 
     def queue_holding(self, work: Work) -> Any:
         """The part of `submit` for work that runs on the host, which the exit must wait for."""
-        downloads = self.context.downloads
-        hold = Hold((work.held, [downloads.setdefault(each, Lease()) for each in work.targets]))
+        targets = {id(view): view for view in [each.view() for each in work.targets]}
+        self.context.downloads.update(targets)
+        hold = Hold((work.held, targets))
         with self.context.exit_gate:
             try:
                 result = work.function(*work.arguments, self.handle)

@@ -25,7 +25,7 @@ class Work:
     refusal: Callable[[], GpuException] | None = None
     #: Whether it has steps that run on the host, which a graph's conditional block cannot take.
     calls_host: bool = False
-    #: The ids of what owns the ordinary host memory that those steps write.
-    targets: Sequence[int] = ()
+    #: The ordinary host arrays that those steps write.
+    targets: Sequence[Any] = ()
     #: For a launch in our own capture: its description, and the `uses` that no argument brings.
     launch: Any = None

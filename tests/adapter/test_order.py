@@ -89,6 +89,15 @@ def test_the_cache_is_bounded_and_gives_way_to_an_allocation(cu):
     assert allocated() == 2 and kept.address  # The failure counts too.
 
 
+@pytest.mark.parametrize("pooled", [False, True])
+def test_memory_lent_to_a_stranger_does_not_pile_up(strict, pooled):
+    device, size = CudaDevice(0), 1 << 30
+    stream = CudaStream(device) if pooled else None
+    for _ in range(40):
+        assert CudaBuffer(device, size, stream).__cuda_array_interface__
+        assert list(strict.live.values()).count("memory") <= 7  # A sixteenth of 80 GiB, and one.
+
+
 def test_the_exit_gives_up_on_work_that_never_ends(cu, make_kernel, monkeypatch, capsys):
     monkeypatch.setattr(shutdown, "PATIENCE_SECONDS", 0.1)
     monkeypatch.setattr(shutdown, "_LOOK_SECONDS", 0.02)

@@ -288,4 +288,4 @@ def test_the_threads_of_a_large_copy_cover_each_byte(cu, monkeypatch, cores, siz
     buffer, back = CudaBuffer.from_array(CudaDevice(0), values), np.zeros(size + 2, np.uint8)
     buffer.copy_to(back, 1, size + 1)
     assert memory.tobytes() == values and back.tobytes() == b"\0" + values + b"\0"
-    assert 1 <= len(cu.names("cuMemHostAlloc")) <= 8
+    assert 1 <= len(cu.names("cuMemHostAlloc")) <= 16

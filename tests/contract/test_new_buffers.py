@@ -57,6 +57,17 @@ def test_an_upload_follows_a_queued_download_to_its_array(device, stream, block,
     assert np.array_equal(second.to_array(), np.arange(1, count))
 
 
+@pytest.mark.parametrize("key", np.s_[0, (..., 0)], ids=["rows", "columns"])
+def test_a_download_to_another_part_of_an_array_changes_no_upload(device, stream, block, key):
+    host, (first, second) = np.ones((2, 2), "i4"), (zeros(device, 2, np.int32) for _ in range(2))
+    release, source = block(stream), host[1] if key == 0 else host[:, 1]
+    first.copy_to(host[key], stream=stream)
+    second.copy_from(source, stream=stream)
+    source[:] = 9
+    release()
+    assert second.to_array().tolist() == [1, 1]
+
+
 def test_a_graph_reads_at_each_replay_and_changes_no_other_upload(device, stream, block):
     data, other, host = zeros(device, 2, np.int32), zeros(device, 2, np.int32), np.ones(2, "i4")
     with CudaGraph.capture(stream) as graph:

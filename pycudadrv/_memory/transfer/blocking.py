@@ -73,7 +73,8 @@ def copy(target: Resource, to: int, source: Resource, start: int, length: int) -
     context = target.context
     with target.acquire(), source.acquire():
         target.context.before_copy(target)
-        source.context.before_copy(source)
+        if source.shared or source.context is not context:
+            source.context.before_copy(source)
         if length and context.reaches(source) and abs(to - start) >= length:
             context.backend.copy(to, start, length, None)
         elif length:

@@ -68,7 +68,6 @@ def _move_ordinary(direction: Direction, stream: Stream, region: Region, host: R
                 host = _snapshot(host)
     block = _block(stream)
     held: list[object] = [host, block]
-    targets = [id(host_data.owner_of(host.array))] if direction is DOWNLOAD else []
     stream.context.exit_gate.arm()
     staged = (
         stream.staging_lock,
@@ -80,32 +79,35 @@ def _move_ordinary(direction: Direction, stream: Stream, region: Region, host: R
         block,
         held,
     )
-    stream.submit(
-        Work(
-            locked,
-            staged,
-            [region.memory],
-            region,
-            held,
-            refusal=_no_staging,
-            calls_host=True,
-            targets=targets,
-        )
-    )
+    work = Work(locked, staged, [region.memory], region, held, _no_staging, calls_host=True)
+    work.targets = [_covered(host)] if direction is DOWNLOAD else []
+    stream.submit(work)
+
+
+def _covered(host: Range) -> Array:
+    return host.array if (plain := host.plain()) is None else plain
 
 
 def awaits_download(context: Context, host: Range) -> bool:
     """Return whether a queued copy may have yet to write the array, so that it is read in turn."""
-    if (key := id(host_data.owner_of(host.array))) not in context.downloads:
+
+    def overlaps() -> bool:
+        targets = (each() for each in context.downloads.valuerefs())
+        return any(each is not None and np.shares_memory(each, source) for each in targets)
+
+    if not context.downloads:
         return False
-    context.releases.poll(len(context.releases.holders))
-    return key in context.downloads
+    source = _covered(host)
+    if overlaps():
+        context.releases.poll(len(context.releases.holders))
+        return overlaps()
+    return False
 
 
 def _left_to_driver(stream: Stream, region: Region, host: Range) -> bool:
     """Have the driver take an ordinary array now, unless it would wait long for the stream."""
     backend, size = stream.backend, host.nbytes
-    if backend.finds_hazards or mapped.any_registered():  # To the first, a wait would be an order.
+    if backend.finds_hazards:  # It would take our wait for one that the program may rely on.
         return False
     if size > INLINE_BYTES or not backend.native:
         has_room = stream.snapshot_bytes + size <= SNAPSHOT_BYTES
@@ -115,6 +117,8 @@ def _left_to_driver(stream: Stream, region: Region, host: Range) -> bool:
             stream.snapshot_bytes += size
             return False
         stream.snapshot_bytes = 0
+    if mapped.any_registered():
+        return False
     send_now(stream, region, host)
     if not backend.native:  # The simulator reads the array when the copy runs.
         backend.synchronize(stream.handle, FOREVER)

@@ -15,8 +15,9 @@ from .stock import BLOCK_BYTES, PinnedBlock, stock_of
 MOST_THREADS = 12
 # The compiled workers wake in microseconds, and so pay for themselves on little.
 _BYTES_PER_WORKER = 512 << 10
-# A thread takes a whole block of a transposed array, so it takes more blocks to keep all busy.
-_RING_BLOCKS, _STRIDED_RING_BLOCKS = 8, 16
+# More blocks keep the link busy in a download where the host's cores are few or slow. And a thread
+# takes a whole block of a transposed array, so it takes more to keep all of those busy.
+_RING_BLOCKS, _PLAIN_UPLOAD_RING_BLOCKS = 16, 8
 
 
 def bytes_of(host: Range) -> HostBytes | None:
@@ -61,5 +62,6 @@ def pump(
             done += more
         return done == host.size
 
-    most = _RING_BLOCKS if host.array.flags.c_contiguous else _STRIDED_RING_BLOCKS
+    is_plain_upload = direction is UPLOAD and host.array.flags.c_contiguous
+    most = _PLAIN_UPLOAD_RING_BLOCKS if is_plain_upload else _RING_BLOCKS
     return stock.lend(context, min(most, -(-host.size // BLOCK_BYTES)), use)

@@ -1,4 +1,4 @@
-# Caches of freed blocks, and the buffers that come from them and go back without Python.
+# Caches of freed blocks, which regions come from and go back to without Python.
 
 cdef enum:
     MOST_POOLED_SPARES = 8
@@ -7,16 +7,10 @@ cdef enum:
     # blocks to use in turn, and the event is old by the time that it matters.
     DROPS_BETWEEN_LOOKS = 6
     MOST_MARKED_STREAMS = 8
-    MOST_KNOWN_DTYPES = 256
 
 cdef struct Spare:
     Word size, address
     Word stamp  # For a plain block: which drop it came from.
-
-cdef object Device, Stream, close_in_python, empty_in_python, zeros_in_python, describe_dtype
-cdef object last_device
-cdef DeviceState last_state
-cdef dict known_dtypes = {}  # By identity, since equal dtypes may differ in their metadata.
 
 
 cdef class BlockCache:
@@ -140,7 +134,8 @@ cdef class PooledCache(BlockCache):
     cdef Word handle
 
     def __init__(self, StreamState stream, Word most_bytes, element, new_record, Owned):
-        BlockCache.__init__(self, stream, MOST_POOLED_SPARES, most_bytes, element, new_record, Owned)
+        BlockCache.__init__(
+            self, stream, MOST_POOLED_SPARES, most_bytes, element, new_record, Owned)
         self.handle = stream.handle
 
     def clear(self):
@@ -175,7 +170,7 @@ cdef class PooledCache(BlockCache):
     cdef bint store(self, Handle memory, Word address) except -1:
         cdef Spare spare = Spare(memory.capacity, address, 0)
         cdef LibraryState library
-        if memory.libraries is not None:  # The stream orders its reuse after theirs, if it is theirs.
+        if memory.libraries is not None:  # It was lent, so its reuse must follow the borrowers.
             for stream in memory.borrowers or ():
                 if not follows_anyway(self.stream, stream.handle):
                     return False
@@ -263,7 +258,9 @@ cdef class PlainCache(BlockCache):
             self.ready = self.stamp
         elif not self.is_asking:
             self.is_asking = True
-            while self.marked > self.ready and self.driver.is_reached(self.events[self.event_count - 1]):
+            while self.marked > self.ready:
+                if not self.driver.is_reached(self.events[self.event_count - 1]):
+                    break
                 self.event_count -= 1
                 if not self.event_count:
                     self.ready = max(self.ready, self.marked)
@@ -299,112 +296,3 @@ cdef class PlainCache(BlockCache):
         if self.marked <= self.ready or self.stamp - self.marked >= DROPS_BETWEEN_LOOKS:
             self.look_at_work()
         return True
-
-
-cdef inline DeviceState state_of(device):
-    global last_device, last_state
-    if device is not last_device:
-        state = device._context
-        last_state, last_device = state, device
-    return last_state
-
-
-cdef inline RegionOwner buffer_of(device, Region region):
-    cdef RegionOwner buffer = RegionOwner.__new__(Buffer)
-    buffer._device, buffer._region = device, region
-    return buffer
-
-
-cdef RegionOwner allocate(device, int64_t length, StreamState stream):
-    """Return a buffer from a cache, or None if it takes Python."""
-    if type(device) is not Device or length <= 0:
-        return None
-    cdef DeviceState state = state_of(device)
-    cdef BlockCache cache = state.cache if stream is None else stream.cache
-    if cache is None or cache.stream.context is not state:
-        return None
-    cdef Region region = cache.take(length, None)
-    return None if region is None else buffer_of(device, region)
-
-
-cdef inline RegionOwner allocate_on(device, int64_t length, stream):
-    if stream is None or type(stream) is Stream:
-        return allocate(device, length, None if stream is None else stream._resource)
-    return None
-
-
-cdef inline tuple facts_of(dtype):
-    """Return what `describe_dtype` does."""
-    cdef tuple known = known_dtypes.get(<Word><PyObject*>dtype)
-    if known is None and (known := describe_dtype(dtype)) is not None:
-        if len(known_dtypes) == MOST_KNOWN_DTYPES:
-            known_dtypes.clear()
-        known_dtypes[<Word><PyObject*>dtype] = known
-    return known
-
-
-cdef RegionOwner allocate_typed(device, shape, dtype, stream):
-    cdef tuple known = facts_of(dtype)
-    cdef int64_t length, size
-    if known is None:
-        return None
-    # Of a subclass, such as torch.Size, only the numbers are kept.
-    shape, length = tuple(shape) if isinstance(shape, tuple) else (shape,), known[2]
-    for extent in <tuple>shape:
-        if not read_size(extent, &size) or multiply_overflows(length, size, &length):
-            return None
-    cdef RegionOwner buffer = allocate_on(device, length, stream)
-    if buffer is not None:
-        buffer._region.dtype, buffer._region.element = known[1], known[3]
-        buffer._region.shape = shape
-    return buffer
-
-
-def empty(device, shape, dtype, stream=None):
-    buffer = allocate_typed(device, shape, dtype, stream)
-    return empty_in_python(device, shape, dtype, stream) if buffer is None else buffer
-
-
-def zeros(device, shape, dtype, stream=None):
-    cdef RegionOwner buffer = allocate_typed(device, shape, dtype, stream)
-    cdef DeviceState state
-    cdef StreamState on = None
-    if buffer is not None:
-        state = buffer._region.memory.context
-        if stream is not None:
-            on = stream._resource
-        elif capturing_stream(state, None) is None and not state.foreign_captures:
-            on = state.setup_stream
-        if on is not None and queue_fill(buffer._region, b"\0", buffer._region.length, on):
-            return buffer
-    buffer = None
-    return zeros_in_python(device, shape, dtype, stream)
-
-
-# Python calls this for `CudaBuffer(...)`, but not for a subclass. It spares the frame of
-# `__init__` and a dict of keywords, which together cost a third as much as the driver.
-cdef object construct(kind, PyObject** args, size_t flagged_count, PyObject* keywords):
-    cdef Py_ssize_t count = PyVectorcall_NARGS(flagged_count)
-    cdef tuple names = <tuple>keywords if keywords else ()
-    cdef int64_t length
-    if (2 <= count <= 3 and not names) or (count == 2 and names == ("stream",)):
-        if read_size(<object>args[1], &length):
-            stream = <object>args[2] if count + len(names) == 3 else None
-            if (buffer := allocate_on(<object>args[0], length, stream)) is not None:
-                return buffer
-    return call_class(kind, positional(args, count), named(args + count, names))
-
-
-def close(RegionOwner self):
-    cdef Region region = self._region
-    cdef BlockCache cache = None if region is None else region.cache
-    if cache is None:
-        close_in_python(self)
-    elif isinstance(cache, PlainCache) and cache.stream.context.has_work():  # It must wait.
-        region.closed, region.cache = True, None
-        cache.hand_over(region.memory, region.address)
-        close_in_python(self)
-    elif not cache.give_back(region):
-        close_in_python(self)
-    elif cache.dropped:  # A block has made room for this one.
-        cache.stream.context.releases.finalize()
