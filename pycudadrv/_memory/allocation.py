@@ -32,6 +32,10 @@ class Memory(Asset):
         """Note that others may queue work on this, on streams that we never see."""
         self.exported, self.blocks, self.recyclable = True, True, False
 
+    def prepare_release(self) -> bool:
+        self._borrowing_streams()  # They now count as busy.
+        return super().prepare_release()
+
     def _borrowing_streams(self) -> list[Stream]:
         """Return the streams on which the libraries that borrowed this may have work on it."""
         found = [*(self.borrowers or ())]
@@ -49,10 +53,6 @@ class Plain(Memory):
     def __init__(self, context: Context) -> None:
         super().__init__(context, None, BUFFER_CLOSED)
         self.recyclable = True
-
-    def prepare_release(self) -> bool:
-        self._borrowing_streams()  # They now count as busy.
-        return super().prepare_release()
 
     def release(self) -> None:
         cache = self.context.cache

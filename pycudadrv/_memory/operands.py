@@ -104,7 +104,7 @@ def adapt(
 
 
 def uses(used: Iterable[tuple[KernelParameter, Packed]]) -> list[Resource]:
-    found = []
+    found: list[Resource] = []
     for _, each in used:
         if resource := each.uses:
             found += resource, *(resource.table.uses if resource.table else resource.also_uses)

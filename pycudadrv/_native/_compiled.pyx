@@ -130,6 +130,12 @@ cdef class RegionOwner:
         take_over_buffers(cls, device_class, stream_class)
 
 
+cdef inline Region region_of(RegionOwner buffer):
+    if buffer._region is None:
+        raise AttributeError(f"this {type(buffer).__name__} has not run CudaBuffer.__init__")
+    return buffer._region
+
+
 cdef class MapOwner:
     cdef public object _array
     cdef public uint64_t _address

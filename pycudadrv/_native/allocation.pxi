@@ -103,7 +103,7 @@ cdef object construct(kind, PyObject** args, size_t flagged_count, PyObject* key
     return call_class(kind, positional(args, count), named(args + count, names))
 
 
-def close(RegionOwner self):
+def close(RegionOwner self not None):
     cdef Region region = self._region
     cdef BlockCache cache = None if region is None else region.cache
     if cache is None:

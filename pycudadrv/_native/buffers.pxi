@@ -22,8 +22,8 @@ cdef inline bint is_plainly_writable(Region region) noexcept:
     return region.strides is None and not region.memory.read_only and region.memory.on_write is None
 
 
-def copy_from(RegionOwner self, source, from_index=None, to_index=None, *, stream=None):
-    cdef Region region = self._region
+def copy_from(RegionOwner self not None, source, from_index=None, to_index=None, *, stream=None):
+    cdef Region region = region_of(self)
     if type(stream) is Stream and type(self) is Buffer and from_index is None and to_index is None:
         if is_plainly_writable(region) and (
             queue_copy(region, source, stream._resource, False)
@@ -34,10 +34,10 @@ def copy_from(RegionOwner self, source, from_index=None, to_index=None, *, strea
     copy_from_in_python(self, source, from_index, to_index, stream=stream)
 
 
-def copy_to(RegionOwner self, array, from_index=None, to_index=None, *, stream=None):
+def copy_to(RegionOwner self not None, array, from_index=None, to_index=None, *, stream=None):
     if type(stream) is Stream and type(self) is Buffer and from_index is None and to_index is None:
         if type(array) is NDARRAY and array.flags.writeable:
-            if queue_copy(self._region, array, stream._resource, True):
+            if queue_copy(region_of(self), array, stream._resource, True):
                 return
     copy_to_in_python(self, array, from_index, to_index, stream=stream)
 
@@ -73,7 +73,7 @@ cdef bint order_regions(
 
 cdef bint queue_copy(Region region, other, StreamState stream, bint is_download) except -1:
     """Queue a copy that is one call of the driver's, and that no check could refuse."""
-    cdef Region source = (<RegionOwner>other)._region if type(other) is Buffer else region
+    cdef Region source = region_of(<RegionOwner>other) if type(other) is Buffer else region
     cdef Driver driver = stream.context.driver() if stream.fast else None
     cdef Handle memory = region.memory, theirs = source.memory
     cdef PyObject* memories[2]
@@ -148,8 +148,8 @@ cdef bint queue_fill(Region region, bytes pattern, Word length, StreamState stre
     return True
 
 
-def fill(RegionOwner self, value, *, stream=None):
-    cdef Region region = self._region
+def fill(RegionOwner self not None, value, *, stream=None):
+    cdef Region region = region_of(self)
     if type(stream) is Stream and region.dtype is not None and is_plainly_writable(region):
         if queue_fill(region, pattern_of(value, region.dtype), region.length, stream._resource):
             return

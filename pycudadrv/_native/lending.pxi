@@ -120,8 +120,8 @@ cdef bint catch_up_quickly(DeviceState state, Word consumer) except -1:
     return True
 
 
-def dlpack(RegionOwner self, *, stream=None, max_version=None, dl_device=None, copy=None):
-    cdef Region region = self._region
+def dlpack(RegionOwner self not None, *, stream=None, max_version=None, dl_device=None, copy=None):
+    cdef Region region = region_of(self)
     cdef Handle memory = region.memory
     cdef int64_t consumer
     if (
@@ -140,6 +140,6 @@ def dlpack(RegionOwner self, *, stream=None, max_version=None, dl_device=None, c
         self, stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 
 
-def dlpack_device(RegionOwner self):
-    cdef int gpu = self._region.memory.context.gpu
+def dlpack_device(RegionOwner self not None):
+    cdef int gpu = region_of(self).memory.context.gpu
     return DL_CPU if gpu < 0 else DL_CUDA, max(gpu, 0)

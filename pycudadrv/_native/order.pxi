@@ -46,7 +46,7 @@ cdef int add_libraries_among(DeviceState state, Uses* uses, arguments) except -1
         if state.gpu >= 0 and (library := libraries_by_type.get(type(given))) is not None:
             add_library(state, uses, library)
         elif isinstance(given, RegionOwner):
-            add_libraries_of(state, uses, (<RegionOwner>given)._region.memory)
+            add_libraries_of(state, uses, region_of(<RegionOwner>given).memory)
         elif isinstance(given, MapOwner):
             add_libraries_among(state, uses, ((<MapOwner>given)._array,))
         elif isinstance(given, (tuple, dict)):

@@ -23,7 +23,7 @@ cdef int add_array(list kinds, Spans* spans, given) except -1:
     cdef int index
     cdef bint is_contiguous, read_only
     if type(given) is Buffer:
-        region = (<RegionOwner>given)._region
+        region = region_of(<RegionOwner>given)
         if region.closed or not is_open(region.memory):
             raise LookupError
         device, dtype, shape = region.memory.context, region.dtype, region.shape

@@ -86,14 +86,14 @@ cpdef Region indexed(Region region, key):
     return view
 
 
-def get_item(RegionOwner self, key):
-    if type(self) is not Buffer or self._region.shape is None:
+def get_item(RegionOwner self not None, key):
+    if type(self) is not Buffer or region_of(self).shape is None:
         return index_in_python(self, key)
-    return buffer_of(self._device, indexed(self._region, key))
+    return buffer_of(self._device, indexed(region_of(self), key))
 
 
-def view_as(RegionOwner self, dtype=None, shape=None):
-    cdef Region region = self._region, view
+def view_as(RegionOwner self not None, dtype=None, shape=None):
+    cdef Region region = region_of(self), view
     cdef tuple known = facts_of(dtype) if shape is None and region.strides is None else None
     if known is None or region.length % <Word>known[2]:
         return view_in_python(self, dtype, shape)

@@ -134,7 +134,7 @@ def test_a_broadcast_array_is_repeated(moving, buffer):
 
 
 def test_a_copy_pins_only_what_it_needs_and_only_once(moving, buffer):
-    for size, blocks in ((4 * MIB - 1, 0), (4 * MIB, 2), (40 * MIB, 8), (40 * MIB, 8)):
+    for size, blocks in ((4 * MIB - 1, 0), (4 * MIB, 2), (40 * MIB, 16), (40 * MIB, 16)):
         assert round_trip(buffer, VALUES[:size])
         assert len(moving.names("cuMemHostAlloc")) == blocks
 

@@ -232,3 +232,19 @@ def test_a_copy_to_some_fields_never_overwrites_the_others(device, count, owner,
             expected = np.ones((2 * count, 3), "f4")
             expected[key, ::2] = 0
             assert np.array_equal(records.view("f4").reshape(-1, 3), expected)
+
+
+def test_a_buffer_that_was_never_set_up_raises(device):
+    raw, stream, real = CudaBuffer.__new__(CudaBuffer), CudaStream(device), CudaBuffer(device, 4)
+    for use in (
+        *(raw.__dlpack__, raw.__dlpack_device__, raw.close, lambda: raw[0], lambda: raw.view("u1")),
+        lambda: raw.fill(1, stream=stream),
+        lambda: raw.copy_to(np.zeros(1), stream=stream),
+        lambda: raw.copy_from(real, stream=stream),
+        lambda: real.copy_from(raw, stream=stream),
+        lambda: CudaStream.for_arrays(device, raw),
+    ):
+        with pytest.raises(AttributeError):
+            use()
+    with pytest.raises(TypeError):
+        CudaBuffer.fill(None, 1)

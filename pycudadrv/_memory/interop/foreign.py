@@ -86,27 +86,33 @@ def read(given: Any, on: Stream, *, takes_pinned: bool) -> ForeignArray:
     """
     context, library = on.context, libraries.of_type(type(given))
     with SharingErrors(given):
-        if library:
-            array = ForeignArray.read(given, library)
-            home = _ordinal_in(given, array.device_type, array.ordinal)
-        elif hasattr(given, "__dlpack__"):
-            home, interface = _ordinal_in(given, *given.__dlpack_device__()), None
-        elif (home := _ordinal_at(given, interface := getattr(given, INTERFACE))) is None:
-            home = context.ordinal
-        if home is None and context.backend.host_memory and (library or not interface):
-            array = array if library else arrays.from_capsule(given, None)
+        if library is None:
+            return _read_unknown(given, on)
+        array = ForeignArray.read(given, library)
+        home = _ordinal_in(given, array.device_type, array.ordinal)
+        if home is None and context.backend.host_memory:
             return host_arrays.mapped(array, context)
-        if not (home is None and library and takes_pinned and host_arrays.pin(array, context)):
-            _require_home(given, home, context)
-        if library:
-            library.admit(on)
-            return array
-        if on.capture:
-            raise libraries.cannot_wait()
-        if on.handle == DEFAULT_STREAM:
-            context.refuse_default_stream(f"taking a {name_of(given)} on the default stream")
-        taken: ForeignArray = on.submit(Work(_take, (given, interface, context)))
-        return taken
+    if not (home is None and takes_pinned and host_arrays.pin(array, context)):
+        _require_home(given, home, context)
+    library.admit(on)
+    return array
+
+
+def _read_unknown(given: Any, on: Stream) -> ForeignArray:
+    context, interface = on.context, None
+    if hasattr(given, "__dlpack__"):
+        home = _ordinal_in(given, *given.__dlpack_device__())
+        if home is None and context.backend.host_memory:
+            return host_arrays.mapped(arrays.from_capsule(given, None), context)
+        _require_home(given, home, context)
+    elif (home := _ordinal_at(given, interface := getattr(given, INTERFACE))) is not None:
+        _require_home(given, home, context)
+    if on.capture:
+        raise libraries.cannot_wait()
+    if on.handle == DEFAULT_STREAM:
+        context.refuse_default_stream(f"taking a {name_of(given)} on the default stream")
+    array: ForeignArray = on.submit(Work(_take, (given, interface, context)))
+    return array
 
 
 def _take(
