@@ -13,8 +13,8 @@ from timing import describe, medians
 from pycudadrv import CudaBuffer, CudaDevice, CudaStream
 
 BATCH, ROUNDS = 200, 101
-# A stream keeps a few small blocks for reuse, so the larger size shows the driver's pool itself.
-SIZES = (1 << 20, 8 << 20)
+# Small blocks are kept for reuse, so the largest size shows the driver itself.
+SIZES = (1 << 20, 8 << 20, 128 << 20)
 STATEMENTS = {
     "pycudadrv, pooled": "CudaBuffer(device, SIZE, stream=stream).close()",
     "pycudadrv, pooled and dropped": "CudaBuffer(device, SIZE, stream=stream)",

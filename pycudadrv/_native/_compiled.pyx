@@ -30,7 +30,6 @@ from posix.unistd cimport getpid
 
 import sys
 from functools import update_wrapper
-from math import prod
 
 import numpy
 

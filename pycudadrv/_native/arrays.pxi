@@ -237,7 +237,9 @@ cdef class ForeignArray:
             array.shape = extents(tensor.shape, tensor.ndim, 8)
             if not facts.is_contiguous:
                 array.strides = extents(tensor.strides, tensor.ndim, bits)
-        array.length = -(-prod(array.shape) * bits // 8)
+        for extent in <tuple>array.shape:
+            bits *= <int64_t>extent
+        array.length = (bits + 7) // 8
         is_loan = library is None or not (library.is_cupy or library.has_storage)
         array.owner = found if is_loan else owner_of(library, given)
         return array

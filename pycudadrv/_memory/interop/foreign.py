@@ -24,7 +24,8 @@ _ON_HOST = (dlpack.CPU, dlpack.CUDA_HOST)
 
 def peek(given: Any) -> ForeignArray | None:
     """Return an array of a known library wherever it is, or None for anything else."""
-    if not (arrays.is_array(given) and (library := libraries.of_type(type(given)))):
+    library = libraries.BY_TYPE.get(type(given))
+    if not (library or (arrays.is_array(given) and (library := libraries.of_type(type(given))))):
         return None
     with SharingErrors(given):
         return ForeignArray.read(given, library)
