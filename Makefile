@@ -18,7 +18,8 @@ lint: .venv/installed
 wheels: .venv/installed
 	$(BIN)/python .ci/wheels.py $(VERSIONS)
 
-.venv/installed: pyproject.toml setup.cfg setup.py $(wildcard pycudadrv/*/*.pyx pycudadrv/*/*.pxi)
+.venv/installed: pyproject.toml setup.cfg setup.py $(wildcard pycudadrv/*/*.pyx pycudadrv/*/*.pxi) \
+		$(wildcard pycudadrv/sim/engine/*.pyx pycudadrv/sim/engine/*.pxi)
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@

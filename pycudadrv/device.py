@@ -152,7 +152,7 @@ class CudaDevice(DeviceAttributes):
                 f"there is no device {ordinal}: PYCUDADRV_BACKEND makes the simulator the only "
                 "one; use device 0"
             )
-        from .sim.backend import SimBackend
+        from .sim.device.backend import SimBackend
 
         return Context(SimBackend(strict, models.MODELS[capability]), repr(self), None)
 

@@ -48,7 +48,7 @@ from pycudadrv._image.files import read_parts
 from pycudadrv._image.image import read
 from pycudadrv._image.lookup import Index
 from pycudadrv._launch import signature
-from pycudadrv.sim import program
+from pycudadrv.sim.engine.scheduler import Scheduler
 from support import CONTRACT_PTX, EXAMPLE_KERNELS, HEADER, KERNELS
 
 SEED = (Path(__file__).parent / "seed.ptx").read_text()
@@ -61,7 +61,7 @@ SIGNATURES = (
     "Pair<int, 2> p, // note\n void (*f)(int), /* rows */ float (*rows)[4]",
     "unsigned char c[], struct ns::S& s, cuda::std::complex<float>** z",
 )
-_MOST_TURNS = 300
+_MOST_PAUSES = 8
 
 
 def kernels_of(text):
@@ -119,17 +119,16 @@ def _argument(parameter, buffer):
 
 def simulate(text, strict=False):
     """Load PTX, and launch each kernel."""
-    device, turns, repeat = CudaDevice.simulated(strict=strict), itertools.count(), program._repeat
+    device, pauses = CudaDevice.simulated(strict=strict), itertools.count()
 
-    def counted(*arguments):
-        if next(turns) > _MOST_TURNS:
+    def counted(scheduler):
+        if next(pauses) > _MOST_PAUSES:
             raise _Endless
-        return repeat(*arguments)
 
     with (
         CudaModule(device, text + "\n") as module,
         CudaBuffer(device, 8192) as buffer,
-        mock.patch.object(program, "_repeat", counted),
+        mock.patch.object(Scheduler, "pause", counted),
         contextlib.redirect_stdout(io.StringIO()),
         contextlib.redirect_stderr(io.StringIO()),
         contextlib.suppress(_Endless),

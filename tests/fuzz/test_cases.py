@@ -34,7 +34,8 @@ from pycudadrv._image.lookup import Index
 from pycudadrv._launch import signature
 from pycudadrv.loops._code import Macros, phrase
 from pycudadrv.loops._source import Source
-from pycudadrv.sim import calls, flow
+from pycudadrv.sim.decode import calls
+from pycudadrv.sim.ir import flow
 from support import EXAMPLE_KERNELS, HEADER, put, stored
 
 CUBIN = (EXAMPLE_KERNELS / "saxpy.sm_90.cubin").read_bytes()

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from pycudadrv.sim.strict.knowledge import Knowledge
+from pycudadrv.sim.checks.knowledge import Knowledge
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -15,6 +15,8 @@ PUBLIC = {path.stem for path in PACKAGE.glob("[!_]*.py")} | {"_bases", "__init__
 LAYERS = [{"errors"}, {"_checks"}, {"_native"}, {"_backend"}, {"_image"}, {"_compiler"}, {"sim"}]
 LAYERS += [{"_runtime"}, {"_launch"}, {"_memory"}, {"_loading"}, PUBLIC]
 UPPER_LAYERS = [{"_common"}, {"algorithms", "gpu", "loops"}, {"tuning"}, {"blas"}]
+SIMULATOR = ["ir", "memory", "engine", "isa", "decode", "checks", "device"]
+SCHEDULING = {"scheduler", "grid", "barriers", "meetings", "cluster_barrier"}
 ABOVE = sorted(set().union(*UPPER_LAYERS))
 # The private attributes that a package reads from other objects than `self`. All are its own,
 # or those of a NamedTuple.
@@ -68,9 +70,19 @@ def test_imports_point_downwards():
         assert "cuda.bindings.nvrtc" not in path.read_text() or module[0] == "_compiler"
 
 
-def test_there_is_no_import_cycle_outside_the_simulator():
-    graph = {module: set(imports(module)) - {module} for module in FILES if module[0] != "sim"}
+def test_there_is_no_import_cycle():
+    graph = {module: set(imports(module)) - {module} for module in FILES}
     assert len(list(graphlib.TopologicalSorter(graph).static_order())) >= len(graph)
+
+
+def test_the_simulators_imports_point_downwards_too():
+    modules = [module for module in FILES if module[0] == "sim" and module[1] != "__init__"]
+    assert {module[1] for module in modules} == set(SIMULATOR)
+    for module in modules:
+        for target in (each for each in imports(module) if each[0] == "sim"):
+            assert SIMULATOR.index(target[1]) <= SIMULATOR.index(module[1]), (module, target)
+            assert module[1] != "isa" or target[2] not in SCHEDULING, (module, target)
+            assert module[1] != "checks" or target[1] not in ("isa", "decode"), (module, target)
 
 
 @pytest.mark.parametrize("package", ABOVE)

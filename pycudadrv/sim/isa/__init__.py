@@ -3,9 +3,5 @@
 import importlib
 import pkgutil
 
-from .table import ACTIONS as ACTIONS
-from .table import GATES as GATES
-from .table import TRANSFERS as TRANSFERS
-
 for _family in pkgutil.iter_modules(__path__):
     importlib.import_module(f"{__name__}.{_family.name}")

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import numpy as np
+from collections.abc import Sequence
 
 from ..._image.ptx import type_bits
 from ..._image.ptx_operands import Number
-from ..datatypes import BITS, INTEGERS, Array, dtype_of, raw_dtype
-from ..frame import Action, Frame
-from ..op import Op
-from .table import LOGIC, action, columns, pack, unpack
+from ..ir.datatypes import BITS, INTEGERS
+from .op import Op
+from .table import action
+from .values import Formula, Value, joined
 
-_U8, _U64 = np.dtype(np.uint8), np.dtype(np.uint64)
-_ONES = np.array([value.bit_count() for value in range(256)], np.uint8)
-_REVERSED = np.array([int(f"{value:08b}"[::-1], 2) for value in range(256)], np.uint8)
 _FIELD_TYPES = ("u32", "u64", "s32", "s64")
 #: For each mode of prmt, the ordinary selector that the low two bits stand for.
 _PERMUTATIONS = {
@@ -26,182 +23,167 @@ _PERMUTATIONS = {
 }
 
 
-def _population(values: Array) -> Array:
-    return _ONES[unpack(values, _U8)].sum(1, dtype=np.uint32)
+def _low_bits(count: Value, kind: str) -> Value:
+    return ~(count.emitter.number(-1, kind) << count)
 
 
-def _bit_length(values: Array) -> Array:
-    wide = values.astype(_U64)
-    high = wide >> 32
-    exponents = np.frexp(np.where(high, high, wide).astype(np.float64))[1]
-    return exponents + 32 * (high != 0)
-
-
-def _low_bits(count: Array) -> Array:
-    """Return a uint64 with so many bits set. NumPy's long shifts give 0, as PTX's do."""
-    return ~(~np.zeros(1, _U64) << count.astype(_U64))
-
-
-@action(*LOGIC)
-def _logic(op: Op) -> Action:
-    kind = op.required(("pred", *BITS))
-    return op.compute(LOGIC[op.opcode], kind, kind, kind)
+@action("and", "or", "xor")
+def _logic(op: Op) -> None:
+    op.compute(lambda a, b: a.apply(op.opcode, b), *[op.required(("pred", *BITS))] * 3)
 
 
 @action("not", "cnot")
-def _not(op: Op) -> Action:
+def _not(op: Op) -> None:
     kind = op.required(("pred", *BITS))
-    return op.compute(np.invert if op.opcode == "not" else np.logical_not, kind, kind)
+    op.compute(lambda a: ~a if op.opcode == "not" else a.equals(0), kind, kind)
+
+
+def _by_table(table: int, inputs: Sequence[Value], zero: Value) -> Value:
+    """Each input picks one half of what is left of a truth table."""
+    rows = 1 << len(inputs)
+    if table in (0, (1 << rows) - 1):
+        return zero.like(-table.bit_count() // rows)
+    low, high = table & (1 << rows // 2) - 1, table >> rows // 2
+    unset = _by_table(low, inputs[1:], zero)
+    return unset if low == high else unset ^ inputs[0] & _by_table(low ^ high, inputs[1:], zero)
 
 
 @action("lop3")
-def _truth_table(op: Op) -> Action:
-    kind, combine = op.required(("b32",)), LOGIC.get(op.choice(("and", "or")))
-    target, *given = op.operands(6 if combine else 5)
-    table, (write, write_any) = given[3], op.target_pair(target, kind)
+def _truth_table(op: Op) -> None:
+    kind, combine = op.required(("b32",)), op.choice(("and", "or"))
+    targets, *given = op.operands(6 if combine else 5)
+    table, (target, any_set) = given[3], op.pair(targets)
     if not (isinstance(table, Number) and isinstance(table.value, int)):
         raise op.unsupported()
-    rows = [row for row in range(8) if table.value >> row & 1]
-    readers = [op.source(operand, kind) for operand in given[:3]]
-    other = op.source(given[4], "pred") if combine else None
-
-    def run(frame: Frame) -> None:
-        x, y, z = ((~value, value) for value in (read(frame) for read in readers))
-        result = np.zeros(1, np.uint32)
-        for row in rows:
-            result = result | x[row >> 2] & y[row >> 1 & 1] & z[row & 1]
-        if combine and other and write_any:
-            write_any(frame, combine(result != 0, other(frame)))
-        write(frame, result)
-
-    return run
+    inputs = [op.value(operand, kind) for operand in given[:3]]
+    result = _by_table(table.value & 0xFF, inputs, op.number(0, kind))
+    if combine:
+        op.put(any_set, "pred", result.differs(0).apply(combine, op.value(given[4], "pred")))
+    op.put(target, kind, result, last=True)
 
 
 @action("shl", "shr")
-def _shift(op: Op) -> Action:
+def _shift(op: Op) -> None:
     kind = op.required(BITS if op.opcode == "shl" else (*BITS, *INTEGERS))
-    shift, dtype = np.left_shift if op.opcode == "shl" else np.right_shift, dtype_of(kind)
-    amount = op.operands(3)[2]
-    if isinstance(amount, Number) and isinstance(amount.value, int):
-        count = np.array(min(amount.value % (1 << 32), 64), dtype)
-        return op.compute(lambda a, _: shift(a, count), kind, kind, "u32")
-    return op.compute(lambda a, b: shift(a, np.minimum(b, 64).astype(dtype)), kind, kind, "u32")
+    op.compute(lambda a, count: a.apply(op.opcode, count), kind, kind, "u32")
+
+
+def _limited(op: Op) -> Formula:
+    """Decode how a number of bits is brought within a word."""
+    clamps = op.required(("clamp", "wrap")) == "clamp"
+    return lambda count: count.min(32) if clamps else count & 31
 
 
 @action("shf")
-def _funnel_shift(op: Op) -> Action:
-    left, clamps = op.required(("l", "r")) == "l", op.required(("clamp", "wrap")) == "clamp"
+def _funnel_shift(op: Op) -> None:
+    left, limited = op.required(("l", "r")) == "l", _limited(op)
 
-    def shift(low: Array, high: Array, amount: Array) -> Array:
-        count = np.minimum(amount, 32) if clamps else amount & 31
-        both = high.astype(_U64) << 32 | low
+    def shift(low: Value, high: Value, amount: Value) -> Value:
+        both, count = joined([low, high]), limited(amount)
         return both << count >> 32 if left else both >> count
 
-    return op.compute(shift, *[op.required(("b32",))] * 4)
+    op.compute(shift, *[op.required(("b32",))] * 4)
 
 
 @action("popc", "clz", "brev")
-def _whole_word(op: Op) -> Action:
+def _whole_word(op: Op) -> None:
     kind = op.required(("b32", "b64"))
-    if op.opcode == "brev":
-        return op.compute(lambda a: pack(_REVERSED[unpack(a, _U8)[:, ::-1]]), kind, kind)
-    if op.opcode == "popc":
-        return op.compute(_population, "u32", kind)
-    bits = type_bits(kind)
-    return op.compute(lambda a: bits - _bit_length(a), "u32", kind)
+    if op.opcode == "clz":
+        op.compute(lambda a: a.bits - a.apply("length"), "u32", kind)
+    else:
+        op.compute(lambda a: a.apply(op.opcode), kind if op.opcode == "brev" else "u32", kind)
 
 
 @action("bfind")
-def _find_highest(op: Op) -> Action:
+def _find_highest(op: Op) -> None:
     as_shift, kind = op.flag("shiftamt"), op.required(_FIELD_TYPES)
-    bits = type_bits(kind)
 
-    def find(a: Array) -> Array:
-        length = _bit_length(np.where(a < 0, ~a, a))
-        return np.where(length, bits - length, -1) if as_shift else length - 1
+    def find(a: Value) -> Value:
+        length = (~a).where(a < 0, a).apply("length", result="u32")
+        return (a.bits - length).where(length, -1) if as_shift else length - 1
 
-    return op.compute(find, "u32", kind)
+    op.compute(find, "u32", kind)
 
 
 @action("fns")
-def _find_nth(op: Op) -> Action:
-    def find(mask: Array, base: Array, offset: Array) -> Array:
-        mask, base, offset = (x.astype(np.int64)[:, None] for x in (mask, base, offset))
-        position: Array = base + np.sign(offset) * np.arange(32)
-        is_set = (position >= 0) & (position < 32) & (mask >> (position & 31) & 1 != 0)
-        hit = is_set & (is_set.cumsum(1) == np.maximum(np.abs(offset), 1))
-        return np.where(hit, position, -1).max(1)
+def _find_nth(op: Op) -> None:
+    def find(mask: Value, base: Value, offset: Value) -> Value:
+        """Searching downwards is searching upwards among the reversed bits."""
+        down, count = offset < 0, offset.max(0 - offset).view("u32").max(1)
+        ahead = mask.apply("brev").where(down, mask) & mask.like(-1) << (31 - base).where(
+            down, base
+        )
+        ahead = (ahead & mask.like(1) << base).where(offset.equals(0), ahead)
+        position = mask.like(0)
+        for step in (16, 8, 4, 2, 1):
+            trial = position + step
+            position = trial.where(
+                (ahead & _low_bits(trial, "b32")).apply("popc") < count, position
+            )
+        return (31 - position).where(down, position).where(count <= ahead.apply("popc"), -1)
 
-    return op.compute(find, op.required(("b32",)), "b32", "u32", "s32")
+    op.compute(find, op.required(("b32",)), "b32", "u32", "s32")
 
 
-def _field_bounds(kind: str, position: Array, length: Array) -> tuple[Array, Array]:
+def _field_bounds(kind: str, position: Value, length: Value) -> tuple[Value, Value]:
     """A GPU reads only the low byte of each, but all of it for 64-bit fields."""
-    used = 0xFF if type_bits(kind) == 32 else 0xFFFFFFFF
-    return (position & used).astype(_U64), (length & used).astype(_U64)
+    return (position & 0xFF, length & 0xFF) if type_bits(kind) == 32 else (position, length)
 
 
 @action("bfe")
-def _extract_field(op: Op) -> Action:
+def _extract_field(op: Op) -> None:
     kind = op.required(_FIELD_TYPES)
-    wide = np.dtype(np.int64 if kind[0] == "s" else np.uint64)
 
-    def extract(a: Array, position: Array, length: Array) -> Array:
+    def extract(a: Value, position: Value, length: Value) -> Value:
         position, length = _field_bounds(kind, position, length)
-        spare = (64 - np.minimum(length, 64)).astype(wide)
-        return a.astype(wide) >> np.minimum(position, 64).astype(wide) << spare >> spare
+        spare = a.bits - length.min(a.bits)
+        return a >> position << spare >> spare
 
-    return op.compute(extract, kind, kind, "u32", "u32")
+    op.compute(extract, kind, kind, "u32", "u32")
 
 
 @action("bfi")
-def _insert_field(op: Op) -> Action:
+def _insert_field(op: Op) -> None:
     kind = op.required(("b32", "b64"))
 
-    def insert(field: Array, into: Array, position: Array, length: Array) -> Array:
+    def insert(field: Value, into: Value, position: Value, length: Value) -> Value:
         position, length = _field_bounds(kind, position, length)
-        mask = _low_bits(length) << position
-        return into & ~mask | field.astype(_U64) << position & mask
+        mask = _low_bits(length, kind) << position
+        return into & ~mask | field << position & mask
 
-    return op.compute(insert, kind, kind, kind, "u32", "u32")
+    op.compute(insert, kind, kind, kind, "u32", "u32")
 
 
 @action("szext")
-def _extend(op: Op) -> Action:
-    clamps, kind = op.required(("clamp", "wrap")) == "clamp", op.required(("u32", "s32"))
-
-    def extend(a: Array, width: Array) -> Array:
-        spare = (32 - (np.minimum(width, 32) if clamps else width & 31)).astype(a.dtype)
-        return a << spare >> spare
-
-    return op.compute(extend, kind, kind, "u32")
+def _extend(op: Op) -> None:
+    limited, kind = _limited(op), op.required(("u32", "s32"))
+    op.compute(lambda a, width: a << (spare := 32 - limited(width)) >> spare, kind, kind, "u32")
 
 
 @action("bmsk")
-def _mask(op: Op) -> Action:
-    clamps = op.required(("clamp", "wrap")) == "clamp"
-
-    def mask(start: Array, width: Array) -> Array:
-        start, width = (np.minimum(x, 32) if clamps else x & 31 for x in (start, width))
-        return _low_bits(width) << start
-
-    return op.compute(mask, *[op.required(("b32",))] * 3)
+def _mask(op: Op) -> None:
+    limited, kind = _limited(op), op.required(("b32",))
+    op.compute(lambda start, width: _low_bits(limited(width), kind) << limited(start), *[kind] * 3)
 
 
 @action("prmt")
-def _permute(op: Op) -> Action:
+def _permute(op: Op) -> None:
     kind, mode = op.required(("b32",)), op.choice(_PERMUTATIONS)
-    selectors = np.array(_PERMUTATIONS.get(mode, ()), raw_dtype(kind))
+    selectors = sum(each << 16 * at for at, each in enumerate(_PERMUTATIONS.get(mode, ())))
 
-    def permute(a: Array, b: Array, control: Array) -> Array:
-        both, control = b.astype(_U64) << 32 | a, selectors[control & 3] if mode else control
-        chosen = []
+    def permute(a: Value, b: Value, control: Value) -> Value:
+        both, chosen = joined([a, b]), []
+        if mode:
+            control = both.like(selectors) >> ((control & 3) << 4)
         for shift in (0, 4, 8, 12):
-            byte = (both >> (control >> shift & 7) * 8).astype(_U8)
-            replicates = control >> shift & 8
-            chosen.append(
-                np.where(replicates, (byte >> 7) * 255, byte) if replicates.any() else byte
-            )
-        return pack(columns(*chosen))
+            if control.register.constant is None or control.register.special:
+                selector = control >> shift
+                byte = (both >> ((selector & 7) << 3)).to("s8")
+                chosen.append((byte >> 7).where(selector & 8, byte))
+            else:  # As it nearly always is, and this takes a third of the operations.
+                known = control.register.constant >> shift
+                byte = (both >> 8 * (known & 7)).to("s8")
+                chosen.append(byte >> 7 if known & 8 else byte)
+        return joined(chosen)
 
-    return op.compute(permute, *[kind] * 4)
+    op.compute(permute, *[kind] * 4)

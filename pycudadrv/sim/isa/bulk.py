@@ -8,18 +8,17 @@ import numpy as np
 
 from ..._image.ptx_operands import Operand
 from ...errors import IllegalInstructionCudaException, MisalignedAddressCudaException
-from .. import clusters, pieces
-from ..access import Access
-from ..datatypes import BITS, INTEGERS, Array, dtype_of, spread
-from ..faults import Fault
-from ..frame import Action, Frame, Reader
-from ..op import Op
-from ..tensor_maps import PIECE
+from ..engine import peers, pieces
+from ..engine.faults import Fault
+from ..engine.frame import Action, Frame, Reader
+from ..ir.datatypes import BITS, INTEGERS, Array, dtype_of, spread
+from ..ir.operations import Access
+from ..memory.tensor_maps import PIECE
 from . import atomic
 from .mbarrier import Completion
+from .op import Op
 from .ordering import operands
 
-REDUCTIONS = ("add", "min", "max", "inc", "dec", "and", "or", "xor")
 SIGNALS = "mbarrier::complete_tx::bytes"
 _SPACES = ("global", "shared", "shared::cta", "shared::cluster")
 _MOST_BYTES = 1 << 18  # More than any shared memory, so that a longer copy fails all the same.
@@ -86,10 +85,8 @@ class Route:
                     deliver(move(frame, targets, values))
                 return
             for rank, chosen in _receivers(frame, spread(mask(frame), count)):
-                part = pieces.repeat(frame, chosen)
-                to, told = (
-                    clusters.mapped(part, each[chosen], rank) for each in (targets, barriers)
-                )
+                part = frame.select(chosen)
+                to, told = (peers.mapped(part, each[chosen], rank) for each in (targets, barriers))
                 with completion.of(part, to, told) as deliver:
                     deliver(move(part, to, [each[chosen] for each in values]))
 
@@ -113,7 +110,7 @@ def _receivers(frame: Frame, masks: Array) -> Iterator[tuple[Array, Array]]:
 def plain(op: Op, reduces: bool) -> Action:
     route, size = Route(op, "bulk", reduces), PIECE
     if reduces:
-        name, kind = op.required(REDUCTIONS), op.required((*BITS, *INTEGERS, *atomic.REALS))
+        name, kind = op.required(atomic.REDUCTIONS), op.required((*BITS, *INTEGERS, *atomic.REALS))
         op.flag("noftz")
         update, dtype = atomic.update_for(op, name, kind, flushes=False), dtype_of(kind)
         size = dtype.itemsize
@@ -122,9 +119,11 @@ def plain(op: Op, reduces: bool) -> Action:
 
     def move(frame: Frame, targets: Array, values: list[Array]) -> Array:
         sources, lengths = values[0], values[1].astype(np.int64)
-        if (strict := frame.wave.strict) and (ragged := lengths % PIECE != 0).any():
+        if (ragged := lengths % PIECE != 0).any():
             what = f"a bulk copy of {lengths[ragged][0]} bytes is undefined"
-            strict.warn(frame.lanes[ragged].item(0), what, f"copy a multiple of {PIECE}")
+            frame.wave.observer.undefined(
+                frame.lanes[ragged].item(0), what, f"copy a multiple of {PIECE}"
+            )
         owners, numbers = pieces.cut(-(-np.minimum(lengths, _MOST_BYTES) // PIECE) * PIECE // size)
         ends = sources[owners] + numbers * size, targets[owners] + numbers * size
         if reduces:
@@ -138,11 +137,10 @@ def plain(op: Op, reduces: bool) -> Action:
     return route.action(target, [source, op.source(length, "u32")], move)
 
 
-def prefetch(op: Op) -> Action:
+def prefetch(op: Op) -> None:
     """Only a hint, so it cannot fault."""
     op.required(("L2",))
     op.required(("global",))
     if op.flag("tensor"):
         op.required(("1d", "2d", "3d", "4d", "5d"))
         op.flag("tile")
-    return lambda frame: None

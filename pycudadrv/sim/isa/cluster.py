@@ -4,39 +4,28 @@ from __future__ import annotations
 
 import numpy as np
 
-from .. import access, clusters
-from ..access import Access
-from ..cluster_barrier import ClusterBarrier
-from ..datatypes import STORABLE, dtype_of, spread
-from ..flow import Block, Transfer
-from ..frame import Action, Frame
-from ..memory import SPACE_BASES
-from ..op import Op
+from ..engine import access, peers
+from ..engine.frame import Action, Frame
+from ..ir.code import Block, ClusterBarrier, Ending
+from ..ir.datatypes import STORABLE, dtype_of, spread
+from ..ir.operations import Access
+from ..memory.regions import SPACE_BASES
 from . import atomic
-from .bulk import REDUCTIONS, SIGNALS
+from .bulk import SIGNALS
 from .mbarrier import Completion
+from .op import Op
 from .ordering import VECTORS, memory_order
 from .table import action, ends_block
 
 
 @ends_block("barrier.cluster")
-def _barrier(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
+def _barrier(op: Op, after: Block) -> tuple[Ending, list[Block]]:
     op.required(("cluster",))
     op.flag("aligned")
     op.operands(0)
     waits = op.required(("arrive", "wait")) == "wait"
     releases = op.choice(("acquire",) if waits else ("release", "relaxed")) != "relaxed"
-    op.routine.program.subtle = True
-
-    def transfer(frame: Frame, block: Block) -> Block | None:
-        wave = frame.wave
-        barrier = wave.cluster_barrier = wave.cluster_barrier or ClusterBarrier(wave)
-        if waits:
-            return barrier.wait(frame, block)
-        barrier.arrive(frame, releases)
-        return block.successors[0]
-
-    return transfer, [after]
+    return ClusterBarrier(waits, releases), [after]
 
 
 def _space(op: Op) -> str:
@@ -53,7 +42,7 @@ def _map_address(op: Op) -> Action:
         op.target(target, kind),
     )
     base = SPACE_BASES.get(space, 0)
-    return lambda frame: write(frame, clusters.mapped(frame, address(frame), ranks(frame)) - base)
+    return lambda frame: write(frame, peers.mapped(frame, address(frame), ranks(frame)) - base)
 
 
 @action("getctarank")
@@ -62,7 +51,7 @@ def _rank_of(op: Op) -> Action:
     op.required(("u32", "u64"))
     target, source = op.operands(2)
     address, write = op.address(source, space), op.target(target, "u32")
-    return lambda frame: write(frame, clusters.split(frame, address(frame))[1])
+    return lambda frame: write(frame, peers.split(frame, address(frame))[1])
 
 
 @action("st.async", "red.async")
@@ -73,7 +62,7 @@ def _signalling(op: Op) -> Action:
     reduces, space = op.opcode == "red", _space(op)
     order = memory_order(op, "relaxed" if reduces else "weak")["order"]
     count, kind = VECTORS.get(op.choice(VECTORS), 1), op.required(STORABLE)
-    update = atomic.update_for(op, op.required(REDUCTIONS), kind) if reduces else None
+    update = atomic.update_for(op, op.required(atomic.REDUCTIONS), kind) if reduces else None
     place, data, barrier = op.operands(3)
     items, verb = op.vector(data, count), "atomic update" if reduces else "write"
     how = op.access(Access(verb, space, dtype_of(kind), count, order, asynchronous="remote"))

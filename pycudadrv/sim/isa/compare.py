@@ -4,142 +4,111 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..datatypes import BITS, INTEGERS, WORDS, Array, dtype_of
-from ..frame import Action, Frame, Reader
-from ..op import Op
+from ..._image.ptx import type_bits
+from ..engine.primitives import width_of
+from ..ir.datatypes import BITS, INTEGERS, WORDS, dtype_of, raw_dtype
+from ..ir.operations import Primitive
 from . import real
-from .formats import F32, format_of
-from .table import Function, action, pack, unpack
+from .formats import format_of
+from .op import NOWHERE, Op
+from .table import action
+from .values import Formula, Value, computing, joined
 
-ORDERED: dict[str, Function] = {
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
+_ORDERED: dict[str, Formula] = {
+    "eq": Value.equals,
+    "ne": Value.differs,
+    "lt": Value.__lt__,
+    "le": Value.__le__,
+    "gt": Value.__gt__,
+    "ge": Value.__ge__,
 }
-_UNSIGNED = {"lo": np.less, "ls": np.less_equal, "hi": np.greater, "hs": np.greater_equal}
-_REAL: dict[str, Function] = ORDERED | {
-    "ne": lambda a, b: (a < b) | (a > b),
-    "equ": lambda a, b: ~((a < b) | (a > b)),
-    "neu": np.not_equal,
-    "ltu": lambda a, b: ~(a >= b),
-    "leu": lambda a, b: ~(a > b),
-    "gtu": lambda a, b: ~(a <= b),
-    "geu": lambda a, b: ~(a < b),
-    "num": lambda a, b: (a == a) & (b == b),
-    "nan": lambda a, b: (a != a) | (b != b),
+_UNSIGNED = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}
+#: For reals, the outcomes for which each test holds.
+_OUTCOMES: dict[str, tuple[str, ...]] = {
+    "eq": ("equal",),
+    "ne": ("less", "greater"),
+    "lt": ("less",),
+    "le": ("less", "equal"),
+    "gt": ("greater",),
+    "ge": ("greater", "equal"),
 }
-_COMBINE = {"and": np.logical_and, "or": np.logical_or, "xor": np.logical_xor}
+_OUTCOMES |= {name + "u": (*outcomes, "unordered") for name, outcomes in _OUTCOMES.items()}
+_OUTCOMES |= {"num": ("less", "equal", "greater"), "nan": ("unordered",)}
 _COMPARABLE = (*BITS, *INTEGERS, *real.TYPES)
 
 
-def _test(op: Op, kind: str) -> Function:
-    """A pair gives a row of two answers."""
+def _real_test(name: str, kind: str, flushes: bool = False) -> Formula:
+    options = _OUTCOMES[name] + ("flush_in",) * flushes
+    return computing(Primitive("real_compare", kind, "pred", options=options))
+
+
+def _answers(op: Op, kind: str) -> list[Value]:
+    """Decode `a, b`. A pair gives two answers."""
+    a, b = (op.value(operand, kind) for operand in op.operands(3, 4)[1:3])
     if kind not in real.TYPES:
-        tests = ORDERED if kind[0] == "s" else ORDERED | _UNSIGNED
-        return tests[op.required(tests)]
-    compare, form, flushes = _REAL[op.required(_REAL)], format_of(kind), op.flag("ftz")
-    if kind in ("f32", "f64") and not flushes:
-        return compare
-
-    def numbers(values: Array) -> Array:
-        values = unpack(values, form.dtype) if kind.endswith("x2") else values
-        return form.numbers(form.flush(values) if flushes else values)
-
-    return lambda a, b: compare(numbers(a), numbers(b))
+        name = op.required((*_ORDERED, *_UNSIGNED) if kind[0] != "s" else _ORDERED)
+        return [_ORDERED[_UNSIGNED.get(name, name)](a, b)]
+    one = kind.removesuffix("x2")
+    test = _real_test(op.required(_OUTCOMES), one, op.flag("ftz"))
+    return [*map(test, a.parts(one), b.parts(one))]
 
 
-def _comparison(op: Op, kind: str) -> Reader:
-    """Decode `a, b`."""
-    a, b = (op.source(operand, kind) for operand in op.operands(3, 4)[1:3])
-    test = _test(op, kind)
-    return lambda frame: test(a(frame), b(frame))
-
-
-def _combination(op: Op) -> Function:
+def _combined(op: Op, answers: list[Value]) -> list[Value]:
     """Decode the optional `.and` and the like, with its last operand."""
-    name = op.choice(_COMBINE)
+    name = op.choice(("and", "or", "xor"))
     last = op.operands(4 if name else 3)[-1]
-    if not name:
-        return lambda frame, answer: answer
-    combine, other = _COMBINE[name], op.source(last, "pred")
-    return lambda frame, answer: combine(answer.T, other(frame)).T
+    return [answer.apply(name, op.value(last, "pred")) if name else answer for answer in answers]
 
 
 @action("setp")
-def _set_predicate(op: Op) -> Action:
-    kind = op.required(_COMPARABLE)
-    first, second = op.target_pair(op.operands(3, 4)[0], "pred")
-    if second is None and not kind.endswith("x2"):
-        test = _test(op, kind)
-        if join := _COMBINE.get(op.choice(_COMBINE)):
-            return op.compute(lambda a, b, c: join(test(a, b), c), "pred", kind, kind, "pred")
-        signless = kind in INTEGERS and test in (np.equal, np.not_equal)
-        return op.compute(test, "pred", kind, kind, signless=signless)
-    compare, combine = _comparison(op, kind), _combination(op)
-
-    def run(frame: Frame) -> None:
-        answer = compare(frame)
-        one, other = (
-            combine(frame, x) for x in (answer.T if answer.ndim > 1 else (answer, ~answer))
-        )
-        first(frame, one)
-        if second:
-            second(frame, other)
-
-    return run
+def _set_predicate(op: Op) -> None:
+    answers, targets = _answers(op, op.required(_COMPARABLE)), op.pair(op.operands(3, 4)[0])
+    if targets[1] is not NOWHERE and len(answers) == 1:
+        answers.append(~answers[0])
+    for target, answer in zip(targets, _combined(op, answers), strict=False):
+        op.put(target, "pred", answer, last=len(answers) == 1)
 
 
 @action("set")
-def _set_value(op: Op) -> Action:
+def _set_value(op: Op) -> None:
     result, kind = op.required((*INTEGERS, *real.TYPES)), op.required(_COMPARABLE)
-    compare, combine = _comparison(op, kind), _combination(op)
-    write, paired = op.target(op.instruction.operands[0], result), kind.endswith("x2")
+    answers = _combined(op, _answers(op, kind))
     if result in real.TYPES:
         op.flag("ftz")
-        values = format_of(result).narrow(np.array([0.0, 1.0]))
+        form = format_of(result)
+        yes = op.number(form.narrow(np.ones(1)).view(raw_dtype(form.name)).item(), form.name)
     else:
-        values = np.array([0, -1]).astype(np.uint16 if paired else dtype_of(result))
-
-    def run(frame: Frame) -> None:
-        chosen = values[combine(frame, compare(frame)).astype(np.intp)]
-        write(frame, pack(chosen) if paired else chosen)
-
-    return run
+        yes = op.number(-1, "u16" if kind.endswith("x2") else result)
+    if yes.bits * len(answers) > width_of(result):
+        raise op.unsupported()
+    op.put(op.instruction.operands[0], result, joined([yes.where(each, 0) for each in answers]))
 
 
 @action("selp")
-def _select(op: Op) -> Action:
+def _select(op: Op) -> None:
     kind = op.required(WORDS)
-
-    def select(a: Array, b: Array, condition: Array) -> Array:
-        return (a if condition[0] else b) if len(condition) == 1 else np.where(condition, a, b)
-
-    return op.compute(select, kind, kind, kind, "pred")
+    op.compute(lambda a, b, condition: a.where(condition, b), kind, kind, kind, "pred")
 
 
 @action("slct")
-def _select_by_sign(op: Op) -> Action:
+def _select_by_sign(op: Op) -> None:
     flushes, kind, tested = op.flag("ftz"), op.required(WORDS), op.required(("s32", "f32"))
-
-    def select(a: Array, b: Array, c: Array) -> Array:
-        return np.where((F32.flush(c) if flushes else c) >= 0, a, b)
-
-    return op.compute(select, kind, kind, kind, tested)
+    test = _real_test("ge", tested, flushes) if tested == "f32" else _ORDERED["ge"]
+    op.compute(lambda a, b, c: a.where(test(c, c.like(0)), b), kind, kind, kind, tested)
 
 
 @action("testp")
-def _classify(op: Op) -> Action:
+def _classify(op: Op) -> None:
     kind = op.required(("f32", "f64"))
-    tiny = np.finfo(dtype_of(kind)).tiny
-    tests: dict[str, Function] = {
-        "finite": np.isfinite,
-        "infinite": np.isinf,
-        "number": lambda a: a == a,
-        "notanumber": np.isnan,
-        "normal": lambda a: np.isfinite(a) & ((np.abs(a) >= tiny) | (a == 0)),
-        "subnormal": lambda a: (np.abs(a) < tiny) & (a != 0),
+    least = 1 << np.finfo(dtype_of(kind)).nmant
+    infinite = (1 << type_bits(kind) - 1) - least
+    tests: dict[str, Formula] = {
+        "finite": lambda size: size < infinite,
+        "infinite": lambda size: size.equals(infinite),
+        "number": lambda size: size <= infinite,
+        "notanumber": lambda size: size > infinite,
+        "normal": lambda size: (size < infinite) & (size - 1 >= least - 1),
+        "subnormal": lambda size: size - 1 < least - 1,
     }
-    return op.compute(tests[op.required(tests)], "pred", kind)
+    test = tests[op.required(tests)]
+    op.compute(lambda a: test(a << 1 >> 1), "pred", kind)

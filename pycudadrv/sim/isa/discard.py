@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from .. import access
-from ..datatypes import spread
-from ..frame import Action, Frame
-from ..memory import GARBAGE
-from ..op import Op
+from ..engine import access
+from ..engine.frame import Action, Frame
+from ..ir.datatypes import spread
+from ..ir.operations import Access
+from ..memory.regions import GARBAGE
+from .op import Op
 from .table import action
 
 _LINE = 128  # The only size that PTX allows.
@@ -19,7 +20,7 @@ def _discard(op: Op) -> Action:
     op.required(("L2",))
     op.flag("global")
     address = op.address(op.base(op.operands(2)[0]), "global")
-    how = op.access(access.Access("write", "global", np.dtype(np.uint64), _LINE // 8))
+    how = op.access(Access("write", "global", np.dtype(np.uint64), _LINE // 8))
     garbage = [np.full(8, GARBAGE, np.uint8).view(how.dtype)] * how.count
 
     def run(frame: Frame) -> None:

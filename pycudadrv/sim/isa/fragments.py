@@ -13,10 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._image.ptx_operands import Operand
-from ..datatypes import Array, DType, raw_dtype
-from ..frame import Frame, Register
-from ..op import Op
-from ..strict import tiles
+from ..engine.frame import Frame
+from ..engine.observer import Registers
+from ..ir.datatypes import Array, DType, raw_dtype
+from ..ir.operations import Register
+from .op import Op
 
 #: The width of each type of element.
 WIDTHS = {
@@ -168,9 +169,8 @@ class Shuffle:
         self._sources, self._dtype = sources.ravel(), np.dtype(f"u{size}")
         self._bytes = (self._sources[:, None] * size + np.arange(size)).ravel()
 
-    def __call__(self, frame: Frame, words: Array, origin: tiles.Held, to: tiles.Held) -> Array:
+    def __call__(self, frame: Frame, words: Array, origin: Registers, to: Registers) -> Array:
         """`words` are the values of the registers `origin`; return those that go `to` others."""
-        if strict := frame.wave.strict:
-            tiles.shuffle(strict.unset.taints, frame.lanes, origin, to, words.itemsize, self._bytes)
+        frame.wave.observer.permute(frame.lanes, origin, to, words.itemsize, self._bytes)
         moved = words.view(self._dtype).reshape(len(words) // 32, -1).take(self._sources, 1)
         return moved.reshape(len(words), -1).view(words.dtype)

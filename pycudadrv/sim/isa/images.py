@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -9,13 +10,15 @@ import numpy as np
 
 from ..._image.ptx_operands import Group, Operand
 from ...errors import IllegalAddressCudaException, InvalidHandleCudaException
-from ..datatypes import Array, spread
-from ..faults import Fault, Invalid, Unsupported
-from ..frame import Action, Frame, Reader
-from ..memory import Region
-from ..op import Op
-from ..texels import Image
+from ..engine.faults import Fault
+from ..engine.frame import Action, Frame, Reader
+from ..ir.datatypes import Array, spread
+from ..ir.refusals import Invalid, Unsupported
+from ..memory.regions import Region
+from ..memory.texels import Image
+from .op import Op
 from .table import action
+from .values import Value
 
 #: Those that a `CudaTexture` or a `CudaSurface` can have, with their dimensions.
 PLAIN = {"1d": 1, "2d": 2, "3d": 3}
@@ -134,12 +137,13 @@ def _query(op: Op) -> Action:
 
 
 @action("istypep")
-def _is_reference(op: Op) -> Action:
+def _is_reference(op: Op) -> None:
     """Only a module's references have a type. To a GPU, an object's handle has none."""
     kind, variables = (
         op.required(("texref", "surfref", "samplerref")),
         op.symbols.module.outline.variables,
     )
     references = op.symbols.module.references.values()
-    handles = np.array([r.handle for r in references if variables[r.name].type == kind], np.uint64)
-    return op.compute(lambda handle: np.isin(handle, handles), "pred", "u64")
+    handles = [each.handle for each in references if variables[each.name].type == kind]
+    no = op.number(0, "pred")
+    op.compute(lambda a: functools.reduce(Value.__or__, map(a.equals, handles), no), "pred", "u64")

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..frame import Action
-from ..op import Op
+from ..engine.frame import Action
 from . import matrix_moves
 from .fragments import (
     WIDTHS,
@@ -18,6 +17,7 @@ from .fragments import (
     types,
     wmma_layout,
 )
+from .op import Op
 from .products import Operand, Product, check_types
 from .warp import warp_wide
 

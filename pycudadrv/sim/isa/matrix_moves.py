@@ -12,13 +12,13 @@ import numpy as np
 
 from ..._image.ptx_operands import Number
 from ...errors import MisalignedAddressCudaException
-from .. import access
-from ..access import Access
-from ..datatypes import Array, spread
-from ..faults import Fault, whereabouts
-from ..frame import Action, Frame, Register
-from ..op import Op
+from ..engine import access
+from ..engine.faults import Fault, whereabouts
+from ..engine.frame import Action, Frame
+from ..ir.datatypes import Array, spread
+from ..ir.operations import Access, Register
 from .fragments import LANES, WIDTHS, Layout, Shuffle, Words, layout, side_by_side
+from .op import Op
 from .ordering import SPACES
 from .warp import warp_wide
 
@@ -52,7 +52,7 @@ def _store(op: Op, space: str, data: Words, at: _Addresses, order: Shuffle) -> A
     carriers = [Register(data.dtype) for _ in data.registers]
     writes = [op.access(Access("write", space, data.dtype, registers=[each])) for each in carriers]
     op.writes.update(carriers)
-    op.follows_unset = True
+    op.reports_moves = True
 
     def run(frame: Frame) -> None:
         words = order(frame, data.read(frame), data.registers, carriers)
@@ -77,7 +77,7 @@ def _transpose(op: Op) -> Action:
     to, origin = (Words(op, [operand], "f16") for operand in op.operands(2))
     to.targets()
     origin.sources()
-    order, op.follows_unset = _squares(1, transposes=True), True
+    order, op.reports_moves = _squares(1, transposes=True), True
     return lambda frame: to.write(
         frame, order(frame, origin.read(frame), origin.registers, to.registers)
     )

@@ -13,14 +13,15 @@ import numpy as np
 
 from ..._image.ptx_operands import Number, Operand
 from ...errors import IllegalAddressCudaException
-from .. import access, clusters
-from ..datatypes import Array, spread
-from ..faults import Fault
-from ..frame import Action, Frame, Reader
-from ..memory import Region
-from ..op import Op
-from ..strict.order import Order
-from .ordering import SPACES, memory_order, releasing
+from ..engine import access, peers
+from ..engine.faults import Fault
+from ..engine.frame import Action, Frame, Reader
+from ..engine.observer import Arrival
+from ..ir.datatypes import Array, spread
+from ..ir.operations import Access
+from ..memory.regions import Region
+from .op import Op
+from .ordering import SPACES, memory_order
 from .table import action
 
 _FIELD, _PHASE, _BYTES = 20, 40, 41
@@ -28,31 +29,28 @@ _COUNT, _OWED = (1 << _FIELD) - 1, 1 << 64 - _BYTES
 _U64, _NONE, _ZERO = np.dtype(np.uint64), Number(0), np.zeros(1, np.int64)
 
 
-def _place(op: Op, operand: Operand, verb: str) -> tuple[access.Access, Reader]:
+def _place(op: Op, operand: Operand, verb: str) -> tuple[Access, Reader]:
     op.choice(SPACES)
     space = "shared" if SPACES.keys() & op.instruction.modifiers else "generic"
     # Whatever its scope says: right programs arrive in another block with that of their own.
-    how = op.access(access.Access(verb, space, _U64, order="mbarrier"))
+    how = op.access(Access(verb, space, _U64, order="mbarrier"))
     how.peers = "shared::cluster" in op.instruction.modifiers
     return how, op.address(op.base(operand), space)
 
 
 def _apply(
     frame: Frame,
-    how: access.Access,
+    how: Access,
     at: Array,
     amounts: Sequence[Array],
-    carried: Callable[[Order], Array],
+    carried: Arrival,
     drops: bool = False,
 ) -> Array:
-    """Count arrivals, and bytes that are announced and delivered. Returns the states before.
-
-    For the strict checks, `carried` gives the node that each thread leaves for those who wait.
-    """
+    """Count arrivals, and bytes that are announced and delivered. Returns the states before."""
     flipped: dict[Region, list[int]] = {}  # The barriers whose phase this has ended.
 
-    def update(region: Region, cells: Array, index: Array, values: Sequence[Array]) -> Array:
-        found = []
+    def update(region: Region, offsets: Array, values: Sequence[Array]) -> Array:
+        cells, index, found = region.view(_U64), offsets >> how.shift, []
         for at, arriving, more, fewer in zip(*(v.tolist() for v in (index, *values)), strict=True):
             found.append(state := cells.item(at))
             pending, phase = state - arriving & _COUNT, state >> _PHASE & 1
@@ -65,11 +63,7 @@ def _apply(
         return np.array(found, _U64)
 
     states = access.modify(frame, how, at, amounts, update)
-    if strict := frame.wave.strict:
-        nodes = carried(strict.order)
-        for region, chosen, offsets in access.locate(frame, how, at):
-            ended = np.isin(offsets >> how.shift, flipped.get(region, []))
-            strict.order.arrive(region, offsets, nodes[chosen], ended)
+    frame.wave.observer.arrive_at_mbarrier(frame.lanes, how, at, carried, flipped)
     return states
 
 
@@ -90,15 +84,15 @@ def arrival(
     how, address = _place(op, place, "atomic update")
     readers = [op.source(amount, "u32") for amount in (count, expects, completes)]
     write = target and op.target(target, "b64")
-    carried = Order.copies if op.opcode == "cp" else Order.snapshot
+    carried = Arrival("copies" if op.opcode == "cp" else "thread")
 
     def run(frame: Frame) -> None:
         at, amounts = spread(address(frame), len(frame.lanes)), [read(frame) for read in readers]
-        states = _apply(frame, how, at, amounts, lambda order: carried(order, frame.lanes), drops)
+        states = _apply(frame, how, at, amounts, carried, drops)
         if write:
             write(frame, states)
 
-    return releasing("release", run)
+    return run
 
 
 class Completion:
@@ -110,29 +104,25 @@ class Completion:
     @contextmanager
     def of(self, frame: Frame, targets: Array, at: Array) -> Iterator[Callable[[Array], None]]:
         """Surround the copies to `targets`. Yields what takes each thread's number of bytes."""
-        strict, remote = frame.wave.strict, np.zeros(len(at), bool)
-        since = strict.order.now if strict else 0
+        remote, since = np.zeros(len(at), bool), frame.wave.launch.clock.now
         if frame.wave.launch.clusters.mapped:
-            ranks, wanted = (clusters.split(frame, each)[1] for each in (at, targets))
-            remote = ranks != clusters.own_ranks(frame)
+            ranks, wanted = (peers.split(frame, each)[1] for each in (at, targets))
+            remote = ranks != peers.own_ranks(frame)
             if (apart := ranks != wanted).any():
                 what = "a copy's mbarrier is in another block than its target"
                 advice = "map both addresses to the same rank"
                 raise Fault(IllegalAddressCudaException, frame.lanes[apart.argmax()], what, advice)
 
-        def carried(order: Order) -> Array:
-            return order.signal(frame.lanes, at, range(since + 1, order.now), remote)
-
         def deliver(byte_counts: Array) -> None:
-            if strict:
-                strict.shared.release(frame.lanes)
-            _apply(frame, self._how, at, [_ZERO, _ZERO, byte_counts], carried)
+            _apply(
+                frame, self._how, at, [_ZERO, _ZERO, byte_counts], Arrival("copy", since, remote)
+            )
 
         yield deliver
 
 
 @action("mbarrier")
-def _mbarrier(op: Op) -> Action:
+def _mbarrier(op: Op) -> Action | None:
     memory_order(op)
     op.required(("b64",))
     if kind := op.choice(("arrive", "arrive_drop")):
@@ -147,7 +137,8 @@ def _mbarrier(op: Op) -> Action:
     if op.choice(("test_wait", "try_wait")):
         return _test(op)
     if op.flag("pending_count"):
-        return op.compute(lambda state: state & _COUNT, "u32", "b64")
+        op.compute(lambda state: state & _COUNT, "u32", "b64")
+        return None
     op.required(("init", "inval"))
     op.flag("layout::v0")
     place, count, *_ = *op.operands(1, 2), _NONE
@@ -176,11 +167,8 @@ def _test(op: Op) -> Action:
     def run(frame: Frame) -> None:
         (state,) = access.load(frame, how, at := address(frame))
         over = (state >> _PHASE ^ awaited(frame) >> _PHASE * (not by_parity)) & 1
-        if (strict := frame.wave.strict) and over.any():
-            passing = spread(over != 0, len(frame.lanes))
-            for region, chosen, offsets in access.locate(frame, how, spread(at, len(passing))):
-                own = passing[chosen]
-                strict.order.pass_mbarrier(region, frame.lanes[chosen][own], offsets[own])
+        if over.any():
+            frame.wave.observer.pass_mbarrier(frame.lanes[over != 0], how, at[over != 0])
         if not over.all():
             waiting = spread(over == 0, len(frame.lanes))
             states = spread(state, len(waiting))[waiting]

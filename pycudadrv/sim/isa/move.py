@@ -6,14 +6,14 @@ import numpy as np
 
 from ..._image.ptx import type_bits
 from ..._image.ptx_operands import Group, Operand
-from .. import clusters
-from ..datatypes import STORABLE, Array, dtype_of
-from ..flow import same
-from ..frame import Action, Frame
-from ..memory import GLOBAL_BASE, SPACE_BASES
-from ..op import Op
+from ..engine import peers
+from ..engine.frame import Action, Frame
+from ..ir.datatypes import STORABLE, Array
+from ..memory.regions import GLOBAL_BASE, SPACE_BASES
+from .op import Op
 from .ordering import SPACES, VECTORS
-from .table import action, columns, pack, unpack
+from .table import action
+from .values import Value, joined
 
 _SPACE_SIZE = 1 << 40
 
@@ -26,56 +26,63 @@ def _length(op: Op, operand: Operand) -> int:
 
 
 @action("mov")
-def _move(op: Op) -> Action:
+def _move(op: Op) -> None:
     count, kind = VECTORS.get(op.choice(VECTORS), 1), op.required(("pred", *STORABLE))
     target, source = op.operands(2)
     pieces = 1 if count > 1 else max(_length(op, target), _length(op, source))
     if count == pieces == 1:
-        return op.compute(same, kind, kind, signless=True)
+        op.compute(lambda a: a, kind, kind)
+        return
     whole, element = f"b{type_bits(kind)}", kind if count > 1 else f"b{type_bits(kind) // pieces}"
-    if not type_bits(element):
+    if not type_bits(element) or (count == 1 and type_bits(kind) % pieces):
         raise op.unsupported()
-    splits, joins = count == 1 and _length(op, source) == 1, count == 1 and _length(op, target) == 1
-    readers = [
-        op.source(item, whole if splits else element)
-        for item in op.vector(source, 1 if splits else count * pieces)
-    ]
-    writers = [
-        op.target(item, whole if joins else element)
-        for item in op.vector(target, 1 if joins else count * pieces)
-    ]
-
-    def run(frame: Frame) -> None:
-        values = [read(frame) for read in readers]
-        if splits:
-            values = list(unpack(values[0], dtype_of(element)).T.copy())
-        for write, value in zip(
-            writers, [pack(columns(*values))] if joins else values, strict=True
-        ):
-            write(frame, value)
-
-    return run
+    if count == 1 and _length(op, source) == 1:
+        values = op.value(source, whole).parts(element)
+    else:
+        values = [op.value(item, element) for item in op.vector(source, count * pieces)]
+    if count > 1 or _length(op, target) > 1:
+        values = values if _length(op, source) == 1 else [*map(op.copy, values)]
+        for item, value in zip(op.vector(target, count * pieces), values, strict=True):
+            op.put(item, element, value)
+    elif whole != "b128":
+        op.put(target, whole, joined(values), last=True)
+    elif register := op.destination(target, whole):
+        for at, word in enumerate(op.whole(register).parts("u64")):
+            op.assign(word.register, joined(values[at * pieces // 2 :][: pieces // 2]))
 
 
 @action("cvta")
-def _convert_address(op: Op) -> Action:
+def _convert_address(op: Op) -> None:
     inward, space, kind = op.flag("to"), SPACES[op.required(SPACES)], op.required(("u64",))
     if inward:
-        base = np.uint64(SPACE_BASES.get(space, 0))
-        return op.compute((lambda a: a - base) if base else lambda a: a, kind, kind)
+        op.compute(lambda a: a - SPACE_BASES.get(space, 0), kind, kind)
+        return
     target, source = op.operands(2)
-    address, write = op.address(source, space), op.target(target, "s64")
-    return lambda frame: write(frame, address(frame))
+    register, offset, wraps, bias = op.place(source, space)
+    start = Value(op, register, kind)
+    generic = (start + offset & 0xFFFFFFFF) + bias if wraps else start + (offset + bias)
+    op.put(target, kind, generic, last=True)
 
 
 @action("isspacep")
-def _is_in_space(op: Op) -> Action:
-    space, peers = SPACES[op.required(SPACES)], "shared::cluster" in op.instruction.modifiers
+def _is_in_space(op: Op) -> Action | None:
+    space, anywhere = SPACES[op.required(SPACES)], "shared::cluster" in op.instruction.modifiers
     target, source = op.operands(2)
-    address, write = op.address(source, "generic"), op.target(target, "pred")
 
     # A block from alloca has its window among those of global memory.
     by_region = space in ("local", "global") and op.symbols.module.allocating
+
+    if not by_region and space in ("global", "local"):  # Constant memory lies within global.
+        register, offset, _, bias = op.place(source, "generic")
+        start = Value(op, register, "u64") + (offset + bias)
+        inside = (
+            start - SPACE_BASES[space] < _SPACE_SIZE
+            if space == "local"
+            else start.view("s64") >= GLOBAL_BASE
+        )
+        op.put(target, "pred", inside, last=True)
+        return None
+    address, write = op.address(source, "generic"), op.target(target, "pred")
 
     def test(frame: Frame, addresses: Array) -> Array:
         if by_region:
@@ -85,11 +92,10 @@ def _is_in_space(op: Op) -> Action:
         if space in SPACE_BASES:
             base = SPACE_BASES[space]
             inside = (addresses >= base) & (addresses < base + _SPACE_SIZE)
-            if space == "shared" and not peers and frame.wave.launch.clusters.mapped:
-                return inside & (clusters.split(frame, addresses)[1] == clusters.own_ranks(frame))
+            if space == "shared" and not anywhere and frame.wave.launch.clusters.mapped:
+                return inside & (peers.split(frame, addresses)[1] == peers.own_ranks(frame))
             return inside
-        if space == "global":  # Constant memory lies within it.
-            return addresses >= GLOBAL_BASE
+
         regions = map(frame.wave.region, addresses.tolist())
         return np.array([region is not None and region.space == "const" for region in regions])
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..._image.ptx_operands import Operand
-from ..frame import Action, Frame
-from ..op import Op
+from .op import Op
 
 #: The spellings of each space. `Access.peers` tells the cluster's shared memory from a block's.
 SPACES = {
@@ -39,15 +38,3 @@ def operands(op: Op, least: int, most: int | None = None) -> tuple[Operand, ...]
     extra = "L2::cache_hint" in op.instruction.modifiers
     given = op.operands(least + extra, (most or least) + extra)
     return given[: len(given) - extra]
-
-
-def releasing(order: str, run: Action) -> Action:
-    if order not in ("release", "acq_rel"):
-        return run
-
-    def release_first(frame: Frame) -> None:
-        if strict := frame.wave.strict:
-            strict.shared.release(frame.lanes)
-        run(frame)
-
-    return release_first

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..datatypes import Array
-from ..frame import Frame
-from ..op import Op
-from ..strict import tiles
-from . import real
-from .formats import F64, FORMATS, TO_INTEGER
+from ..engine import primitives
+from ..engine.frame import Frame
+from ..engine.observer import Registers
+from ..ir.datatypes import Array
+from ..ir.operations import Primitive, Term
+from .formats import FORMATS, ROUNDINGS
 from .fragments import WIDTHS, Layout
-from .integer import saturate32
+from .op import Op
 
 _TF32_BITS = np.uint32(0xFFFFE000)  # A tensor core ignores the rest.
 #: Which types one product may mix, and the types of sum that go with them.
@@ -36,7 +36,7 @@ def _meanings(kind: str) -> Array:
     """Return the number that each pattern of a narrow type stands for."""
     codes = np.arange(1 << WIDTHS[kind])
     if form := FORMATS.get(kind):
-        return form.widen(codes.astype(form.raw).view(form.dtype))
+        return form.widen(codes.astype(f"u{form.dtype.itemsize}").view(form.dtype))
     return (codes - len(codes) * (kind[0] == "s") * (codes >= len(codes) // 2)).astype(np.float64)
 
 
@@ -44,8 +44,7 @@ def _meanings(kind: str) -> Array:
 class Operand:
     kind: str
     layout: Layout
-    #: Where the strict checks find which of its bits are set.
-    registers: tiles.Held
+    registers: Registers
 
     def numbers(self, words: Array) -> Array:
         """Turn the threads' registers into float64 matrices."""
@@ -64,9 +63,9 @@ class Operand:
         return codes.view(dtype).astype(np.float64, copy=False)
 
     @property
-    def term(self) -> tiles.Term:
+    def term(self) -> Term:
         width = WIDTHS[self.kind]
-        return tiles.Term(self.registers, max(width // 8, 4), width, self.layout.gather)
+        return Term(self.registers, max(width // 8, 4), width, self.layout.gather)
 
 
 def check_types(op: Op, d: str, a: str, b: str, c: str) -> None:
@@ -77,12 +76,12 @@ def check_types(op: Op, d: str, a: str, b: str, c: str) -> None:
 def _arithmetic(op: Op, result: str, factor: str) -> Callable[[Array, Array, Array], Array]:
     """Return D's elements as a function of A, B and C."""
     if factor == "f64":
-        fused = real.rounded(op, "fma", F64, op.choice(TO_INTEGER, "rn"))
+        fused = Primitive("real_fma", factor, result, op.choice(ROUNDINGS, "rn"))
 
         def in_order(a: Array, b: Array, c: Array) -> Array:
             for k in range(a.shape[2]):
                 terms = np.broadcast_arrays(a[:, :, None, k], b[:, None, :, k], c)
-                c = fused(*map(np.ravel, terms)).reshape(c.shape)
+                c = primitives.apply(fused, c.dtype, *terms)
             return c
 
         return in_order
@@ -96,7 +95,7 @@ def _arithmetic(op: Op, result: str, factor: str) -> Callable[[Array, Array, Arr
     def whole(a: Array, b: Array, c: Array) -> Array:
         total = (a @ (1 - b.mT) + (1 - a) @ b.mT if differing else a @ b.mT) + c
         total = total.astype(np.int64)
-        return (saturate32(total) if saturates else total).astype(np.int32)
+        return (np.clip(total, -(1 << 31), (1 << 31) - 1) if saturates else total).astype(np.int32)
 
     return whole
 
@@ -106,8 +105,9 @@ class Product:
 
     def __init__(self, op: Op, result: Operand, operands: Sequence[Operand]) -> None:
         self._result, self._operands = result, operands
+        self._terms, self._sum = [each.term for each in operands], result.term
         self._compute = _arithmetic(op, result.kind, operands[0].kind)
-        op.follows_unset = True
+        op.reports_moves = True
 
     def __call__(
         self, frame: Frame, words: Sequence[Array], sign: int = 1, keeps: Array | None = None
@@ -116,8 +116,8 @@ class Product:
         a, b, c = (each.numbers(own) for each, own in zip(self._operands, words, strict=True))
         kept = True if keeps is None else keeps[:, None, None]
         result = self._result
-        if (strict := frame.wave.strict) and (taints := strict.unset.taints).held:
-            terms = [each.term for each in self._operands]
-            tiles.product(taints, frame.lanes, terms, kept, result.term, result.layout.scatter)
+        frame.wave.observer.multiply(
+            frame.lanes, self._terms, kept, self._sum, result.layout.scatter
+        )
         c = c if np.all(kept) else np.where(kept, c, 0.0)
         return result.layout.scatter(self._compute(a if sign > 0 else -a, b, c))

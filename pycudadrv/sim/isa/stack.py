@@ -6,52 +6,36 @@ its release is caught. The stack pointer that threads see is the number of bytes
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from ..._image.ptx import Variable
 from ..._image.ptx_operands import Number
 from ...errors import HardwareStackErrorCudaException
-from ..datatypes import Array, spread
-from ..faults import Fault
-from ..frame import Action, Frame, Register
-from ..limits import STACK_SIZE
-from ..memory import GARBAGE, SPACE_BASES, Region
-from ..op import Op
+from ..engine.assemble import STACK
+from ..engine.faults import Fault
+from ..engine.frame import Action, Frame
+from ..engine.launch import Allocation
+from ..engine.wave import Wave
+from ..ir.datatypes import Array, spread
+from ..ir.operations import Register
+from ..memory.limits import STACK_SIZE
+from ..memory.regions import GARBAGE, SPACE_BASES, Region
+from .op import Op
 from .table import action
 
-if TYPE_CHECKING:
-    from ..program import Routine
-    from ..wave import Wave
-
-#: Never cached in a frame, so that it passes through calls.
-_POINTER = Register(np.dtype(np.int64))
 _AT_ENTRY = Variable("the stack pointer", "reg", "s64", 0)
 _LEAST_ALIGNMENT = 8
 
 
-@dataclass(eq=False)
-class Allocation:
-    """The blocks of one size that one instruction gave to some threads of a wave."""
-
-    wave: Wave
-    address: int
-    #: Those that still hold theirs, and their stack pointers before.
-    lanes: Array
-    starts: Array
-
-
-def pointer_at_entry(routine: Routine) -> Register | None:
+def pointer_at_entry(op: Op) -> Register | None:
     """Return where a function that allocates keeps the stack pointer to return with."""
-    if routine.function.name in routine.program.module.allocating:
-        return routine.symbols.scalar(_AT_ENTRY, routine.function.name)
+    if op.routine.function.name in op.symbols.module.allocating:
+        return op.symbols.scalar(_AT_ENTRY, op.routine.function.name)
     return None
 
 
 def pointer(frame: Frame) -> Array:
-    return frame.wave.home(_POINTER).take(frame.lanes).view(np.uint64)
+    return frame[STACK]
 
 
 def restore(frame: Frame, pointers: Array) -> None:
@@ -61,7 +45,7 @@ def restore(frame: Frame, pointers: Array) -> None:
         what = f"stackrestore to {wanted[wrong[0]]:#x}, which is not on the stack"
         advice = "pass what stacksave gave, and restore in the reverse order of saving"
         raise Fault(HardwareStackErrorCudaException, frame.lanes[wrong[0]], what, advice)
-    tops, allocations = wave.home(_POINTER), wave.launch.device.runtime.allocations
+    tops, allocations = wave.row(STACK), wave.launch.allocations
     tops[frame.where] = wanted
     for each in [each for each in allocations if each.wave is wave]:
         held = each.starts < tops[each.lanes]
@@ -72,7 +56,7 @@ def restore(frame: Frame, pointers: Array) -> None:
 
 
 def _allocate(wave: Wave, lanes: Array, size: int, alignment: int) -> int:
-    launch, tops = wave.launch, wave.home(_POINTER)
+    launch, tops = wave.launch, wave.row(STACK)
     starts, limit = tops[lanes], launch.limits[STACK_SIZE]
     taken = max(size + -size % alignment, _LEAST_ALIGNMENT)
     if (most := int(starts.max())) + taken > limit:
@@ -86,7 +70,7 @@ def _allocate(wave: Wave, lanes: Array, size: int, alignment: int) -> int:
     region.data = np.empty(rows * region.stride, np.uint8)
     region.data.reshape(rows, region.stride)[lanes] = GARBAGE
     region.written = np.zeros(len(region.data), np.uint8) if memory.strict else None
-    launch.device.runtime.allocations[Allocation(wave, region.base, lanes, starts)] = None
+    launch.allocations[Allocation(wave, region.base, lanes, starts)] = None
     memory.place(region)
     return region.base
 

@@ -10,17 +10,17 @@ import numpy as np
 
 from ..._image.ptx_operands import Operand
 from ...errors import IllegalAddressCudaException, MisalignedAddressCudaException
-from .. import access
-from ..access import Access
-from ..datatypes import BITS, Array, DType, dtype_of
-from ..faults import Fault
-from ..frame import Action, Frame
-from ..op import Op
-from .atomic import scanned
+from ..engine import access
+from ..engine.faults import Fault
+from ..engine.frame import Action, Frame
+from ..ir.datatypes import BITS, Array, DType, dtype_of
+from ..ir.operations import Access
+from .atomic import update_for
 from .formats import FORMATS
 from .images import EXOTIC, PLAIN, Handle, Users
+from .op import Op
 from .ordering import VECTORS
-from .table import REDUCTIONS, action
+from .table import action
 
 _CACHING = ("ca", "cg", "cs", "cv", "wb", "wt")
 
@@ -141,7 +141,7 @@ def _store(op: Op) -> Action:
 @action("sured")
 def _reduce(op: Op) -> Action:
     operand, source = op.operands(2)
-    place, update = _Place(op, operand), scanned(REDUCTIONS[op.required(REDUCTIONS)])
+    place, name = _Place(op, operand), op.required(("add", "min", "max", "and", "or", "xor"))
     kind = op.required(("u32", "s32", "b32", "u64", "s64", "b64"))
     read, dtype = op.source(source, kind), dtype_of(kind)
     updating = functools.cache(
@@ -154,6 +154,7 @@ def _reduce(op: Op) -> Action:
             values = part.take(read(frame))
             if place.formatted and part.users.image.dtype.kind == "i":  # The surface says.
                 values = values.view(f"i{dtype.itemsize}")
+            update = update_for(op, name, f"{'s' if values.dtype.kind == 'i' else 'u'}{kind[1:]}")
             access.modify(part.frame, updating(values.dtype), part.addresses, [values], update)
 
     return run

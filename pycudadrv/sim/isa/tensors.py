@@ -9,17 +9,18 @@ import numpy as np
 from ..._backend.protocol import TENSOR_MAP_BYTES
 from ..._image.ptx_operands import Group, Number, Operand
 from ...errors import IllegalAddressCudaException, IllegalInstructionCudaException
-from .. import access, pieces, tensor_maps
-from ..access import Access
-from ..barriers import warp_bits
-from ..datatypes import Array, dtype_of, spread
-from ..faults import Fault, Invalid
-from ..frame import Action, Frame, Reader
-from ..memory import GLOBAL_BASE, SPACE_BASES
-from ..op import Op
-from ..tensor_maps import FIELDS, PIECE, Pieces, TensorMap
+from ..engine import access, pieces
+from ..engine.faults import Fault
+from ..engine.frame import Action, Frame, Reader
+from ..ir.datatypes import Array, dtype_of, spread
+from ..ir.operations import Access
+from ..ir.refusals import Invalid
+from ..memory import tensor_maps
+from ..memory.regions import GLOBAL_BASE, SPACE_BASES
+from ..memory.tensor_maps import FIELDS, PIECE, Pieces, TensorMap
 from . import atomic
-from .bulk import REDUCTIONS, Route, require, require_aligned
+from .bulk import Route, require, require_aligned
+from .op import Op
 from .ordering import SPACES, memory_order
 from .table import action
 
@@ -44,7 +45,7 @@ class _Tiles:
     def __init__(self, op: Op, reduces: bool) -> None:
         self._op, self._rank = op, _RANKS[op.required(_RANKS)]
         op.flag("tile")
-        self._reduction = op.required(REDUCTIONS) if reduces else ""
+        self._reduction = op.required(atomic.REDUCTIONS) if reduces else ""
         route = Route(op, "tensor", reduces)
         self._loads, self._mover = route.to == "shared", route.mover
         if route.origin == route.to or (reduces and self._loads):
@@ -68,11 +69,9 @@ class _Tiles:
         _require_reachable(frame, addresses)
         require_aligned(frame, addresses, _MAP_ALIGNMENT, "a tensor map")
         owners = np.arange(len(addresses)).repeat(len(_MAP_PIECES))
-        readers, at = pieces.repeat(frame, owners), (addresses[:, None] + _MAP_PIECES).ravel()
+        readers, at = frame.select(owners), (addresses[:, None] + _MAP_PIECES).ravel()
         rows = np.stack(access.load(readers, self._map, at), 1).reshape(len(addresses), -1)
-        if strict := frame.wave.strict:
-            for part in access.locate(readers, self._map, at):
-                strict.proxies.use_map(strict.step, part, readers.lanes[part.chosen])
+        frame.wave.observer.use_map(readers.lanes, self._map, at)
         users: dict[bytes, list[int]] = {}
         for position, row in enumerate(rows):
             users.setdefault(row.tobytes(), []).append(position)
@@ -92,7 +91,7 @@ class _Tiles:
         require_aligned(frame, starts, _TILE_ALIGNMENT, "a tile in shared memory")
         coordinates, moved = np.stack(values[1:], 1).astype(np.int64), np.zeros_like(starts)
         for tensor_map, chosen in self._maps(frame, values[0]):
-            self._check(pieces.repeat(frame, chosen), tensor_map, coordinates[chosen])
+            self._check(frame.select(chosen), tensor_map, coordinates[chosen])
             tiles = tensor_map.pieces(starts[chosen], coordinates[chosen])
             owners = chosen.repeat(tensor_map.tile_bytes // PIECE)
             (self._load if self._loads else self._store)(frame, tensor_map, owners, tiles)
@@ -207,7 +206,7 @@ def _replace(op: Op) -> Action:
             raise op.unsupported()
         given = Number(_ELEMENT_TYPES[int(given.value)])
     address, value = op.address(op.base(place), space), op.source(given, kind)
-    # A whole word, since the strict checks keep records as fine as a variable's narrowest access.
+    # A whole word, since observers keep records as fine as a variable's narrowest access.
     read, write = (op.access(Access(verb, space, _U64)) for verb in ("read", "write"))
     shift = offset % 8 * 8
     mask = np.uint64((1 << 8 * size) - 1 << shift)
@@ -233,7 +232,7 @@ def _publish(op: Op) -> Action:
         raise Invalid(f"{op.instruction} copies {TENSOR_MAP_BYTES} bytes")
     target, source = op.address(op.base(to), "global"), op.address(op.base(origin), "shared")
     read, write = Access("read", "shared", _U64, 2), Access("write", "global", _U64, 2)
-    mover, op.routine.program.subtle = pieces.Mover(op.access(read), op.access(write)), True
+    mover = pieces.Mover(op.access(read), op.access(write))
 
     def run(frame: Frame) -> None:
         leaders = np.flatnonzero(np.diff(frame.lanes >> 5, prepend=-1))
@@ -241,19 +240,10 @@ def _publish(op: Op) -> Action:
             (spread(each(frame), len(frame.lanes))[leaders, None] + _MAP_PIECES).ravel()
             for each in (source, target)
         )
-        _sync_warps(frame)
+        observer = frame.wave.observer
+        observer.sync_warps(frame.lanes)
         mover.copy(frame, leaders.repeat(len(_MAP_PIECES)), sources, targets, PIECE)
-        _sync_warps(frame)
-        if strict := frame.wave.strict:
-            strict.fence(frame, "release", scope)
+        observer.sync_warps(frame.lanes)
+        observer.fence(frame.lanes, "release", scope)
 
     return run
-
-
-def _sync_warps(frame: Frame) -> None:
-    if strict := frame.wave.strict:
-        present, warps = np.zeros(frame.wave.size, bool), frame.lanes >> 5
-        present[frame.where] = True
-        strict.sync_warps(
-            frame.lanes, warp_bits(present)[warps], warp_bits(frame.wave.alive)[warps]
-        )

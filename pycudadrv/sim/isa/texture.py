@@ -6,23 +6,21 @@ import itertools
 
 import numpy as np
 
-from ..._image.ptx_operands import Group, Operand
-from .. import filtering
-from ..datatypes import Array
-from ..filtering import Axis
-from ..frame import Action, Frame
-from ..op import Op
-from ..strict.texels import TexelReads
-from ..symbols import constant
-from ..texels import Image
+from ..._image.ptx_operands import Group, Number, Operand
+from ..engine.frame import Action, Frame
+from ..ir.datatypes import Array, columns, pack
+from ..ir.operations import Access
+from ..memory import filtering
+from ..memory.filtering import Axis
+from ..memory.texels import Image
 from .formats import FORMATS
 from .images import EXOTIC, PLAIN, Handle, Users, vector
-from .table import action, columns, pack
+from .op import Op
+from .table import action
 
 _COMPONENTS = ("r", "g", "b", "a")
 #: The corners that tld4 returns, in its order.
 _GATHERED = [2, 3, 1, 0]
-_ZERO = constant(np.zeros(1, np.int32))
 
 
 def _axes(image: Image) -> list[Axis]:
@@ -65,7 +63,7 @@ class _Fetch:
         self._coordinates = self._handle.coordinates(self._geometry, given)
         self._level = op.source(rest[0], "s32") if mode == "level" and self._by_index else None
         # A reference value for depth may follow, which counts only if the sampler asks for it.
-        self._offsets = [_ZERO] * len(self._coordinates)
+        self._offsets = [op.source(Number(0), "s32")] * len(self._coordinates)
         if self._coordinates and rest[used:] and self._is_offset(rest[used]):
             self._offsets = vector(op, rest[used], len(self._coordinates), "s32")
         self._resident = None
@@ -78,7 +76,8 @@ class _Fetch:
         by_channel = [[registers[channel * count // 4]] for channel in range(4)]
         if self._component is not None:
             by_channel = [[*registers] * (channel == self._component) for channel in range(4)]
-        self._checks = TexelReads(op, by_channel)
+        self._channels = by_channel
+        op.access(Access("read", "global", np.dtype(np.float32)))
 
     def _is_offset(self, operand: Operand) -> bool:
         variable = self._op.variable(operand)
@@ -134,21 +133,23 @@ class _Fetch:
         offsets = np.stack([image.offsets(each[::-1], image.texel_bytes) for each in corners])
         texels = _read(users, offsets)
         if self._component is not None:
-            self._checks.note(frame, users, offsets)
+            self._note(frame, users, offsets)
             if self._component >= image.texels.channels:
                 return np.zeros((1, 4), np.uint32)
             chosen = texels[_GATHERED, :, self._component].T
             return filtering.gathered(chosen, sampling.normalized_values)
         fractions = [side[2] for side in sides]
-        if frame.wave.strict:
-            self._checks.note(frame, users, np.where(filtering.touched(fractions), offsets, -1))
+        self._note(frame, users, np.where(filtering.touched(fractions), offsets, -1))
         return filtering.blend(texels, fractions)
+
+    def _note(self, frame: Frame, users: Users, offsets: Array) -> None:
+        frame.wave.observer.sample(users.lanes, users.image, offsets, self._channels)
 
     def _single(self, frame: Frame, users: Users, indices: list[Array]) -> Array:
         image = users.image
         assert image.sampling
         offsets = image.offsets(indices, image.texel_bytes)
-        self._checks.note(frame, users, offsets[None])
+        self._note(frame, users, offsets[None])
         return filtering.as_words(_read(users, offsets), image.sampling.normalized_values)
 
 

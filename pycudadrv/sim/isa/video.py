@@ -7,18 +7,28 @@ manual in several ways. That is what a kernel gets, so it is what is done here.
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 
 from ..._image.ptx_operands import Group, Name, Operand
-from ..datatypes import Array, DType
-from ..faults import Invalid
-from ..frame import Action, Frame, Reader
-from ..op import Op
-from .compare import ORDERED
-from .table import REDUCTIONS, Function, action, columns, pack, unpack
+from ..engine.frame import Action, Frame, Reader
+from ..ir.datatypes import Array, DType, columns, pack, unpack
+from ..ir.refusals import Invalid
+from .op import Op
+from .table import action
 
-_OPERATIONS: dict[str, Function] = {
+_Function = Callable[..., Array]
+_ORDERED = {
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+}
+_SECOND = {"add": np.add, "min": np.minimum, "max": np.maximum}
+_OPERATIONS: dict[str, _Function] = {
     "vadd": np.add,
     "vsub": np.subtract,
     "vabsdiff": lambda a, b: np.abs(a - b),
@@ -26,7 +36,7 @@ _OPERATIONS: dict[str, Function] = {
     "vmax": np.maximum,
 }
 _SIMD_OPERATIONS = _OPERATIONS | {"vavrg": lambda a, b: a + b + (a + b >= 0) >> 1}
-_SHIFTS: dict[str, Function] = {"vshl": np.left_shift, "vshr": np.right_shift}
+_SHIFTS: dict[str, _Function] = {"vshl": np.left_shift, "vshr": np.right_shift}
 _SCALES = {"shr7": 7, "shr15": 15}
 _PART = "b[0-3]|h[01]"
 
@@ -67,9 +77,9 @@ def _saturate(values: Array, element: DType) -> Array:
     return np.clip(values, np.iinfo(element).min, np.iinfo(element).max)
 
 
-def _scalar_function(op: Op) -> Function:
+def _scalar_function(op: Op) -> _Function:
     if op.opcode == "vset":
-        return ORDERED[op.required(ORDERED)]
+        return _ORDERED[op.required(_ORDERED)]
     if op.opcode not in _SHIFTS:
         return _OPERATIONS[op.opcode]
     shift, clamps = _SHIFTS[op.opcode], op.required(("clamp", "wrap")) == "clamp"
@@ -88,7 +98,7 @@ def _saturate_part(value: Array, element: DType, opcode: str) -> Array:
 def _scalar(op: Op) -> Action:
     signed, *signs = _signs(op)
     function, saturates = _scalar_function(op), op.flag("sat")
-    second = REDUCTIONS.get(op.choice(("add", "min", "max")))
+    second = _SECOND.get(op.choice(_SECOND))
     target, selector = _selected(op, op.operands(3, 4)[0], _PART)
     if second and selector:
         raise Invalid(f"{op.instruction} cannot also merge its result")
@@ -151,7 +161,7 @@ def _multiply_add(op: Op) -> Action:
 def _simd(op: Op) -> Action:
     name, count = op.opcode[:-1], int(op.opcode[-1])
     result, left, right = (_element(signed, 4 // count) for signed in _signs(op))
-    function = ORDERED[op.required(ORDERED)] if name == "vset" else _SIMD_OPERATIONS[name]
+    function = _ORDERED[op.required(_ORDERED)] if name == "vset" else _SIMD_OPERATIONS[name]
     mode, given = op.choice(("sat", "add")), op.operands(4)
     masks, picks = ("h(0|1|10)", "h[0-3]{2}") if count == 2 else ("b3?2?1?0?", "b[0-7]{4}")
     target, mask = _selected(op, given[0], masks)

@@ -8,18 +8,16 @@ import numpy as np
 
 from ..._image.ptx_operands import Group, Number
 from ..._image.ptx_operands import Operand as Written
-from .. import access
-from ..access import Access
-from ..barriers import Barrier
-from ..datatypes import Array, spread
-from ..faults import Invalid
-from ..flow import Block, Transfer
-from ..frame import Action, Frame, Register
-from ..memory import SPACE_BASES
-from ..op import Op
-from ..packing import ROOM
-from ..swizzle import swizzled
-from ..symbols import constant
+from ..engine import access
+from ..engine.frame import Action, Frame
+from ..engine.special import THREAD
+from ..ir.code import Barrier, Block, Ending
+from ..ir.datatypes import Array, spread
+from ..ir.operations import Access, Register
+from ..ir.refusals import Invalid
+from ..memory.packing import ROOM
+from ..memory.regions import SPACE_BASES
+from ..memory.swizzle import swizzled
 from .fragments import (
     LANES,
     WIDTHS,
@@ -31,6 +29,7 @@ from .fragments import (
     side_by_side,
     types,
 )
+from .op import Op
 from .products import Operand, Product, check_types
 from .table import ends_block
 from .warp import warp_wide
@@ -113,17 +112,14 @@ def _immediates(op: Op, given: list[Written], allowed: tuple[int, int]) -> list[
 
 
 @warp_wide("wgmma")
-def _wgmma(op: Op) -> Action:
+def _wgmma(op: Op) -> Action | None:
     verb = op.required(("mma_async", "fence", "commit_group"))
     if verb == "mma_async":
         return _product(op)
 
-    def run(frame: Frame) -> None:
-        if (strict := frame.wave.strict) and verb == "commit_group":
-            strict.commit_copies(frame, "wgmma")
-            frame.wave.launch.program.accumulators.commit(frame)
-
-    return run
+    if verb == "commit_group":
+        op.notify(lambda seen, frame: seen.commit(frame.lanes, "wgmma"))
+    return None
 
 
 def _product(op: Op) -> Action:
@@ -144,55 +140,42 @@ def _product(op: Op) -> Action:
     second = _Described(op, b, right, n, bool(cross_b), own_rows=False)
     first: Words | _Described
     if in_registers:
-        first, carriers = Words.of(op, a, left, k // 2).sources(), second.carriers
+        first = Words.of(op, a, left, k // 2).sources()
         factor = Operand(left, layout(16, k, per_register(left)), first.registers)
     else:
         first = _Described(op, a, left, 16, bool(cross_a), own_rows=True)
-        factor, carriers = first.operand, first.carriers + second.carriers
+        factor = first.operand
     total = Operand(result, layout(16, n, 2), sums.registers)
     product = Product(op, total, (factor, second.operand, total))
-    op.routine.program.accumulators.add(op.instruction, filter(None, sums.registers))
+    op.sums.update(filter(None, sums.registers))
 
     def run(frame: Frame) -> None:
         words = [each.read(frame) for each in (first, second, sums)]
         kept = spread(keeps(frame), len(frame.lanes))[::32]
         sums.write(frame, product(frame, words, sign, kept))
-        if strict := frame.wave.strict:
-            strict.unset.taints.clear(frame.lanes, carriers)
 
     return run
 
 
 @ends_block("wgmma.wait_group")
-def _wait(op: Op, after: Block) -> tuple[Transfer, list[Block]]:
+def _wait(op: Op, after: Block) -> tuple[Ending, list[Block]]:
     """A wait covers the whole warpgroup's product, so one thread may report its buffer free."""
     for modifier in ("wait_group", "sync", "aligned"):
         op.required((modifier,))
     (pending,) = op.operands(1)
     if not isinstance(pending, Number):
         raise Invalid(f"{op.instruction} takes a number")
-    count, op.routine.program.subtle = int(pending.value), True
-    barrier = Barrier(
-        lambda frame: ~(frame.lanes % frame.wave.block_stride // _GROUP),
-        constant(np.array([_GROUP])),
-        waits=True,
-    )
-
-    def transfer(frame: Frame, block: Block) -> Block | None:
-        if strict := frame.wave.strict:
-            strict.wait_for_copies(frame, "wgmma", count)
-            frame.wave.launch.program.accumulators.wait(frame, count)
-        return frame.wave.barriers.arrive(frame, block, barrier)
-
-    return transfer, [after]
+    op.notify(lambda seen, frame: seen.wait(frame.lanes, "wgmma", int(pending.value)))
+    number = (~op.special(THREAD).to("u64").apply("div", _GROUP)).register
+    op.decides.add(number)
+    return Barrier(number, op.deciding(Number(_GROUP), "u32")), [after]
 
 
 @warp_wide("setmaxnreg")
-def _register_budget(op: Op) -> Action:
+def _register_budget(op: Op) -> None:
     """There are no registers to run out of."""
     op.required(("inc", "dec"))
     op.required(("u32",))
     (count,) = op.operands(1)
     if not isinstance(count, Number) or count.value not in range(24, 257, 8):
         raise Invalid("setmaxnreg takes a multiple of 8 from 24 to 256")
-    return lambda frame: None

@@ -1,0 +1,1 @@
+"""The strict checks, which observe. docs/simulator-design.md says how they fit together."""

@@ -1,0 +1,1 @@
+"""Turns PTX into blocks of operations."""

@@ -1,0 +1,1 @@
+"""The backend: streams, graphs, launches, and the runtime that kernels call."""

@@ -1,0 +1,1 @@
+"""Runs decoded kernels: the compiled loop, and what it leaves to Python."""

@@ -1,0 +1,113 @@
+"""Cuts a launch's grid into waves, and runs them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from .launch import Launch
+from .observer import Observer
+from .scheduler import Scheduler
+from .wave import NOBODY, Wave
+
+# A narrow wave's registers stay in the CPU's cache. A wide one hides what a call of Python costs.
+_NARROW, _WIDE = 1 << 9, 1 << 13
+# Threads take a lock one at a time while all retry, and recursion has a stack for each.
+_MOST_CONTENDING = 1 << 11
+_WAVE_BYTES = 1 << 25
+_STRICT_OVERHEAD = 8
+_WORKSPACE_BYTES = 8
+#: Attaches an observer to a wave whose blocks have not begun.
+Observing = Callable[[Wave], Observer]
+
+
+def _blocks_per_wave(launch: Launch, wide: bool) -> int:
+    program, stride, size = launch.program, launch.block_stride, launch.clusters.size
+    shared, local = (sum(size for _, size in launch.variables[s]) for s in ("shared", "local"))
+    each = (shared + local * stride) * (_STRICT_OVERHEAD if launch.memory.strict else 1)
+    lanes = (
+        _NARROW if not wide else _MOST_CONTENDING if program.locks or program.recursive else _WIDE
+    )
+    blocks = min(lanes // stride, _WAVE_BYTES // (each + 8 * program.code.row_count * stride))
+    return max(1, blocks // size) * size  # A cluster's blocks share one wave.
+
+
+def run(launch: Launch, observing: Observing | None) -> None:
+    if launch.shape.cooperative:
+        region = launch.memory.allocate(_WORKSPACE_BYTES, "the grid's barrier")
+        region.overwrite(region.base, region.size).fill(0)
+        launch.workspace = region.base
+    grid = _Grid(launch, observing)
+    try:
+        with np.errstate(all="ignore"):
+            grid.run()
+    finally:
+        grid.close()
+        for address in (launch.workspace, *(each.address for each in launch.allocations)):
+            launch.memory.free(address)
+
+
+class _Grid:
+    def __init__(self, launch: Launch, observing: Observing | None) -> None:
+        self._launch, self._observing = launch, observing
+        self._total, self._started = math.prod(launch.grid), 0
+        self._resident: list[Scheduler] = []
+        #: The wave that finished last, for the next blocks; and its calls of Python before that.
+        self._spare: Scheduler | None = None
+        self._calls = 0
+        self._wide = launch.program.needs_numpy or launch.shape.cooperative
+        self._widths = _blocks_per_wave(launch, False), _blocks_per_wave(launch, True)
+
+    def close(self) -> None:
+        """A wave and its observer refer to each other."""
+        for each in filter(None, (*self._resident, self._spare)):
+            each.wave.observer = NOBODY
+
+    def _start(self) -> Scheduler:
+        first, spare, self._spare = self._started, self._spare, None
+        count = min(self._widths[self._wide], self._total - first)
+        self._started += count
+        if spare and spare.wave.block_count == count:
+            wave = spare.wave
+            if wave.machine.calls == self._calls:  # Python has kept nothing of the last blocks.
+                wave.restart(first)
+                return spare
+            wave.forget()
+            wave.restart(first)
+        else:
+            if spare:
+                spare.wave.forget()
+            wave = Wave(self._launch, first, count)
+        self._calls = wave.machine.calls
+        if self._observing:
+            wave.observer = self._observing(wave)
+        return Scheduler(wave)
+
+    def run(self) -> None:
+        """Run waves one by one; side by side only while they wait, as far as a GPU would."""
+        launch, resident, last_state = self._launch, self._resident, None
+        room = launch.model.multiprocessors * launch.model.threads
+        while resident or self._started < self._total:
+            if not resident:
+                resident.append(self._start())
+                if resident[0].advance():
+                    self._spare = resident.pop()
+                    self._wide = self._spare.wave.machine.calls != self._calls
+                continue
+            if self._started < self._total and sum(each.wave.size for each in resident) < room:
+                self._wide = True
+                resident.append(self._start())
+            elif any(each.has_waiters for each in resident):
+                clock = launch.clock
+                state = clock.progress, clock.effects, [each.fingerprint() for each in resident]
+                if state == last_state:
+                    for each in resident:
+                        each.report_waiters()
+                last_state = state
+            for each in list(resident):
+                each.notice_frees()
+                if each.advance():
+                    resident.remove(each)
+                    each.wave.forget()

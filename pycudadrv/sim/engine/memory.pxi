@@ -1,0 +1,280 @@
+# Loads, stores and atomic updates in which all threads reach one region, and nothing is amiss.
+# Any other is handed to Python untouched.
+
+cpdef enum Verb:
+    LOAD, STORE, UPDATE
+
+cdef struct Transfer:
+    int64_t verb, size, count  # So many elements of that size.
+    int64_t address  # A row. The sum of it and `offset` is cut by `wrap`, and `bias` is added.
+    Cell offset, wrap, bias
+    int64_t uniform  # Whether the row is the same in all threads.
+    int64_t strong
+    int64_t rows  # In `lists`: one for each element; or an update's result and its two operands.
+    Primitive in_shared, elsewhere
+
+cdef struct Binding:
+    # The region that a transfer has reached before, and what the observer asked for there.
+    Cell base, first, span  # An access may start at `span` addresses from `first`.
+    uint8_t* data
+    uint8_t* marks
+    int64_t lane_stride, block_stride
+    bint shared, local
+    void* records
+    Site site, failed  # The second is for a compare-and-swap that only reads.
+    int64_t time
+    int64_t* polls
+
+cdef enum:
+    WAYS = 2  # Kernels often swap two buffers.
+
+
+cdef Vectorised locate(
+    int64_t* offsets, const Cell* addresses, const Transfer* t, const Binding* b, Index n, Cell* bad
+) noexcept nogil:
+    cdef Cell offset = t.offset, wrap = t.wrap, bias = t.bias - b.first, last = b.span - 1
+    cdef Cell low = t.size * t.count - 1, first = b.first, start = b.first - b.base
+    cdef Cell at, outside = 0, bits = 0
+    cdef Index i
+    for i in range(n):
+        at = (addresses[i] + offset & wrap) + bias
+        outside |= at | last - at
+        bits |= at + first
+        offsets[i] = at + start
+    bad[0] = outside & TOP | bits & low
+
+
+cdef Vectorised add_rows(int64_t* offsets, const Cell* rows, uint32_t stride, Index n) noexcept nogil:
+    cdef Index i
+    for i in range(n): offsets[i] += <Cell><uint32_t>rows[i] * stride
+
+
+cdef inline void load_cells(
+    Cell* d, const uint8_t* data, const int64_t* offsets, int64_t size, Index n
+) noexcept nogil:
+    cdef Index i
+    if size == 4:
+        for i in range(n): d[i] = read_cell(data + offsets[i], 4)
+    else:
+        for i in range(n): d[i] = read_cell(data + offsets[i], size)
+
+
+cdef inline bint are_set(
+    const uint8_t* marks, const int64_t* offsets, int64_t size, Index n
+) noexcept nogil:
+    cdef Index i
+    cdef int64_t at = 0, width = min(size, 8)
+    cdef Cell common = ~<Cell>0
+    if size == 4:
+        for i in range(n): common &= read_cell(marks + offsets[i], 4)
+        return common == 0xFFFFFFFFU
+    while at < size:
+        for i in range(n): common &= read_cell(marks + at + offsets[i], width)
+        at += 8
+    return common == ~<Cell>0 >> 64 - 8 * width
+
+
+cdef inline void mark_set(uint8_t* marks, const int64_t* offsets, int64_t size, Index n) noexcept nogil:
+    cdef Index i
+    cdef int64_t at = 0
+    while at < size:
+        for i in range(n): write_cell(marks + at + offsets[i], min(size, 8), ~<Cell>0)
+        at += 8
+
+
+cdef class Memory(Lanes):
+    cdef const Transfer* transfers
+    cdef Binding* bindings
+    cdef list bound  # What each binding points into, with the region first.
+    cdef dict own  # The shared and local regions, each with its records or None.
+
+    cdef int set_up_memory(self, code) except -1:
+        self.transfers = <Transfer*>start_of(code.transfers, 0)
+        self.bound, self.own = [None] * (WAYS * code.transfer_count), {}
+        self.bindings = <Binding*>allocate(len(self.bound) * sizeof(Binding))
+        return 0
+
+    def __dealloc__(self):
+        PyMem_RawFree(self.bindings)
+
+    def unbind(self):
+        self.own.clear()
+        memset(self.bindings, 0, len(self.bound) * sizeof(Binding))
+
+    cdef int reset_memory(self, int garbage) except -1:
+        for region, records in self.own.items():
+            memset(start_of(region.data, 0), garbage, len(region.data))
+            if region.written is not None:
+                memset(start_of(region.written, 0), 0, len(region.written))
+            if records is not None:
+                (<Records>records).clear()
+        return 0
+
+    cdef int bind(self, Index number, int64_t address) except -1 with gil:
+        """Put the region at an address first among an operation's bindings. 0 if there is none."""
+        cdef Index at = WAYS * self.operations[number].a
+        cdef const Transfer* t = self.transfers + self.operations[number].a
+        cdef Binding b
+        found = self.host.bind(number, address)
+        if found is None:
+            return 0
+        region, low, high, records, sites, polls = found
+        data, marks, space = region.data, region.written, region.space
+        memset(&b, 0, sizeof(Binding))
+        b.shared, b.local = space == "shared", space == "local"
+        b.block_stride = region.stride if b.shared and self.size > self.stride else 0
+        b.lane_stride = region.stride if b.local else 0
+        # A block from alloca has rows only up to its last thread's.
+        cdef int64_t extent = high + b.lane_stride * (self.size - 1)
+        extent += b.block_stride * self.block_of[self.size - 1]
+        if low < 0 or high - low < t.size * t.count or len(data) < extent:
+            return 0
+        b.base, b.first, b.span = region.base, region.base + low, high - low - t.size * t.count + 1
+        b.data = <uint8_t*>start_of(data, extent)
+        b.marks = NULL if marks is None else <uint8_t*>start_of(marks, extent)
+        if records is not None:
+            b.records = <void*><Records?>records
+            b.site = (<Site*>start_of(sites[0], sizeof(Site)))[0]
+            b.failed = (<Site*>start_of(sites[len(sites) - 1], sizeof(Site)))[0]
+            b.polls = NULL if polls is None else numbers(polls, 2 * self.size)
+        if b.shared or b.local:
+            self.own[region] = records
+        self.bindings[at + 1], self.bindings[at] = self.bindings[at], b
+        self.bound[at + 1], self.bound[at] = self.bound[at], (region, data, marks, records, polls)
+        return 1
+
+    cdef int transfer_in_python(self, Index number) except -1 with gil:
+        self.host.transfer(number, self.frame_for_python())
+        return 0
+
+    cdef int report_collisions(self, Index number, Binding* b, Site* site, Touch* t) except -1 with gil:
+        cdef Index i
+        self.frame_for_python()
+        lanes = np.frombuffer((<char*>t.lanes)[: 8 * t.count], np.int64)
+        region = self.bound[b - self.bindings][0]
+        self.host.collide(region, site.number, t.time, lanes, self.recorder.take_collisions())
+        return 0
+
+    cdef int note(self, Index number, Binding* b, Site* site, Touch* touch) except -1 nogil:
+        """Record an access. Plain ones of one site share a time, until anything may order them."""
+        cdef const Transfer* t = self.transfers + self.operations[number].a
+        cdef Index i
+        if t.strong or b.time <= self.clock.sealed:
+            b.time = self.clock.advance(site.number, site.stores)
+        touch.time = b.time
+        if t.strong:
+            self.clock.seal()
+        if b.shared and t.verb == LOAD:
+            self.recorder.read_shared(<Records>b.records, site, touch)
+        else:
+            self.recorder.record(<Records>b.records, site, touch)
+        if self.recorder.collisions.used:
+            self.report_collisions(number, b, site, touch)
+        for i in range(touch.count if b.polls else 0):
+            b.polls[touch.lanes[i]] = b.base + touch.offsets[i]
+            b.polls[self.size + touch.lanes[i]] = (
+                touch.time << TIME_SHIFT | self.recorder.thread[touch.lanes[i]]
+            )
+        return 0
+
+    cdef int transfer(self, Index number) except -1 nogil:
+        cdef const Transfer* t = self.transfers + self.operations[number].a
+        cdef Binding* b = self.bindings + WAYS * self.operations[number].a
+        cdef const Cell* addresses = self.gathered(t.address, 1)
+        cdef Cell first = (addresses[0] + t.offset & t.wrap) + t.bias, bad
+        cdef int64_t* offsets = <int64_t*>self.spare
+        cdef Index i, n = self.count
+        if self.observed and t.strong and (self.recorder.fenced or self.clock.flagged):
+            return self.transfer_in_python(number)
+        if first - b.first >= b.span:
+            if first - b[1].first < b[1].span:
+                b += 1
+            elif not self.bind(number, first):
+                return self.transfer_in_python(number)
+        if t.uniform and t.verb == LOAD and not (b.records or b.block_stride or b.lane_stride):
+            n = 1
+        locate(offsets, addresses, t, b, n, &bad)
+        if bad:
+            return self.transfer_in_python(number)
+        if b.lane_stride:
+            add_rows(offsets, <const Cell*>self.lanes, b.lane_stride, n)
+        elif b.block_stride:
+            add_rows(offsets, self.gathered(self.row_count + 3, 2), b.block_stride, n)
+        if b.marks and t.verb != STORE and not are_set(b.marks, offsets, t.size * t.count, n):
+            return self.transfer_in_python(number)
+        if self.observed and self.waiters and b.records:
+            self.set_lanes(self.recorder.worked_time, self.clock.time + 1)
+            self.clock.seal()
+        if self.observed and t.strong and t.verb != STORE:
+            for i in range(self.count):
+                self.recorder.acquired_time[self.lanes[i] >> 5] = self.clock.time
+            self.clock.seal()
+        cdef Touch touch = Touch(0, t.size * t.count, n, self.lanes, offsets, NULL, NULL)
+        if t.verb == LOAD:
+            return self.load(number, t, b, &touch)
+        return self.store(number, t, b, &touch) if t.verb == STORE else self.update(number, t, b, &touch)
+
+    cdef inline int load(self, Index number, const Transfer* t, Binding* b, Touch* touch) except -1 nogil:
+        cdef int64_t element, row
+        cdef const uint8_t* data
+        if b.records:
+            self.note(number, b, &b.site, touch)
+        for element in range(t.count):
+            row, data = self.lists[t.rows + element], b.data + element * t.size
+            if touch.count < self.count:
+                self.set_lanes(<int64_t*>self.row(row), read_cell(data + touch.offsets[0], t.size))
+            elif self.dense:
+                load_cells(self.row(row) + self.low, data, touch.offsets, t.size, touch.count)
+            else:
+                load_cells(self.spare_row(1), data, touch.offsets, t.size, touch.count)
+                self.scatter(row, self.spare_row(1))
+        return 0
+
+    cdef inline int store(self, Index number, const Transfer* t, Binding* b, Touch* touch) except -1 nogil:
+        cdef Index i, n = touch.count
+        cdef int64_t element, size = t.size, width = touch.size
+        cdef const int64_t* offsets = touch.offsets
+        cdef uint8_t* to = <uint8_t*>self.spare_row(4) if b.records else b.data
+        cdef const Cell* values
+        for element in range(t.count):
+            values = self.gathered(self.lists[t.rows + element], 1)
+            if b.records:
+                for i in range(n): write_cell(to + i * width, size, values[i])
+            elif size == 4:
+                for i in range(n): write_cell(to + offsets[i], 4, values[i])
+            else:
+                for i in range(n): write_cell(to + offsets[i], size, values[i])
+            to += size
+        if b.marks:
+            mark_set(b.marks, offsets, width, n)
+        self.clock.effects += 1
+        self.clock.progress += not b.local
+        if b.records:
+            touch.data, touch.stored = b.data, <uint8_t*>self.spare_row(4)
+            self.note(number, b, &b.site, touch)
+        return 0
+
+    cdef int update(self, Index number, const Transfer* t, Binding* b, Touch* touch) except -1 nogil:
+        cdef const int64_t* rows = self.lists + t.rows
+        cdef const Cell* operands = self.gathered(rows[1], 1)
+        cdef const Primitive* primitive = &t.in_shared if b.shared else &t.elsewhere
+        cdef Cell* found = self.spare_row(3)
+        cdef int64_t* lanes = <int64_t*>self.spare_row(4)
+        cdef int64_t* offsets = <int64_t*>self.spare_row(5)
+        cdef Index i, failed
+        cdef Touch some = touch[0]
+        update_cells(
+            primitive, b.data, t.size, touch.offsets, operands, self.gathered(rows[2], 2), found,
+            touch.count, self.clock,
+        )
+        if b.records and primitive.code != CAS:
+            self.note(number, b, &b.site, touch)
+        for failed in range(2 if b.records and primitive.code == CAS else 0):
+            some.count, some.lanes, some.offsets = 0, lanes, offsets
+            for i in range(touch.count):
+                lanes[some.count], offsets[some.count] = touch.lanes[i], touch.offsets[i]
+                some.count += (found[i] != operands[i]) == failed
+            if some.count:
+                self.note(number, b, &b.failed if failed else &b.site, &some)
+        self.scatter(rows[0], found)
+        return 0

@@ -1,0 +1,415 @@
+# Who last touched each byte, and which of those accesses no barrier puts before a new one.
+#
+# A record is one int64_t: the time of the access, then the block, then the thread within it.
+
+cpdef enum:
+    BLOCK_SHIFT = 10
+    TIME_SHIFT = 32
+
+cdef enum:
+    KINDS = 16  # The odd ones write.
+    PAGE_BITS = 12
+    WIDEST_BITS = 4
+    MOST_POSTPONED = 1 << 22  # Bytes.
+
+cdef struct Page:
+    int64_t* slots[KINDS][2]
+    uint32_t kinds
+
+cdef struct Site:
+    int64_t number, kind
+    int64_t rivals  # A bit for each kind that it must be ordered with.
+    int64_t unordered  # Likewise for those that no barrier orders.
+    int64_t distant  # And for those that matter only in other blocks.
+    int64_t stores  # Whether it replaces the bytes, whatever they were.
+    int64_t forgets  # Whether it stands for the reads before it.
+
+cdef struct Touch:
+    # One instruction's accesses to one region.
+    int64_t time, size
+    Index count
+    const int64_t* lanes
+    const int64_t* offsets
+    # For a store: the region's bytes, and `size` bytes for each thread to put there.
+    uint8_t* data
+    const uint8_t* stored
+
+cdef struct Postponed:
+    # Reads that are not recorded yet. Their lanes and offsets follow, as pairs of uint32_t.
+    Site site
+    int64_t time, size, count
+
+
+@cython.final
+cdef class Records:
+    cdef Page** pages
+    cdef Index size, low, high, arrays  # The pages in use are from `low` and below `high`.
+    cdef int page_bits, grain_bits
+    cdef readonly uint32_t kinds
+    cdef int64_t last_write
+    cdef Growing postponed
+
+    def __cinit__(self, Index size):
+        self.size, self.grain_bits = size, WIDEST_BITS
+        self.page_bits = max(min(bit_length(max(size, 1) - 1), <int>PAGE_BITS), <int>WIDEST_BITS)
+        self.low = (size >> self.page_bits) + 1
+        self.pages = <Page**>allocate(self.low * sizeof(Page*))
+
+    def __dealloc__(self):
+        cdef Index at, slot
+        for at in range(self.low, self.high):
+            if self.pages[at]:
+                for slot in range(2 * KINDS):
+                    PyMem_RawFree(self.pages[at].slots[slot >> 1][slot & 1])
+                PyMem_RawFree(self.pages[at])
+        PyMem_RawFree(self.pages)
+        PyMem_RawFree(self.postponed.data)
+
+    cdef inline Index width(self) noexcept nogil:
+        return ONE << self.page_bits - self.grain_bits
+
+    cdef void clear(self) noexcept nogil:
+        cdef Index at, slot
+        self.postponed.used = self.last_write = 0
+        for at in range(self.low, self.high):
+            for slot in range(2 * KINDS if self.pages[at] else 0):
+                if self.pages[at].slots[slot >> 1][slot & 1]:
+                    memset(self.pages[at].slots[slot >> 1][slot & 1], 0, 8 * self.width())
+
+    cdef int64_t* new_slot(self, Page* page, int64_t kind, int slot) except NULL nogil:
+        page.slots[kind][slot] = <int64_t*>allocate(8 * self.width())
+        page.kinds |= 1 << kind
+        self.kinds |= 1 << kind
+        self.arrays += 1
+        return page.slots[kind][slot]
+
+    cdef Page* page_for(self, Index at, int64_t kind) except NULL nogil:
+        if not self.pages[at]:
+            self.pages[at] = <Page*>allocate(sizeof(Page))
+            self.low, self.high = min(self.low, at), max(self.high, at + 1)
+        if not self.pages[at].slots[kind][0]:
+            self.new_slot(self.pages[at], kind, 0)
+        return self.pages[at]
+
+    cdef int refine(self, int grain_bits) except -1 nogil:
+        """Cut the cells into narrower ones."""
+        cdef Index at, slot, i, width = ONE << self.page_bits - grain_bits
+        cdef int64_t* old
+        cdef int64_t* new
+        for at in range(self.low, self.high):
+            for slot in range(2 * KINDS if self.pages[at] else 0):
+                old = self.pages[at].slots[slot >> 1][slot & 1]
+                if old:
+                    new = self.pages[at].slots[slot >> 1][slot & 1] = <int64_t*>allocate(8 * width)
+                    for i in range(width):
+                        new[i] = old[i >> self.grain_bits - grain_bits]
+                    PyMem_RawFree(old)
+        self.grain_bits = grain_bits
+        return 0
+
+    cdef int64_t* cell(self, int kind, int slot, int64_t offset) noexcept:
+        cdef Page* page = self.pages[offset >> self.page_bits] if 0 <= offset < self.size else NULL
+        if not page or not page.slots[kind % KINDS][slot & 1]:
+            return NULL
+        return page.slots[kind % KINDS][slot & 1] + (offset >> self.grain_bits & self.width() - 1)
+
+    @property
+    def grain(self):
+        return 1 << self.grain_bits
+
+    @property
+    def nbytes(self):
+        return 8 * self.arrays * self.width()
+
+    def bounds(self):
+        return self.low << self.page_bits, self.high << self.page_bits
+
+    def at(self, int kind, offsets, int slot=0, bint erase=False):
+        offsets, found = np.ascontiguousarray(offsets, np.int64), np.zeros(len(offsets), np.int64)
+        cdef Index i, n = len(found)
+        cdef int64_t* given = numbers(offsets, n)
+        cdef int64_t* out = numbers(found, n)
+        cdef int64_t* cell
+        for i in range(n):
+            cell = self.cell(kind, slot, given[i])
+            if cell:
+                out[i] = cell[0]
+                cell[0] *= not erase
+        return found
+
+    def touched(self, int kind, int slot=0):
+        cdef Growing found = Growing(NULL, 0, 0)
+        cdef Index at, i
+        cdef int64_t* first
+        try:
+            for at in range(self.low, self.high):
+                first = self.cell(kind, slot, at << self.page_bits)
+                for i in range(self.width() if first else 0):
+                    if first[i]:
+                        (<int64_t*>append(&found, 8))[0] = at << self.page_bits | i << self.grain_bits
+            return np.frombuffer(found.data[: found.used] if found.used else b"", np.int64)
+        finally:
+            PyMem_RawFree(found.data)
+
+
+cdef inline int distance(int64_t record, int64_t mine) noexcept nogil:
+    """Return 0 for the same thread, 1 within a warp, 2 within a block, and else 3."""
+    cdef uint32_t apart = record ^ mine
+    return (apart != 0) + (apart >= 32) + (apart >= 1 << BLOCK_SHIFT)
+
+
+@cython.final
+cdef class Recorder:
+    cdef Clock clock
+    cdef Index size, stride, cluster_size
+    cdef readonly int64_t first_block
+    cdef readonly object threads, block_synced, warp_synced, cluster_synced
+    cdef readonly object met, any_synced, acquired, worked
+    cdef object mates_array
+    cdef int64_t* thread
+    cdef int64_t* block_time
+    cdef int64_t* warp_time
+    cdef int64_t* cluster_time
+    cdef int64_t* met_time
+    cdef int64_t* any_time
+    cdef int64_t* acquired_time
+    cdef int64_t* worked_time
+    cdef int32_t* mate_time
+    cdef public bint fenced
+    cdef Growing collisions  # Rows of a position, an offset, a kind and a record.
+    cdef Growing unpacked
+
+    def __cinit__(self, Clock clock, Index blocks, Index stride, Index cluster_size, int64_t first):
+        cdef Index size = blocks * stride
+        self.clock, self.size, self.stride, self.cluster_size = clock, size, stride, cluster_size
+        table = np.zeros((8, size), np.int64)
+        self.thread = numbers(table, 8 * size)
+        self.threads, self.cluster_synced, self.met, self.any_synced, self.worked = table[:5]
+        self.cluster_time, self.met_time = self.thread + size, self.thread + 2 * size
+        self.any_time, self.worked_time = self.thread + 3 * size, self.thread + 4 * size
+        self.block_synced, self.block_time = table[5, :blocks], self.thread + 5 * size
+        self.warp_synced, self.warp_time = table[6, : size >> 5], self.thread + 6 * size
+        self.acquired, self.acquired_time = table[7, : size >> 5], self.thread + 7 * size
+        self.restart(first)
+
+    def __dealloc__(self):
+        PyMem_RawFree(self.collisions.data)
+        PyMem_RawFree(self.unpacked.data)
+
+    cdef void restart(self, int64_t first) noexcept nogil:
+        """The times may stay, since they are all before the next access."""
+        cdef Index block, i, stride = self.stride
+        cdef int64_t* thread = self.thread
+        self.first_block = first % (ONE << TIME_SHIFT - BLOCK_SHIFT)
+        self.clock.seal()
+        for block in range(self.size // stride):
+            for i in range(stride):
+                thread[block * stride + i] = <uint32_t>((first + block << BLOCK_SHIFT) + i)
+
+    @property
+    def mates(self):
+        return self.mates_array
+
+    def add_mates(self):
+        if self.mates_array is None:
+            self.mates_array = np.zeros((self.size, 32), np.int32)
+            self.mate_time = <int32_t*>start_of(self.mates_array, 0)
+        return self.mates_array
+
+    cdef inline bint before_barrier(self, int64_t record, int64_t lane) noexcept nogil:
+        """Whether the last barrier of a lane's block or cluster came after a record."""
+        cdef uint32_t block = <uint32_t>record >> BLOCK_SHIFT
+        cdef uint32_t own = self.thread[lane] >> BLOCK_SHIFT
+        cdef uint32_t place = own - self.first_block & (1 << TIME_SHIFT - BLOCK_SHIFT) - 1
+        if block == own and record >> TIME_SHIFT <= self.block_time[place]:
+            return True
+        return (
+            record >> TIME_SHIFT <= self.cluster_time[lane]
+            and block // self.cluster_size == own // self.cluster_size
+        )
+
+    cdef inline bint is_synced(self, int64_t record, int64_t lane, bint reads) noexcept nogil:
+        cdef uint32_t apart = record ^ self.thread[lane]
+        cdef int64_t time = record >> TIME_SHIFT
+        if not apart or self.before_barrier(record, lane):
+            return True
+        return apart < 32 and (
+            time <= self.warp_time[lane >> 5]
+            or (self.mate_time != NULL and time <= self.mate_time[32 * lane + ((lane ^ apart) & 31)])
+            or (reads and time <= min(self.met_time[lane], self.met_time[lane ^ apart]))
+        )
+
+    cdef int collide(
+        self, Page* page, Index cell, uint32_t rivals, const Site* site, const Touch* t,
+        Index i, int64_t offset, int64_t grain,
+    ) except -1 nogil:
+        """Note the records of one cell that are not ordered before a thread's access."""
+        cdef int kind, slot
+        cdef int64_t theirs, mine = t.time << TIME_SHIFT | self.thread[t.lanes[i]]
+        cdef int64_t* row
+        while rivals:
+            kind = lowest_bit(rivals)
+            rivals &= rivals - 1
+            for slot in range(2 if page.slots[kind][1] else 1):
+                theirs = page.slots[kind][slot][cell]
+                if not theirs or theirs == mine:
+                    continue
+                if site.distant >> kind & 1 and distance(theirs, mine) < 3:
+                    continue
+                if not site.unordered >> kind & 1 and self.is_synced(theirs, t.lanes[i], ~kind & 1):
+                    continue
+                if t.stored and self.clock.stored_at(theirs >> TIME_SHIFT) and not memcmp(
+                    t.data + offset, t.stored + i * t.size + offset - t.offsets[i], grain
+                ):
+                    continue  # The same value twice is harmless in either order.
+                row = <int64_t*>append(&self.collisions, 32)
+                row[0], row[1], row[2], row[3] = i, offset, kind, theirs
+        return 0
+
+    cdef int record(self, Records records, const Site* site, const Touch* t) except -1 nogil:
+        """For each kind of access, a cell keeps the newest and the one farthest from that.
+
+        Where barriers alone give order, whoever comes after those two comes after all the others.
+        A store is carried out as it goes, so that each thread is held against the last value.
+        """
+        if t.size < 1 << records.grain_bits:
+            records.refine(lowest_bit(t.size))
+        if site.kind & 1:
+            self.catch_up(records)
+            records.last_write = max(records.last_write, t.time)
+        cdef int grain_bits = records.grain_bits, page_bits = records.page_bits, kind
+        cdef int64_t grain = 1 << grain_bits, within = records.width() - 1, size = t.size
+        cdef int64_t stamp = t.time << TIME_SHIFT, current = -1, offset, end, mine, before, other
+        cdef const int64_t* thread = self.thread
+        cdef uint32_t rivals = 0, readers = 0, left
+        cdef Page* page = NULL
+        cdef int64_t* newest = NULL
+        cdef int64_t* farthest = NULL
+        cdef Index i, cell
+        for i in range(t.count):
+            mine, offset = stamp | thread[t.lanes[i]], t.offsets[i]
+            end = offset + size
+            while offset < end:
+                if offset >> page_bits != current:
+                    current = offset >> page_bits
+                    page = records.pages[current]
+                    if not page or not page.slots[site.kind][0]:
+                        page = records.page_for(current, site.kind)
+                    newest, farthest = page.slots[site.kind][0], page.slots[site.kind][1]
+                    rivals = page.kinds & site.rivals
+                    readers = page.kinds & 0x5555 if site.forgets else 0
+                cell = offset >> grain_bits & within
+                if rivals:
+                    self.collide(page, cell, rivals, site, t, i, offset, grain)
+                before, newest[cell] = newest[cell], mine
+                if before and <uint32_t>(before ^ mine):
+                    if not farthest:
+                        farthest = records.new_slot(page, site.kind, 1)
+                    other = farthest[cell]
+                    if self.is_farther(before, other, mine, t.lanes[i]):
+                        farthest[cell] = before
+                left = readers
+                while left:  # Which makes room for new far readers.
+                    kind = lowest_bit(left)
+                    left &= left - 1
+                    if page.slots[kind][1]:
+                        page.slots[kind][1][cell] = 0
+                offset += grain
+            if t.stored:
+                if size <= 8:
+                    write_cell(t.data + t.offsets[i], size, read_cell(t.stored + i * size, size))
+                else:
+                    memcpy(t.data + t.offsets[i], t.stored + i * size, size)
+        return 0
+
+    cdef inline bint is_farther(
+        self, int64_t before, int64_t other, int64_t mine, int64_t lane
+    ) noexcept nogil:
+        """Whether a record that is pushed out of a cell is worth more than the `other` there."""
+        if not other:
+            return True
+        cdef int gain = distance(before, mine) - distance(other, mine)
+        # Of one instruction's threads the lowest stays, being the farthest from the highest.
+        if gain > 0 or (gain == 0 and before >> TIME_SHIFT != other >> TIME_SHIFT):
+            return not self.before_barrier(before, lane)
+        return self.before_barrier(other, lane)
+
+    cdef int64_t all_synced(self) noexcept nogil:
+        cdef Index block
+        cdef int64_t least = self.block_time[0]
+        for block in range(1, self.size // self.stride):
+            least = min(least, self.block_time[block])
+        return least
+
+    cdef int read_shared(self, Records records, const Site* site, const Touch* t) except -1 nogil:
+        """Most such reads never need a record, because a barrier comes before the next write."""
+        cdef Index i, count = t.count
+        if records.kinds & site.unordered & site.rivals or records.last_write > self.all_synced():
+            self.catch_up(records)
+            return self.record(records, site, t)
+        if records.postponed.used > MOST_POSTPONED:
+            self.catch_up(records)
+        cdef Postponed* entry = <Postponed*>append(&records.postponed, sizeof(Postponed) + 8 * count)
+        entry[0] = Postponed(site[0], t.time, t.size, count)
+        entry.site.rivals = 0
+        pack_pairs(<Cell*>(entry + 1), t.lanes, t.offsets, count)
+        return 0
+
+    cdef int catch_up(self, Records records) except -1 nogil:
+        cdef Index at = 0, end = records.postponed.used, i
+        cdef int64_t synced = self.all_synced() if end else 0
+        cdef Postponed* entry
+        cdef int64_t* lanes
+        cdef Touch t
+        records.postponed.used = 0
+        while at < end:
+            entry = <Postponed*>(records.postponed.data + at)
+            at += sizeof(Postponed) + 8 * entry.count
+            if entry.time > synced:
+                self.unpacked.used = 0
+                lanes = <int64_t*>append(&self.unpacked, 16 * entry.count)
+                for i in range(entry.count):
+                    lanes[i] = (<Cell*>(entry + 1))[i] >> 32
+                    lanes[entry.count + i] = <uint32_t>(<Cell*>(entry + 1))[i]
+                t = Touch(entry.time, entry.size, entry.count, lanes, lanes + entry.count, NULL, NULL)
+                self.record(records, &entry.site, &t)
+        return 0
+
+    cdef object take_collisions(self):
+        if not self.collisions.used:
+            return None
+        rows, self.collisions.used = self.collisions.data[: self.collisions.used], 0
+        return np.frombuffer(rows, np.int64).reshape(-1, 4)
+
+    def add(
+        self, Records records, bytes site, int64_t time, int64_t size, lanes, offsets,
+        data=None, stored=None,
+    ):
+        cdef Index n = len(lanes)
+        lanes, offsets = np.ascontiguousarray(lanes), np.ascontiguousarray(offsets)
+        cdef Touch t = Touch(
+            time, size, n, offsets_within(lanes, n, self.size - 1),
+            offsets_within(offsets, n, records.size - size), NULL, NULL,
+        )
+        if stored is not None:
+            t.data = <uint8_t*>start_of(data, records.size)
+            t.stored = <uint8_t*>start_of(stored, n * size)
+        self.catch_up(records)
+        self.record(records, <Site*><char*>site, &t)
+        return self.take_collisions()
+
+    def synced(self, records, lanes, bint reads):
+        cdef Index i, n = len(records)
+        records, lanes = np.ascontiguousarray(records), np.ascontiguousarray(lanes)
+        flags = np.empty(n, bool)
+        cdef int64_t* theirs = numbers(records, n)
+        cdef int64_t* own = offsets_within(lanes, n, self.size - 1)
+        cdef uint8_t* out = <uint8_t*>start_of(flags, n)
+        for i in range(n):
+            out[i] = self.is_synced(theirs[i], own[i], reads)
+        return flags
+
+
+cdef Vectorised pack_pairs(Cell* to, const int64_t* high, const int64_t* low, Index n) noexcept nogil:
+    cdef Index i
+    for i in range(n): to[i] = high[i] << 32 | low[i]

@@ -1,0 +1,80 @@
+"""The special registers, but for the clocks: by what each depends on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ..ir.datatypes import Array
+from .clusters import coordinate
+from .launch import Launch
+
+#: Not PTX's: a thread's number within its block, and what its own block adds to a shared address.
+THREAD, OWN_RANK = "the thread's number", "the rank's windows"
+_Each = Callable[[Launch, Array], Array]
+
+
+def _cluster(launch: Launch, blocks: Array, axis: int) -> Array:
+    return coordinate(blocks // launch.clusters.size, launch.clusters.grid, axis)
+
+
+def _own_rank(launch: Launch, blocks: Array) -> Array:
+    size = launch.clusters.size
+    return (blocks % size + 1) * launch.rank_stride if size > 1 else blocks * 0
+
+
+def _axes(**functions: Callable[..., Any]) -> dict[str, Any]:
+    return {
+        f"%{name}.{letter}": partial(function, axis=axis)
+        for name, function in functions.items()
+        for axis, letter in enumerate("xyz")
+    }
+
+
+PER_LAUNCH: dict[str, Callable[[Launch], int]] = {
+    **_axes(
+        ntid=lambda launch, axis: launch.block[axis],
+        nctaid=lambda launch, axis: launch.grid[axis],
+        nclusterid=lambda launch, axis: launch.clusters.grid[axis],
+        cluster_nctaid=lambda launch, axis: launch.clusters.extents[axis],
+    ),
+    "%nwarpid": lambda launch: launch.model.threads // 32,
+    "%nsmid": lambda launch: launch.model.multiprocessors,
+    "%gridid": lambda launch: launch.number,
+    "%cluster_nctarank": lambda launch: launch.clusters.size,
+    "%is_explicit_cluster": lambda launch: launch.clusters.explicit,
+    "%dynamic_smem_size": lambda launch: launch.dynamic_shared,
+    "%total_smem_size": lambda launch: launch.program.kernel.total_shared(launch.dynamic_shared),
+    "%aggr_smem_size": lambda launch: (
+        launch.program.kernel.padded_shared + launch.dynamic_shared + launch.model.reserved_shared
+    ),
+    "%current_graph_exec": lambda launch: 0,
+    **{f"%envreg{number}": lambda launch: 0 for number in range(32)},
+    "%envreg1": lambda launch: launch.workspace >> 32,
+    "%envreg2": lambda launch: launch.workspace & 0xFFFFFFFF,
+}
+#: From a thread's number within its block.
+PER_THREAD: dict[str, _Each] = {
+    **_axes(tid=lambda launch, threads, axis: coordinate(threads, launch.block, axis)),
+    THREAD: lambda launch, threads: threads,
+    "%laneid": lambda launch, threads: threads % 32,
+    "%warpid": lambda launch, threads: threads // 32,
+    "%lanemask_eq": lambda launch, threads: 1 << threads % 32,
+    "%lanemask_lt": lambda launch, threads: (1 << threads % 32) - 1,
+    "%lanemask_le": lambda launch, threads: (2 << threads % 32) - 1,
+    "%lanemask_ge": lambda launch, threads: (1 << 32) - (1 << threads % 32),
+    "%lanemask_gt": lambda launch, threads: (1 << 32) - (2 << threads % 32),
+}
+#: From a block's number within the grid.
+PER_BLOCK: dict[str, _Each] = {
+    **_axes(
+        ctaid=lambda launch, blocks, axis: launch.clusters.block_coordinate(blocks, axis),
+        clusterid=_cluster,
+        cluster_ctaid=lambda launch, at, axis: coordinate(at, launch.clusters.extents, axis),
+    ),
+    OWN_RANK: _own_rank,
+    "%smid": lambda launch, blocks: blocks % launch.model.multiprocessors,
+    "%cluster_ctarank": lambda launch, blocks: blocks % launch.clusters.size,
+}
+SPECIAL = {*PER_LAUNCH, *PER_THREAD, *PER_BLOCK}

@@ -1,0 +1,1 @@
+"""A kernel as data: registers, operations, blocks and what is live in them."""

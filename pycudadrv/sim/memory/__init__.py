@@ -1,0 +1,1 @@
+"""What a device holds: regions in their windows of addresses, modules, texels and tiles."""

@@ -1,1 +1,0 @@
-"""The strict checks. docs/architecture.md says how they fit together."""
