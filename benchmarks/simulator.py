@@ -1,4 +1,9 @@
-"""The simulator's speed and working memory, beside Numba's. Needs NVRTC and numba, and no GPU.
+"""The simulator's speed. Needs NVRTC, and no GPU.
+
+`simulator.py OTHER_CHECKOUT [KERNEL ...]` times the kernels of `simulator_kernels.cu` here and
+there. Two processes take turns, and a time is the least CPU time of 5 checked launches.
+
+Without arguments it gives speed and working memory on large grids, beside Numba's, which it needs.
 
 Each time is the median of 5 checked launches. Numba's simulator gets fewer threads, at which it
 reaches the same rate in seconds rather than minutes; its best rate over two block sizes counts.
@@ -9,20 +14,21 @@ import importlib
 import os
 import platform
 import statistics
+import subprocess
+import sys
 import time
 import tracemalloc
 import warnings
 from pathlib import Path
 
 import numpy as np
+import simulator_kernels
 
 from pycudadrv import CudaBuffer, CudaDevice, CudaGrid, CudaKernel, CudaModule, HazardWarning
 
 SOURCE = Path(__file__).with_suffix(".cu").read_text()
 RUNS, NUMBA_THREADS = 5, 1 << 13
-
-os.environ["NUMBA_ENABLE_CUDASIM"] = "1"  # Read when numba is imported.
-numba, cuda = map(importlib.import_module, ("numba", "numba.cuda"))
+MODES = "plain", "strict"
 
 
 def seconds(launch):
@@ -79,14 +85,13 @@ def tensor_matmul(device, n):
     return matmul(device, n, n, "tensor_matmul", "f2", 64, 128)
 
 
-@cuda.jit
-def numba_saxpy(n, a, x, y):
-    i = cuda.grid(1)
-    if i < n:
-        y[i] = a * x[i] + y[i]
+def numba_rate(cuda, block):
+    @cuda.jit
+    def numba_saxpy(n, a, x, y):
+        i = cuda.grid(1)
+        if i < n:
+            y[i] = a * x[i] + y[i]
 
-
-def numba_rate(block):
     n = NUMBA_THREADS
     x, y = (cuda.to_device(np.ones(n, np.float32)) for _ in range(2))
     elapsed = seconds(lambda: numba_saxpy[n // block, block](n, 2.0, x, y))
@@ -94,13 +99,50 @@ def numba_rate(block):
     return n / elapsed
 
 
-def main():
+def against(other, names):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    workers = [
+        subprocess.Popen(
+            [sys.executable, simulator_kernels.__file__],
+            env={**os.environ, "PYTHONPATH": str(checkout), "OPENBLAS_NUM_THREADS": "1"},
+            **pipes,
+        )
+        for checkout in (other, Path(__file__).resolve().parents[1])
+    ]
+
+    def ask(worker, *case):
+        print(*case, sep=",", file=worker.stdin)
+        return 1e3 * float(worker.stdout.readline())
+
+    for shape in simulator_kernels.SHAPES:
+        print(
+            f"\n{shape + ', ms':20}"
+            + "".join(f"{mode + ': other':>15}{'this':>9}{'ratio':>7}" for mode in MODES)
+        )
+        ratios = {mode: [] for mode in MODES}
+        for name in names or simulator_kernels.KERNELS:
+            print(f"{name:20}", end="")
+            for mode in MODES:
+                times = [[ask(each, mode, name, shape) for each in workers] for _ in range(RUNS)]
+                theirs, ours = np.min(times, 0)
+                ratios[mode].append(theirs / ours)
+                print(f"{theirs:15.2f}{ours:9.2f}{theirs / ours:7.1f}", end="")
+            print(flush=True)
+        means = (statistics.geometric_mean(each) for each in ratios.values())
+        print(f"{'geometric mean':20}" + "".join(f"{mean:31.1f}" for mean in means))
+    for worker in workers:
+        worker.communicate()
+
+
+def beside_numba():
+    os.environ["NUMBA_ENABLE_CUDASIM"] = "1"  # Read when numba is imported.
+    numba, cuda = map(importlib.import_module, ("numba", "numba.cuda"))
     warnings.simplefilter("error", HazardWarning)
     print(
         f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}, "
         f"NumPy {np.__version__}, Numba {numba.__version__}"
     )
-    peer = max(map(numba_rate, (32, 256)))
+    peer = max(numba_rate(cuda, block) for block in (32, 256))
     print(f"Numba's simulator, saxpy: {peer:,.0f} threads/s\n")
     print(f"{'':28}{'seconds':>8}{'x Numba':>9}{'MiB':>7}{'strict':>9}{'x plain':>9}{'MiB':>7}")
     for work, *sizes in (
@@ -121,4 +163,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    if len(sys.argv) > 1:
+        against(Path(sys.argv[1]).resolve(), sys.argv[2:])
+    else:
+        beside_numba()

@@ -139,6 +139,7 @@ class Host(Protocol):
 class Machine:
     """A wave's registers, and where each of its threads is."""
 
+    first_block: int
     #: A row of uint64 for each register.
     registers: Array
     alive: Array
@@ -155,15 +156,15 @@ class Machine:
     most_stack: int
     def __init__(self, code: Any, blocks: int, stride: int, threads: int, clock: Clock) -> None: ...
     def observe(self, recorder: Recorder) -> None: ...
-    def restart(self, first_block: int, garbage: int) -> None:
-        """Begin again for other blocks, with the regions that it has bound made fresh."""
-
-    def set_blocks(self, row: int, values: Array, first: int) -> None:
-        """Give each block's threads one of the values, from the `first`."""
+    def number(self, first: int, end: int, rows: list[int], table: Array) -> None:
+        """Begin with the blocks from `first`. `table` has those rows' values for each, to `end`."""
 
     def unbind(self) -> None: ...
-    def advance(self, host: Host) -> bool:
-        """Run until no thread can, and return True; or False if other waves may be needed."""
+    def advance(self, host: Host, goes_on: bool) -> bool:
+        """Run until no thread can, and return True; or False if other waves may be needed.
+
+        If it `goes_on`, it begins again with the next blocks for as long as Python is not called.
+        """
 
     def send(self, lanes: Array, rank: int) -> None: ...
     def run_step(self, step: int) -> None:

@@ -24,10 +24,12 @@ cdef extern from * nogil:
     """
     /* A second copy of each hot loop uses AVX2 and FMA, where the CPU has them. */
     #if defined(__x86_64__) && defined(__GLIBC__) && __GNUC__ >= 12 && !defined(__clang__)
-    #define Vectorised __attribute__((target_clones("arch=x86-64-v3", "default"), flatten)) void
+    #define CLONED __attribute__((target_clones("arch=x86-64-v3", "default"), flatten))
     #else
-    #define Vectorised void
+    #define CLONED
     #endif
+    #define Vectorised CLONED void
+    #define VectorisedInt CLONED int
     typedef volatile double Pinned;
     #define REINTERPRET(name, from, to) \\
         static inline to name(from x) { to y; memcpy(&y, &x, sizeof y); return y; }
@@ -37,6 +39,7 @@ cdef extern from * nogil:
     REINTERPRET(bits64, double, uint64_t)
     """
     ctypedef void Vectorised
+    ctypedef int VectorisedInt
     ctypedef double Pinned
     ctypedef unsigned long long Wide "unsigned __int128"
     float f32(uint32_t)

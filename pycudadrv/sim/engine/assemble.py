@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from ..ir.code import Barrier, Block, Branch, Edge, Ending, Exit, Jump, Latch, Meeting, Step, Switch
 from ..ir.datatypes import Array
-from ..ir.operations import Callback, Compute, Operation, Register, Transfer
+from ..ir.operations import OWN_RANK, Callback, Compute, Operation, Register, Transfer
 from . import _loop
-from .primitives import encode, no_primitive
+from .primitives import encode, no_primitive, width_of
 
 _U64, _WORD = np.dtype(np.uint64), (1 << 64) - 1
 #: What each thread brought to its last meeting; and whom it met, above the lane that it read.
@@ -30,6 +30,15 @@ def _table(fields: list[int]) -> Array:
 
 def _words(register: Register) -> range:
     return range(2 if register.dtype.itemsize > 8 else 1)
+
+
+def _written(block: Block) -> Iterator[Register]:
+    """Yield a register once for each step, ending or edge that writes it."""
+    for step in block.steps:
+        yield from step.writes
+    yield from block.writes
+    for edge in block.ending.edges if isinstance(block.ending, Switch) else ():
+        yield from (target for target, _ in edge.moves)
 
 
 def _named_by_ending(block: Block) -> set[Register]:
@@ -61,7 +70,10 @@ class _Rows:
                 self.constants += [value] * (self.of[register] == len(self.constants))
         self.count = len(self.constants)
         self._place([*(_FIXED[each.name] for each in _loop.Fixed), *self.specials])
-        writers = Counter(r for block in blocks for step in block.steps for r in step.writes)
+        writers = Counter(r for block in blocks for r in _written(block))
+        for step in (step for block in blocks for step in block.steps):
+            self._drop_copy(step, writers)
+        self.unchanging = set(self.of) - set(_FIXED.values())
         for block in blocks:
             self._place(block.live)
             if not isinstance(block.ending, Branch):  # Any other may let others run first.
@@ -73,6 +85,24 @@ class _Rows:
         self.first_scratch = self.count
         for block in blocks:
             self._share_scratch(block)
+
+    def _drop_copy(self, step: Step, writers: Counter[Register]) -> None:
+        """A register that only ever copies a constant shares the constant's row."""
+        is_all = len(step.operations) == len(step.writes)  # Or it may write one twice.
+        for operation in list(step.operations):
+            if not isinstance(operation, Compute) or operation.primitive.name != "move":
+                continue
+            (_, kind, result, *_), target, (source,) = operation
+            same = kind == result or (source.special == OWN_RANK and width_of(result) >= 32)
+            if (
+                same
+                and is_all
+                and writers[target] == 1
+                and source in self.of
+                and source not in (DEPTH, STACK)
+            ):
+                self.of[target] = self.of[source]
+                step.operations.remove(operation)
 
     def _place(self, registers: Iterable[Register]) -> None:
         for register in registers:
@@ -107,13 +137,6 @@ class Code:
         self.rows, self.specials = rows.of, rows.specials
         self.row_count, self.first_scratch = rows.count, rows.first_scratch
         self.constants = np.array(rows.constants, np.uint64)
-        #: What a new thread may read before it writes it.
-        self.unset_rows = [
-            row
-            for register in (*entry.live, DEPTH, STACK)
-            if register.constant is None
-            for row in rows.words(register, len(_words(register)))
-        ]
         #: Each register's place among the flags by which an observer watches them.
         self.numbers = {register: number for number, register in enumerate(rows.of)}
         self.step_list: list[Step] = []
@@ -127,6 +150,12 @@ class Code:
         self._edges: list[int] = []
         self._meetings: list[int] = []
         self._lists: list[int] = []
+        #: What a new thread may read before it writes it.
+        self.unset_rows = self._list(
+            row
+            for register in {*entry.live, DEPTH, STACK} - rows.unchanging
+            for row in rows.words(register, len(_words(register)))
+        )
         self.blocks = _table([field for block in blocks for field in self._block(block)])
         self.operations, self.transfers, self.steps, self.edges, self.meetings, self.lists = (
             _table(each)

@@ -39,14 +39,10 @@ cdef enum:
     LONG_SLICE = 1 << 25
     NOWHERE = 1 << 30
 
+cdef Primitive DIFFERS = Primitive(NE, 1, 0, 64, 0, 0, 0, 0)
+
 cdef enum Status:
     PAUSED, FINISHED, GIVING_WAY
-
-
-cdef Vectorised total(const Cell* flags, Index n, Index* result) noexcept nogil:
-    cdef Index i, count = 0
-    for i in range(n): count += flags[i] != 0
-    result[0] = count
 
 
 @cython.final
@@ -68,7 +64,14 @@ cdef class Machine(Memory):
     cdef public bint attends_exits
     cdef bint in_round
     cdef Growing stack, moved
-    cdef object scheduling
+    cdef object scheduling, table, block_rows
+    cdef Span unset_rows
+    # The special registers that differ by block: their rows, and a table of the coming values.
+    cdef const int64_t* block_row
+    cdef const Cell* block_values
+    cdef int64_t block_row_count, table_start, table_end
+    cdef readonly int64_t first_block
+    cdef int64_t goes_on
 
     def __cinit__(self, code, Index blocks, Index stride, Index threads, Clock clock):
         self.clock, self.threads = clock, threads
@@ -86,7 +89,7 @@ cdef class Machine(Memory):
         self.queues = <uint32_t*>(self.parked + self.latch_count)
         self.living = self.queues + masks * self.warps
         self.part = self.living + self.warps
-        self.start()
+        self.unset_rows = Span(code.unset_rows[0], code.unset_rows[1])
 
     def __dealloc__(self):
         PyMem_RawFree(self.stack.data)
@@ -97,28 +100,32 @@ cdef class Machine(Memory):
             raise ValueError("the recorder is another wave's")
         self.recorder, self.observed = recorder, True
 
-    cdef void start(self) noexcept:
-        cdef Index warp, left
-        for warp in range(self.warps):
-            left = self.threads - 32 * warp % self.stride
-            self.living[warp] = 0xFFFFFFFFU if left >= 32 else (1U << left) - 1
-        self.lowest, self.turns = NOWHERE, 0
-        self.enqueue(self.entry, self.living)
+    def number(self, int64_t first, int64_t end, list rows, table):
+        self.table, self.first_block, self.table_start, self.table_end = table, first, first, end
+        self.block_rows = np.array(rows, np.int64)
+        self.block_row = offsets_within(self.block_rows, len(rows), self.row_count - 1)
+        self.block_values, self.block_row_count = cells(table, len(rows) * (end - first)), len(rows)
+        if end - first < self.size // self.stride:
+            raise ValueError("the table is too short")
+        self.restart()
 
-    def restart(self, int64_t first_block, int garbage):
-        cdef int64_t row
-        for row in self.tables.unset_rows:
-            fill(self.row(row), 0, self.size)
-        self.reset_memory(garbage)
+    cdef void restart(self) noexcept nogil:
+        cdef Index at, block
+        cdef const Cell* values = self.block_values + self.first_block - self.table_start
+        for at in range(self.block_row_count):
+            for block in range(self.size // self.stride):
+                fill(self.row(self.block_row[at]) + block * self.stride, values[block], self.stride)
+            values += self.table_end - self.table_start
+        for at in range(self.unset_rows.start, self.unset_rows.end):
+            fill(self.row(self.lists[at]), 0, self.size)
+        self.reset_memory()
         if self.observed:
-            self.recorder.restart(first_block)
-        self.start()
-
-    def set_blocks(self, int64_t row, values, Index first):
-        cdef Index block, count = self.size // self.stride
-        cdef Cell* given = cells(values, first + count) + first
-        for block in range(count if 0 <= row < self.row_count and first >= 0 else 0):
-            fill(self.row(row) + block * self.stride, given[block], self.stride)
+            self.recorder.restart(self.first_block)
+        for at in range(self.warps):
+            block = self.threads - 32 * at % self.stride
+            self.living[at] = 0xFFFFFFFFU if block >= 32 else (1U << block) - 1
+        self.lowest, self.turns, self.idle, self.busy = NOWHERE, 0, 0, 0
+        self.enqueue(self.entry, self.living)
 
     cdef object flags_of(self, const uint32_t* mask):
         bits = np.frombuffer((<char*>mask)[: 4 * self.warps], np.uint8)
@@ -173,11 +180,12 @@ cdef class Machine(Memory):
         self.mask_of(lanes, self.part)
         self.enqueue(rank, self.part)
 
-    def advance(self, host):
+    def advance(self, host, bint goes_on):
         cdef int status = PAUSED
         cdef int64_t calls
         cdef bint alone = False  # The GIL is let go only while Python is not needed.
         self.idle = self.busy = 0
+        self.goes_on = self.calls if goes_on else -1
         self.host = host
         try:
             while status == PAUSED:
@@ -221,7 +229,12 @@ cdef class Machine(Memory):
                     self.settle()
             self.in_round = polls = False
             if not self.parked_count:
-                return FINISHED
+                i = self.size // self.stride
+                if self.goes_on != self.calls or self.first_block + 2 * i > self.table_end:
+                    return FINISHED
+                self.first_block += i
+                self.restart()
+                continue
             for i in range(self.parked_count):
                 polls |= self.blocks[self.parked[i]].key
             if polls:
@@ -270,7 +283,7 @@ cdef class Machine(Memory):
                     self.transfer(number)
             elif op.primitive.code == ACTIVE:
                 for i in range(self.count):
-                    self.row(op.d)[self.lanes[i]] = self.mask[self.lanes[i] >> 5]
+                    self.row(op.d)[self.lanes()[i]] = self.mask[self.lanes()[i] >> 5]
             elif op.primitive.code == HOST or self.observed:
                 self.run_in_python(number)
         return 0
@@ -312,20 +325,15 @@ cdef class Machine(Memory):
         return self.end_in_python(rank)
 
     cdef inline int64_t branch(self, const Block* block) except -1 nogil:
-        cdef const Cell* flags = self.gathered(block.key, 0)
-        cdef Index i, taken
-        total(flags, self.count, &taken)
-        if taken == self.count or not taken:
+        cdef Index warp
+        cdef uint32_t taken = 0, left = 0
+        flagged(self.part, self.row(block.key), self.mask, self.warps)
+        for warp in range(self.warps):
+            taken |= self.part[warp]
+            left |= self.mask[warp] & ~self.part[warp]
+        if not (taken and left):
             return (block.taken if taken else block.otherwise) + 1
-        cdef Index warp = self.low >> 5
-        cdef uint32_t bits = 0
-        memset(self.part, 0, 4 * self.warps)
-        for i in range(self.count):
-            if self.lanes[i] >> 5 != warp:
-                self.part[warp], warp, bits = bits, self.lanes[i] >> 5, 0
-            bits |= <uint32_t>(flags[i] != 0) << (self.lanes[i] & 31)
-        self.part[warp] = bits
-        for i in range(self.warps): self.mask[i] &= ~self.part[i]
+        for warp in range(self.warps): self.mask[warp] &= ~self.part[warp]
         self.divert(block.otherwise, self.mask)
         self.divert(block.taken, self.part)
         return 0
@@ -374,17 +382,15 @@ cdef class Machine(Memory):
         cdef const Cell* keys = self.row(block.key)
         cdef uint32_t* rest = <uint32_t*>self.spare_row(SPARE_ROWS - 1)
         cdef Index i, low, high, others
-        cdef int64_t lane
         cdef Cell key
         cdef bint parted = False
         while True:
             key, others = keys[self.low], 0
-            memset(rest, 0, 4 * self.warps)
-            for i in range(self.count):
-                lane = self.lanes[i]
-                if keys[lane] != key:
-                    rest[lane >> 5] |= 1U << (lane & 31)
-                    others += 1
+            if block.key >= self.fixed:  # A constant needs no look.
+                fill(self.spare_row(1), key, self.size)
+                compute(&DIFFERS, self.spare, keys, self.spare_row(1), keys, self.size)
+                flagged(rest, self.spare, self.mask, self.warps)
+                for i in range(self.warps): others |= rest[i]
             if others:
                 parted = True
                 for i in range(self.warps): self.mask[i] &= ~rest[i]
@@ -409,39 +415,42 @@ cdef class Machine(Memory):
         cdef const int64_t* moves = self.lists + edge.moves.start
         cdef Cell* depths = self.row(self.fixed + DEPTH)
         cdef Cell* used = self.row(self.fixed + STACK)
-        cdef Index i, at, count = (edge.moves.end - edge.moves.start) // 3, size
-        cdef int64_t lane
-        cdef Cell* saved
-        self.work += (count + edge.saved.end - edge.saved.start) * self.count
-        for i in range(self.count if edge.depth > 0 else 0):
-            lane = self.lanes[i]
-            if <int64_t>depths[lane] >= self.most_depth or (
-                <int64_t>used[lane] + edge.frame > self.most_stack
-            ):
+        cdef const int64_t* lanes = self.lanes()
+        cdef Index i, at, n = self.count, count = (edge.moves.end - edge.moves.start) // 3
+        cdef int64_t deepest = 0, most = 0, level = self.size * self.most_saved
+        cdef int64_t depth = edge.depth, frame = edge.frame
+        cdef int64_t* places = <int64_t*>self.spare_row(2)
+        cdef const Cell* source
+        cdef Cell* stack
+        cdef Cell* row
+        cdef Cell mask
+        self.work += (count + edge.saved.end - edge.saved.start) * n
+        if depth > 0:
+            for i in range(n):
+                deepest, most = max(deepest, <int64_t>depths[lanes[i]]), max(most, <int64_t>used[lanes[i]])
+            if deepest >= self.most_depth or most + frame > self.most_stack:
                 return 0
-            size = 8 * (depths[lane] + 1) * self.size * self.most_saved
-            if size > self.stack.used:
-                append(&self.stack, size - self.stack.used)
+            append(&self.stack, max(8 * (deepest + 1) * level - self.stack.used, 0))
         if self.watching:
             self.show_passage(rank, number - self.blocks[rank].items.start)
         self.moved.used = 0
-        cdef Cell* values = <Cell*>append(&self.moved, 8 * count)
-        for i in range(self.count if count or edge.depth else 0):
-            lane = self.lanes[i]
-            for at in range(count):
-                values[at] = self.row(moves[3 * at + 1])[lane] & moves[3 * at + 2]
-            if edge.depth:
-                depths[lane] -= edge.depth < 0
-                saved = <Cell*>self.stack.data + (depths[lane] * self.size + lane) * self.most_saved
-                for at in range(edge.saved.start, edge.saved.end):
-                    if edge.depth > 0:
-                        saved[at - edge.saved.start] = self.row(self.lists[at])[lane]
-                    else:
-                        self.row(self.lists[at])[lane] = saved[at - edge.saved.start]
-                depths[lane] += edge.depth > 0
-                used[lane] += edge.depth * edge.frame
-            for at in range(count):
-                self.row(moves[3 * at])[lane] = values[at]
+        cdef Cell* values = <Cell*>append(&self.moved, 8 * count * n)
+        for at in range(count):
+            source, mask = self.gathered(moves[3 * at + 1], 0), moves[3 * at + 2]
+            for i in range(n): values[at * n + i] = source[i] & mask
+        for i in range(n if depth else 0):
+            places[i] = (depths[lanes[i]] - (depth < 0)) * level + lanes[i]
+            depths[lanes[i]] += depth
+            used[lanes[i]] += depth * frame
+        for at in range(edge.saved.start, edge.saved.end):
+            row = self.row(self.lists[at])
+            stack = <Cell*>self.stack.data + (at - edge.saved.start) * self.size
+            if depth > 0:
+                for i in range(n): stack[places[i]] = row[lanes[i]]
+            else:
+                for i in range(n): row[lanes[i]] = stack[places[i]]
+        for at in range(count):
+            self.scatter(moves[3 * at], values + at * n)
         return 1
 
     cdef inline bint has_whole_blocks(self) noexcept nogil:
@@ -517,32 +526,22 @@ cdef class Machine(Memory):
         cdef Cell* flags = self.row(m.flag)
         cdef Cell* sources = self.row(self.fixed + SOURCES)
         cdef Cell value = 0, common = 0, group = 0, flag = 0
-        cdef int64_t lane, own, source, distance, bounds, segment, last, exchange = m.exchange
+        cdef const int64_t* lanes = self.lanes()
+        cdef int64_t lane, own, source, exchange = m.exchange
         cdef uint32_t members
         cdef bint unusual = False
         cdef Index i
+        if UP <= exchange <= IDX:
+            return self.shuffle(m, masks)
         for i in range(0 if exchange == GATHER else self.count):
-            lane = self.lanes[i]
+            lane = lanes[i]
             own, offers = lane & 31, self.row(self.fixed + OFFERS) + (lane & ~31)
             members = masks[lane] & self.living[lane >> 5]
             sources[lane] = <Cell>members << 32
             if exchange == SYNC:
                 unusual |= members != self.living[lane >> 5]
                 continue
-            if exchange <= IDX:
-                distance, bounds = self.row(m.distance)[lane] & 31, self.row(m.bounds)[lane]
-                segment = bounds >> 8 & 31
-                last = own & segment | bounds & 31 & ~segment
-                if exchange == IDX: source = own & segment | distance & ~segment
-                elif exchange == BFLY: source = own ^ distance
-                else: source = own - distance if exchange == UP else own + distance
-                flag = source >= last if exchange == UP else source <= last
-                source = source if flag else own
-                sources[lane] |= source
-                # What a thread that takes no part would give is undefined.
-                value = offers[source] if members >> source & 1 else 0xCDCDCDCDU
-                unusual |= not members >> source & 1
-            elif exchange == ELECT:
+            if exchange == ELECT:
                 value, flag = lowest_bit(members), lowest_bit(members) == own
             elif exchange == MATCH_ANY or exchange == MATCH_ALL:
                 value = 0
@@ -555,6 +554,34 @@ cdef class Machine(Memory):
                 value = common
             results[lane], flags[lane] = value, flag
         return unusual
+
+    cdef bint shuffle(self, const Meeting* m, const Cell* masks) noexcept nogil:
+        cdef const Cell* offers = self.row(self.fixed + OFFERS)
+        cdef const Cell* distances = self.row(m.distance)
+        cdef const Cell* bounds = self.row(m.bounds)
+        cdef Cell* sources = self.row(self.fixed + SOURCES)
+        cdef Cell* results = self.row(m.result)
+        cdef Cell* flags = self.row(m.flag)
+        cdef const int64_t* lanes = self.lanes()
+        cdef const uint32_t* living = self.living
+        cdef int64_t lane, own, source, distance, segment, last, exchange = m.exchange
+        cdef Cell members, valid, present = 1
+        cdef Index i
+        for i in range(self.count):
+            lane = lanes[i]
+            own, members = lane & 31, masks[lane] & living[lane >> 5]
+            distance, segment = distances[lane] & 31, bounds[lane] >> 8 & 31
+            last = own & segment | bounds[lane] & 31 & ~segment
+            if exchange == IDX: source = own & segment | distance & ~segment
+            elif exchange == BFLY: source = own ^ distance
+            else: source = own - distance if exchange == UP else own + distance
+            valid = source >= last if exchange == UP else source <= last
+            source = pick(valid, source, own)
+            sources[lane], flags[lane] = members << 32 | source, valid
+            # What a thread that takes no part would give is undefined.
+            results[lane] = pick(members >> source & 1, offers[lane - own + source], 0xCDCDCDCDU)
+            present &= members >> source
+        return not present
 
     def meet(self, parts):
         cdef const Block* block

@@ -54,11 +54,10 @@ class _Grid:
         self._launch, self._observing = launch, observing
         self._total, self._started = math.prod(launch.grid), 0
         self._resident: list[Scheduler] = []
-        #: The wave that finished last, for the next blocks; and its calls of Python before that.
+        #: The wave that finished last, whose registers serve the next.
         self._spare: Scheduler | None = None
-        self._calls = 0
+
         self._wide = launch.program.needs_numpy or launch.shape.cooperative
-        self._widths = _blocks_per_wave(launch, False), _blocks_per_wave(launch, True)
 
     def close(self) -> None:
         """A wave and its observer refer to each other."""
@@ -67,20 +66,14 @@ class _Grid:
 
     def _start(self) -> Scheduler:
         first, spare, self._spare = self._started, self._spare, None
-        count = min(self._widths[self._wide], self._total - first)
+        count = min(_blocks_per_wave(self._launch, self._wide), self._total - first)
+        if spare:
+            spare.wave.observer = NOBODY
+        wave = (
+            spare.wave if spare and spare.wave.block_count == count else Wave(self._launch, count)
+        )
         self._started += count
-        if spare and spare.wave.block_count == count:
-            wave = spare.wave
-            if wave.machine.calls == self._calls:  # Python has kept nothing of the last blocks.
-                wave.restart(first)
-                return spare
-            wave.forget()
-            wave.restart(first)
-        else:
-            if spare:
-                spare.wave.forget()
-            wave = Wave(self._launch, first, count)
-        self._calls = wave.machine.calls
+        wave.begin(first, count if self._wide else self._total - first)
         if self._observing:
             wave.observer = self._observing(wave)
         return Scheduler(wave)
@@ -92,9 +85,11 @@ class _Grid:
         while resident or self._started < self._total:
             if not resident:
                 resident.append(self._start())
-                if resident[0].advance():
-                    self._spare = resident.pop()
-                    self._wide = self._spare.wave.machine.calls != self._calls
+                wave = resident[0].wave
+                calls, finished = wave.machine.calls, resident[0].advance(goes_on=True)
+                self._started = wave.first_block + wave.block_count
+                if finished:
+                    self._spare, self._wide = resident.pop(), wave.machine.calls != calls
                 continue
             if self._started < self._total and sum(each.wave.size for each in resident) < room:
                 self._wide = True
@@ -110,4 +105,4 @@ class _Grid:
                 each.notice_frees()
                 if each.advance():
                     resident.remove(each)
-                    each.wave.forget()
+                    each.wave.observer = NOBODY

@@ -15,13 +15,44 @@ cdef struct Step:
 
 cdef enum:
     SPARE_ROWS = 12  # For gathered operands, offsets and the bytes of a store.
-    SPARSE = 5  # Threads that fill less than this share of their span are gathered.
+    SPARSE = 8  # Threads that fill less than this share of their span are gathered.
     CALL_COST = 1 << 14  # Of a call of Python, counted as lanes that run an operation.
+
+
+cdef Cell[32] LANE_BITS = [1 << lane for lane in range(32)]
 
 
 cdef Vectorised fill(Cell* d, Cell value, Index n) noexcept nogil:
     cdef Index i
     for i in range(n): d[i] = value
+
+
+cdef VectorisedInt population(const uint32_t* mask, Index warps) noexcept nogil:
+    cdef Index warp, count = 0
+    for warp in range(warps): count += count_ones(mask[warp])
+    return count
+
+
+cdef Vectorised blend(Cell* d, const Cell* values, const uint32_t* mask, Index warps) noexcept nogil:
+    cdef Index warp, i
+    cdef Cell bits
+    for warp in range(warps):
+        bits = mask[warp]
+        if bits:
+            for i in range(32): d[i] = pick(bits & LANE_BITS[i] != 0, values[i], d[i])
+        d += 32
+        values += 32
+
+
+cdef Vectorised flagged(uint32_t* to, const Cell* flags, const uint32_t* mask, Index warps) noexcept nogil:
+    cdef Index warp, i
+    cdef Cell bits
+    for warp in range(warps):
+        bits = 0
+        if mask[warp]:
+            for i in range(32): bits |= pick(flags[i] != 0, LANE_BITS[i], 0)
+        to[warp] = bits & mask[warp]
+        flags += 32
 
 
 cdef class Lanes:
@@ -42,7 +73,7 @@ cdef class Lanes:
     cdef const int64_t* lists
     # The frame, as a bit for each lane and as a list. `dense` if it has all from `low` to `high`.
     cdef uint32_t* mask
-    cdef const int64_t* lanes
+    cdef const int64_t* listed
     cdef Index count, low, high
     cdef bint dense
     cdef int64_t* all_lanes
@@ -57,7 +88,9 @@ cdef class Lanes:
         self.operations = <Operation*>start_of(code.operations, 0)
         self.lists = numbers(code.lists, 0)
         self.first_scratch, self.row_count = code.first_scratch, code.row_count
-        whole = np.zeros((self.row_count + SPARE_ROWS + 4, self.pitch), np.uint64)
+        whole = np.zeros((self.row_count + SPARE_ROWS + 4) * self.pitch + 8, np.uint64)
+        i = -(<Index>cells(whole, 0) >> 3) & 7  # So that rows start at a line of the cache.
+        whole = whole[i : len(whole) + i - 8].reshape(-1, self.pitch)
         self.registers, self.rows = whole[: self.row_count, :size], cells(whole, 0)
         self.spare = self.row(self.row_count + 4)
         self.mask = <uint32_t*>self.row(self.row_count)
@@ -82,27 +115,34 @@ cdef class Lanes:
     cdef inline Cell* spare_row(self, int number) noexcept nogil:
         return self.spare + number * self.pitch
 
-    cdef void list_frame(self) noexcept nogil:
+    cdef inline void list_frame(self) noexcept nogil:
         """Make the frame that of `mask`, which is not empty."""
-        cdef Index first = 0, last = self.warps - 1, warp, count = 0
-        cdef uint32_t bits
+        cdef Index first = 0, last = self.warps - 1
         while not self.mask[first]:
             first += 1
         while not self.mask[last]:
             last -= 1
         self.low = 32 * first + lowest_bit(self.mask[first])
         self.high = 32 * last + bit_length(self.mask[last])
-        for warp in range(first, last + 1):
-            count += 32 if self.mask[warp] == 0xFFFFFFFFU else count_ones(self.mask[warp])
-        self.count, self.dense = count, count == self.high - self.low
-        self.lanes = self.all_lanes + self.low if self.dense else self.chosen
-        count = 0
-        for warp in range(first, first if self.dense else last + 1):
+        self.count = population(self.mask + first, last + 1 - first)
+        self.dense = self.count == self.high - self.low
+        self.listed = self.all_lanes + self.low if self.dense else NULL
+
+    cdef inline const int64_t* lanes(self) noexcept nogil:
+        return self.listed if self.listed else self.list_lanes()
+
+    cdef const int64_t* list_lanes(self) noexcept nogil:
+        cdef int64_t* to = self.chosen
+        cdef Index warp
+        cdef uint32_t bits
+        for warp in range(self.low >> 5, (self.high + 31) >> 5):
             bits = self.mask[warp]
             while bits:
-                self.chosen[count] = 32 * warp + lowest_bit(bits)
+                to[0] = 32 * warp + lowest_bit(bits)
                 bits &= bits - 1
-                count += 1
+                to += 1
+        self.listed = self.chosen
+        return self.listed
 
     cdef int mask_of(self, lanes, uint32_t* mask) except -1:
         cdef Index i, n = len(lanes)
@@ -120,7 +160,7 @@ cdef class Lanes:
         self.calls += 1
         self.work += CALL_COST
         lanes = np.empty(self.count, np.int64)
-        memcpy(numbers(lanes, 0), self.lanes, 8 * self.count)
+        memcpy(numbers(lanes, 0), self.lanes(), 8 * self.count)
         return lanes
 
     cdef inline const Cell* gathered(self, int64_t number, int spare) noexcept nogil:
@@ -129,29 +169,32 @@ cdef class Lanes:
         if self.dense:
             return source + self.low
         cdef Cell* to = self.spare_row(spare)
-        cdef const int64_t* lanes = self.lanes
+        cdef const int64_t* lanes = self.lanes()
         cdef Index i
         for i in range(self.count): to[i] = source[lanes[i]]
         return to
 
     cdef inline void scatter(self, int64_t number, const Cell* values) noexcept nogil:
         cdef Cell* to = self.row(number)
-        cdef const int64_t* lanes = self.lanes
+        cdef const int64_t* lanes = self.lanes()
         cdef Index i
-        for i in range(self.count): to[lanes[i]] = values[i]
+        if self.dense:
+            memcpy(to + self.low, values, 8 * self.count)
+        else:
+            for i in range(self.count): to[lanes[i]] = values[i]
 
     cdef inline void set_lanes(self, int64_t* times, int64_t time) noexcept nogil:
+        cdef const int64_t* lanes = self.lanes()
         cdef Index i
         if self.dense:
             fill(<Cell*>times + self.low, time, self.count)
         else:
-            for i in range(self.count): times[self.lanes[i]] = time
+            for i in range(self.count): times[lanes[i]] = time
 
     cdef inline void run_primitive(self, const Operation* op) noexcept nogil:
-        cdef Index low = self.low, i
+        cdef Index low = self.low
         cdef Cell* to = self.row(op.d)
         cdef Cell* result = self.spare
-        cdef const int64_t* lanes = self.lanes
         cdef bint direct = self.dense or op.d >= self.first_scratch  # No idle lane needs it.
         if not self.dense and self.count * SPARSE < self.high - low:
             compute(
@@ -166,7 +209,8 @@ cdef class Lanes:
             self.row(op.a) + low, self.row(op.b) + low, self.row(op.c) + low, self.high - low,
         )
         if not direct:
-            for i in range(self.count): to[lanes[i]] = result[lanes[i]]
+            low &= ~31
+            blend(to + low, result + low, self.mask + (low >> 5), self.high + 31 - low >> 5)
 
     cdef inline bint is_watched(self, Span registers) noexcept nogil:
         cdef int64_t at

@@ -25,7 +25,14 @@ cdef struct Binding:
     int64_t time
     int64_t* polls
 
+cdef struct Owned:
+    uint8_t* data
+    uint8_t* marks
+    void* records
+    Index size
+
 cdef enum:
+    GARBAGE = 0xCD  # As in `regions.py`.
     WAYS = 2  # Kernels often swap two buffers.
 
 
@@ -55,6 +62,8 @@ cdef inline void load_cells(
     cdef Index i
     if size == 4:
         for i in range(n): d[i] = read_cell(data + offsets[i], 4)
+    elif size == 8:
+        for i in range(n): d[i] = read_cell(data + offsets[i], 8)
     else:
         for i in range(n): d[i] = read_cell(data + offsets[i], size)
 
@@ -86,7 +95,8 @@ cdef class Memory(Lanes):
     cdef const Transfer* transfers
     cdef Binding* bindings
     cdef list bound  # What each binding points into, with the region first.
-    cdef dict own  # The shared and local regions, each with its records or None.
+    cdef dict own  # The shared and local regions, each with what its `Owned` points into.
+    cdef Growing owned
 
     cdef int set_up_memory(self, code) except -1:
         self.transfers = <Transfer*>start_of(code.transfers, 0)
@@ -96,19 +106,22 @@ cdef class Memory(Lanes):
 
     def __dealloc__(self):
         PyMem_RawFree(self.bindings)
+        PyMem_RawFree(self.owned.data)
 
     def unbind(self):
         self.own.clear()
+        self.owned.used = 0
         memset(self.bindings, 0, len(self.bound) * sizeof(Binding))
 
-    cdef int reset_memory(self, int garbage) except -1:
-        for region, records in self.own.items():
-            memset(start_of(region.data, 0), garbage, len(region.data))
-            if region.written is not None:
-                memset(start_of(region.written, 0), 0, len(region.written))
-            if records is not None:
-                (<Records>records).clear()
-        return 0
+    cdef void reset_memory(self) noexcept nogil:
+        cdef Owned* each = <Owned*>self.owned.data
+        cdef Index at
+        for at in range(self.owned.used // sizeof(Owned)):
+            memset(each[at].data, GARBAGE, each[at].size)
+            if each[at].marks:
+                memset(each[at].marks, 0, each[at].size)
+            if each[at].records:
+                (<Records>each[at].records).clear()
 
     cdef int bind(self, Index number, int64_t address) except -1 with gil:
         """Put the region at an address first among an operation's bindings. 0 if there is none."""
@@ -131,14 +144,15 @@ cdef class Memory(Lanes):
             return 0
         b.base, b.first, b.span = region.base, region.base + low, high - low - t.size * t.count + 1
         b.data = <uint8_t*>start_of(data, extent)
-        b.marks = NULL if marks is None else <uint8_t*>start_of(marks, extent)
+        b.marks = NULL if marks is None else <uint8_t*>start_of(marks, len(data))
         if records is not None:
             b.records = <void*><Records?>records
             b.site = (<Site*>start_of(sites[0], sizeof(Site)))[0]
             b.failed = (<Site*>start_of(sites[len(sites) - 1], sizeof(Site)))[0]
             b.polls = NULL if polls is None else numbers(polls, 2 * self.size)
-        if b.shared or b.local:
-            self.own[region] = records
+        if (b.shared or b.local) and region not in self.own:
+            self.own[region] = data, marks, records
+            (<Owned*>append(&self.owned, sizeof(Owned)))[0] = Owned(b.data, b.marks, b.records, len(data))
         self.bindings[at + 1], self.bindings[at] = self.bindings[at], b
         self.bound[at + 1], self.bound[at] = self.bound[at], (region, data, marks, records, polls)
         return 1
@@ -197,7 +211,7 @@ cdef class Memory(Lanes):
         if bad:
             return self.transfer_in_python(number)
         if b.lane_stride:
-            add_rows(offsets, <const Cell*>self.lanes, b.lane_stride, n)
+            add_rows(offsets, <const Cell*>self.lanes(), b.lane_stride, n)
         elif b.block_stride:
             add_rows(offsets, self.gathered(self.row_count + 3, 2), b.block_stride, n)
         if b.marks and t.verb != STORE and not are_set(b.marks, offsets, t.size * t.count, n):
@@ -207,9 +221,9 @@ cdef class Memory(Lanes):
             self.clock.seal()
         if self.observed and t.strong and t.verb != STORE:
             for i in range(self.count):
-                self.recorder.acquired_time[self.lanes[i] >> 5] = self.clock.time
+                self.recorder.acquired_time[self.lanes()[i] >> 5] = self.clock.time
             self.clock.seal()
-        cdef Touch touch = Touch(0, t.size * t.count, n, self.lanes, offsets, NULL, NULL)
+        cdef Touch touch = Touch(0, t.size * t.count, n, self.lanes(), offsets, NULL, NULL)
         if t.verb == LOAD:
             return self.load(number, t, b, &touch)
         return self.store(number, t, b, &touch) if t.verb == STORE else self.update(number, t, b, &touch)

@@ -26,15 +26,18 @@ cdef inline Cell extended(Cell x, Cell sign) noexcept nogil:
     return (x ^ sign) - sign
 
 
-cdef inline Cell divided(const Primitive* p, Cell a, Cell b) noexcept nogil:
-    cdef int64_t x = extended(a, p.sign), y = extended(b, p.sign)
+cdef inline Cell divided(bint quotient, Cell sign, Cell a, Cell b, bint narrow) noexcept nogil:
+    cdef int64_t x = extended(a, sign), y = extended(b, sign)
+    cdef Cell whole
     if not b:  # PTX leaves it open. GPUs set every bit.
         return ~b
-    if not p.sign:
-        return a // b if p.code == DIV else a % b
-    if y == -1:  # The least number would trap.
-        return -<Cell>x if p.code == DIV else 0
-    return x // y if p.code == DIV else x % y
+    if narrow:  # Exact, and several times as quick on many CPUs.
+        whole = <int64_t>(<double>x / y)
+    elif not sign:
+        whole = a // b
+    else:
+        whole = -<Cell>x if y == -1 else <Cell>(x // y)  # The least number would trap.
+    return whole if quotient else x - whole * y
 
 
 cdef inline Cell high_product(const Primitive* p, Cell a, Cell b) noexcept nogil:
@@ -73,8 +76,10 @@ cdef Vectorised compute(
             for i in range(n): d[i] = <Cell><uint32_t>a[i] * <uint32_t>b[i] + c[i] & mask
     elif code == MULHI:
         for i in range(n): d[i] = high_product(p, a[i], b[i]) & mask
+    elif (code == DIV or code == REM) and p.bits <= 32:
+        for i in range(n): d[i] = divided(code == DIV, sign, a[i], b[i], True) & mask
     elif code == DIV or code == REM:
-        for i in range(n): d[i] = divided(p, a[i], b[i]) & mask
+        for i in range(n): d[i] = divided(code == DIV, sign, a[i], b[i], False)
     elif code == MIN:
         for i in range(n): d[i] = pick(<int64_t>(a[i] ^ flip) < <int64_t>(b[i] ^ flip), a[i], b[i])
     elif code == MAX:

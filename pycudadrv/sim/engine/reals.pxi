@@ -34,25 +34,26 @@ cdef struct Layout:
     int unused  # Bits below the fraction.
     Cell largest, nan
 
-cdef Layout[7] LAYOUTS
-LAYOUTS[<int>E4M3] = Layout(8, 3, -6, 0, 0x7E, 0x7F)
-LAYOUTS[<int>E5M2] = Layout(8, 2, -14, 0, 0x7B, 0x7F)
-LAYOUTS[<int>F16] = Layout(16, 10, -14, 0, 0x7BFF, 0x7FFF)
-LAYOUTS[<int>BF16] = Layout(16, 7, -126, 0, 0x7F7F, 0x7FFF)
-LAYOUTS[<int>TF32] = Layout(32, 10, -126, 13, 0x3FBFF, 0x7FFFE000)
-LAYOUTS[<int>F32] = Layout(32, 23, -126, 0, 0x7F7FFFFF, 0x7FFFFFFF)
-LAYOUTS[<int>F64] = Layout(64, 52, -1022, 0, 0x7FEFFFFFFFFFFFFFULL, 0xFFF8000000000000ULL)
+cdef inline Layout layout_of(int64_t form) noexcept nogil:
+    if form == E4M3: return Layout(8, 3, -6, 0, 0x7E, 0x7F)
+    if form == E5M2: return Layout(8, 2, -14, 0, 0x7B, 0x7F)
+    if form == F16: return Layout(16, 10, -14, 0, 0x7BFF, 0x7FFF)
+    if form == BF16: return Layout(16, 7, -126, 0, 0x7F7F, 0x7FFF)
+    if form == TF32: return Layout(32, 10, -126, 13, 0x3FBFF, 0x7FFFE000)
+    if form == F32: return Layout(32, 23, -126, 0, 0x7F7FFFFF, 0x7FFFFFFF)
+    return Layout(64, 52, -1022, 0, 0x7FEFFFFFFFFFFFFFULL, 0xFFF8000000000000ULL)
+
 
 cdef int[4] DIRECTIONS = [FE_TONEAREST, FE_TOWARDZERO, FE_DOWNWARD, FE_UPWARD]
 
 
 cdef inline Cell sign_of(int64_t form) noexcept nogil:
-    return ONE << LAYOUTS[form].bits - 1
+    return ONE << layout_of(form).bits - 1
 
 
 cdef inline Cell flushed(int64_t form, Cell x) noexcept nogil:
     """Turn a subnormal number into a zero of the same sign."""
-    return x & sign_of(form) if x & sign_of(form) - 1 < ONE << LAYOUTS[form].fraction else x
+    return x & sign_of(form) if x & sign_of(form) - 1 < ONE << layout_of(form).fraction else x
 
 
 cdef inline double widened(int64_t form, Cell x) noexcept nogil:
@@ -62,7 +63,7 @@ cdef inline double widened(int64_t form, Cell x) noexcept nogil:
 
 
 cdef inline double widened_by_layout(int64_t form, Cell x) noexcept nogil:
-    cdef const Layout* f = &LAYOUTS[form]
+    cdef Layout f = layout_of(form)
     cdef Cell sign = TOP if x & sign_of(form) else 0, size = (x & sign_of(form) - 1) >> f.unused
     if size > f.largest:
         return f64(sign | INFINITE | size << 52 - f.fraction & FRACTION)
@@ -81,14 +82,14 @@ cdef inline Cell rounded_off(Cell size, int shift, bint negative, int64_t mode) 
 
 cdef inline Cell narrowed(int64_t form, double x, int64_t mode, bint finite) noexcept nogil:
     if x != x:
-        return LAYOUTS[form].nan
+        return layout_of(form).nan
     if form == F32 and mode == RN and not finite:
         return bits32(<float>x)
     return narrowed_by_layout(form, x, mode, finite)
 
 
 cdef inline Cell narrowed_by_layout(int64_t form, double x, int64_t mode, bint finite) noexcept nogil:
-    cdef const Layout* f = &LAYOUTS[form]
+    cdef Layout f = layout_of(form)
     cdef Cell size = bits64(x) & ~TOP, code
     cdef bint negative = bits64(x) >> 63
     cdef int own = max(<int>(size >> 52), 1) - 1023, exponent = max(own, f.least)
@@ -109,7 +110,7 @@ cdef inline double clamped(double x, int64_t options) noexcept nogil:
 
 cdef inline Cell finished(const Primitive* p, double x, int64_t mode) noexcept nogil:
     """Flush, clamp and round a result that is narrower than float64."""
-    cdef const Layout* f = &LAYOUTS[p.result]
+    cdef Layout f = layout_of(p.result)
     if p.options & FLUSH_OUT and fabs(x) < f64(<Cell>(f.least + 1023) << 52):
         # It counts as subnormal only if it still is when rounded to full precision.
         if narrowed(p.result, 4 * x, mode, False) & sign_of(p.result) - 1 < <Cell>3 << f.fraction:
@@ -127,9 +128,10 @@ cdef inline double sum_to_odd(double a, double b, int64_t mode) noexcept nogil:
     """After this rounding, a second one to fewer bits is as good as the only one."""
     cdef double total = a + b, from_b = total - a
     cdef double error = (a - (total - from_b)) + (b - from_b)
-    if fabs(error) > 0:
-        return f64(bits64(total) - ((bits64(total) ^ bits64(error)) >> 63) | 1)
-    return -(-a - b) if total == 0 and mode == RM else total  # Rounding down, 1 - 1 is -0.
+    cdef Cell inexact = fabs(error) > 0
+    if total != 0:  # Without a branch on the error, which would be guessed wrongly half the time.
+        return f64(bits64(total) - inexact * ((bits64(total) ^ bits64(error)) >> 63) | inexact)
+    return -(-a - b) if mode == RM else total  # Rounding down, 1 - 1 is -0.
 
 
 cdef inline double evaluated(int64_t code, double x, double y, double z) noexcept nogil:
@@ -159,7 +161,7 @@ cdef inline Cell double_nan(const Primitive* p, Cell a, Cell b, Cell c) noexcept
         return b | quiet
     if p.code == REAL_FMA and c & ~TOP > INFINITE:
         return c | quiet
-    return a | quiet if a & ~TOP > INFINITE else LAYOUTS[<int>F64].nan
+    return a | quiet if a & ~TOP > INFINITE else layout_of(F64).nan
 
 
 cdef Cell double_arithmetic(const Primitive* p, Cell a, Cell b, Cell c) noexcept nogil:
@@ -197,17 +199,16 @@ cdef inline Cell extreme(const Primitive* p, Cell a, Cell b) noexcept nogil:
         a, b = a & ~top, b & ~top
     cdef double x = widened(p.source, a), y = widened(p.source, b)
     if (x != x or y != y) if p.options & NAN else (x != x and y != y):
-        return b | QUIET if p.source == F64 else LAYOUTS[p.source].nan
-    if x == y:  # -0 is less than +0.
-        return (a | b if p.code == REAL_MIN else a & b) | sign
-    return pick((x < y if p.code == REAL_MIN else x > y) | (y != y), a, b) | sign
+        return b | QUIET if p.source == F64 else layout_of(p.source).nan
+    cdef Cell chosen = pick((x < y if p.code == REAL_MIN else x > y) | (y != y), a, b)
+    return pick(x == y, a | b if p.code == REAL_MIN else a & b, chosen) | sign  # -0 is below +0.
 
 
 cdef inline Cell converted(const Primitive* p, Cell a) noexcept nogil:
     cdef double x = widened(p.source, a)
-    cdef Cell fraction = (ONE << LAYOUTS[p.result].fraction) - 1
+    cdef Cell fraction = (ONE << layout_of(p.result).fraction) - 1
     if x != x and p.options & FLUSH_IN:
-        x = widened(p.source, LAYOUTS[p.source].nan)
+        x = widened(p.source, layout_of(p.source).nan)
     if p.options & WHOLE:
         x = whole(x, p.rounding)
     if p.result == F64:
@@ -216,8 +217,8 @@ cdef inline Cell converted(const Primitive* p, Cell a) noexcept nogil:
     if x != x and p.options & PAYLOAD and not p.options & SAT:
         return (
             (sign_of(p.result) if a & TOP else 0)
-            | LAYOUTS[p.result].nan & ~fraction
-            | (a | QUIET) >> 52 - LAYOUTS[p.result].fraction & fraction
+            | layout_of(p.result).nan & ~fraction
+            | (a | QUIET) >> 52 - layout_of(p.result).fraction & fraction
         )
     return finished(p, x, RN if p.options & WHOLE else p.rounding)
 
@@ -257,42 +258,81 @@ cdef inline Cell compared(double x, double y, int64_t holds) noexcept nogil:
 cdef inline Cell with_sign(const Primitive* p, Cell a) noexcept nogil:
     cdef double x = widened(p.source, a)
     if x != x:
-        return a | QUIET if p.source == F64 else LAYOUTS[p.source].nan
+        return a | QUIET if p.source == F64 else layout_of(p.source).nan
     return a ^ sign_of(p.source) if p.code == REAL_NEG else a & ~sign_of(p.source)
+
+
+cdef inline void each_real(
+    Primitive own, Cell* d, const Cell* a, const Cell* b, const Cell* c, Index n
+) noexcept nogil:
+    cdef const Primitive* p = &own
+    cdef Index i
+    if p.code < REAL_ABS:
+        for i in range(n): d[i] = arithmetic(p, given(p, a[i]), given(p, b[i]), given(p, c[i]))
+    elif p.code <= REAL_NEG:
+        for i in range(n): d[i] = with_sign(p, given(p, a[i]))
+    elif p.code <= REAL_MAX:
+        for i in range(n): d[i] = extreme(p, given(p, a[i]), given(p, b[i]))
+    elif p.code == REAL_MOVE:
+        for i in range(n): d[i] = converted(p, given(p, a[i]))
+    elif p.code == REAL_TO_WHOLE:
+        for i in range(n): d[i] = real_to_whole(p, given(p, a[i]))
+    elif p.code == WHOLE_TO_REAL:
+        for i in range(n): d[i] = whole_to_real(p, a[i])
+    else:
+        for i in range(n): d[i] = compared(number(p, a[i]), number(p, b[i]), p.options)
+
+
+cdef inline Cell given(const Primitive* p, Cell x) noexcept nogil:
+    return flushed(p.source, x) if p.options & FLUSH_IN else x
+
+
+cdef inline double number(const Primitive* p, Cell x) noexcept nogil:
+    return widened(p.source, given(p, x))
+
+
+cdef inline Primitive known(const Primitive* p, int source, int result, int options) noexcept nogil:
+    return Primitive(p.code, p.mask, p.sign, p.bits, source, result, RN, p.options & options)
 
 
 cdef Vectorised any_reals(
     const Primitive* p, Cell* d, const Cell* a, const Cell* b, const Cell* c, Index n
 ) noexcept nogil:
-    cdef Index i
-    cdef Cell x, y, z
-    cdef Primitive own = p[0]  # A copy, which no store to `d` can change.
-    p = &own
-    for i in range(n):
-        x, y, z = a[i], b[i], c[i]
-        if p.options & FLUSH_IN:
-            x, y, z = flushed(p.source, x), flushed(p.source, y), flushed(p.source, z)
-        if p.code < REAL_ABS: d[i] = arithmetic(p, x, y, z)
-        elif p.code <= REAL_NEG: d[i] = with_sign(p, x)
-        elif p.code <= REAL_MAX: d[i] = extreme(p, x, y)
-        elif p.code == REAL_MOVE: d[i] = converted(p, x)
-        elif p.code == REAL_TO_WHOLE: d[i] = real_to_whole(p, x)
-        elif p.code == WHOLE_TO_REAL: d[i] = whole_to_real(p, x)
-        else: d[i] = compared(widened(p.source, x), widened(p.source, y), p.options)
+    """The compiler makes a copy for each of the usual cases, without the tests that it can settle."""
+    cdef int64_t options = p.options & ~PAIR if p.rounding == RN else -1
+    cdef int flushes = FLUSH_IN | FLUSH_OUT
+    if not options and p.source == p.result == F32:
+        each_real(known(p, F32, F32, 0), d, a, b, c, n)
+    elif options == flushes and p.source == p.result == F32:
+        each_real(known(p, F32, F32, flushes), d, a, b, c, n)
+    elif not options and p.source == p.result == F16:
+        each_real(known(p, F16, F16, 0), d, a, b, c, n)
+    elif not options and p.source == p.result == BF16:
+        each_real(known(p, BF16, BF16, 0), d, a, b, c, n)
+    elif not options and p.source == F32 and p.result == F16:
+        each_real(known(p, F32, F16, 0), d, a, b, c, n)
+    elif not options and p.source == F16 and p.result == F32:
+        each_real(known(p, F16, F32, 0), d, a, b, c, n)
+    else:
+        each_real(p[0], d, a, b, c, n)
 
 
 cdef void real_pairs(
     const Primitive* p, Cell* d, const Cell* a, const Cell* b, const Cell* c, Index n
 ) noexcept nogil:
-    cdef Index i
-    cdef int bits = LAYOUTS[p.source].bits
+    cdef Index i, start = 0, count
+    cdef int bits = layout_of(p.source).bits
     cdef Cell low = (ONE << bits) - 1
-    cdef Cell[2] x, y, z, halves
-    for i in range(n):
-        x[0], y[0], z[0] = a[i] & low, b[i] & low, c[i] & low
-        x[1], y[1], z[1] = a[i] >> bits & low, b[i] >> bits & low, c[i] >> bits & low
-        any_reals(p, halves, x, y, z, 2)
-        d[i] = halves[0] | halves[1] << bits
+    cdef Cell[64] x, y, z, halves
+    while start < n:
+        count = min(n - start, 32)
+        for i in range(count):
+            x[2 * i], x[2 * i + 1] = a[start + i] & low, a[start + i] >> bits & low
+            y[2 * i], y[2 * i + 1] = b[start + i] & low, b[start + i] >> bits & low
+            z[2 * i], z[2 * i + 1] = c[start + i] & low, c[start + i] >> bits & low
+        any_reals(p, halves, x, y, z, 2 * count)
+        for i in range(count): d[start + i] = halves[2 * i] | halves[2 * i + 1] << bits
+        start += count
 
 
 cdef inline Cell single(float x) noexcept nogil:
@@ -307,6 +347,7 @@ cdef Vectorised compute_reals(
     cdef Index i
     cdef int64_t code = p.code, options = p.options
     cdef double x
+    cdef Cell sign = p.sign
     cdef bint plain = p.rounding == RN and options < FLUSH_IN
     if options & PAIR:
         real_pairs(p, d, a, b, c, n)
@@ -323,6 +364,8 @@ cdef Vectorised compute_reals(
             for i in range(n): d[i] = single(f32(a[i]) / f32(b[i]))
         else:
             for i in range(n): d[i] = compared(f32(a[i]), f32(b[i]), options)
+    elif plain and code == WHOLE_TO_REAL and p.result == F32 and p.bits <= 32:
+        for i in range(n): d[i] = bits32(<int64_t>extended(a[i], sign))
     elif plain and p.source == F64 and code <= REAL_SQRT:
         for i in range(n):
             x = evaluated(code, f64(a[i]), f64(b[i]), f64(c[i]))

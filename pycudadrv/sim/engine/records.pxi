@@ -34,6 +34,14 @@ cdef struct Touch:
     uint8_t* data
     const uint8_t* stored
 
+cdef struct Run:
+    # Pieces of a touch, each as wide as a cell, that lie side by side within a page.
+    Index start, count
+    int64_t offset
+    int grain_bits, piece_bits  # The second turns a piece's number into its thread's position.
+    const int64_t* mine
+    const int64_t* since
+
 cdef struct Postponed:
     # Reads that are not recorded yet. Their lanes and offsets follow, as pairs of uint32_t.
     Site site
@@ -152,10 +160,37 @@ cdef class Records:
             PyMem_RawFree(found.data)
 
 
-cdef inline int distance(int64_t record, int64_t mine) noexcept nogil:
+cdef inline int64_t distance(int64_t record, int64_t mine) noexcept nogil:
     """Return 0 for the same thread, 1 within a warp, 2 within a block, and else 3."""
-    cdef uint32_t apart = record ^ mine
-    return (apart != 0) + (apart >= 32) + (apart >= 1 << BLOCK_SHIFT)
+    cdef int64_t apart = (record ^ mine) & 0xFFFFFFFFLL
+    return <int64_t>(apart > 0) + <int64_t>(apart > 31) + <int64_t>(apart >= 1 << BLOCK_SHIFT)
+
+
+cdef inline bint is_outdated(int64_t record, int64_t mine, int64_t since) noexcept nogil:
+    """Whether there is no record, or one that the last barrier of this block came after.
+
+    `since` is the greatest record that this can be true of.
+    """
+    return (record == 0) | (distance(record, mine) < 3) & (record <= since)
+
+
+cdef inline int64_t farther(int64_t before, int64_t other, int64_t mine, int64_t since) noexcept nogil:
+    """Choose between the record that `mine` pushes out of a cell, and the other one there."""
+    cdef int64_t gain = distance(before, mine) - distance(other, mine)
+    # Of one instruction's threads the lowest stays, being the farthest from the highest.
+    gain += (before ^ other) > 0xFFFFFFFFLL
+    cdef bint counts = (distance(before, mine) > 0) & (is_outdated(before, mine, since) ^ 1)
+    return pick(counts & ((gain > 0) | is_outdated(other, mine, since)), before, other)
+
+
+cdef inline bint has_strangers(
+    const int64_t* theirs, const int64_t* mine, const int64_t* since, Index n
+) noexcept nogil:
+    cdef int64_t found = 0
+    cdef Index i
+    for i in range(n):
+        found |= (distance(theirs[i], mine[i]) > 0) & (is_outdated(theirs[i], mine[i], since[i]) ^ 1)
+    return found != 0
 
 
 @cython.final
@@ -177,7 +212,7 @@ cdef class Recorder:
     cdef int32_t* mate_time
     cdef public bint fenced
     cdef Growing collisions  # Rows of a position, an offset, a kind and a record.
-    cdef Growing unpacked
+    cdef Growing unpacked, pieces
 
     def __cinit__(self, Clock clock, Index blocks, Index stride, Index cluster_size, int64_t first):
         cdef Index size = blocks * stride
@@ -195,6 +230,7 @@ cdef class Recorder:
     def __dealloc__(self):
         PyMem_RawFree(self.collisions.data)
         PyMem_RawFree(self.unpacked.data)
+        PyMem_RawFree(self.pieces.data)
 
     cdef void restart(self, int64_t first) noexcept nogil:
         """The times may stay, since they are all before the next access."""
@@ -216,22 +252,24 @@ cdef class Recorder:
             self.mate_time = <int32_t*>start_of(self.mates_array, 0)
         return self.mates_array
 
-    cdef inline bint before_barrier(self, int64_t record, int64_t lane) noexcept nogil:
-        """Whether the last barrier of a lane's block or cluster came after a record."""
-        cdef uint32_t block = <uint32_t>record >> BLOCK_SHIFT
-        cdef uint32_t own = self.thread[lane] >> BLOCK_SHIFT
-        cdef uint32_t place = own - self.first_block & (1 << TIME_SHIFT - BLOCK_SHIFT) - 1
-        if block == own and record >> TIME_SHIFT <= self.block_time[place]:
-            return True
+    cdef inline int64_t since(self, int64_t thread) noexcept nogil:
+        """See `is_outdated`."""
+        cdef uint32_t place = thread - (self.first_block << BLOCK_SHIFT)
+        return self.block_time[place >> BLOCK_SHIFT] << TIME_SHIFT | 0xFFFFFFFFLL
+
+    cdef inline bint before_cluster_barrier(self, int64_t record, int64_t lane) noexcept nogil:
+        cdef Index width = self.cluster_size << BLOCK_SHIFT
         return (
             record >> TIME_SHIFT <= self.cluster_time[lane]
-            and block // self.cluster_size == own // self.cluster_size
+            and <uint32_t>record // width == self.thread[lane] // width
         )
 
     cdef inline bint is_synced(self, int64_t record, int64_t lane, bint reads) noexcept nogil:
         cdef uint32_t apart = record ^ self.thread[lane]
         cdef int64_t time = record >> TIME_SHIFT
-        if not apart or self.before_barrier(record, lane):
+        if not apart or is_outdated(record, self.thread[lane], self.since(self.thread[lane])):
+            return True
+        if self.before_cluster_barrier(record, lane):
             return True
         return apart < 32 and (
             time <= self.warp_time[lane >> 5]
@@ -240,99 +278,37 @@ cdef class Recorder:
         )
 
     cdef int collide(
-        self, Page* page, Index cell, uint32_t rivals, const Site* site, const Touch* t,
-        Index i, int64_t offset, int64_t grain,
+        self, const int64_t* theirs, int kind, const Site* site, const Touch* t, const Run* run
     ) except -1 nogil:
-        """Note the records of one cell that are not ordered before a thread's access."""
-        cdef int kind, slot
-        cdef int64_t theirs, mine = t.time << TIME_SHIFT | self.thread[t.lanes[i]]
+        """Note the records of a run's cells that are not ordered before it."""
         cdef int64_t* row
-        while rivals:
-            kind = lowest_bit(rivals)
-            rivals &= rivals - 1
-            for slot in range(2 if page.slots[kind][1] else 1):
-                theirs = page.slots[kind][slot][cell]
-                if not theirs or theirs == mine:
-                    continue
-                if site.distant >> kind & 1 and distance(theirs, mine) < 3:
-                    continue
-                if not site.unordered >> kind & 1 and self.is_synced(theirs, t.lanes[i], ~kind & 1):
-                    continue
-                if t.stored and self.clock.stored_at(theirs >> TIME_SHIFT) and not memcmp(
-                    t.data + offset, t.stored + i * t.size + offset - t.offsets[i], grain
-                ):
+        cdef int64_t offset, lane, grain = 1 << run.grain_bits
+        cdef Index i, piece
+        for i in range(run.count):
+            piece, offset = run.start + i, run.offset + (i << run.grain_bits)
+            lane = t.lanes[piece >> run.piece_bits]
+            if not theirs[i] or theirs[i] == run.mine[i]:
+                continue
+            if site.distant >> kind & 1 and distance(theirs[i], run.mine[i]) < 3:
+                continue
+            if not site.unordered >> kind & 1 and self.is_synced(theirs[i], lane, ~kind & 1):
+                continue
+            if t.stored and self.clock.stored_at(theirs[i] >> TIME_SHIFT):
+                if not memcmp(t.data + offset, t.stored + piece * grain, grain):
                     continue  # The same value twice is harmless in either order.
-                row = <int64_t*>append(&self.collisions, 32)
-                row[0], row[1], row[2], row[3] = i, offset, kind, theirs
+            row = <int64_t*>append(&self.collisions, 32)
+            row[0], row[1], row[2], row[3] = piece >> run.piece_bits, offset, kind, theirs[i]
         return 0
 
     cdef int record(self, Records records, const Site* site, const Touch* t) except -1 nogil:
-        """For each kind of access, a cell keeps the newest and the one farthest from that.
-
-        Where barriers alone give order, whoever comes after those two comes after all the others.
-        A store is carried out as it goes, so that each thread is held against the last value.
-        """
         if t.size < 1 << records.grain_bits:
             records.refine(lowest_bit(t.size))
         if site.kind & 1:
             self.catch_up(records)
             records.last_write = max(records.last_write, t.time)
-        cdef int grain_bits = records.grain_bits, page_bits = records.page_bits, kind
-        cdef int64_t grain = 1 << grain_bits, within = records.width() - 1, size = t.size
-        cdef int64_t stamp = t.time << TIME_SHIFT, current = -1, offset, end, mine, before, other
-        cdef const int64_t* thread = self.thread
-        cdef uint32_t rivals = 0, readers = 0, left
-        cdef Page* page = NULL
-        cdef int64_t* newest = NULL
-        cdef int64_t* farthest = NULL
-        cdef Index i, cell
-        for i in range(t.count):
-            mine, offset = stamp | thread[t.lanes[i]], t.offsets[i]
-            end = offset + size
-            while offset < end:
-                if offset >> page_bits != current:
-                    current = offset >> page_bits
-                    page = records.pages[current]
-                    if not page or not page.slots[site.kind][0]:
-                        page = records.page_for(current, site.kind)
-                    newest, farthest = page.slots[site.kind][0], page.slots[site.kind][1]
-                    rivals = page.kinds & site.rivals
-                    readers = page.kinds & 0x5555 if site.forgets else 0
-                cell = offset >> grain_bits & within
-                if rivals:
-                    self.collide(page, cell, rivals, site, t, i, offset, grain)
-                before, newest[cell] = newest[cell], mine
-                if before and <uint32_t>(before ^ mine):
-                    if not farthest:
-                        farthest = records.new_slot(page, site.kind, 1)
-                    other = farthest[cell]
-                    if self.is_farther(before, other, mine, t.lanes[i]):
-                        farthest[cell] = before
-                left = readers
-                while left:  # Which makes room for new far readers.
-                    kind = lowest_bit(left)
-                    left &= left - 1
-                    if page.slots[kind][1]:
-                        page.slots[kind][1][cell] = 0
-                offset += grain
-            if t.stored:
-                if size <= 8:
-                    write_cell(t.data + t.offsets[i], size, read_cell(t.stored + i * size, size))
-                else:
-                    memcpy(t.data + t.offsets[i], t.stored + i * size, size)
-        return 0
-
-    cdef inline bint is_farther(
-        self, int64_t before, int64_t other, int64_t mine, int64_t lane
-    ) noexcept nogil:
-        """Whether a record that is pushed out of a cell is worth more than the `other` there."""
-        if not other:
-            return True
-        cdef int gain = distance(before, mine) - distance(other, mine)
-        # Of one instruction's threads the lowest stays, being the farthest from the highest.
-        if gain > 0 or (gain == 0 and before >> TIME_SHIFT != other >> TIME_SHIFT):
-            return not self.before_barrier(before, lane)
-        return self.before_barrier(other, lane)
+        self.pieces.used = 0
+        append(&self.pieces, 24 * (t.count * t.size >> records.grain_bits))
+        return record_runs(self, records, site, t)
 
     cdef int64_t all_synced(self) noexcept nogil:
         cdef Index block
@@ -408,6 +384,98 @@ cdef class Recorder:
         for i in range(n):
             out[i] = self.is_synced(theirs[i], own[i], reads)
         return flags
+
+
+cdef inline int record_run(
+    Recorder recorder, Records records, Page* page, const Site* site, const Touch* t,
+    const Run* run, Index n,
+) except -1 nogil:
+    """For each kind of access, a cell keeps the newest and the one farthest from that.
+
+    Where barriers alone give order, whoever comes after those two comes after all the others.
+    A store is carried out as it goes, so that each thread is held against the last value.
+    """
+    cdef Index cell = run.offset >> run.grain_bits & records.width() - 1, i
+    cdef const int64_t* mine = run.mine
+    cdef const int64_t* since = run.since
+    cdef int64_t* newest = page.slots[site.kind][0] + cell
+    cdef int64_t* other
+    cdef uint32_t kinds = page.kinds & site.rivals
+    cdef int kind, slot
+    while kinds:
+        kind, kinds = lowest_bit(kinds), kinds & kinds - 1
+        for slot in range(2 if page.slots[kind][1] else 1):
+            other = page.slots[kind][slot] + cell
+            if site.unordered >> kind & 1 or has_strangers(other, mine, since, n):
+                recorder.collide(other, kind, site, t, run)
+    if not page.slots[site.kind][1] and has_strangers(newest, mine, since, n):
+        records.new_slot(page, site.kind, 1)
+    if page.slots[site.kind][1]:
+        other = page.slots[site.kind][1] + cell
+        for i in range(n if recorder.cluster_size > 1 else 0):
+            slot = t.lanes[run.start + i >> run.piece_bits]
+            newest[i] *= not recorder.before_cluster_barrier(newest[i], slot)
+            other[i] *= not recorder.before_cluster_barrier(other[i], slot)
+        for i in range(n): other[i] = farther(newest[i], other[i], mine[i], since[i])
+    for i in range(n): newest[i] = mine[i]
+    kinds = page.kinds & 0x5555 if site.forgets else 0
+    while kinds:  # Which makes room for new far readers.
+        kind, kinds = lowest_bit(kinds), kinds & kinds - 1
+        for i in range(n if page.slots[kind][1] else 0): page.slots[kind][1][cell + i] = 0
+    if t.stored:
+        memcpy(t.data + run.offset, t.stored + (run.start << run.grain_bits), n << run.grain_bits)
+    return 0
+
+
+cdef VectorisedInt record_runs(
+    Recorder recorder, Records records, const Site* site, const Touch* t
+) except -1 nogil:
+    cdef int grain_bits = records.grain_bits, piece_bits = lowest_bit(t.size) - grain_bits
+    cdef int page_bits = records.page_bits
+    cdef Index count = t.count << piece_bits, i, at = 0, end, most
+    cdef int64_t* mine = <int64_t*>recorder.pieces.data
+    cdef int64_t* since = mine + count
+    cdef int64_t* spread = since + count
+    cdef const int64_t* offsets = spread if piece_bits else t.offsets
+    cdef const int64_t* lanes = t.lanes
+    cdef const int64_t* threads = recorder.thread
+    cdef int64_t stamp = t.time << TIME_SHIFT, grain = 1 << grain_bits, offset, barriers = 0
+    cdef Page* page
+    cdef Run run
+    run.grain_bits, run.piece_bits = grain_bits, piece_bits
+    if piece_bits:
+        for i in range(count):
+            mine[i] = stamp | threads[lanes[i >> piece_bits]]
+            spread[i] = t.offsets[i >> piece_bits] + ((i & (1 << piece_bits) - 1) << grain_bits)
+    else:
+        for i in range(count): mine[i] = stamp | threads[lanes[i]]
+    for i in range(recorder.size // recorder.stride): barriers |= recorder.block_time[i] ^ recorder.block_time[0]
+    if barriers:
+        for i in range(count): since[i] = recorder.since(mine[i])
+    else:
+        offset = recorder.since(threads[0])
+        for i in range(count): since[i] = offset
+    while at < count:
+        offset, end = offsets[at], at + 1
+        page = records.pages[offset >> page_bits]
+        if not page or not page.slots[site.kind][0]:
+            page = records.page_for(offset >> page_bits, site.kind)
+        run.start, run.offset, run.mine, run.since = at, offset, mine + at, since + at
+        if end < count and offsets[end] == offset + grain:
+            most = min(count, at + (((offset >> page_bits) + 1 << page_bits) - offset >> grain_bits))
+            while end < most and offsets[end] == offsets[end - 1] + grain:
+                end += 1
+            run.count = end - at
+            record_run(recorder, records, page, site, t, &run, end - at)
+        else:
+            run.count = 1
+            record_run(recorder, records, page, site, t, &run, 1)
+            # Of all that share one cell, only the first and the last would be kept.
+            if not page.kinds & site.rivals:
+                while end + 1 < count and offsets[end] == offset and offsets[end + 1] == offset:
+                    end += 1
+        at = end
+    return 0
 
 
 cdef Vectorised pack_pairs(Cell* to, const int64_t* high, const int64_t* low, Index n) noexcept nogil:

@@ -40,10 +40,10 @@ class Scheduler:
         self._instruction: Instruction | None = None
         self._frees = wave.launch.memory.frees
 
-    def advance(self) -> bool:
+    def advance(self, *, goes_on: bool = False) -> bool:
         """Run to the end and return True; or return False when other waves may be needed."""
         try:
-            finished = self._machine.advance(self)
+            finished = self._machine.advance(self, goes_on)
         except Fault as fault:
             raise fault.report(self.wave, self._instruction) from None
         if finished and self._machine.waiters:

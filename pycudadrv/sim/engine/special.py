@@ -6,12 +6,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ..ir.datatypes import Array
+from ..ir.operations import PARAMETER, THREAD_NUMBER, Register
 from .clusters import coordinate
 from .launch import Launch
 
-#: Not PTX's: a thread's number within its block, and what its own block adds to a shared address.
-THREAD, OWN_RANK = "the thread's number", "the rank's windows"
 _Each = Callable[[Launch, Array], Array]
 
 
@@ -19,9 +20,17 @@ def _cluster(launch: Launch, blocks: Array, axis: int) -> Array:
     return coordinate(blocks // launch.clusters.size, launch.clusters.grid, axis)
 
 
-def _own_rank(launch: Launch, blocks: Array) -> Array:
-    size = launch.clusters.size
-    return (blocks % size + 1) * launch.rank_stride if size > 1 else blocks * 0
+def rank_offsets(launch: Launch, lanes: int) -> Array | int:
+    if (size := launch.clusters.size) == 1:
+        return 0
+    return (np.arange(lanes) // launch.block_stride % size + 1) * launch.rank_stride
+
+
+def parameter(launch: Launch, register: Register) -> int:
+    region = launch.parameters[int(register.special.removeprefix(PARAMETER))]
+    return int(
+        region.view(register.dtype).item((register.constant or 0) // register.dtype.itemsize)
+    )
 
 
 def _axes(**functions: Callable[..., Any]) -> dict[str, Any]:
@@ -57,7 +66,7 @@ PER_LAUNCH: dict[str, Callable[[Launch], int]] = {
 #: From a thread's number within its block.
 PER_THREAD: dict[str, _Each] = {
     **_axes(tid=lambda launch, threads, axis: coordinate(threads, launch.block, axis)),
-    THREAD: lambda launch, threads: threads,
+    THREAD_NUMBER: lambda launch, threads: threads,
     "%laneid": lambda launch, threads: threads % 32,
     "%warpid": lambda launch, threads: threads // 32,
     "%lanemask_eq": lambda launch, threads: 1 << threads % 32,
@@ -73,7 +82,6 @@ PER_BLOCK: dict[str, _Each] = {
         clusterid=_cluster,
         cluster_ctaid=lambda launch, at, axis: coordinate(at, launch.clusters.extents, axis),
     ),
-    OWN_RANK: _own_rank,
     "%smid": lambda launch, blocks: blocks % launch.model.multiprocessors,
     "%cluster_ctarank": lambda launch, blocks: blocks % launch.clusters.size,
 }

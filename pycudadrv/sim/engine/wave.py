@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -11,15 +10,15 @@ from ..._backend.protocol import Dims
 from ..._image.ptx_body import Instruction
 from ..ir.code import Block, Step
 from ..ir.datatypes import Array, unravel
-from ..ir.operations import Register
+from ..ir.operations import OWN_RANK, PARAMETER, Register
 from ..memory.layout import RESERVED
 from ..memory.limits import STACK_SIZE
-from ..memory.regions import GARBAGE, GLOBAL_BASE, SPACE_BASES, WINDOW_BITS, Region
+from ..memory.regions import GLOBAL_BASE, SPACE_BASES, WINDOW_BITS, Region
 from ._loop import Machine
 from .assemble import DEPTH
 from .launch import Launch
 from .observer import Observer
-from .special import PER_BLOCK, PER_LAUNCH, PER_THREAD
+from .special import PER_BLOCK, PER_LAUNCH, PER_THREAD, parameter, rank_offsets
 
 _LEAST_DEPTH = 1024
 _LEAST_FRAME_BYTES = 8  # A return address.
@@ -33,7 +32,7 @@ class Wave:
     #: The instruction that Python is working on.
     step: Step
 
-    def __init__(self, launch: Launch, first_block: int, block_count: int) -> None:
+    def __init__(self, launch: Launch, block_count: int) -> None:
         self.launch, self.block_count, self.block_stride = launch, block_count, launch.block_stride
         self.size = block_count * self.block_stride
         self._code = code = launch.program.code
@@ -42,19 +41,24 @@ class Wave:
         room = launch.limits[STACK_SIZE]
         self.machine.most_depth = max(_LEAST_DEPTH, room // _LEAST_FRAME_BYTES)
         self.machine.most_stack = room
-        self._per_block: list[tuple[Register, Array]] = []
-        self._ahead = range(0)
+        self._per_block = [each for each in code.specials if each.special in PER_BLOCK]
         for register in code.specials:
             if compute := PER_THREAD.get(register.special):
                 values = compute(launch, np.arange(self.block_stride))
                 self.row(register).reshape(block_count, -1)[:] = values
             elif register.special in PER_LAUNCH:
                 self.row(register).fill(PER_LAUNCH[register.special](launch))
-        self._number_blocks(first_block)
-        self.forget()
+            elif register.special == OWN_RANK:
+                self.row(register)[:] = rank_offsets(launch, self.size) + (register.constant or 0)
+            elif register.special.startswith(PARAMETER):
+                self.row(register).fill(parameter(launch, register))
 
-    def forget(self) -> None:
-        """Drop all that Python has kept for its blocks."""
+    @property
+    def first_block(self) -> int:
+        return self.machine.first_block
+
+    def begin(self, first: int, most: int) -> None:
+        """Start afresh with the blocks from `first`. The loop may go on to `most` in all."""
         self.observer = NOBODY
         self._regions = {region.base >> WINDOW_BITS: region for region in self.launch.parameters}
         self._stalls: list[tuple[Instruction, Array, Callable[[int], str]]] = []
@@ -66,23 +70,10 @@ class Wave:
         if self.machine.watching:
             self.machine.watched[:] = self.machine.watching = 0
 
-    def restart(self, first_block: int) -> None:
-        """Go on to other blocks, once all threads have exited."""
-        self.machine.restart(first_block, GARBAGE)
-        self._number_blocks(first_block)
-
-    def _number_blocks(self, first: int) -> None:
-        self.first_block = first
-        if first + self.block_count > self._ahead.stop:
-            end = min(first + max(self.block_count, _BLOCKS_AHEAD), math.prod(self.launch.grid))
-            self._ahead, blocks = range(first, end), np.arange(first, end)
-            self._per_block = [
-                (register, compute(self.launch, blocks) + (register.constant or 0))
-                for register in self._code.specials
-                if (compute := PER_BLOCK.get(register.special))
-            ]
-        for register, values in self._per_block:
-            self.machine.set_blocks(self.rows[register], values, first - self._ahead.start)
+        end = first + max(self.block_count, min(most, _BLOCKS_AHEAD))
+        blocks = np.arange(first, end)
+        table = np.array([PER_BLOCK[each.special](self.launch, blocks) for each in self._per_block])
+        self.machine.number(first, end, [self.rows[each] for each in self._per_block], table)
 
     def row(self, register: Register, word: int = 0) -> Array:
         """Return a register for all lanes, as uint64 and in place."""

@@ -8,13 +8,18 @@ from typing import Any, NamedTuple
 
 from .datatypes import Array, DType
 
+#: Special registers that PTX lacks: a thread's number within its block; what its own block adds to
+#: a shared address; and the bytes of a parameter from the register's constant on, where its
+#: position follows the name.
+THREAD_NUMBER, OWN_RANK, PARAMETER = "the thread's number", "the rank's windows", "the parameter "
+
 
 @dataclass(slots=True, eq=False)
 class Register:
     dtype: DType
     #: What it holds in all threads, if no instruction writes it.
     constant: int | None = None
-    #: The special register whose value is added to that.
+    #: What it holds instead, as `engine/special.py` makes that from the launch and the constant.
     special: str = ""
     #: For one of the two words of a .b128 register: that, and the word's position.
     word_of: tuple[Register, int] | None = None

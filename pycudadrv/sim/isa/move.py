@@ -55,7 +55,7 @@ def _move(op: Op) -> None:
 def _convert_address(op: Op) -> None:
     inward, space, kind = op.flag("to"), SPACES[op.required(SPACES)], op.required(("u64",))
     if inward:
-        op.compute(lambda a: a - SPACE_BASES.get(space, 0), kind, kind)
+        op.compute(lambda a: a - SPACE_BASES[space] if space in SPACE_BASES else a, kind, kind)
         return
     target, source = op.operands(2)
     register, offset, wraps, bias = op.place(source, space)

@@ -9,9 +9,8 @@ import numpy as np
 from ..._image.ptx import Variable, type_bits
 from ..._image.ptx_body import Scope
 from ..engine.kernel import Kernel
-from ..engine.special import OWN_RANK
 from ..ir.datatypes import raw_dtype, raw_dtype_of_width
-from ..ir.operations import Register
+from ..ir.operations import OWN_RANK, Register
 from ..ir.refusals import Invalid, Unsupported
 from ..memory.layout import RESERVED, Layout
 from ..memory.regions import SPACE_BASES, slot_address, slot_at

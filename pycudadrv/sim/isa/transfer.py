@@ -6,7 +6,7 @@ from ..._image.ptx import Variable
 from ..._image.ptx_operands import Name, Operand
 from ..engine.frame import Action
 from ..ir.datatypes import STORABLE, raw_dtype
-from ..ir.operations import Access, Transfer
+from ..ir.operations import PARAMETER, Access, Transfer
 from ..ir.refusals import Invalid
 from .op import Op
 from .ordering import SPACES, VECTORS, memory_order, operands
@@ -27,6 +27,14 @@ def _load_or_store(op: Op) -> Action | None:
     if isinstance(base, Name) and variable and not op.symbols.layout.in_memory(variable):
         _call_parameter(op, variable, base.offset, items, kind)
         return None
+    if (
+        isinstance(base, Name)
+        and variable
+        and not stores
+        and space == "param"
+        and _read_argument(op, variable, base.offset, items, kind)
+    ):
+        return None
     if space == "param" and not op.routine.function.is_entry:
         space = "local"
     verb, registers = "write" if stores else "read", op.registers(items)
@@ -41,6 +49,20 @@ def _load_or_store(op: Op) -> Action | None:
         if register.dtype != how.dtype:
             op.assign(register, Value(op, register, kind), last=True)
     return None
+
+
+def _read_argument(
+    op: Op, variable: Variable, offset: int, items: tuple[Operand, ...], kind: str
+) -> bool:
+    """Decode a good read of one of the kernel's own parameters, which is the same in all threads."""
+    size, slot = raw_dtype(kind).itemsize, op.symbols.layout.argument(variable)
+    length = size * len(items)
+    if slot is None or size > 8 or offset % length or not 0 <= offset <= variable.size - length:
+        return False
+    for at, item in enumerate(items):
+        register = op.symbols.constant(offset + at * size, 8 * size, f"{PARAMETER}{slot}")
+        op.put(item, kind, Value(op, register, kind), last=True)
+    return True
 
 
 def _call_parameter(

@@ -10,10 +10,9 @@ from ..._image.ptx_operands import Group, Number
 from ..._image.ptx_operands import Operand as Written
 from ..engine import access
 from ..engine.frame import Action, Frame
-from ..engine.special import THREAD
 from ..ir.code import Barrier, Block, Ending
 from ..ir.datatypes import Array, spread
-from ..ir.operations import Access, Register
+from ..ir.operations import THREAD_NUMBER, Access, Register
 from ..ir.refusals import Invalid
 from ..memory.packing import ROOM
 from ..memory.regions import SPACE_BASES
@@ -166,7 +165,7 @@ def _wait(op: Op, after: Block) -> tuple[Ending, list[Block]]:
     if not isinstance(pending, Number):
         raise Invalid(f"{op.instruction} takes a number")
     op.notify(lambda seen, frame: seen.wait(frame.lanes, "wgmma", int(pending.value)))
-    number = (~op.special(THREAD).to("u64").apply("div", _GROUP)).register
+    number = (~op.special(THREAD_NUMBER).to("u64").apply("div", _GROUP)).register
     op.decides.add(number)
     return Barrier(number, op.deciding(Number(_GROUP), "u32")), [after]
 

@@ -27,6 +27,11 @@ class Layout:
     def in_memory(self, variable: Variable) -> bool:
         return variable.space != "param" or id(variable) in self._slots
 
+    def argument(self, variable: Variable) -> int | None:
+        """Return the position of one of the kernel's own parameters."""
+        space, slot = self._slots.get(id(variable), ("", 0))
+        return slot if space == "param" else None
+
     def place(self, variable: Variable) -> tuple[str, int]:
         """Return the space and the slot of a variable that each block or thread has."""
         if id(variable) not in self._slots:
