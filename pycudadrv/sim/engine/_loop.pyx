@@ -49,6 +49,9 @@ cdef extern from * nogil:
     int count_ones "__builtin_popcountll" (Cell)
     int leading_zeros "__builtin_clzll" (Cell)
     int lowest_bit "__builtin_ctzll" (Cell)
+    void prefetch "__builtin_prefetch" (const void*)
+    bint take_flag "__sync_lock_test_and_set" (bint*, bint)
+    void drop_flag "__sync_lock_release" (bint*)
     Cell swap_bytes "__builtin_bswap64" (Cell)
     const Cell ONE "1ULL", TOP "(1ULL << 63)"
     # The fields of a float64.

@@ -9,6 +9,7 @@ cdef class Clock:
     cdef public int64_t progress, effects
     cdef public bint flagged
     cdef int64_t time
+    cdef int64_t epoch  # Counts the calls of Python.
     # Accesses up to this time may have been ordered before something, so later ones need another.
     cdef int64_t sealed
     cdef Growing sites  # An int32_t for each time from 1: twice its site, plus 1 for a store.

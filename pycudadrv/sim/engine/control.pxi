@@ -63,6 +63,7 @@ cdef class Machine(Memory):
     cdef public int64_t most_depth, most_stack
     cdef public bint attends_exits
     cdef bint in_round
+    cdef bint unsettled  # Whether any thread has come to wait, or has exited, since the last look.
     cdef Growing stack, moved
     cdef object scheduling, table, block_rows
     cdef Span unset_rows
@@ -225,7 +226,7 @@ cdef class Machine(Memory):
                     self.enqueue(rank, self.mask)
                     if self.work >= budget:
                         return PAUSED
-                if self.lowest == NOWHERE and self.waiters:
+                if self.lowest == NOWHERE and self.waiters and self.unsettled:
                     self.settle()
             self.in_round = polls = False
             if not self.parked_count:
@@ -245,6 +246,7 @@ cdef class Machine(Memory):
 
     cdef int settle(self) except -1 with gil:
         self.work += CALL_COST
+        self.unsettled = False
         self.host.settle()
         return 0
 
@@ -261,6 +263,7 @@ cdef class Machine(Memory):
         return 0
 
     cdef int end_in_python(self, int64_t rank) except -1 with gil:
+        self.unsettled = True
         self.host.end(rank, self.frame_for_python())
         return 0
 
@@ -369,6 +372,7 @@ cdef class Machine(Memory):
         cdef Index warp
         for warp in range(self.warps): self.living[warp] &= ~self.mask[warp]
         self.clock.progress += 1
+        self.unsettled = True
         if self.observed:
             self.set_lanes(self.recorder.met_time, self.clock.seal())
             self.set_lanes(self.recorder.any_time, self.clock.time)
@@ -556,32 +560,25 @@ cdef class Machine(Memory):
         return unusual
 
     cdef bint shuffle(self, const Meeting* m, const Cell* masks) noexcept nogil:
-        cdef const Cell* offers = self.row(self.fixed + OFFERS)
-        cdef const Cell* distances = self.row(m.distance)
-        cdef const Cell* bounds = self.row(m.bounds)
-        cdef Cell* sources = self.row(self.fixed + SOURCES)
-        cdef Cell* results = self.row(m.result)
-        cdef Cell* flags = self.row(m.flag)
-        cdef const int64_t* lanes = self.lanes()
-        cdef const uint32_t* living = self.living
-        cdef int64_t lane, own, source, distance, segment, last, exchange = m.exchange
-        cdef Cell members, valid, present = 1
-        cdef Index i
-        for i in range(self.count):
-            lane = lanes[i]
-            own, members = lane & 31, masks[lane] & living[lane >> 5]
-            distance, segment = distances[lane] & 31, bounds[lane] >> 8 & 31
-            last = own & segment | bounds[lane] & 31 & ~segment
-            if exchange == IDX: source = own & segment | distance & ~segment
-            elif exchange == BFLY: source = own ^ distance
-            else: source = own - distance if exchange == UP else own + distance
-            valid = source >= last if exchange == UP else source <= last
-            source = pick(valid, source, own)
-            sources[lane], flags[lane] = members << 32 | source, valid
-            # What a thread that takes no part would give is undefined.
-            results[lane] = pick(members >> source & 1, offers[lane - own + source], 0xCDCDCDCDU)
-            present &= members >> source
-        return not present
+        cdef Index first = self.low >> 5, warps = (self.high + 31 >> 5) - first, low = 32 * first
+        cdef Cell* sources = self.row(self.fixed + SOURCES) + low
+        cdef Cell* values = self.spare
+        cdef Cell* flags = self.spare_row(1)
+        cdef Cell* chosen = self.spare_row(2)
+        cdef bint same = max(m.distance, m.bounds) < self.fixed  # In all warps.
+        choose_lanes(
+            m.exchange, chosen, flags, self.row(m.distance) + low, self.row(m.bounds) + low,
+            32 if same else 32 * warps,
+        )
+        cdef bint absent = read_lanes(
+            values, sources, self.row(self.fixed + OFFERS) + low, chosen, 0 if same else 32,
+            masks + low, self.living + first, self.mask + first, warps,
+        )
+        blend(self.row(m.result) + low, values, self.mask + first, warps)
+        cdef Index warp
+        for warp in range(0 if m.flag == self.fixed + DISCARD else warps):
+            blend(self.row(m.flag) + low + 32 * warp, flags + 32 * warp * (not same), self.mask + first + warp, 1)
+        return absent
 
     def meet(self, parts):
         cdef const Block* block
@@ -596,6 +593,45 @@ cdef class Machine(Memory):
                     self.offer(block)
                 else:
                     self.exchange(block)
+
+
+cdef Vectorised choose_lanes(
+    int64_t mode, Cell* chosen, Cell* valid, const Cell* distances, const Cell* bounds, Index n
+) noexcept nogil:
+    """Work out which lane each thread of a shuffle reads, and whether that is the one it named."""
+    cdef int64_t own, distance, segment, last, source
+    cdef Index i
+    for i in range(n):
+        own, distance, segment = i & 31, distances[i] & 31, bounds[i] >> 8 & 31
+        last = own & segment | bounds[i] & 31 & ~segment
+        source = pick(mode == IDX, own & segment | distance & ~segment, own ^ distance)
+        source = pick(mode == UP, own - distance, pick(mode == DOWN, own + distance, source))
+        valid[i] = pick(mode == UP, source >= last, source <= last)
+        chosen[i] = pick(valid[i] != 0, source, own)
+
+
+cdef VectorisedInt read_lanes(
+    Cell* values, Cell* sources, const Cell* offers, const Cell* chosen, Index step,
+    const Cell* masks, const uint32_t* living, const uint32_t* frame, Index warps,
+) noexcept nogil:
+    """Return whether any thread reads a lane that takes no part, whose value is undefined."""
+    cdef Cell members, alive, here, absent, any_absent = 0
+    cdef Index warp, i
+    for warp in range(warps):
+        alive, here = living[warp], frame[warp]
+        for i in range(32): values[i] = offers[chosen[i]]
+        for i in range(32):
+            members = masks[i] & alive
+            absent = ~members >> chosen[i] & 1
+            values[i] = pick(absent != 0, 0xCDCDCDCDU, values[i])
+            sources[i] = pick(here & LANE_BITS[i] != 0, members << 32 | chosen[i], sources[i])
+            any_absent |= -absent & here & LANE_BITS[i]
+        values += 32
+        sources += 32
+        offers += 32
+        masks += 32
+        chosen += step
+    return any_absent != 0
 
 
 cdef Cell combined(const Meeting* m, const Cell* offers, uint32_t members) noexcept nogil:

@@ -158,6 +158,7 @@ cdef class Lanes:
     cdef object frame_for_python(self):
         """Return the lanes, and count the call that they are for."""
         self.calls += 1
+        self.clock.epoch += 1
         self.work += CALL_COST
         lanes = np.empty(self.count, np.int64)
         memcpy(numbers(lanes, 0), self.lanes(), 8 * self.count)

@@ -24,6 +24,8 @@ cdef struct Binding:
     Site site, failed  # The second is for a compare-and-swap that only reads.
     int64_t time
     int64_t* polls
+    # All its bytes are known to be set while `Memory.epoch` is this; see `reads_only_set_bytes`.
+    int64_t set_in, credit, length
 
 cdef struct Owned:
     uint8_t* data
@@ -36,19 +38,26 @@ cdef enum:
     WAYS = 2  # Kernels often swap two buffers.
 
 
-cdef Vectorised locate(
-    int64_t* offsets, const Cell* addresses, const Transfer* t, const Binding* b, Index n, Cell* bad
+cdef enum Pattern:
+    BAD, SCATTERED, IN_A_ROW
+
+
+cdef VectorisedInt locate(
+    int64_t* offsets, const Cell* addresses, const Transfer* t, const Binding* b, Index n
 ) noexcept nogil:
     cdef Cell offset = t.offset, wrap = t.wrap, bias = t.bias - b.first, last = b.span - 1
-    cdef Cell low = t.size * t.count - 1, first = b.first, start = b.first - b.base
-    cdef Cell at, outside = 0, bits = 0
+    cdef Cell size = t.size * t.count, start = b.first - b.base, next = addresses[0]
+    cdef Cell at, outside = 0, apart = 0
     cdef Index i
     for i in range(n):
         at = (addresses[i] + offset & wrap) + bias
         outside |= at | last - at
-        bits |= at + first
         offsets[i] = at + start
-    bad[0] = outside & TOP | bits & low
+        apart |= addresses[i] - next
+        next += size
+    if outside & TOP or (apart | b.base + offsets[0]) & size - 1:
+        return BAD
+    return SCATTERED if apart or <Cell>(offsets[n - 1] - offsets[0]) != (n - 1) * size else IN_A_ROW
 
 
 cdef Vectorised add_rows(int64_t* offsets, const Cell* rows, uint32_t stride, Index n) noexcept nogil:
@@ -56,16 +65,50 @@ cdef Vectorised add_rows(int64_t* offsets, const Cell* rows, uint32_t stride, In
     for i in range(n): offsets[i] += <Cell><uint32_t>rows[i] * stride
 
 
-cdef inline void load_cells(
-    Cell* d, const uint8_t* data, const int64_t* offsets, int64_t size, Index n
+cdef inline void load_sized(
+    Cell* d, const uint8_t* data, const int64_t* offsets, int64_t size, Index n, bint in_a_row
 ) noexcept nogil:
     cdef Index i
-    if size == 4:
-        for i in range(n): d[i] = read_cell(data + offsets[i], 4)
-    elif size == 8:
-        for i in range(n): d[i] = read_cell(data + offsets[i], 8)
+    if in_a_row:
+        data += offsets[0]
+        for i in range(n): d[i] = read_cell(data + i * size, size)
     else:
         for i in range(n): d[i] = read_cell(data + offsets[i], size)
+
+
+cdef Vectorised load_cells(
+    Cell* d, const uint8_t* data, const int64_t* offsets, int64_t size, Index n, bint in_a_row
+) noexcept nogil:
+    if size == 4: load_sized(d, data, offsets, 4, n, in_a_row)
+    elif size == 8: load_sized(d, data, offsets, 8, n, in_a_row)
+    elif size == 2: load_sized(d, data, offsets, 2, n, in_a_row)
+    else: load_sized(d, data, offsets, 1, n, in_a_row)
+
+
+cdef inline void store_sized(
+    uint8_t* data, const int64_t* offsets, int64_t step, const Cell* values, int64_t size, Index n
+) noexcept nogil:
+    cdef Index i
+    if step == size:
+        for i in range(n): write_cell(data + i * size, size, values[i])
+    elif step:
+        for i in range(n): write_cell(data + i * step, size, values[i])
+    else:
+        for i in range(n): write_cell(data + offsets[i], size, values[i])
+
+
+cdef Vectorised store_cells(
+    uint8_t* data, const int64_t* offsets, int64_t step, const Cell* values, int64_t size, Index n
+) noexcept nogil:
+    """They go `step` bytes apart, or if that is 0, to the offsets."""
+    if size == 4: store_sized(data, offsets, step, values, 4, n)
+    elif size == 8: store_sized(data, offsets, step, values, 8, n)
+    elif size == 2: store_sized(data, offsets, step, values, 2, n)
+    else: store_sized(data, offsets, step, values, 1, n)
+
+
+cdef inline bint is_set(const uint8_t* marks, Index size) noexcept nogil:
+    return marks[0] == 0xFF and not memcmp(marks, marks + 1, size - 1)
 
 
 cdef inline bint are_set(
@@ -97,6 +140,8 @@ cdef class Memory(Lanes):
     cdef list bound  # What each binding points into, with the region first.
     cdef dict own  # The shared and local regions, each with what its `Owned` points into.
     cdef Growing owned
+    cdef int64_t restarts
+    cdef bint in_a_row  # Whether the transfer at hand has each thread just after the one before.
 
     cdef int set_up_memory(self, code) except -1:
         self.transfers = <Transfer*>start_of(code.transfers, 0)
@@ -114,6 +159,7 @@ cdef class Memory(Lanes):
         memset(self.bindings, 0, len(self.bound) * sizeof(Binding))
 
     cdef void reset_memory(self) noexcept nogil:
+        self.restarts += 1
         cdef Owned* each = <Owned*>self.owned.data
         cdef Index at
         for at in range(self.owned.used // sizeof(Owned)):
@@ -143,7 +189,7 @@ cdef class Memory(Lanes):
         if low < 0 or high - low < t.size * t.count or len(data) < extent:
             return 0
         b.base, b.first, b.span = region.base, region.base + low, high - low - t.size * t.count + 1
-        b.data = <uint8_t*>start_of(data, extent)
+        b.data, b.length, b.set_in = <uint8_t*>start_of(data, extent), extent, -1
         b.marks = NULL if marks is None else <uint8_t*>start_of(marks, len(data))
         if records is not None:
             b.records = <void*><Records?>records
@@ -176,6 +222,7 @@ cdef class Memory(Lanes):
         if t.strong or b.time <= self.clock.sealed:
             b.time = self.clock.advance(site.number, site.stores)
         touch.time = b.time
+        self.recorder.consecutive = self.all_lanes + self.low
         if t.strong:
             self.clock.seal()
         if b.shared and t.verb == LOAD:
@@ -195,7 +242,7 @@ cdef class Memory(Lanes):
         cdef const Transfer* t = self.transfers + self.operations[number].a
         cdef Binding* b = self.bindings + WAYS * self.operations[number].a
         cdef const Cell* addresses = self.gathered(t.address, 1)
-        cdef Cell first = (addresses[0] + t.offset & t.wrap) + t.bias, bad
+        cdef Cell first = (addresses[0] + t.offset & t.wrap) + t.bias
         cdef int64_t* offsets = <int64_t*>self.spare
         cdef Index i, n = self.count
         if self.observed and t.strong and (self.recorder.fenced or self.clock.flagged):
@@ -207,14 +254,16 @@ cdef class Memory(Lanes):
                 return self.transfer_in_python(number)
         if t.uniform and t.verb == LOAD and not (b.records or b.block_stride or b.lane_stride):
             n = 1
-        locate(offsets, addresses, t, b, n, &bad)
-        if bad:
+        cdef int pattern = locate(offsets, addresses, t, b, n)
+        if pattern == BAD:
             return self.transfer_in_python(number)
         if b.lane_stride:
             add_rows(offsets, <const Cell*>self.lanes(), b.lane_stride, n)
         elif b.block_stride:
             add_rows(offsets, self.gathered(self.row_count + 3, 2), b.block_stride, n)
-        if b.marks and t.verb != STORE and not are_set(b.marks, offsets, t.size * t.count, n):
+        cdef Touch touch = Touch(0, t.size * t.count, n, self.lanes(), offsets, NULL, NULL)
+        self.in_a_row = pattern == IN_A_ROW and not (b.lane_stride or b.block_stride)
+        if b.marks and t.verb != STORE and not self.reads_only_set_bytes(b, &touch):
             return self.transfer_in_python(number)
         if self.observed and self.waiters and b.records:
             self.set_lanes(self.recorder.worked_time, self.clock.time + 1)
@@ -223,13 +272,31 @@ cdef class Memory(Lanes):
             for i in range(self.count):
                 self.recorder.acquired_time[self.lanes()[i] >> 5] = self.clock.time
             self.clock.seal()
-        cdef Touch touch = Touch(0, t.size * t.count, n, self.lanes(), offsets, NULL, NULL)
         if t.verb == LOAD:
             return self.load(number, t, b, &touch)
         return self.store(number, t, b, &touch) if t.verb == STORE else self.update(number, t, b, &touch)
 
+    cdef inline bint reads_only_set_bytes(self, Binding* b, const Touch* touch) noexcept nogil:
+        """A look at the whole region, now and then, spares one for each thread.
+
+        Bytes become unset only in Python, which counts as a new epoch, or for new blocks.
+        """
+        cdef int64_t epoch = self.clock.epoch + (self.restarts if b.shared or b.local else 0)
+        if b.set_in == epoch:
+            return True
+        if self.in_a_row:
+            return is_set(b.marks + touch.offsets[0], touch.size * touch.count)
+        b.credit += 16 * touch.count
+        if b.credit > b.length:
+            b.credit = -b.length
+            if is_set(b.marks, b.length):
+                b.set_in, b.credit = epoch, 0
+                return True
+        return are_set(b.marks, touch.offsets, touch.size, touch.count)
+
     cdef inline int load(self, Index number, const Transfer* t, Binding* b, Touch* touch) except -1 nogil:
         cdef int64_t element, row
+        cdef bint in_a_row = self.in_a_row and t.count == 1
         cdef const uint8_t* data
         if b.records:
             self.note(number, b, &b.site, touch)
@@ -238,28 +305,25 @@ cdef class Memory(Lanes):
             if touch.count < self.count:
                 self.set_lanes(<int64_t*>self.row(row), read_cell(data + touch.offsets[0], t.size))
             elif self.dense:
-                load_cells(self.row(row) + self.low, data, touch.offsets, t.size, touch.count)
+                load_cells(self.row(row) + self.low, data, touch.offsets, t.size, touch.count, in_a_row)
             else:
-                load_cells(self.spare_row(1), data, touch.offsets, t.size, touch.count)
+                load_cells(self.spare_row(1), data, touch.offsets, t.size, touch.count, in_a_row)
                 self.scatter(row, self.spare_row(1))
         return 0
 
     cdef inline int store(self, Index number, const Transfer* t, Binding* b, Touch* touch) except -1 nogil:
-        cdef Index i, n = touch.count
-        cdef int64_t element, size = t.size, width = touch.size
+        cdef Index n = touch.count
+        cdef int64_t element, width = touch.size, step = width if b.records or self.in_a_row else 0
         cdef const int64_t* offsets = touch.offsets
-        cdef uint8_t* to = <uint8_t*>self.spare_row(4) if b.records else b.data
-        cdef const Cell* values
+        cdef uint8_t* to = b.data + offsets[0] if self.in_a_row else b.data
+        if b.records:  # The recorder carries it out.
+            to = <uint8_t*>self.spare_row(4)
         for element in range(t.count):
-            values = self.gathered(self.lists[t.rows + element], 1)
-            if b.records:
-                for i in range(n): write_cell(to + i * width, size, values[i])
-            elif size == 4:
-                for i in range(n): write_cell(to + offsets[i], 4, values[i])
-            else:
-                for i in range(n): write_cell(to + offsets[i], size, values[i])
-            to += size
-        if b.marks:
+            store_cells(to, offsets, step, self.gathered(self.lists[t.rows + element], 1), t.size, n)
+            to += t.size
+        if b.marks and self.in_a_row:
+            memset(b.marks + offsets[0], 0xFF, n * width)
+        elif b.marks:
             mark_set(b.marks, offsets, width, n)
         self.clock.effects += 1
         self.clock.progress += not b.local

@@ -64,42 +64,32 @@ cdef inline double widened(int64_t form, Cell x) noexcept nogil:
 
 cdef inline double widened_by_layout(int64_t form, Cell x) noexcept nogil:
     cdef Layout f = layout_of(form)
-    cdef Cell sign = TOP if x & sign_of(form) else 0, size = (x & sign_of(form) - 1) >> f.unused
-    if size > f.largest:
-        return f64(sign | INFINITE | size << 52 - f.fraction & FRACTION)
-    if size >> f.fraction:
-        return f64(sign | (size << 52 - f.fraction) + (<Cell>(f.least + 1022) << 52))
-    return f64(sign | bits64(<int64_t>size * f64(<Cell>(f.least - f.fraction + 1023) << 52)))
+    cdef Cell size = (x & sign_of(form) - 1) >> f.unused, moved = size << 52 - f.fraction
+    cdef Cell normal = moved + (<Cell>(f.least + 1022) << 52), least = <Cell>(f.least + 1023) << 52
+    cdef Cell number = pick(size >> f.fraction != 0, normal, bits64(f64(least | moved) - f64(least)))
+    return f64(pick(<int64_t>size > <int64_t>f.largest, INFINITE | moved, number) | x >> f.bits - 1 << 63)
 
 
-cdef inline Cell rounded_off(Cell size, int shift, bint negative, int64_t mode) noexcept nogil:
-    """Drop from 1 to 63 low bits of a magnitude."""
-    cdef Cell kept = size >> shift, rest = size & (ONE << shift) - 1, half = ONE << shift - 1
+cdef inline Cell rounded_off(Cell size, int64_t shift, bint negative, int64_t mode) noexcept nogil:
+    """Drop from 1 to 63 low bits of a magnitude that is below 2 ** 63."""
+    cdef Cell below = ~(~<Cell>0 << shift)
     if mode == RN:
-        return kept + (rest + (kept & 1) > half)
-    return kept + (rest != 0 and mode == (RM if negative else RP))
+        return size + (below >> 1) + (size >> shift & 1) >> shift
+    return size + pick(mode == (RM if negative else RP), below, 0) >> shift
 
 
 cdef inline Cell narrowed(int64_t form, double x, int64_t mode, bint finite) noexcept nogil:
-    if x != x:
-        return layout_of(form).nan
     if form == F32 and mode == RN and not finite:
-        return bits32(<float>x)
-    return narrowed_by_layout(form, x, mode, finite)
-
-
-cdef inline Cell narrowed_by_layout(int64_t form, double x, int64_t mode, bint finite) noexcept nogil:
+        return single(<float>x)
     cdef Layout f = layout_of(form)
-    cdef Cell size = bits64(x) & ~TOP, code
-    cdef bint negative = bits64(x) >> 63
-    cdef int own = max(<int>(size >> 52), 1) - 1023, exponent = max(own, f.least)
-    code = size & FRACTION | <Cell>(size > FRACTION) << 52
+    cdef Cell size = bits64(x) & ~TOP, negative = bits64(x) >> 63
+    cdef int64_t own = max(<int64_t>(size >> 52), 1) - 1023, exponent = max(own, <int64_t>f.least)
+    cdef Cell code = size - (<Cell>(own + 1022) << 52)
     code = rounded_off(code, min(52 - f.fraction + exponent - own, 63), negative, mode)
     code += <Cell>(exponent - f.least) << f.fraction
-    if code > f.largest:
-        finite |= size != INFINITE and mode != RN and mode != (RM if negative else RP)
-        code = f.largest + (not finite)
-    return code << f.unused | (sign_of(form) if negative else 0)
+    finite |= (size != INFINITE) & (mode != RN) & (mode != (RM if negative else RP))
+    code = pick(<int64_t>code > <int64_t>f.largest, f.largest + (finite == 0), code)
+    return pick(x != x, f.nan, code << f.unused | negative << f.bits - 1)
 
 
 cdef inline double clamped(double x, int64_t options) noexcept nogil:
@@ -129,9 +119,9 @@ cdef inline double sum_to_odd(double a, double b, int64_t mode) noexcept nogil:
     cdef double total = a + b, from_b = total - a
     cdef double error = (a - (total - from_b)) + (b - from_b)
     cdef Cell inexact = fabs(error) > 0
-    if total != 0:  # Without a branch on the error, which would be guessed wrongly half the time.
-        return f64(bits64(total) - inexact * ((bits64(total) ^ bits64(error)) >> 63) | inexact)
-    return -(-a - b) if mode == RM else total  # Rounding down, 1 - 1 is -0.
+    if mode == RM and total == 0:
+        return -(-a - b)  # Rounding down, 1 - 1 is -0.
+    return f64(bits64(total) - (inexact & (bits64(total) ^ bits64(error)) >> 63) | inexact)
 
 
 cdef inline double evaluated(int64_t code, double x, double y, double z) noexcept nogil:
@@ -198,10 +188,11 @@ cdef inline Cell extreme(const Primitive* p, Cell a, Cell b) noexcept nogil:
     if p.options & ABS:
         a, b = a & ~top, b & ~top
     cdef double x = widened(p.source, a), y = widened(p.source, b)
-    if (x != x or y != y) if p.options & NAN else (x != x and y != y):
-        return b | QUIET if p.source == F64 else layout_of(p.source).nan
-    cdef Cell chosen = pick((x < y if p.code == REAL_MIN else x > y) | (y != y), a, b)
-    return pick(x == y, a | b if p.code == REAL_MIN else a & b, chosen) | sign  # -0 is below +0.
+    cdef bint least = p.code == REAL_MIN
+    cdef Cell chosen = pick(least & (x < y) | (least ^ 1) & (x > y) | (y != y), a, b)
+    chosen = pick(x == y, pick(least, a | b, a & b), chosen) | sign  # -0 is below +0.
+    cdef bint fails = (x != x) & (y != y) | (p.options & NAN != 0) & ((x != x) | (y != y))
+    return pick(fails, b | QUIET if p.source == F64 else layout_of(p.source).nan, chosen)
 
 
 cdef inline Cell converted(const Primitive* p, Cell a) noexcept nogil:
@@ -243,7 +234,8 @@ cdef inline Cell whole_to_real(const Primitive* p, Cell a) noexcept nogil:
     if shift <= 0:
         x = <int64_t>size
     elif p.result == F64:
-        x = <int64_t>rounded_off(size, shift, negative, p.rounding) * <double>(1 << shift)
+        x = <int64_t>rounded_off(size & (1 << shift + 1) - 1, shift, negative, p.rounding)
+        x = (x + <int64_t>(size >> shift & ~ONE)) * (1 << shift)
     else:
         x = <int64_t>(size >> shift | (size << 64 - shift != 0)) * <double>(1 << shift)
     x = -x if negative else x
@@ -257,9 +249,8 @@ cdef inline Cell compared(double x, double y, int64_t holds) noexcept nogil:
 
 cdef inline Cell with_sign(const Primitive* p, Cell a) noexcept nogil:
     cdef double x = widened(p.source, a)
-    if x != x:
-        return a | QUIET if p.source == F64 else layout_of(p.source).nan
-    return a ^ sign_of(p.source) if p.code == REAL_NEG else a & ~sign_of(p.source)
+    cdef Cell result = (a if p.code == REAL_NEG else a | sign_of(p.source)) ^ sign_of(p.source)
+    return pick(x != x, a | QUIET if p.source == F64 else layout_of(p.source).nan, result)
 
 
 cdef inline void each_real(
@@ -267,8 +258,12 @@ cdef inline void each_real(
 ) noexcept nogil:
     cdef const Primitive* p = &own
     cdef Index i
-    if p.code < REAL_ABS:
+    if p.code == REAL_FMA:  # Apart from the next, so that no call keeps it from using vectors.
         for i in range(n): d[i] = arithmetic(p, given(p, a[i]), given(p, b[i]), given(p, c[i]))
+    elif p.code < REAL_FMA:
+        for i in range(n): d[i] = arithmetic(p, given(p, a[i]), given(p, b[i]), 0)
+    elif p.code < REAL_ABS:
+        for i in range(n): d[i] = arithmetic(p, given(p, a[i]), given(p, b[i]), 0)
     elif p.code <= REAL_NEG:
         for i in range(n): d[i] = with_sign(p, given(p, a[i]))
     elif p.code <= REAL_MAX:

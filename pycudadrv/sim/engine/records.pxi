@@ -11,6 +11,8 @@ cdef enum:
     PAGE_BITS = 12
     WIDEST_BITS = 4
     MOST_POSTPONED = 1 << 22  # Bytes.
+    MOST_UNUSED = 1 << 25
+    AHEAD = 12  # How many threads early a scattered cell is fetched.
 
 cdef struct Page:
     int64_t* slots[KINDS][2]
@@ -48,6 +50,35 @@ cdef struct Postponed:
     int64_t time, size, count
 
 
+# Arrays of cells that are free again, by the bits of their size, each starting with the next.
+# Asking the system for fresh pages would take as long as filling them.
+cdef void* unused[PAGE_BITS + 4]
+cdef Index unused_bytes = 0
+cdef bint unused_is_taken = False  # Whoever finds it so does without, and so nobody waits.
+
+
+cdef int64_t* new_cells(Index count) except NULL nogil:
+    global unused_bytes
+    cdef void* found = NULL
+    if not take_flag(&unused_is_taken, 1):
+        found = unused[lowest_bit(count)]
+        if found:
+            unused[lowest_bit(count)] = (<void**>found)[0]
+            unused_bytes -= 8 * count
+        drop_flag(&unused_is_taken)
+    return <int64_t*>(memset(found, 0, 8 * count) if found else allocate(8 * count))
+
+
+cdef void free_cells(void* cells, Index count) noexcept nogil:
+    global unused_bytes
+    if cells and unused_bytes < MOST_UNUSED and not take_flag(&unused_is_taken, 1):
+        (<void**>cells)[0], unused[lowest_bit(count)] = unused[lowest_bit(count)], cells
+        unused_bytes += 8 * count
+        drop_flag(&unused_is_taken)
+    else:
+        PyMem_RawFree(cells)
+
+
 @cython.final
 cdef class Records:
     cdef Page** pages
@@ -68,7 +99,7 @@ cdef class Records:
         for at in range(self.low, self.high):
             if self.pages[at]:
                 for slot in range(2 * KINDS):
-                    PyMem_RawFree(self.pages[at].slots[slot >> 1][slot & 1])
+                    free_cells(self.pages[at].slots[slot >> 1][slot & 1], self.width())
                 PyMem_RawFree(self.pages[at])
         PyMem_RawFree(self.pages)
         PyMem_RawFree(self.postponed.data)
@@ -85,7 +116,7 @@ cdef class Records:
                     memset(self.pages[at].slots[slot >> 1][slot & 1], 0, 8 * self.width())
 
     cdef int64_t* new_slot(self, Page* page, int64_t kind, int slot) except NULL nogil:
-        page.slots[kind][slot] = <int64_t*>allocate(8 * self.width())
+        page.slots[kind][slot] = new_cells(self.width())
         page.kinds |= 1 << kind
         self.kinds |= 1 << kind
         self.arrays += 1
@@ -108,10 +139,10 @@ cdef class Records:
             for slot in range(2 * KINDS if self.pages[at] else 0):
                 old = self.pages[at].slots[slot >> 1][slot & 1]
                 if old:
-                    new = self.pages[at].slots[slot >> 1][slot & 1] = <int64_t*>allocate(8 * width)
+                    new = self.pages[at].slots[slot >> 1][slot & 1] = new_cells(width)
                     for i in range(width):
                         new[i] = old[i >> self.grain_bits - grain_bits]
-                    PyMem_RawFree(old)
+                    free_cells(old, self.width())
         self.grain_bits = grain_bits
         return 0
 
@@ -211,6 +242,7 @@ cdef class Recorder:
     cdef int64_t* worked_time
     cdef int32_t* mate_time
     cdef public bint fenced
+    cdef const int64_t* consecutive  # A list of lanes that is known to have no gaps.
     cdef Growing collisions  # Rows of a position, an offset, a kind and a record.
     cdef Growing unpacked, pieces
 
@@ -427,6 +459,13 @@ cdef inline int record_run(
     return 0
 
 
+cdef inline bint follow_on(const int64_t* offsets, int64_t grain) noexcept nogil:
+    cdef int64_t apart = 0
+    cdef Index i
+    for i in range(16): apart |= offsets[i + 1] - offsets[i] - grain
+    return not apart
+
+
 cdef VectorisedInt record_runs(
     Recorder recorder, Records records, const Site* site, const Touch* t
 ) except -1 nogil:
@@ -441,12 +480,16 @@ cdef VectorisedInt record_runs(
     cdef const int64_t* threads = recorder.thread
     cdef int64_t stamp = t.time << TIME_SHIFT, grain = 1 << grain_bits, offset, barriers = 0
     cdef Page* page
+    cdef int64_t** slots
     cdef Run run
     run.grain_bits, run.piece_bits = grain_bits, piece_bits
     if piece_bits:
         for i in range(count):
             mine[i] = stamp | threads[lanes[i >> piece_bits]]
             spread[i] = t.offsets[i >> piece_bits] + ((i & (1 << piece_bits) - 1) << grain_bits)
+    elif lanes == recorder.consecutive:
+        threads += lanes[0]
+        for i in range(count): mine[i] = stamp | threads[i]
     else:
         for i in range(count): mine[i] = stamp | threads[lanes[i]]
     for i in range(recorder.size // recorder.stride): barriers |= recorder.block_time[i] ^ recorder.block_time[0]
@@ -463,11 +506,18 @@ cdef VectorisedInt record_runs(
         run.start, run.offset, run.mine, run.since = at, offset, mine + at, since + at
         if end < count and offsets[end] == offset + grain:
             most = min(count, at + (((offset >> page_bits) + 1 << page_bits) - offset >> grain_bits))
+            while end + 16 <= most and follow_on(offsets + end - 1, grain):
+                end += 16
             while end < most and offsets[end] == offsets[end - 1] + grain:
                 end += 1
             run.count = end - at
             record_run(recorder, records, page, site, t, &run, end - at)
         else:
+            if at + AHEAD < count and records.pages[offsets[at + AHEAD] >> page_bits]:
+                slots = records.pages[offsets[at + AHEAD] >> page_bits].slots[site.kind]
+                i = offsets[at + AHEAD] >> grain_bits & records.width() - 1
+                prefetch(slots[0] + i)
+                prefetch((slots[1] if slots[1] else slots[0]) + i)
             run.count = 1
             record_run(recorder, records, page, site, t, &run, 1)
             # Of all that share one cell, only the first and the last would be kept.
