@@ -119,7 +119,7 @@ def allocate(context: Context, length: int, stream: Stream | None) -> Region:
                 return _from_pool(stream, length, action)
     region = region_of(memory := Plain(context, None, BUFFER_CLOSED), 0, length)
     if length:  # The driver refuses 0 bytes, but empty arrays are ordinary data.
-        context.collect()
+        context.collect_unasked()
         memory.handle = context.retrying(lambda: backend.allocate(length), action)
         region.address = int(memory.handle)
     return region

@@ -46,7 +46,7 @@ def register(context: Context, data: Any, owner: object) -> Registration:
             "only a writable array without gaps can be registered; register a copy, or the array "
             "that this one is a view of"
         )
-    context.collect()
+    context.collect_unasked()
     (memory := Registration(context, array)).owned_by(owner)
     if not array.size:
         return memory

@@ -257,6 +257,10 @@ class Context:
             with contextlib.suppress(IllegalStateException):  # This thread is capturing.
                 self.wait()
 
+    def collect_unasked(self) -> None:
+        """The strict simulator would take a wait of ours for one that the program may rely on."""
+        self.collect(only_if_cluttered=self.backend.finds_hazards)
+
     def retrying(self, create: Callable[[], T], action: str) -> T:
         """Call `create`; if memory is short, give back all that is unused and try once more."""
         try:

@@ -1,5 +1,6 @@
 """Hazards between streams, and with the host: each with the wait that mends it, and without."""
 
+import gc
 import re
 import threading
 import warnings
@@ -360,3 +361,18 @@ def test_as_an_error_it_leaves_the_device_usable(g):
         warnings.simplefilter("error")
         g.run("copy", g.b, g.y, g.x)
     assert g.y.to_array().tolist() == [1] * N
+
+
+@pytest.mark.parametrize(
+    "make", [lambda d: zeros(d, N, "i4"), lambda d: CudaModule.compile(d, SOURCE)]
+)
+@pytest.mark.parametrize("device", ["sim"], indirect=True)
+def test_releasing_what_was_dropped_orders_nothing(g, make):
+    dropped = make(g.device)
+    g.run("set", g.a, g.x, 1, 1)
+    del dropped
+    gc.collect()
+    kept = CudaBuffer(g.device, 4), CudaModule.compile(g.device, SOURCE)
+    with pytest.warns(HazardWarning, match=STREAMS):
+        g.run("copy", g.b, g.y, g.x)
+    del kept
