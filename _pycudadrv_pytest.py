@@ -1,10 +1,12 @@
-"""The `cuda_device` fixture.
+"""The `cuda_device` fixture, and the rule that a hazard fails the test that has it.
 
 pytest loads this in every run, so it stands outside the package, and imports that only on use.
 """
 
 from __future__ import annotations
 
+import os
+import sys
 import warnings
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any
@@ -14,7 +16,20 @@ import pytest
 if TYPE_CHECKING:
     from pycudadrv import CudaDevice
 
-_WATCHED = pytest.StashKey[tuple["CudaDevice", list[str]]]()
+_HAZARDS = pytest.StashKey[list[str]]()
+_DEVICE = pytest.StashKey["CudaDevice"]()
+
+
+class _ByName(type):
+    def __subclasscheck__(cls, other: type) -> bool:
+        return any(
+            each.__name__ == "HazardWarning" and each.__module__.startswith("pycudadrv")
+            for each in other.__mro__
+        )
+
+
+class _Hazard(Warning, metaclass=_ByName):
+    """Stands for `HazardWarning` in a filter, also if a test imports the package only later."""
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -37,45 +52,80 @@ def cuda_device(request: pytest.FixtureRequest, _cuda_device_kind: str) -> Itera
 
     PYCUDADRV_SIM_CAPABILITY chooses the simulator's compute capability.
     """
-    from pycudadrv import CudaDevice, HazardWarning
+    from pycudadrv import CudaDevice
 
     device = CudaDevice(0) if _cuda_device_kind == "gpu" else CudaDevice.simulated(strict=True)
-    hazards: list[str] = []
-    request.node.stash[_WATCHED] = device, hazards
+    request.node.stash[_DEVICE] = device
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", _Hazard)
+        yield device
+        device.synchronize()
+
+
+def _raise_already() -> bool:
+    """Return whether the filters make a hazard an error, which a test may mean to catch."""
+    hazard = getattr(sys.modules.get("pycudadrv"), "HazardWarning", RuntimeWarning)
+    general = (each for each in warnings.filters if not (each[1] or each[3] or each[4]))
+    return next((each[0] for each in general if issubclass(hazard, each[2])), "") == "error"
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)  # Within pytest's own capture of warnings.
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
+    hazards = item.stash[_HAZARDS] = []
     show = warnings.showwarning
 
     def divert(message: object, category: type[Warning], file: str, line: int, *rest: Any) -> None:
-        if issubclass(category, HazardWarning):
+        if issubclass(category, _Hazard):
             hazards.append(f"{file}:{line}: {message}")
         else:
             show(message, category, file, line, *rest)  # type: ignore[arg-type]
 
     # Collected rather than raised, so that one run shows them all, and no `except` hides one.
     with warnings.catch_warnings():
-        warnings.simplefilter("always", HazardWarning)
+        if not _raise_already():
+            warnings.simplefilter("always", _Hazard)
         warnings.showwarning = divert  # type: ignore[assignment]
-        yield device
-        _require_none(device, hazards)
+        return (yield)
+
+
+def _failing_on_hazards(item: pytest.Item, *, waits: bool) -> Generator[None, object, object]:
+    hazards = item.stash.get(_HAZARDS, [])
+    try:
+        result = yield
+        if waits and (device := item.stash.get(_DEVICE, None) or _selected_simulator()):
+            device.synchronize()  # A changed host array shows only at a wait.
+    except Exception as error:
+        for hazard in dict.fromkeys(hazards):  # They may be why it failed.
+            error.add_note(hazard)
+        raise
+    finally:
+        found, hazards[:] = list(dict.fromkeys(hazards)), []
+    if found:
+        pytest.fail("\n".join(["the strict simulator found:", *found]), pytrace=False)
+    return result
+
+
+def _selected_simulator() -> CudaDevice | None:
+    if os.environ.get("PYCUDADRV_BACKEND") != "sim-strict" or "pycudadrv.sim" not in sys.modules:
+        return None
+    from pycudadrv import CudaDevice, IllegalArgumentException
+
+    try:
+        return CudaDevice(0)
+    except IllegalArgumentException:  # The test has set a wrong capability.
+        return None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup(item: pytest.Item) -> Generator[None, object, object]:
+    return (yield from _failing_on_hazards(item, waits=False))
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
-    try:
-        result = yield
-    except Exception as error:
-        if _WATCHED in item.stash:  # They may be why it failed.
-            hazards = item.stash[_WATCHED][1]
-            for hazard in dict.fromkeys(hazards):
-                error.add_note(hazard)
-            hazards.clear()
-        raise
-    if _WATCHED in item.stash:
-        _require_none(*item.stash[_WATCHED])
-    return result
+    return (yield from _failing_on_hazards(item, waits=True))
 
 
-def _require_none(device: CudaDevice, hazards: list[str]) -> None:
-    device.synchronize()  # A changed host array shows only at a wait.
-    found, hazards[:] = list(dict.fromkeys(hazards)), []
-    if found:
-        pytest.fail("\n".join(["the strict simulator found:", *found]), pytrace=False)
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item: pytest.Item) -> Generator[None, object, object]:
+    return (yield from _failing_on_hazards(item, waits=False))

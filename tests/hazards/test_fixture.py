@@ -1,5 +1,6 @@
 """The `cuda_device` fixture, in a project that has only installed the package."""
 
+import re
 import subprocess
 import sys
 
@@ -76,3 +77,66 @@ def test_a_hazard_fails_the_test_that_has_it(tmp_path, monkeypatch):
     assert "assert np.int32(1) == 2" in wrong
     assert "host array was changed" in never_waits
     assert "UserWarning: something else" in output
+
+
+WITHOUT_THE_FIXTURE = """
+import warnings
+import pytest
+
+def launch(threads):
+    from pycudadrv import CudaBuffer, CudaDevice, CudaGrid, CudaKernel, CudaModule
+    module = CudaModule.compile(CudaDevice(0), "__global__ void k(int* p) { *p += 1; }")
+    out = CudaBuffer.zeros(CudaDevice(0), 1, "i4")
+    CudaKernel(module, "k").launch(CudaGrid(1, threads), out)
+
+@pytest.fixture
+def racy():
+    launch(2)
+
+def test_first_import_fails():
+    launch(2)
+
+def test_same_again_fails():
+    launch(2)
+
+def test_clean_passes():
+    launch(1)
+
+@pytest.mark.filterwarnings("ignore")
+def test_ignored_fails():
+    launch(2)
+
+def test_in_a_fixture_error(racy):
+    pass
+
+def test_expected_passes():
+    with pytest.warns(RuntimeWarning, match="race"):
+        launch(2)
+
+def test_recorded_passes(recwarn):
+    launch(2)
+    assert len(recwarn) == 1
+
+@pytest.mark.filterwarnings("error")
+def test_caught_passes():
+    with pytest.raises(RuntimeWarning, match="race"):
+        launch(2)
+
+def test_never_waits_fails():
+    import numpy as np
+    from pycudadrv import CudaBuffer, CudaDevice, CudaStream
+    array, stream = np.zeros(4), CudaStream(CudaDevice(0))
+    launch.kept = stream, CudaBuffer.from_array(CudaDevice(0), array, stream)
+    array[0] = 1
+"""
+
+
+def test_it_does_so_without_the_fixture(tmp_path, monkeypatch):
+    (tmp_path / "test_mine.py").write_text(WITHOUT_THE_FIXTURE)
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    monkeypatch.setenv("PYCUDADRV_BACKEND", "sim-strict")
+    command = [sys.executable, "-m", "pytest", "-v", "-p", "pycudadrv"]
+    output = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    outcomes = re.findall(r"(?m)^test_mine.py::\w+_([a-z]+) ([A-Z]+) +\[", output)
+    assert len(outcomes) == 9, output
+    assert all(wanted[:4].upper() == found[:4] for wanted, found in outcomes), output
