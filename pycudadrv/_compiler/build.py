@@ -12,7 +12,7 @@ from dataclasses import replace
 from .._image import externals, merge
 from .._image.image import Image
 from ..errors import CompilationException, CudaException
-from . import link, nvcc, unit
+from . import link, nvcc, resources, unit
 from .cache import Cache
 from .output import Output
 from .request import Request, Source, as_bytes, checked, line_directive
@@ -36,6 +36,8 @@ def build(
     )
     cache, first = Cache.from_environment(), requests[0]
     outputs = [_output(request, cache, line_numbers) for request in requests]
+    if not machine_code:  # For the simulator, which assembles it later to count its registers.
+        outputs = [_with_register_limit(each, first.options) for each in outputs]
     symbols = {name: symbol for output in outputs for name, symbol in output.symbols.items()}
     if absent := [name for name in first.names if name not in symbols]:
         raise CompilationException(
@@ -58,6 +60,11 @@ def _output(request: Request, cache: Cache, line_numbers: bool) -> Output:
         with contextlib.suppress(CompilationException):
             return unit.output_of(request._replace(options=[*request.options, "-lineinfo"]), cache)
     return unit.output_of(request, cache)
+
+
+def _with_register_limit(output: Output, options: Sequence[str]) -> Output:
+    text = resources.with_limit(output.ptx, options)
+    return output if text is output.ptx else output._replace(ptx=text, checked=None)
 
 
 def _from_files(request: Request, cache: Cache) -> Output:

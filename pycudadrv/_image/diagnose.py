@@ -75,6 +75,8 @@ def explain_link(error: CudaException) -> CudaException:
 
 def _cause(error: CudaException, image: Image, capability: int) -> str | None:
     device = f"sm_{capability}"
+    if "the simulator has compute capability" in str(error):  # Which names the way out.
+        return None
     if isinstance(error, UnsupportedPtxVersionCudaException):
         versions = re.findall(r"\d+\.\d+", error.log)
         sides = (

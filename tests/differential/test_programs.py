@@ -46,4 +46,5 @@ def test_debug_build_on_a_gpu(gpu, case):
     ],
 )
 def test_other_builds_on_the_simulator(case, target, options):
-    check(CudaDevice.simulated(strict=True), case, f"-arch=compute_{target}", *options)
+    device = CudaDevice.simulated(strict=True, capability=target)
+    check(device, case, f"-arch=compute_{target}", *options)

@@ -9,8 +9,8 @@ from support import capability
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_matrix_instruction(device, case):
-    if not device.is_simulated and capability(device) != 90:
+def test_matrix_instruction(device90, case):
+    if capability(device90) != 90:
         pytest.skip("the generated PTX targets sm_90a")
-    if report := differences(case, recorded(case), case.run(device)):
+    if report := differences(case, recorded(case), case.run(device90)):
         pytest.fail(f"{report}\n{case.body}", pytrace=False)

@@ -202,7 +202,7 @@ class Tile:
 
     def errors(self, expected, actual):
         """Each difference, as a share of the same sum with every sign made positive."""
-        scale = self.run(CudaDevice.simulated(), positive=True)
+        scale = self.run(CudaDevice.simulated(capability=90), positive=True)
         want, got, scale = (self._elements(d).astype(np.float64) for d in (expected, actual, scale))
         return np.abs(want - got) / scale
 

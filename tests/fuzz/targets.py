@@ -31,7 +31,7 @@ from pycudadrv import (
     HazardWarning,
     InvalidPtxCudaException,
 )
-from pycudadrv._compiler import build, cache, nvrtc, toolchain
+from pycudadrv._compiler import build, cache, nvrtc, resources, toolchain
 from pycudadrv._image import (
     binary,
     contents,
@@ -119,7 +119,7 @@ def _argument(parameter, buffer):
 
 def simulate(text, strict=False):
     """Load PTX, and launch each kernel."""
-    device, pauses = CudaDevice.simulated(strict=strict), itertools.count()
+    device, pauses = CudaDevice.simulated(strict=strict, capability=90), itertools.count()
 
     def counted(scheduler):
         if next(pauses) > _MOST_PAUSES:
@@ -129,6 +129,7 @@ def simulate(text, strict=False):
         CudaModule(device, text + "\n") as module,
         CudaBuffer(device, 8192) as buffer,
         mock.patch.object(Scheduler, "pause", counted),
+        mock.patch.object(resources, "_library", lambda: None),  # A process for each is too slow.
         contextlib.redirect_stdout(io.StringIO()),
         contextlib.redirect_stderr(io.StringIO()),
         contextlib.suppress(_Endless),

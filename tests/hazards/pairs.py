@@ -16,6 +16,7 @@ BLOCKS, BLOCK, WARP = r"does not order blocks", r"put __syncthreads\(\) b", r"pu
 ANY, ATOMIC, SCOPE = "race in global memory", "make both accesses atomic", "atomic of block scope"
 UNACQUIRED, COPY, ABSENT = "seen but not acquired", "copy may still be under way", "takes no part"
 PROXY, CLUSTER, GONE = "missing proxy fence", r"put cluster.sync\(\) between", "may have exited"
+SOME, TURN = "only some of a block's threads reach a barrier", "another order of taking a lock"
 DATA = sum(range(256))
 
 HAZARDS = {
@@ -54,6 +55,9 @@ HAZARDS = {
         "word_for_a_byte": ("use atomics, or write to elements", 64 * 0x01010101),
         "end_of_a_vector": (r"element 3 of \w+ \(argument 2", 4),
         "module_variable": ("the variable counter", 256),
+        "barrier_that_some_go_round": (SOME + r".*thread \(16, 0, 0\) goes round it", 256),
+        "barrier_in_a_loop_of_uneven_length": (SOME, 240 * 3),
+        "warp_at_two_barriers": ("one warp waits at two different barriers", 384),
     },
     "flags": {
         "no_fence_before_flag": (BLOCKS, 5),
@@ -82,6 +86,13 @@ HAZARDS = {
         "own_grid_barrier_without_fences": (BLOCKS, 256),
         "missing_second_grid_sync": (BLOCKS, 3 * 256),
         "tile_sync_for_a_larger_tile": (WARP, 256),
+        "first_taker_without_fence": (TURN + ".*does not acquire", 4),
+        "last_taker_without_fence": (TURN + ".*does not release", 4),
+        "write_after_the_last_unlock": (TURN + ".*outside the lock", 14),
+        "write_before_the_first_lock": (TURN + ".*outside the lock", 13),
+        "first_block_under_a_lock_without_fence": (TURN + ".*does not acquire", 256),
+        "last_taker_by_number_for_count": (TURN + ".*outside the lock", 8),
+        "read_after_a_lock_without_grid_sync": (TURN + ".*outside the lock", 4),
     },
     "copies": {
         "no_wait": (COPY, 4 * sum(range(64))),

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from hazards.pairs import KERNELS, PAIRS
-from pycudadrv import HazardWarning
+from pycudadrv import CudaDevice, HazardWarning
 from support import capability
 
 BUILDS = {"default": (), "90": ("-arch=compute_90",), "90-G": ("-arch=compute_90", "-G")}
@@ -21,15 +21,19 @@ every_pair = pytest.mark.parametrize(
 )
 
 
+def simulator(options):
+    return CudaDevice.simulated(strict=True, capability=90 if options else 80)
+
+
 def test_every_kernel_is_listed():
     text = "".join(path.read_text() for path in KERNELS.glob("*.cu"))
     assert sorted(re.findall(r"(?m)^KERNEL\((\w+)", text)) == sorted(pair.name for pair in PAIRS)
 
 
 @every_pair
-def test_the_hazard_is_reported(sim, pair, options):
+def test_the_hazard_is_reported(pair, options):
     with pytest.warns(HazardWarning) as caught:
-        pair.run(sim, options, fixed=False)
+        pair.run(simulator(options), options, fixed=False)
     text = "\n".join(str(warning.message) for warning in caught)
     assert re.search(f"(?s)^{pair.name}: .*{pair.report}", text), text
     if "-G" not in options:  # Which leaves the toolkit's functions as calls.
@@ -39,8 +43,8 @@ def test_the_hazard_is_reported(sim, pair, options):
 
 
 @every_pair
-def test_its_twin_is_not(sim, pair, options):
-    assert pair.run(sim, options, fixed=True) == pair.total
+def test_its_twin_is_not(pair, options):
+    assert pair.run(simulator(options), options, fixed=True) == pair.total
 
 
 @pytest.mark.parametrize("pair", PAIRS, ids=lambda pair: pair.name)

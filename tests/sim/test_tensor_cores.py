@@ -136,7 +136,8 @@ def test_wgmma_needs_four_warps():
         "tcgen05.mma.cta_group::1.kind::f16",
     ],
 )
-def test_sparse_and_newer_forms_are_refused_by_name(sim, instruction):
-    text = ".version 8.7\n.target sm_90a\n.address_size 64\n.entry k() {\n.reg .b32 r;\n%s r, r;\n}"
+def test_sparse_and_newer_forms_are_refused_by_name(instruction):
+    sim = CudaDevice.simulated(capability=100)
+    text = ".version 8.7\n.target sm_100\n.address_size 64\n.entry k() {\n.reg .b32 r;\n%s r, r;\n}"
     with pytest.raises(GpuNotSupportedException, match=f"the instruction {instruction}"):
         CudaKernel(CudaModule(sim, text % instruction), "k").launch(CudaGrid(1, 128))

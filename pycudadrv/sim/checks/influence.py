@@ -44,6 +44,14 @@ class Influence:
         self._used = _reach(self._sources, [*deciding, *(r for s in accesses for r in s.reads)])
         expected = [each for step in accesses for each in step.accesses[0].expected]
         self._guessing = _reach(self._sources, expected)
+        self._steering = _reach(
+            self._sources, [*deciding, *(r for s in accesses for r in s.addresses)]
+        )
+        self.has_releases = any(
+            access.releases for step in accesses for access in step.accesses
+        ) or any(
+            step.instruction and step.instruction.opcode in ("fence", "membar") for step in steps
+        )
 
     @functools.cached_property
     def _origins(self) -> origins.Origins | None:
@@ -86,6 +94,10 @@ class Influence:
     def decides(self, step: Step) -> bool:
         """Return whether the result may choose a branch, as a flag's value does."""
         return not self._deciding.isdisjoint(step.writes)
+
+    def steers(self, step: Step) -> bool:
+        """Return whether the result may choose a branch or an address."""
+        return not self._steering.isdisjoint(step.writes)
 
     def guesses(self, step: Step) -> bool:
         """Return whether a compare-and-swap checks the result, so that a stale one does no harm."""

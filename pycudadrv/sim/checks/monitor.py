@@ -12,6 +12,7 @@ import numpy as np
 from ..engine.access import locate
 from ..engine.assemble import DEPTH, SOURCES
 from ..engine.frame import Frame, warp_bits
+from ..engine.launch import Launch
 from ..engine.observer import Arrival, Observer, Registers, Tracking
 from ..engine.wave import Wave
 from ..ir.code import Barrier, Block, Edge, Meeting, Step
@@ -24,6 +25,7 @@ from .accumulators import Accumulators
 from .copies import CopyGroups
 from .divergence import Divergence
 from .history import History
+from .locks import Locks
 from .order import Order
 from .presence import Presence
 from .proxies import READERS, Proxies
@@ -34,14 +36,22 @@ from .views import Views
 _RECORDED = ("global", "const", "shared")
 
 
+def monitoring(launch: Launch, history: History) -> Callable[[Wave], Monitor]:
+    """Return what makes the observer for each of a launch's waves."""
+    # Without any fence, whatever a lock protects races in every order.
+    fences = launch.program.locks and history.influence.has_releases
+    return partial(Monitor, history, Locks(history) if fences else None)
+
+
 class Monitor(Observer):
-    def __init__(self, history: History, wave: Wave) -> None:
+    def __init__(self, history: History, locks: Locks | None, wave: Wave) -> None:
+        self._locks = locks
         self._wave, self._history, self.order = wave, history, Order(wave, history)
         wave.machine.observe(self.order.recorder)
         self._views = Views(wave.launch, history)
         self._unset, self._races = (
             Unset(wave, history, self.order),
-            Races(wave, history, self.order),
+            Races(wave, history, self.order, locks),
         )
         wave.machine.attends_exits = clustered = self.order.cluster_size > 1
         self._presence = Presence(wave, history, self.order) if clustered else None
@@ -63,6 +73,8 @@ class Monitor(Observer):
         if region.space not in _RECORDED:
             return super().track(step, access, region)
         views, low, high = self._views.bounds(step, region), region.start, region.size
+        if self._locks and (access.expected or access.verb == "exchange"):
+            return None
         if access.releases or len(views) > 1 or (self._presence and region.space == "shared"):
             return None
         for view in views:
@@ -131,6 +143,8 @@ class Monitor(Observer):
         if part.region.space in _RECORDED:
             self._history.before_write(part.region)
             self._record(own, access, part, np.ones(len(own), bool), values)
+            if access.strong and self._locks:
+                self._locks.write(self.order, own, access, part)
 
     def before_update(self, lanes: Array, access: Access, part: Part) -> None:
         if access.verb == "atomic update":  # An exchange may be what initialises.
@@ -139,10 +153,24 @@ class Monitor(Observer):
         self._unset.write(lanes, self._wave.step, access, part)
         self._history.before_write(part.region)
 
-    def after_update(self, lanes: Array, access: Access, part: Part, wrote: Array | None) -> None:
-        if part.region.space in _RECORDED:
-            own = lanes[part.chosen]
-            self._record(own, access, part, np.ones(len(own), bool) if wrote is None else wrote)
+    def after_update(
+        self, lanes: Array, access: Access, part: Part, found: Array, values: Sequence[Array]
+    ) -> None:
+        if part.region.space not in _RECORDED:
+            return
+        own, locks = lanes[part.chosen], self._locks
+        # A compare-and-swap that fails only reads.
+        wrote = found == values[0] if access.expected else np.ones(len(own), bool)
+        before = self.order.seen_by(own) if locks else None
+        self._record(own, access, part, wrote)
+        if locks and before is not None and access.size <= 8:
+            locks.write(self.order, own[wrote], access, part._replace(offsets=part.offsets[wrote]))
+            if access.expected or access.verb == "exchange":
+                takes = wrote & (found != values[-1])
+                some = part._replace(offsets=part.offsets[takes])
+                locks.take(
+                    self.order, own[takes], self._wave.step, some, found[takes], before[:, takes]
+                )
 
     def carrying(self, count: int) -> AbstractContextManager[None]:
         return self._unset.carrying(count)
@@ -194,17 +222,20 @@ class Monitor(Observer):
             self._presence.retire(self._wave, lanes)
 
     def meet(self, parts: Sequence[tuple[Array, Block]]) -> None:
-        synced, others = [], []
-        for lanes, block in parts:
-            if isinstance(block.ending, Meeting) and block.ending.exchange == "sync":
-                synced.append(lanes)
-            else:
-                self.order.meet(lanes)
-                others.append((lanes, block))
-        exchanges.follow(self._unset, self._wave, others)
-        if synced:  # All at once, because the threads of one barrier may be in several places.
-            lanes = np.concatenate(synced)
-            self._sync_warps(lanes, (self._wave.row(SOURCES)[lanes] >> 32).astype(np.uint32))
+        kinds = [block.ending.exchange for _, block in parts if isinstance(block.ending, Meeting)]
+        for lanes, _ in parts:
+            self.order.meet(lanes)
+        exchanges.follow(self._unset, self._wave, parts)
+        for note, wanted in (
+            (self._sync_warps, {"sync"}),
+            (self.order.exchange, {*kinds} - {"sync", "gather"}),
+        ):
+            # All at once, because the threads of one meeting may be in several places.
+            if chosen := [
+                part[0] for part, kind in zip(parts, kinds, strict=True) if kind in wanted
+            ]:
+                lanes = np.concatenate(chosen)
+                note(lanes, (self._wave.row(SOURCES)[lanes] >> 32).astype(np.uint32))
 
     def sync_warps(self, lanes: Array) -> None:
         present = np.zeros(self._wave.size, bool)
@@ -236,6 +267,8 @@ class Monitor(Observer):
         self.order.may_acquire(np.flatnonzero(going & counted[:, None]))
         if len(lanes := np.flatnonzero(freed.reshape(rows) & ~whole[:, None])):
             self.order.sync_some(lanes, self._tickets[number][lanes], waiting[lanes])
+            if self._locks:
+                self._locks.note_other_order()
         self._divergence.open(freed)
 
     def arrive_in_cluster(self, lanes: Array, releases: bool) -> None:
@@ -254,6 +287,8 @@ class Monitor(Observer):
     def fence(self, lanes: Array, order: str, scope: str) -> None:
         self.order.may_release(lanes)
         self.order.fence(lanes, order, far=self.order.is_wide(scope))
+        if self._locks:
+            self._locks.fence(self.order.threads[lanes], order, self.order.is_wide(scope))
 
     def fence_proxy(self, lanes: Array, orders_copies: bool, maps: Array | None) -> None:
         self.order.may_release(lanes)

@@ -77,6 +77,9 @@ class Order:
         blocks = (threads >> BLOCK_SHIFT) - self.recorder.first_block & THREAD >> BLOCK_SHIFT
         return blocks * self._stride + threads % (1 << BLOCK_SHIFT)
 
+    def last_block_barrier(self, lane: int) -> int:
+        return int(self.recorder.block_synced[lane // self._stride])
+
     def may_release(self, lanes: Array) -> None:
         self._released[lanes >> 5] = self.now
 
@@ -163,8 +166,16 @@ class Order:
         synced[lanes] = np.maximum(synced[lanes], floor)
         self._learn(lanes, _KNOWN, nodes)
 
-    def meet(self, lanes: slice | Array) -> None:
-        self.recorder.met[lanes] = self._history.now
+    def meet(self, lanes: Array) -> None:
+        self.recorder.met[lanes] = self.now
+
+    def exchange(self, lanes: Array, members: Array) -> None:
+        """A shuffle or a vote hands on what a lane has acquired, though not its own writes."""
+        if self.recorder.learned:
+            groups = lanes & ~31 | lowest_lane(members)
+            for row in self.nodes[: _SEEN_FAR + 1]:
+                if (row[lanes] != row[groups]).any():
+                    row[lanes] = self._knowledge.join_groups(row[lanes], groups, self.now)
 
     def _share(self, lanes: Array, groups: Array, receivers: slice | Array = slice(None)) -> None:
         """Fences count across a barrier too: often all threads fence, and one sets the flag."""
@@ -174,7 +185,7 @@ class Order:
 
     def _learn(self, lanes: Array, row: int, nodes: Array) -> None:
         if nodes.any():
-            mine = self.nodes[row]
+            mine, self.recorder.learned = self.nodes[row], True
             mine[lanes] = self._knowledge.join(mine[lanes], nodes, self._history.now)
 
     def snapshot(self, lanes: Array) -> Array:
@@ -352,13 +363,13 @@ class Order:
         names = self._copy_names(records) if copies else records & THREAD
         return self._knowledge.cover(nodes, names, records >> TIME_SHIFT, read=reads)
 
-    def _seen_by(self, lanes: Array) -> Array:
+    def seen_by(self, lanes: Array) -> Array:
         """Return a row of nodes each for what lanes have acquired, and have merely seen."""
         return self.nodes[: _SEEN_FAR + 1, lanes]
 
     def unknown_to(self, lanes: Array, records: Array, *, copies: bool) -> Array:
         """Return the records that none of `lanes` has seen to be done."""
-        for node in np.unique(self._seen_by(lanes))[::-1].tolist() if len(records) else ():
+        for node in np.unique(self.seen_by(lanes))[::-1].tolist() if len(records) else ():
             nodes = np.full(len(records), node)
             records = records[~self.covered(nodes, records, reads=not copies, copies=copies)]
             if not len(records):
@@ -371,7 +382,7 @@ class Order:
             self.threads[blocks * self._stride] >> BLOCK_SHIFT,
             np.zeros(len(lanes), bool),
         )
-        for nodes in self._seen_by(lanes):
+        for nodes in self.seen_by(lanes):
             pairs, which = np.unique(nodes << 32 | numbers, return_inverse=True)
             answers = [
                 pair >> 32 != 0 and self._knowledge.has_heard_of(*divmod(pair, 1 << 32))

@@ -7,6 +7,7 @@ and flags have published, and reported.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from ..ir.datatypes import Array, spread
 from ..ir.operations import Access
 from ..memory.regions import Part, Region
 from .history import History
+from .locks import Locks
 from .order import Order
 from .records import THREAD, Conflict, Kind, Strength, conflict
 from .sites import Site
@@ -53,8 +55,8 @@ class _Touch(NamedTuple):
 
 
 class Races:
-    def __init__(self, wave: Wave, history: History, order: Order) -> None:
-        self._wave, self._history, self._order = wave, history, order
+    def __init__(self, wave: Wave, history: History, order: Order, locks: Locks | None) -> None:
+        self._wave, self._history, self._order, self._locks = wave, history, order, locks
         #: Of the wave's shared memory.
         self.shared: dict[Region, Records] = {}
         #: For each read that may poll: the address that each lane read last, and its record.
@@ -132,6 +134,10 @@ class Races:
             copies=kind.strength.is_asynchronous,
             fresh=site.access.strong or site.access.uncached,
         )
+        if self._locks and not len(at):
+            for end in {0, len(theirs) - 1}:
+                element = partial(history.element, touch.region, touch.offsets.item(end))
+                self._locks.judge(order, theirs.item(end), touch.mine.item(end), element)
         if conflict(kind, site.kind) is Conflict.ACROSS_CLUSTERS:
             at = at[~order.same_cluster(theirs[at], touch.mine[at])]
         if kind == site.kind == _VOLATILE_WRITE:  # Several may set it, if it is polled.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -95,7 +94,12 @@ class CallGraph:
         op.passes.update(_formal(op.symbols, routine.function.results))
         return self._returns.setdefault(routine, Switch("return", routine.link, [])), []
 
-    def link(self, blocks: list[Block], frame_of: Callable[[str], int]) -> None:
+    def _largest_frame(self, routine: Routine, saved: int) -> int:
+        """A generous guess, which puts off asking the assembler until the stack may be full."""
+        variables = self._module.declared_in(routine.function.name)
+        return sum(each.size for each in variables if each.space != "reg") + 16 * saved + 128
+
+    def link(self, blocks: list[Block]) -> None:
         """Give calls and returns their edges, once it is known which registers are live."""
         reached = set(blocks)
         for number, call in enumerate(self.calls):
@@ -104,7 +108,7 @@ class CallGraph:
             live, link = call.after.live - {*call.targets}, self._symbols.constant(number, 32)
             for address, callee in call.callees.items():
                 function, depth = callee.function, int(callee in call.recursive)
-                saved, frame = [*live] * depth, depth and frame_of(function.name)
+                saved, frame = [*live] * depth, depth and self._largest_frame(callee, len(live))
                 parameters = _formal(self._symbols, function.parameters)
                 moves = [*zip(parameters, call.arguments, strict=True), (callee.link, link)]
                 call.switch.edges.append(Edge(address, callee.start, moves, depth, saved, frame))

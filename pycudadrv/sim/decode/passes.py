@@ -37,7 +37,7 @@ def decode(kernel: Kernel, supplied: Mapping[str, Decoder]) -> Program:
     blocks = _order_blocks(kernel, routines)
     _trace_registers(kernel, routines)
     _link_tables(blocks)
-    graph.link(blocks, kernel.stack_frame)
+    graph.link(blocks)
     code = Code(blocks, entry.start, symbols.constants.values())
     return Program(kernel, symbols.layout, routines, graph.calls, blocks, code)
 

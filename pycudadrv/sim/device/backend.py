@@ -10,17 +10,19 @@ from functools import partial
 import numpy as np
 
 from ..._backend.models import Model
-from ..._backend.protocol import Block, Condition, HostArray, Jit, Shape
+from ..._backend.protocol import Block, Condition, HostArray, Jit, JitOption, Shape
 from ..._image import binary
 from ..._image.image import read
 from ...errors import (
     GpuNotSupportedException,
+    InvalidPtxCudaException,
     InvalidValueCudaException,
     NotFoundCudaException,
     OutOfMemoryCudaException,
 )
 from ..checks.traffic import Check
 from ..engine.kernel import Kernel
+from ..isa import capabilities
 from ..memory import limits
 from ..memory.host_memory import HostMemory
 from ..memory.module import Module
@@ -198,7 +200,7 @@ class SimBackend(Launching, Absent):
         self._submit(stream, partial(blocks.fill, self._memory, address, pattern, block))
 
     def load_module(self, image: bytes, jit: Jit, may_print: bool) -> int:
-        """The settings have no effect, as there is no machine code to make."""
+        """Of the settings only the limit on registers has an effect."""
         start = time.perf_counter()
         if image.startswith(binary.FATBIN_MAGIC):
             text = read(image).for_device(self._model.capability).text
@@ -209,7 +211,16 @@ class SimBackend(Launching, Absent):
                 f"the simulator runs PTX, and this is a {kind}; build PTX with nvcc -ptx, or pass "
                 "the source to CudaModule.compile"
             )
-        handle, module = next(self._handles), Module(image.decode("ascii"), self._memory)
+        most_registers = jit.settings.get(JitOption.MAX_REGISTERS, 0)
+        handle, module = (
+            next(self._handles),
+            Module(image.decode("ascii"), self._memory, most_registers),
+        )
+        try:
+            capabilities.check(module, self._model.capability)
+        except InvalidPtxCudaException:
+            module.unload()
+            raise
         jit.wall_time = 1000 * (time.perf_counter() - start)
         self._modules[handle] = module, {name: next(self._handles) for name in module.entries}
         return handle
@@ -243,7 +254,7 @@ class SimBackend(Launching, Absent):
         return region.base, region.size
 
     def function_attribute(self, function: int, attribute: int) -> int:
-        return self._kernels[function].attributes.get(attribute, 0)
+        return self._kernels[function].attribute(attribute)
 
     def set_function_attribute(self, function: int, attribute: int, value: int) -> None:
         self._kernels[function].set_attribute(attribute, value)

@@ -11,7 +11,7 @@ from ..._backend.locks import locked
 from ..._backend.protocol import Block, Shape, View
 from ...errors import CudaException, InvalidClusterSizeCudaException, InvalidValueCudaException
 from ...errors._base import reworded
-from ..checks.monitor import Monitor
+from ..checks.monitor import monitoring
 from ..checks.traffic import Check
 from ..decode.passes import decode
 from ..engine import grid
@@ -113,7 +113,7 @@ class Launching(Textures):
             )
             self.work.history = history = check.begin_launch(launch) if check else None
             self._pins.begin_launch(check.reach_host if check else None)
-            grid.run(launch, partial(Monitor, history) if history else None)
+            grid.run(launch, monitoring(launch, history) if history else None)
             if check and history:
                 check.end_launch(self._memory, history, (function, shape, arguments))
 

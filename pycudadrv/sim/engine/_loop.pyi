@@ -93,6 +93,8 @@ class Recorder:
     acquired: Array
     #: Once set, barriers and atomic accesses are shown to the observer, as they may carry more.
     fenced: bool
+    #: Likewise for shuffles and votes, once a lane has acquired anything.
+    learned: bool
     def __init__(
         self, clock: Clock, blocks: int, stride: int, cluster_size: int, first: int
     ) -> None: ...
@@ -130,6 +132,7 @@ class Host(Protocol):
     def settle(self) -> None:
         """Send on the waiting threads that can go, since nothing else can run."""
 
+    def stack_frame(self, rank: int, edge: int) -> int: ...
     def pause(self) -> None: ...
     def collide(self, region: Any, site: int, time: int, lanes: Array, rows: Array) -> None: ...
     def show_step(self, step: int, lanes: Array) -> None: ...

@@ -65,8 +65,8 @@ def modify(
         wave.observer.before_update(frame.lanes, access, part)
         own = [spread(value, count)[part.chosen] for value in values]
         found.append(update(part.region, part.offsets, own))
-        swapped = found[-1] == own[0] if access.expected else None
-        wave.observer.after_update(frame.lanes, access, part, swapped)
+
+        wave.observer.after_update(frame.lanes, access, part, found[-1], own)
         if (
             part.region.view(access.dtype)[part.offsets >> access.shift].tobytes()
             != found[-1].tobytes()

@@ -16,7 +16,7 @@ from .primitives import encode, no_primitive, width_of
 _U64, _WORD = np.dtype(np.uint64), (1 << 64) - 1
 #: What each thread brought to its last meeting; and whom it met, above the lane that it read.
 OFFERS, SOURCES = Register(_U64), Register(_U64)
-#: Its recursive calls under way, and the bytes of stack that it has taken since it began.
+#: Its recursive calls under way, and the bytes that it holds from alloca.
 DEPTH, STACK = Register(_U64), Register(_U64)
 _DISCARD = Register(_U64)
 _FIXED = {"OFFERS": OFFERS, "SOURCES": SOURCES, "DEPTH": DEPTH, "STACK": STACK, "DISCARD": _DISCARD}
@@ -168,6 +168,8 @@ class Code:
                 self._lists,
             )
         )
+
+        self.frames = np.full(self._edge_count + 1, -1, np.int64)
 
     def _list(self, items: Iterable[int]) -> tuple[int, int]:
         start = len(self._lists)

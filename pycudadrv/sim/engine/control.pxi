@@ -17,7 +17,7 @@ cdef struct Edge:
     Cell key
     int64_t target
     int64_t depth  # 1 for a recursive call, and -1 for its return.
-    int64_t frame  # The bytes of stack that it takes.
+    int64_t frame  # The most bytes of stack that it may take.
     Span moves  # In `lists`: a target row, a source row and a mask each.
     Span saved
 
@@ -50,6 +50,7 @@ cdef class Machine(Memory):
     cdef const Block* blocks
     cdef const Step* steps
     cdef const Edge* edges
+    cdef int64_t* frames  # What each edge really takes of the stack, or -1 until that is asked.
     cdef const Meeting* meetings
     cdef Index block_count, latch_count, threads, parked_count
     cdef int64_t fixed, entry, most_saved
@@ -79,7 +80,7 @@ cdef class Machine(Memory):
         self.set_up_lanes(code, blocks, stride)
         self.set_up_memory(code)
         self.blocks, self.steps = <Block*>start_of(code.blocks, 0), <Step*>start_of(code.steps, 0)
-        self.edges = <Edge*>start_of(code.edges, 0)
+        self.edges, self.frames = <Edge*>start_of(code.edges, 0), numbers(code.frames, 0)
         self.meetings = <Meeting*>start_of(code.meetings, 0)
         self.block_count, self.latch_count = code.block_count, code.latch_count
         self.fixed, self.entry, self.most_saved = len(code.constants), code.entry, code.most_saved
@@ -267,6 +268,10 @@ cdef class Machine(Memory):
         self.host.end(rank, self.frame_for_python())
         return 0
 
+    cdef int measure_frame(self, int64_t rank, Index edge) except -1 with gil:
+        self.frames[edge] = self.host.stack_frame(rank, edge - self.blocks[rank].items.start)
+        return 0
+
     cdef int show_passage(self, int64_t rank, int64_t edge) except -1 with gil:
         self.host.show_passage(rank, edge, self.frame_for_python())
         return 0
@@ -418,11 +423,11 @@ cdef class Machine(Memory):
         cdef const Edge* edge = self.edges + number
         cdef const int64_t* moves = self.lists + edge.moves.start
         cdef Cell* depths = self.row(self.fixed + DEPTH)
-        cdef Cell* used = self.row(self.fixed + STACK)
+        
         cdef const int64_t* lanes = self.lanes()
         cdef Index i, at, n = self.count, count = (edge.moves.end - edge.moves.start) // 3
-        cdef int64_t deepest = 0, most = 0, level = self.size * self.most_saved
-        cdef int64_t depth = edge.depth, frame = edge.frame
+        cdef int64_t deepest = 0, level = self.size * self.most_saved
+        cdef int64_t depth = edge.depth
         cdef int64_t* places = <int64_t*>self.spare_row(2)
         cdef const Cell* source
         cdef Cell* stack
@@ -430,9 +435,10 @@ cdef class Machine(Memory):
         cdef Cell mask
         self.work += (count + edge.saved.end - edge.saved.start) * n
         if depth > 0:
-            for i in range(n):
-                deepest, most = max(deepest, <int64_t>depths[lanes[i]]), max(most, <int64_t>used[lanes[i]])
-            if deepest >= self.most_depth or most + frame > self.most_stack:
+            for i in range(n): deepest = max(deepest, <int64_t>depths[lanes[i]])
+            if (deepest + 1) * edge.frame > self.most_stack and self.frames[number] < 0:
+                self.measure_frame(rank, number)
+            if deepest >= self.most_depth or (deepest + 1) * self.frames[number] > self.most_stack:
                 return 0
             append(&self.stack, max(8 * (deepest + 1) * level - self.stack.used, 0))
         if self.watching:
@@ -445,7 +451,7 @@ cdef class Machine(Memory):
         for i in range(n if depth else 0):
             places[i] = (depths[lanes[i]] - (depth < 0)) * level + lanes[i]
             depths[lanes[i]] += depth
-            used[lanes[i]] += depth * frame
+            
         for at in range(edge.saved.start, edge.saved.end):
             row = self.row(self.lists[at])
             stack = <Cell*>self.stack.data + (at - edge.saved.start) * self.size
@@ -506,7 +512,8 @@ cdef class Machine(Memory):
         cdef bint unusual = self.exchange(block)
         if not self.observed:
             return block.taken + 1
-        if unusual or self.is_watched(block.registers) or (exchange == SYNC and self.recorder.fenced):
+        unusual |= self.recorder.fenced if exchange == SYNC else exchange > GATHER and self.recorder.learned
+        if unusual or self.is_watched(block.registers):
             self.show_passage(rank, 0)
             return block.taken + 1
         self.set_lanes(self.recorder.met_time, self.clock.seal())

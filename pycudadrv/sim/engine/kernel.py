@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import re
 from collections.abc import Iterable
 
 from ..._backend.attributes import FunctionAttributes as Attribute
 from ..._backend.models import Model, choosing, with_shared
 from ..._backend.protocol import Dims, Shape
+from ..._compiler import resources
 from ..._image import ptx
 from ..._image.names import demangle
 from ..._image.ptx_operands import names_in
@@ -26,6 +29,7 @@ _CLUSTER = range(
     Attribute.ATTRIBUTE_REQUIRED_CLUSTER_WIDTH, Attribute.ATTRIBUTE_REQUIRED_CLUSTER_DEPTH + 1
 )
 _NON_PORTABLE = Attribute.ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+_REGISTERS, _REGISTER_UNIT, _MOST_REGISTERS = 1 << 16, 256, 255
 _CLUSTERED_BLOCKS = 8  # A multiprocessor runs no more at once, if they are in clusters.
 
 
@@ -35,7 +39,7 @@ class Kernel:
         self.module, self.function = module, module.outline.functions[symbol]
         self.name = demangle(symbol).name
         self.layout = ptx.lay_out(self.function.parameters)
-        used = self._variables()
+        self._names, used = self._reach()
         self.static_shared: int = _extent(v for v in used if v.space == "shared")
         local = _extent(v for v in used if v.space == "local")
         arrays = [
@@ -59,7 +63,7 @@ class Kernel:
                     + otherwise
                 )
         bound = math.prod(self.function.directives.get("maxntid", (limits.MAX_THREADS,)))
-        # There is no machine code, so NUM_REGS and BINARY_VERSION read as 0.
+        # See `attribute` for what the assembler decides. BINARY_VERSION reads as 0.
         self.attributes = {
             Attribute.ATTRIBUTE_MAX_THREADS_PER_BLOCK: min(bound, limits.MAX_THREADS),
             Attribute.ATTRIBUTE_SHARED_SIZE_BYTES: self.static_shared,
@@ -74,15 +78,61 @@ class Kernel:
             **dict(zip(_CLUSTER, self._extents("reqnctapercluster") or (0, 0, 0), strict=True)),
         }
 
+    @functools.cached_property
+    def _resources(self) -> resources.Resources:
+        """Only what depends on them asks, since assembling takes longer than most launches."""
+        outline, text = self.module.outline, ptx.without_comments(self.module.text)
+        for name in reversed(self.module.entries):
+            if name not in self._names:
+                start, end = outline.functions[name].span
+                text = re.sub(r"\.(visible|weak)\s*$", "", text[:start]) + text[end:]
+        target = f"sm_{self.model.capability}{outline.target_suffix}"
+        text = (
+            re.sub(r"(\.target\s+)sm_\w+", rf"\1{target}", text, count=1)
+            if outline.target > self.model.capability
+            else text
+        )
+        return resources.assemble(text, target, self.module.most_registers)
+
+    @property
+    def registers(self) -> int:
+        """0 where there is no assembler."""
+        return self._resources.registers.get(self.function.name, 0)
+
     def stack_frame(self, function: str) -> int:
-        return 0
+        """Without an assembler, its local arrays are the least that a function needs."""
+        own = _extent(v for v in self.module.declared_in(function) if v.space == "local")
+        return self._resources.frames.get(function, own)
+
+    def _warps_by_registers(self, wanted: int) -> int:
+        """Return how many warps a multiprocessor has registers for, up to those that are wanted."""
+        most, *_ = (
+            *self.function.directives.get("maxnreg", ()),
+            self.module.most_registers or _MOST_REGISTERS,
+        )
+        return wanted if _warps_with(most) >= wanted else min(wanted, _warps_with(self.registers))
+
+    def _most_threads(self, wanted: int = limits.MAX_THREADS) -> int:
+        most = min(wanted, self.attributes[Attribute.ATTRIBUTE_MAX_THREADS_PER_BLOCK])
+        if self.function.directives.keys() & {"maxntid", "reqntid"}:  # The assembler makes room.
+            return most
+        return min(most, 32 * self._warps_by_registers(-(-most // 32)))
+
+    def attribute(self, attribute: int) -> int:
+        if attribute == Attribute.ATTRIBUTE_MAX_THREADS_PER_BLOCK:
+            return self._most_threads()
+        if attribute == Attribute.ATTRIBUTE_NUM_REGS:
+            return self.registers
+        if attribute == Attribute.ATTRIBUTE_LOCAL_SIZE_BYTES:
+            return self._resources.frames.get(self.function.name, self.attributes[attribute])
+        return self.attributes.get(attribute, 0)
 
     def _extents(self, directive: str) -> Dims | None:
         x, y, z = (*self.function.directives.get(directive, ()), 1, 1, 1)[:3]
         return (x, y, z) if directive in self.function.directives else None
 
-    def _variables(self) -> list[ptx.Variable]:
-        """Return the variables of the kernel and of the functions that it may call."""
+    def _reach(self) -> tuple[set[str], list[ptx.Variable]]:
+        """Return the names and the variables that the kernel and its callees use."""
         module, found = self.module, list[ptx.Variable]()
         seen, pending = {self.function.name}, [self.function.name]
         while pending:
@@ -97,7 +147,7 @@ class Kernel:
                         found.append(module.outline.variables[name])
                     elif name in module.bodies and name not in module.entries:
                         pending.append(name)
-        return found
+        return seen, found
 
     def set_attribute(self, attribute: int, value: int) -> None:
         most = {
@@ -129,14 +179,15 @@ class Kernel:
         return _round_up(self.padded_shared + dynamic, self.model.shared_unit)
 
     def active_blocks(self, threads: int, shared: int) -> int:
-        """There are no registers to run out of."""
         model = self.model
         needed = self.total_shared(shared) + model.reserved_shared
         by_shared = (model.shared + model.reserved_shared) // max(needed, 1)
-        return min(by_shared, model.threads // _round_up(threads, 32), model.blocks)
+        warps = -(-threads // 32)
+        most = min(by_shared, model.threads // 32 // warps, model.blocks)
+        return self._warps_by_registers(most * warps) // warps
 
     def best_block_size(self, shared: int) -> int:
-        most = self.attributes[Attribute.ATTRIBUTE_MAX_THREADS_PER_BLOCK]
+        most = self._most_threads()
         sizes = most, *range(most // 32 * 32, 0, -32)
         return max(sizes, key=lambda size: size * self.active_blocks(size, shared))
 
@@ -179,10 +230,7 @@ class Kernel:
         size, threads = self._cluster_size(shape), math.prod(shape.block)
         if not size:
             self._require_clusters("count clusters")
-        if (
-            not size
-            or not 0 < threads <= self.attributes[Attribute.ATTRIBUTE_MAX_THREADS_PER_BLOCK]
-        ):
+        if not size or not 0 < threads <= self._most_threads(threads):
             return 0
         each = min(self.active_blocks(threads, shape.shared), _CLUSTERED_BLOCKS)
         return each * self.model.multiprocessors // size
@@ -194,16 +242,21 @@ class Kernel:
         extents = zip((*grid, *block), (*limits.MAX_GRID, *limits.MAX_BLOCK), strict=True)
         if (
             not all(0 < extent <= most for extent, most in extents)
-            or math.prod(block) > self.attributes[Attribute.ATTRIBUTE_MAX_THREADS_PER_BLOCK]
+            or math.prod(block) > self._most_threads(math.prod(block))
             or block != (self._extents("reqntid") or block)
             or shared > self.attributes[_MAX_DYNAMIC]
         ):
             raise InvalidValueCudaException(InvalidValueCudaException.code)
+        if not cooperative:
+            return
         resident = self.model.multiprocessors * self.active_blocks(math.prod(block), shared)
-        if size:
-            resident = size * self.active_clusters(shape)
-        if cooperative and math.prod(grid) > resident:
+        if math.prod(grid) > (size * self.active_clusters(shape) if size else resident):
             raise CooperativeLaunchTooLargeCudaException
+
+
+def _warps_with(registers: int) -> int:
+    """Each quarter of a multiprocessor has its own registers, and gives them out in units."""
+    return 4 * (_REGISTERS // 4 // _round_up(32 * max(registers, 1), _REGISTER_UNIT))
 
 
 def _round_up(value: int, unit: int) -> int:

@@ -67,8 +67,9 @@ class Observer:
 
     def before_update(self, lanes: Array, access: Access, part: Part) -> None: ...
 
-    def after_update(self, lanes: Array, access: Access, part: Part, wrote: Array | None) -> None:
-        """`wrote` flags the threads whose compare-and-swap succeeded. The others only read."""
+    def after_update(
+        self, lanes: Array, access: Access, part: Part, found: Array, values: Sequence[Array]
+    ) -> None: ...
 
     def carrying(self, count: int) -> AbstractContextManager[None]:
         """Surround the accesses of so many pieces, each with registers of its own."""

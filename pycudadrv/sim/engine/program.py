@@ -47,5 +47,11 @@ class Program:
             self._derived[make] = make(self)
         return self._derived[make]
 
+    def stack_frame(self, start: Block) -> int:
+        """Return the least stack that each level takes, of the recursion that a function is in."""
+        callee = next(each for each in self.routines if each.start is start)
+        callers = {call.caller for call in self.calls if callee in call.recursive}
+        return min(self.kernel.stack_frame(each.function.name) for each in {callee, *callers})
+
     def routine_of(self, instruction: Instruction) -> Routine:
         return next((each for each in self.routines if instruction in each.body), self.entry)

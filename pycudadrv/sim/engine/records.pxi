@@ -241,7 +241,7 @@ cdef class Recorder:
     cdef int64_t* acquired_time
     cdef int64_t* worked_time
     cdef int32_t* mate_time
-    cdef public bint fenced
+    cdef public bint fenced, learned
     cdef const int64_t* consecutive  # A list of lanes that is known to have no gaps.
     cdef Growing collisions  # Rows of a position, an offset, a kind and a record.
     cdef Growing unpacked, pieces

@@ -58,6 +58,11 @@ class Scheduler:
     def pause(self) -> None:
         """Any call of Python lets it handle signals."""
 
+    def stack_frame(self, rank: int, edge: int) -> int:
+        switch, program = self._blocks[rank].ending, self.wave.launch.program
+        assert isinstance(switch, Switch)
+        return program.stack_frame(switch.edges[edge].target)
+
     def _at(self, step: Step, lanes: Array) -> Frame:
         self.wave.step, self._instruction = step, step.instruction
         return Frame(self.wave, lanes)
@@ -197,6 +202,12 @@ def _dead_end(frame: Frame, switch: Switch) -> Fault:
         what = f"call through {key:#x}, which is no function of that type"
         return Fault(InvalidPcCudaException, lane, what, "set the pointer first")
     depths, room = frame[DEPTH], frame.wave.launch.limits[STACK_SIZE]
+    each = frame.wave.launch.program.stack_frame(
+        next(e.target for e in switch.edges if e.key == key)
+    )
     what = f"recursion {depths.max()} calls deep overflows the stack of {room} bytes"
     advice = "end the recursion, or raise CudaDevice.Limit.STACK_SIZE"
-    return Fault(HardwareStackErrorCudaException, frame.lanes[depths.argmax()], what, advice)
+    details = [f"each call takes at least {each} bytes"] * bool(each)
+    return Fault(
+        HardwareStackErrorCudaException, frame.lanes[depths.argmax()], what, advice, *details
+    )

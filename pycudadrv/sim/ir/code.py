@@ -70,7 +70,7 @@ class Edge(NamedTuple):
     #: 1 for a recursive call, which keeps `saved`; -1 for its return, which restores them.
     depth: int = 0
     saved: Sequence[Register] = ()
-    #: The bytes of stack that a recursive call takes.
+    #: The most bytes of stack that a recursive call may take.
     frame: int = 0
 
 

@@ -54,7 +54,7 @@ def _load_or_store(op: Op) -> Action | None:
 def _read_argument(
     op: Op, variable: Variable, offset: int, items: tuple[Operand, ...], kind: str
 ) -> bool:
-    """Decode a good read of one of the kernel's own parameters, which is the same in all threads."""
+    """Decode a good read of the kernel's own parameter, which is the same in all threads."""
     size, slot = raw_dtype(kind).itemsize, op.symbols.layout.argument(variable)
     length = size * len(items)
     if slot is None or size > 8 or offset % length or not 0 <= offset <= variable.size - length:

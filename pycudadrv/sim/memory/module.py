@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -12,11 +14,18 @@ from ..._image.ptx_body import Instruction, parse_body
 from ..._image.ptx_constants import masked
 from ..._image.ptx_operands import Group, Name, Number, Operand, names_in, parse_operands
 from ...errors import GpuNotSupportedException, InvalidPtxCudaException
-from ..ir.datatypes import literal
+from ..ir.datatypes import BITS, INTEGERS, literal, raw_dtype
 from .limits import MAX_CONSTANT
 from .regions import FUNCTION_BASE, GlobalMemory, Region
 from .texels import Reference
 
+#: The start of the path of a header that comes with CUDA, from pip, conda or an installer.
+_TOOLKIT = re.compile(
+    r".*/(?:nvidia/\w+|cuda[-\d.]*|targets/[\w-]+|pycudadrv/_compiler)/(?:bin/\.\./)?include/(?:cccl/)?"
+    r"|.*/include/(?:cccl/)?(?=(?:cub|cuda|thrust|cooperative_groups|crt)[/._])"
+    r"|(?:.*/)?(?=_*nv(?:_nvrtc|rtc)_builtin_header)"
+)
+_WHOLE_NUMBERS = re.compile(r"\{(?:\s*+(?:0|[1-9]\d{0,17}+)\s*+(?:,|(?=\})))++(?<!,)\}", re.ASCII)
 _REFERENCE_KINDS = {"texref": "texture", "surfref": "surface"}
 
 
@@ -31,12 +40,25 @@ def _flattened(values: Sequence[Operand], dims: tuple[int, ...]) -> Iterator[Nam
             yield value
 
 
+def _table(variable: ptx.Variable) -> bytes:
+    """Read a plain list of whole numbers, which may be very long, at once. Else return nothing."""
+    text, is_plain = variable.initializer or "", len(variable.dims) == variable.vector == 1
+    if not (
+        is_plain
+        and variable.type in (*BITS, *INTEGERS, "b8", "u8", "s8")
+        and _WHOLE_NUMBERS.fullmatch(text)
+    ):
+        return b""
+    return np.fromstring(text[1:-1], np.int64, sep=",").astype(raw_dtype(variable.type)).tobytes()
+
+
 class Module:
     """Checks only the syntax. What the instructions mean is left until a kernel is launched."""
 
-    def __init__(self, text: str, memory: GlobalMemory) -> None:
-        self._lines, self._memory = text.split("\n"), memory
-        self.strict = memory.strict
+    def __init__(self, text: str, memory: GlobalMemory, most_registers: int = 0) -> None:
+        self.text, self._lines, self._memory = text, text.split("\n"), memory
+        self.most_registers = most_registers
+
         self.outline = outline = ptx.parse(text)
         self.defined = defined = {
             f.name: f for f in outline.functions.values() if f.body is not None
@@ -99,10 +121,16 @@ class Module:
         return " ".join(self._lines[number - 1].split())[:200]
 
     def source(self, instruction: Instruction) -> str:
-        """Return "file:line" and where that was inlined, or "" if the PTX does not say."""
+        """Return "file:line" and where that was inlined, or "" if the PTX does not say.
+
+        Code from the toolkit's headers is named by the user's line that called it.
+        """
         files = self.outline.files
         places = [f"{files.get(file, '?')}:{line}" for file, line in instruction.source if line]
-        return ", inlined at ".join(places)
+        own = list(itertools.dropwhile(_TOOLKIT.match, places))
+        if not own or len(own) == len(places):
+            return ", inlined at ".join(places)
+        return f"{', inlined at '.join(own)} (inside {_TOOLKIT.sub('', places[0], 1)})"
 
     def place(self, instruction: Instruction | None) -> str:
         """Return its line in the source, or else in the PTX."""
@@ -120,29 +148,32 @@ class Module:
         for variable in (*self.outline.variables.values(), *inner):
             has_storage = ptx.type_bits(variable.type) and not variable.extern
             if variable.space in ("global", "const") and has_storage:
-                values = parse_operands(variable.initializer or "", variable.line)
                 label = f"the variable {demangle(variable.name)}"
                 region = self._memory.allocate(variable.size, label, variable.space)
                 region.data = np.zeros(len(region.data), np.uint8)  # Untouched until it is used.
                 region.written, self.regions[id(variable)] = None, region
-                initial.append((variable, values))
+                initial.append(variable)
         self.constant_bytes = sum(r.size for r in self.regions.values() if r.space == "const")
         if self.constant_bytes > MAX_CONSTANT:
             raise InvalidPtxCudaException(
                 f"it has {self.constant_bytes} bytes of constant memory, and the device allows "
                 f"{MAX_CONSTANT}; move some to global memory"
             )
-        for variable, values in initial:  # Only now, because they may point to one another.
-            dims = variable.dims + (variable.vector,) * (variable.vector > 1)
+        for variable in initial:  # Only now, because they may point to one another.
             try:
-                numbers = map(self._number, _flattened(values, (1, *dims)))
-                data = b"".join(literal(number, variable.type) for number in numbers)
+                data = _table(variable) or self._initial_bytes(variable)
                 if len(data) > variable.size:
                     raise ValueError("the values do not fit")
             except ValueError as error:
                 problem = f"cannot initialise {variable.name}: {error}"
                 raise ptx.syntax_error(variable.line, problem) from None
             self.regions[id(variable)].data[: len(data)] = np.frombuffer(data, np.uint8)
+
+    def _initial_bytes(self, variable: ptx.Variable) -> bytes:
+        values = parse_operands(variable.initializer or "", variable.line)
+        dims = variable.dims + (variable.vector,) * (variable.vector > 1)
+        numbers = map(self._number, _flattened(values, (1, *dims)))
+        return b"".join(literal(number, variable.type) for number in numbers)
 
     def _number(self, value: Name | Number) -> Number:
         if isinstance(value, Number):

@@ -199,3 +199,31 @@ KERNEL(module_variable) {
     if (FIXED) out[I] = atomicAdd(&counter, 1) >= 0;
     else out[I] = counter++;  // !
 }
+
+KERNEL(barrier_that_some_go_round) {
+    if (FIXED || T < 16) __syncthreads();  // !
+    out[I] = 1;
+}
+
+KERNEL(barrier_in_a_loop_of_uneven_length) {
+    if (T >= 60) return;
+    int sum = 0;
+    for (int i = 0; i < (FIXED ? 3 : 1 + T / 32); i++) {
+        sum += data[i];
+        __syncthreads();  // !
+    }
+    out[I] = sum;
+}
+
+KERNEL(warp_at_two_barriers) {
+    if (T % 2) {
+        out[I] = 1;
+        if (!FIXED) __syncthreads();  // !
+        atomicAdd(flags, 1);
+    } else {
+        atomicAdd(flags + 1, 1);
+        if (!FIXED) __syncthreads();  // !
+        out[I] = 2;
+    }
+    if (FIXED) __syncthreads();
+}

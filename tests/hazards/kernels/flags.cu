@@ -291,3 +291,78 @@ KERNEL(tile_sync_for_a_larger_tile) {
     cooperative_groups::tiled_partition<FIXED ? 16 : 8>(block).sync();
     out[I] = data[I ^ 8];  // !
 }
+
+// The simulator lets block 0 take each lock first and block 3 last, which hides these races.
+KERNEL(first_taker_without_fence) {
+    if (T) return;
+    while (atomicCAS(flags, 0, 1)) {}
+    if (FIXED || B) __threadfence();
+    *out += 1;  // !
+    __threadfence();
+    atomicExch(flags, 0);
+}
+
+KERNEL(last_taker_without_fence) {
+    if (T) return;
+    while (atomicCAS(flags, 0, 1)) {}
+    __threadfence();
+    *out += 1;  // !
+    if (FIXED || B < 3) __threadfence();
+    atomicExch(flags, 0);
+}
+
+KERNEL(write_after_the_last_unlock) {
+    if (T) return;
+    while (atomicExch(flags, 1)) {}
+    __threadfence();
+    *out += 1;  // !
+    if (FIXED && B == 3) *out += 10;
+    __threadfence();
+    *(volatile int*)flags = 0;
+    if (!FIXED && B == 3) *out += 10;  // !
+}
+
+KERNEL(write_before_the_first_lock) {
+    if (T) return;
+    if (!FIXED && B == 0) *out += 10;  // !
+    while (atomicCAS(flags, 0, 1)) {}
+    __threadfence();
+    if (FIXED || B) *out += B ? 1 : 10;  // !
+    __threadfence();
+    atomicExch(flags, 0);
+}
+
+KERNEL(first_block_under_a_lock_without_fence) {
+    if (T == 0) {
+        while (atomicCAS(flags, 0, 1)) {}
+        if (FIXED || B) __threadfence();
+    }
+    __syncthreads();
+    out[T] += 1;  // !
+    __syncthreads();
+    if (T == 0) __threadfence(), atomicExch(flags, 0);
+}
+
+// Who has counted under the lock knows its turn, and who has been through a barrier needs none.
+KERNEL(last_taker_by_number_for_count) {
+    if (T) return;
+    while (atomicCAS(flags, 0, 1)) {}
+    __threadfence();
+    int count = FIXED ? ++flags[1] : B + 1;
+    *out += 1;  // !
+    __threadfence();
+    atomicExch(flags, 0);
+    if (count == 4) *out *= 2;  // !
+}
+
+KERNEL(read_after_a_lock_without_grid_sync) {
+    if (T == 0) {
+        while (atomicCAS(flags, 0, 1)) {}
+        __threadfence();
+        data[0] += 1;  // !
+        __threadfence();
+        atomicExch(flags, 0);
+    }
+    if (FIXED) cooperative_groups::this_grid().sync();
+    if (I == 192) *out = data[0];  // !
+}

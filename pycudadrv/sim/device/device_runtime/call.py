@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Hashable
 from typing import Protocol, cast
 
@@ -19,7 +18,6 @@ from ..streams import Action
 
 _NULL_STREAMS, _PER_THREAD, _TAIL, FIRE_AND_FORGET = (0, 1), 2, 3, 4
 _PENDING_LAUNCHES = 4
-_WRAPPERS = re.compile(r"(?:nvrtc_builtin_header|cuda_device_runtime_api)\.h:\d+$")
 RAISE_LIMIT = "launch fewer grids, or raise CudaDevice.Limit.DEV_RUNTIME_PENDING_LAUNCH_COUNT"
 
 _Function = Callable[..., int]
@@ -63,11 +61,7 @@ class Call:
 
     @property
     def place(self) -> str:
-        instruction = self.thread.instruction
-        # The runtime's own header wraps each call.
-        places = self.launch.program.module.source(instruction).split(", inlined at ")
-        own = [each for each in places if not _WRAPPERS.search(each)] or places
-        return ", inlined at ".join(own) or f"PTX line {instruction.line}"
+        return self.launch.program.module.place(self.thread.instruction)
 
     def __str__(self) -> str:
         wave, lane = self.thread.wave, self.thread.lane

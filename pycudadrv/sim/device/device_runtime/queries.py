@@ -40,9 +40,9 @@ def _limit(call: Call, result: int, limit: int) -> int:
 
 @supplied("FuncGetAttributes", 8, 8)
 def _function_attributes(call: Call, result: int, function: int) -> int:
-    attributes = call.kernel(function)[1].attributes
+    kernel = call.kernel(function)[1]
     for attribute, size in _FUNCTION_ATTRIBUTES:
-        call.give(result, size, attributes.get(attribute, 0))
+        call.give(result, size, kernel.attribute(attribute))
         result += size
     return CudaError.Success
 
