@@ -21,6 +21,7 @@ _LEFT, _RIGHT, _CHAIN, _BORN = range(4)
 #: A multiple of this, added to a thread's number, names some of its asynchronous accesses, which
 #: it does not order by itself.
 COPIES = 1 << 48
+_MANY = 32
 _MOST_REMEMBERED, _WORTH_TAKING_OVER = 1 << 20, 64
 
 
@@ -179,9 +180,10 @@ class Knowledge:
 
     def cover(self, nodes: Array, threads: Array, times: Array, *, read: bool) -> Array:
         """As `covers`, for arrays. A node that knows a thread's last access knows its others."""
+        by_block = self._cover_blocks(nodes, threads, times, read=read)
         order = np.lexsort((-times, threads, nodes))
-        asked, flags = np.stack([nodes, threads, times])[:, order], np.zeros(len(order), bool)
-        pending = np.flatnonzero(asked[0])
+        asked, flags = np.stack([nodes, threads, times])[:, order], by_block
+        pending = np.flatnonzero(asked[0] * ~flags[order])
         for width in (2, 3):  # First only the last of each thread, and then all that are left.
             if not len(pending):
                 break
@@ -191,6 +193,18 @@ class Knowledge:
             flags[order[pending]] = known = np.array(answers)[first.cumsum() - 1]
             pending = pending[~known]
         return flags
+
+    def _cover_blocks(self, nodes: Array, threads: Array, times: Array, *, read: bool) -> Array:
+        """Ask about one thread of each block. Often a barrier has the answer for all of them."""
+        if len(nodes) < _MANY or threads.max() >= COPIES:
+            return np.zeros(len(nodes), bool)
+        pairs = nodes << 32 | threads >> BLOCK_SHIFT
+        _, firsts, which = np.unique(pairs, return_index=True, return_inverse=True)
+        until = []
+        for node, thread, time in np.stack([nodes, threads, times], 1)[firsts].tolist():
+            found = node and self.covers(node, thread, time, read=read)
+            until.append(found and self._searches[node].blocks.get(thread >> BLOCK_SHIFT, 0))
+        return times <= np.array(until, np.int64)[which]
 
     def has_heard_of(self, node: int, block: int) -> bool:
         """Return whether `node` knows of anything that a block has done."""

@@ -243,7 +243,7 @@ class Monitor(Observer):
         self._sync_warps(lanes, warp_bits(present)[lanes >> 5])
 
     def _sync_warps(self, lanes: Array, members: Array) -> None:
-        self.order.sync_warps(lanes, members, members == warp_bits(self._wave.alive)[lanes >> 5])
+        self.order.sync_warps(lanes, members, warp_bits(self._wave.alive))
 
     def pass_barrier(self, lanes: Array) -> None:
         self.order.sync_blocks(np.unique(lanes // self._wave.block_stride))

@@ -110,24 +110,22 @@ class Order:
     def sync_some(self, lanes: Array, tickets: Array, waiting: Array) -> None:
         """Open a barrier for part of a block. Each of `lanes` took its ticket on arrival."""
         blocks, now = lanes // self._stride, self._history.now
+        warps, passing = np.zeros((2, self._size // 32), bool)
+        warps[lanes >> 5], passing[lanes[~waiting] >> 5] = True, True
+        # The nodes below say as much, but this spares most accesses the search.
+        rows = (warps & ~passing).reshape(-1, self._stride // 32)
+        partners = self.recorder.partners.reshape(*rows.shape, 32)[..., : rows.shape[1]]
+        partners[rows[:, :, None] & rows[:, None]] = now
         self._share(lanes, blocks, waiting)
         self._learn(
             lanes[waiting], _KNOWN, self._knowledge.join_groups(tickets, blocks, now)[waiting]
         )
 
-    def sync_warps(self, lanes: Array, members: Array, whole: Array) -> None:
-        """Each of `lanes` has met the lanes in `members`, which may be the `whole` of its warp."""
-        now = self.recorder.met[lanes] = self.recorder.any_synced[lanes] = self.now
-        self.recorder.warp_synced[lanes[whole] >> 5] = now
-        groups = lanes & ~31 | lowest_lane(members)
-        if not whole.all():
-            mates, order = self.recorder.add_mates(), np.argsort(groups, kind="stable")
-            first = np.diff(groups[order], prepend=-1) != 0
-            rows = np.maximum.reduceat(mates[lanes[order]], np.flatnonzero(first))
-            rows[members[order][first, None] >> _BITS & 1 != 0] = now
-            mates[lanes[order]] = rows[first.cumsum() - 1]
+    def sync_warps(self, lanes: Array, members: Array, living: Array) -> None:
+        """Each of `lanes` has met the lanes in `members`. `living` has a mask for each warp."""
+        self.recorder.sync_warps(lanes, members, living)
         if self._nodes is not None:
-            self._share(lanes, groups)
+            self._share(lanes, lanes & ~31 | lowest_lane(members))
 
     def arrive_in_cluster(self, lanes: Array, *, releases: bool) -> None:
         if self._in_cluster is None:
@@ -179,7 +177,9 @@ class Order:
 
     def _share(self, lanes: Array, groups: Array, receivers: slice | Array = slice(None)) -> None:
         """Fences count across a barrier too: often all threads fence, and one sets the flag."""
-        for row in self.nodes if len(lanes) else ():
+        for row in self.nodes:
+            if not row[lanes].any():
+                continue
             joined = self._knowledge.join_groups(row[lanes], groups, self._history.now)
             row[lanes[receivers]] = joined[receivers]
 

@@ -9,6 +9,8 @@ from ..ir.datatypes import Array
 #: A record is one int64: the time of the access, then the block, then the thread within it.
 BLOCK_SHIFT: int
 TIME_SHIFT: int
+#: How many barriers a block has.
+BARRIERS: int
 
 # The names of what the tables hold.
 Code: type[enum.IntEnum]
@@ -84,6 +86,8 @@ class Recorder:
     cluster_synced: Array
     #: How far each lane knows the others of its warp, once a barrier has had only some.
     mates: Array | None
+    #: For each warp, its last named barrier with each warp of its block.
+    partners: Array
     #: By lane: its last shuffle, vote or exit. That publishes no write, but its reads are over.
     met: Array
     #: By lane: its last warp barrier or exit; and its last access while any thread was waiting.
@@ -98,7 +102,9 @@ class Recorder:
     def __init__(
         self, clock: Clock, blocks: int, stride: int, cluster_size: int, first: int
     ) -> None: ...
-    def add_mates(self) -> Array: ...
+    def sync_warps(self, lanes: Array, members: Array, living: Array) -> None:
+        """Note a warp barrier. `members` has a mask for each lane, and `living` for each warp."""
+
     def add(
         self,
         records: Records,
@@ -175,6 +181,9 @@ class Machine:
 
     def meet(self, parts: Sequence[tuple[Array, int]]) -> None:
         """Carry out the meetings that end those blocks, all at once."""
+
+    def count_votes(self, lanes: Array, voters: Array, rank: int) -> None:
+        """Give threads the outcome of the barrier that ends a block. The votes are offers."""
 
     def queued(self) -> list[tuple[int, Array]]:
         """Return the rank of each block that has threads ready, with a flag for each lane."""

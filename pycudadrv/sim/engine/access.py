@@ -144,7 +144,11 @@ def _part(
 
     `blocks` says whose shared memory each thread of the frame means, if not its own.
     """
-    low, high, bits = int(addresses.min()), int(addresses.max()), np.bitwise_or.reduce(addresses)
+    low, high, bits = (
+        addresses.item(addresses.argmin()),
+        addresses.item(addresses.argmax()),
+        int(np.bitwise_or.reduce(addresses)),
+    )
     wave = frame.wave
     region = wave.region(low)
     if (

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from ..ir.code import Barrier, Block, Branch, Edge, Ending, Exit, Jump, Latch, Meeting, Step, Switch
+from ..ir.code import Barrier, Block, Branch, Edge, Exit, Jump, Latch, Meeting, Step, Switch
 from ..ir.datatypes import Array
 from ..ir.operations import OWN_RANK, Callback, Compute, Operation, Register, Transfer
 from . import _loop
@@ -21,7 +21,7 @@ DEPTH, STACK = Register(_U64), Register(_U64)
 _DISCARD = Register(_U64)
 _FIXED = {"OFFERS": OFFERS, "SOURCES": SOURCES, "DEPTH": DEPTH, "STACK": STACK, "DISCARD": _DISCARD}
 _ENDINGS = {each.name.title(): int(each) for each in _loop.Ending}
-BARRIERS = 16
+_TALLIES = {"popc": "count", "and": "all", "or": "any"}
 
 
 def _table(fields: list[int]) -> Array:
@@ -230,13 +230,25 @@ class Code:
             self._edge_count += len(ending.edges)
             return "Switch", row(ending.key), self._edge_count - len(ending.edges), self._edge_count
         if isinstance(ending, Meeting):
-            operands = ending.offer, *(*ending.choosers, None, None)[:2], ending.result, ending.flag
-            self._meetings += int(_loop.Exchange[ending.exchange.upper()]), *map(row, operands)
-            self._meetings += encode(ending.reduction) if ending.reduction else no_primitive("MOVE")
-            self._meeting_count += 1
-            return "Meeting", row(ending.mask), self._meeting_count - 1, 0
-        is_compiled = isinstance(ending, Jump | Exit) or is_plain(ending)
-        return type(ending).__name__ if is_compiled else "Other", 0, 0, 0
+            return "Meeting", row(ending.mask), *self._meeting(ending)
+        if not isinstance(ending, Barrier):
+            return type(ending).__name__ if isinstance(ending, Jump | Exit) else "Other", 0, 0, 0
+        items = 0, 0
+        if ending.tally:
+            how, vote, result = ending.tally
+            items = self._meeting(Meeting(_TALLIES[how], (), vote, vote, result=result))
+        if ending.waits and ending.count and not ending.tally:
+            return "Counted", row(ending.number), row(ending.count), row(ending.count)
+        is_known = ending.number.constant in range(_loop.BARRIERS) and not ending.number.special
+        return "Barrier" if is_known and ending.waits and not ending.count else "Other", 0, *items
+
+    def _meeting(self, meeting: Meeting) -> tuple[int, int]:
+        choosers = (*meeting.choosers, None, None)[:2]
+        operands = meeting.offer, *choosers, meeting.result, meeting.flag
+        self._meetings += int(_loop.Exchange[meeting.exchange.upper()]), *map(self._row, operands)
+        self._meetings += encode(meeting.reduction) if meeting.reduction else no_primitive("MOVE")
+        self._meeting_count += 1
+        return self._meeting_count - 1, self._meeting_count
 
     def _edge(self, edge: Edge) -> tuple[int, ...]:
         row = self._row
@@ -253,10 +265,3 @@ class Code:
 
 def _mask(register: Register) -> int:
     return (1 << 8 * register.dtype.itemsize) - 1 & _WORD
-
-
-def is_plain(ending: Ending) -> bool:
-    """Return whether it is a barrier that only waits for the whole block."""
-    if not isinstance(ending, Barrier) or ending.count or ending.tally or not ending.waits:
-        return False
-    return ending.number.constant in range(BARRIERS) and not ending.number.special

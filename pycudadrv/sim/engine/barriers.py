@@ -13,7 +13,8 @@ from ...errors import IllegalInstructionCudaException, LaunchFailedCudaException
 from ..ir.code import Barrier, Block
 from ..ir.datatypes import Array
 from ..ir.operations import Register
-from .assemble import BARRIERS
+from ._loop import BARRIERS
+from .assemble import OFFERS
 from .faults import Fault
 from .frame import Frame, warp_bits
 from .wave import Wave
@@ -23,7 +24,7 @@ class _Gate:
     """The state of one barrier number, in all blocks."""
 
     def __init__(self, wave: Wave) -> None:
-        self.arrived, self.votes = np.zeros((2, wave.size), bool)
+        self.arrived = np.zeros(wave.size, bool)
         self.warps_needed = np.zeros(wave.block_count, np.int64)  # 0 for the whole block
 
     def open(self, wave: Wave) -> Array:
@@ -57,7 +58,8 @@ class BlockBarriers:
         for number, part in frame.partition(numbers):
             gate = self._gates[number] = self._gates.get(number) or _Gate(wave)
             gate.arrived[part.where] = True
-            gate.votes[part.where] = part[barrier.tally[1]] if barrier.tally else False
+            if barrier.tally:
+                part[OFFERS] = part[barrier.tally[1]]
             gate.warps_needed[part.lanes // wave.block_stride] = _warps(part, barrier.count)
             wave.observer.arrive(part.lanes, block, number)
             if barrier.waits:
@@ -80,14 +82,8 @@ class BlockBarriers:
                 self.waiting.append((staying, block, barrier, number))
             if not going:
                 continue
-            if barrier.tally and (result := barrier.tally[2]):
-                voters, blocks = (
-                    freed[number].reshape(wave.block_count, -1),
-                    going.lanes // wave.block_stride,
-                )
-                votes = (voters & gates[number].votes.reshape(voters.shape)).sum(1)
-                outcomes = {"popc": votes, "and": votes == voters.sum(1), "or": votes != 0}
-                going[result] = outcomes[barrier.tally[0]].astype(result.dtype)[blocks]
+            if barrier.tally:
+                wave.machine.count_votes(going.lanes, np.flatnonzero(freed[number]), block.rank)
             wave.send(going.lanes, block.successors[0])
 
     def report(self, doing: Callable[[int], str]) -> None:

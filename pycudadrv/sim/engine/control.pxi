@@ -1,17 +1,18 @@
 # The loop: runs blocks, and sends their threads on. Threads that must wait are handed to Python.
 
 cpdef enum Ending:
-    JUMP, BRANCH, LATCH, EXIT, SWITCH, BARRIER, MEETING, OTHER
+    JUMP, BRANCH, LATCH, EXIT, SWITCH, BARRIER, COUNTED, MEETING, OTHER
 
 cpdef enum Exchange:
     SYNC, GATHER, UP, DOWN, BFLY, IDX, ALL, ANY, UNI, BALLOT, MATCH_ANY, MATCH_ALL, REDUX, ELECT
+    COUNT
 
 cdef struct Block:
     Span steps, operations
     Span registers  # Those that its ending names.
     int64_t ending, taken, otherwise  # The last two are the ranks of its successors.
     int64_t key  # The row that decides; for a latch, whether it polls.
-    Span items  # Its edges; its meeting; or for a latch, its number among them.
+    Span items  # Its edges, or its meeting or vote; a latch's number; or the row of a count.
 
 cdef struct Edge:
     Cell key
@@ -28,6 +29,9 @@ cdef struct Meeting:
 # The rows that `assemble.py` keeps after the constants.
 cpdef enum Fixed:
     OFFERS, SOURCES, DEPTH, STACK, DISCARD
+
+cpdef enum:
+    BARRIERS = 16
 
 cdef enum:
     TURNS = 1024  # Of a loop that does not poll, before the wave's other threads get theirs.
@@ -278,14 +282,14 @@ cdef class Machine(Memory):
 
     cdef inline int run_operations(self, Span span, bint shown) except -1 nogil:
         cdef Index number, i
-        cdef int64_t calls = self.calls
+        cdef int64_t watching = self.watching
         cdef const Operation* op
         for number in range(span.start, span.end):
             op = self.operations + number
             if op.primitive.code < ACTIVE:
                 self.run_primitive(op)
             elif op.primitive.code == MEMORY:
-                if shown or (self.watching and self.calls != calls):  # It may have met unset bytes.
+                if shown or self.watching > watching:  # The step has met unset bytes.
                     self.transfer_in_python(number)
                 else:
                     self.transfer(number)
@@ -328,6 +332,8 @@ cdef class Machine(Memory):
             return self.switch(rank)
         if block.ending == BARRIER and self.has_whole_blocks():
             return self.pass_barrier(rank)
+        if block.ending == COUNTED and not self.observed and self.has_whole_counts(block):
+            return block.taken + 1
         if block.ending == MEETING and self.has_all_partners(block):
             return self.pass_meeting(rank)
         return self.end_in_python(rank)
@@ -475,8 +481,56 @@ cdef class Machine(Memory):
                 return False
         return True
 
+    cdef bint has_whole_counts(self, const Block* block) noexcept nogil:
+        """Whether whole warps are here, as many for each barrier as it counts, and nobody else."""
+        cdef const Cell* numbers = self.row(block.key)
+        cdef const Cell* counts = self.row(block.items.start)
+        cdef Index each = self.stride >> 5, first, warp, lane
+        cdef Cell[BARRIERS] come
+        if self.waiters:
+            return False
+        for first in range(self.block_of[self.low], self.block_of[self.high - 1] + 1):
+            memset(come, 0, sizeof(come))
+            for warp in range(first * each, (first + 1) * each):
+                if not self.mask[warp]:
+                    continue
+                if ~self.mask[warp] or numbers[32 * warp] >= BARRIERS:
+                    return False
+                for lane in range(32 * warp + 1, 32 * warp + 32):
+                    if numbers[lane] != numbers[lane - 1] or counts[lane] != counts[lane - 1]:
+                        return False
+                come[numbers[32 * warp]] += 32
+            for warp in range(first * each, (first + 1) * each):
+                if self.mask[warp] and come[numbers[32 * warp]] != counts[32 * warp]:
+                    return False
+        return True
+
+    cdef void tally(self, const Meeting* m, const uint32_t* voters) noexcept nogil:
+        """Count a barrier's votes, which are in `OFFERS`, among the voters of each block."""
+        cdef Index each = self.stride >> 5, block, yes, everyone
+        flagged(self.part, self.row(self.fixed + OFFERS), voters, self.warps)
+        for block in range(self.block_of[self.low], self.block_of[self.high - 1] + 1):
+            yes, everyone = population(self.part + block * each, each), population(voters + block * each, each)
+            if m.exchange != COUNT:
+                yes = yes == everyone if m.exchange == ALL else yes != 0
+            fill(self.spare + block * self.stride, yes, self.stride)
+        blend(self.row(m.result), self.spare, self.mask, self.warps)
+
+    def count_votes(self, lanes, voters, int64_t rank):
+        cdef uint32_t* mask = <uint32_t*>self.spare_row(1)
+        if self.block_at(rank).ending not in (BARRIER, OTHER) or not self.blocks[rank].items.end:
+            raise ValueError("the block ends in no vote")
+        self.mask_of(voters, mask)
+        self.mask_of(lanes, self.mask)
+        self.list_frame()
+        self.tally(self.meetings + self.blocks[rank].items.start, mask)
+
     cdef int64_t pass_barrier(self, int64_t rank) except -1 nogil:
+        cdef const Block* block = self.blocks + rank
         cdef Index warp
+        if block.items.start != block.items.end:
+            self.offer(block)
+            self.tally(self.meetings + block.items.start, self.mask)
         if self.observed and self.recorder.fenced:
             self.show_passage(rank, 0)
         elif self.observed:
@@ -507,7 +561,6 @@ cdef class Machine(Memory):
     cdef int64_t pass_meeting(self, int64_t rank) except -1 nogil:
         cdef const Block* block = self.blocks + rank
         cdef int64_t exchange = self.meetings[block.items.start].exchange
-        cdef Index warp
         self.offer(block)
         cdef bint unusual = self.exchange(block)
         if not self.observed:
@@ -516,12 +569,10 @@ cdef class Machine(Memory):
         if unusual or self.is_watched(block.registers):
             self.show_passage(rank, 0)
             return block.taken + 1
-        self.set_lanes(self.recorder.met_time, self.clock.seal())
         if exchange == SYNC:
-            self.set_lanes(self.recorder.any_time, self.clock.time)
-            for warp in range(self.low >> 5, (self.high + 31) >> 5):
-                if self.mask[warp]:
-                    self.recorder.warp_time[warp] = self.clock.time
+            self.recorder.sync(self.lanes(), self.gathered(self.fixed + SOURCES, 0), self.count, self.living)
+        else:
+            self.set_lanes(self.recorder.met_time, self.clock.seal())
         return block.taken + 1
 
     cdef inline void offer(self, const Block* block) noexcept nogil:
@@ -529,7 +580,7 @@ cdef class Machine(Memory):
             self.scatter(self.fixed + OFFERS, self.gathered(self.meetings[block.items.start].offer, 0))
 
     cdef bint exchange(self, const Block* block) noexcept nogil:
-        """Give threads their results. True if one read an absent lane, or synced part of a warp."""
+        """Give threads their results. True if one has read a lane that takes no part."""
         cdef const Meeting* m = self.meetings + block.items.start
         cdef const Cell* masks = self.row(block.key)
         cdef const Cell* offers
@@ -540,7 +591,6 @@ cdef class Machine(Memory):
         cdef const int64_t* lanes = self.lanes()
         cdef int64_t lane, own, source, exchange = m.exchange
         cdef uint32_t members
-        cdef bint unusual = False
         cdef Index i
         if UP <= exchange <= IDX:
             return self.shuffle(m, masks)
@@ -550,7 +600,6 @@ cdef class Machine(Memory):
             members = masks[lane] & self.living[lane >> 5]
             sources[lane] = <Cell>members << 32
             if exchange == SYNC:
-                unusual |= members != self.living[lane >> 5]
                 continue
             if exchange == ELECT:
                 value, flag = lowest_bit(members), lowest_bit(members) == own
@@ -564,7 +613,7 @@ cdef class Machine(Memory):
                     group, common = <Cell>(lane >> 5) << 32 | members, combined(m, offers, members)
                 value = common
             results[lane], flags[lane] = value, flag
-        return unusual
+        return False
 
     cdef bint shuffle(self, const Meeting* m, const Cell* masks) noexcept nogil:
         cdef Index first = self.low >> 5, warps = (self.high + 31 >> 5) - first, low = 32 * first

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from ..ir.datatypes import Array
+from ..ir.datatypes import Array, DType
 from ..ir.operations import Address, Register
 from .wave import Wave
 
@@ -37,6 +37,18 @@ class Frame:
                 self.wave.row(register, word)[self.where] = values
         else:
             self.wave.row(register)[self.where] = value
+
+    def read_all(self, registers: Sequence[Register], dtype: DType) -> Array:
+        """Return a row for each thread, with those registers side by side."""
+        rows = np.empty((len(self.lanes), len(registers)), dtype)
+        for column, register in zip(rows.T, registers, strict=True):
+            column[:] = self.wave.row(register)[self.where]
+        return rows
+
+    def write_all(self, registers: Sequence[Register | None], rows: Array) -> None:
+        for register, column in zip(registers, rows.T, strict=True):
+            if register:
+                self.wave.row(register)[self.where] = column
 
     def address(self, address: Address) -> Array:
         """Return generic addresses, as int64."""

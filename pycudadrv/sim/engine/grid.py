@@ -80,7 +80,7 @@ class _Grid:
 
     def run(self) -> None:
         """Run waves one by one; side by side only while they wait, as far as a GPU would."""
-        launch, resident, last_state = self._launch, self._resident, None
+        launch, resident, last_counts, last_state = self._launch, self._resident, None, None
         room = launch.model.multiprocessors * launch.model.threads
         while resident or self._started < self._total:
             if not resident:
@@ -95,12 +95,13 @@ class _Grid:
                 self._wide = True
                 resident.append(self._start())
             elif any(each.has_waiters for each in resident):
-                clock = launch.clock
-                state = clock.progress, clock.effects, [each.fingerprint() for each in resident]
-                if state == last_state:
+                counts = launch.clock.progress, launch.clock.effects
+                # Registers are compared only once nothing else changes.
+                state = [each.fingerprint() for each in resident] if counts == last_counts else None
+                if state and state == last_state:
                     for each in resident:
                         each.report_waiters()
-                last_state = state
+                last_counts, last_state = counts, state
             for each in list(resident):
                 each.notice_frees()
                 if each.advance():

@@ -34,7 +34,13 @@ cdef struct Owned:
     Index size
 
 cdef enum:
-    GARBAGE = 0xCD  # As in `regions.py`.
+    # As in `regions.py`.
+    GARBAGE = 0xCD
+    GLOBAL_BITS = 46
+    GLOBAL_WINDOW_BITS = 36
+    WINDOW_BITS = 20
+
+    WIDEST = 32  # The bytes of an access that the spare rows have room for.
     WAYS = 2  # Kernels often swap two buffers.
 
 
@@ -141,6 +147,7 @@ cdef class Memory(Lanes):
     cdef dict own  # The shared and local regions, each with what its `Owned` points into.
     cdef Growing owned
     cdef int64_t restarts
+    cdef bint in_part  # Whether the frame is for now only those that reach one region.
     cdef bint in_a_row  # Whether the transfer at hand has each thread just after the one before.
 
     cdef int set_up_memory(self, code) except -1:
@@ -186,7 +193,7 @@ cdef class Memory(Lanes):
         # A block from alloca has rows only up to its last thread's.
         cdef int64_t extent = high + b.lane_stride * (self.size - 1)
         extent += b.block_stride * self.block_of[self.size - 1]
-        if low < 0 or high - low < t.size * t.count or len(data) < extent:
+        if low < 0 or not t.size * t.count <= min(high - low, <int>WIDEST) or len(data) < extent:
             return 0
         b.base, b.first, b.span = region.base, region.base + low, high - low - t.size * t.count + 1
         b.data, b.length, b.set_in = <uint8_t*>start_of(data, extent), extent, -1
@@ -256,7 +263,7 @@ cdef class Memory(Lanes):
             n = 1
         cdef int pattern = locate(offsets, addresses, t, b, n)
         if pattern == BAD:
-            return self.transfer_in_python(number)
+            return self.transfer_in_python(number) if self.in_part else self.transfer_by_region(number)
         if b.lane_stride:
             add_rows(offsets, <const Cell*>self.lanes(), b.lane_stride, n)
         elif b.block_stride:
@@ -275,6 +282,36 @@ cdef class Memory(Lanes):
         if t.verb == LOAD:
             return self.load(number, t, b, &touch)
         return self.store(number, t, b, &touch) if t.verb == STORE else self.update(number, t, b, &touch)
+
+    cdef inline Cell address_of(self, const Transfer* t, int64_t lane) noexcept nogil:
+        return (self.row(t.address)[lane] + t.offset & t.wrap) + t.bias
+
+    cdef int transfer_by_region(self, Index number) except -1 nogil:
+        """Take the threads of one window after another, if they are not all in one."""
+        cdef const Transfer* t = self.transfers + self.operations[number].a
+        cdef uint32_t* whole = <uint32_t*>self.spare_row(SPARE_ROWS - 2)
+        cdef uint32_t* rest = whole + self.warps
+        cdef const int64_t* lanes
+        cdef Cell first
+        cdef Index i, others = 1
+        cdef int bits
+        memcpy(whole, self.mask, 4 * self.warps)
+        self.in_part = True
+        while others:
+            first, lanes, others = self.address_of(t, self.low), self.lanes(), 0
+            bits = GLOBAL_WINDOW_BITS if first >> GLOBAL_BITS else WINDOW_BITS
+            memset(rest, 0, 4 * self.warps)
+            for i in range(self.count):
+                if (self.address_of(t, lanes[i]) ^ first) >> bits:
+                    rest[lanes[i] >> 5] |= 1U << (lanes[i] & 31)
+                    others += 1
+            for i in range(self.warps): self.mask[i] &= ~rest[i]
+            self.list_frame()
+            self.transfer(number)
+            memcpy(self.mask, rest if others else whole, 4 * self.warps)
+            self.list_frame()
+        self.in_part = False
+        return 0
 
     cdef inline bint reads_only_set_bytes(self, Binding* b, const Touch* touch) noexcept nogil:
         """A look at the whole region, now and then, spares one for each thread.

@@ -230,7 +230,7 @@ cdef class Recorder:
     cdef Index size, stride, cluster_size
     cdef readonly int64_t first_block
     cdef readonly object threads, block_synced, warp_synced, cluster_synced
-    cdef readonly object met, any_synced, acquired, worked
+    cdef readonly object met, any_synced, acquired, worked, partners
     cdef object mates_array
     cdef int64_t* thread
     cdef int64_t* block_time
@@ -240,6 +240,7 @@ cdef class Recorder:
     cdef int64_t* any_time
     cdef int64_t* acquired_time
     cdef int64_t* worked_time
+    cdef int64_t* partner_time
     cdef int32_t* mate_time
     cdef public bint fenced, learned
     cdef const int64_t* consecutive  # A list of lanes that is known to have no gaps.
@@ -249,8 +250,9 @@ cdef class Recorder:
     def __cinit__(self, Clock clock, Index blocks, Index stride, Index cluster_size, int64_t first):
         cdef Index size = blocks * stride
         self.clock, self.size, self.stride, self.cluster_size = clock, size, stride, cluster_size
-        table = np.zeros((8, size), np.int64)
-        self.thread = numbers(table, 8 * size)
+        table = np.zeros((9, size), np.int64)
+        self.thread = numbers(table, 9 * size)
+        self.partners, self.partner_time = table[8].reshape(-1, 32), self.thread + 8 * size
         self.threads, self.cluster_synced, self.met, self.any_synced, self.worked = table[:5]
         self.cluster_time, self.met_time = self.thread + size, self.thread + 2 * size
         self.any_time, self.worked_time = self.thread + 3 * size, self.thread + 4 * size
@@ -278,11 +280,43 @@ cdef class Recorder:
     def mates(self):
         return self.mates_array
 
-    def add_mates(self):
-        if self.mates_array is None:
-            self.mates_array = np.zeros((self.size, 32), np.int32)
-            self.mate_time = <int32_t*>start_of(self.mates_array, 0)
-        return self.mates_array
+    cdef int add_mates(self) except -1 with gil:
+        self.mates_array = np.zeros((self.size, 32), np.int32)
+        self.mate_time = <int32_t*>start_of(self.mates_array, 0)
+        return 0
+
+    cdef int sync(
+        self, const int64_t* lanes, const Cell* met, Index n, const uint32_t* living
+    ) except -1 nogil:
+        """Note a warp barrier. The upper half of `met` has the lanes that each thread has met."""
+        cdef int64_t now = self.clock.seal(), lane
+        cdef int32_t[32] known
+        cdef int32_t* row
+        cdef uint32_t members, left
+        cdef Index i, other
+        for i in range(n):
+            lane, members = lanes[i], met[i] >> 32
+            self.met_time[lane] = self.any_time[lane] = now
+            if members == living[lane >> 5]:
+                self.warp_time[lane >> 5] = now
+            elif members and lowest_bit(members) == lane & 31:
+                if not self.mate_time:
+                    self.add_mates()
+                for other in range(32): known[other] = now if members >> other & 1 else 0
+                left = members
+                while left:  # Each learns what any of them knew.
+                    row, left = self.mate_time + 32 * (lane & ~31 | lowest_bit(left)), left & left - 1
+                    for other in range(32): known[other] = max(known[other], row[other])
+                while members:
+                    memcpy(self.mate_time + 32 * (lane & ~31 | lowest_bit(members)), known, sizeof(known))
+                    members &= members - 1
+        return 0
+
+    def sync_warps(self, lanes, members, living):
+        cdef Index n = len(lanes)
+        met = members.astype(np.uint64) << 32
+        cdef uint32_t* alive = <uint32_t*>start_of(living, self.size >> 3)
+        self.sync(offsets_within(lanes, n, self.size - 1), cells(met, n), n, alive)
 
     cdef inline int64_t since(self, int64_t thread) noexcept nogil:
         """See `is_outdated`."""
@@ -302,6 +336,8 @@ cdef class Recorder:
         if not apart or is_outdated(record, self.thread[lane], self.since(self.thread[lane])):
             return True
         if self.before_cluster_barrier(record, lane):
+            return True
+        if apart < 1 << BLOCK_SHIFT and time <= self.partner_time[lane & ~31 | record >> 5 & 31]:
             return True
         return apart < 32 and (
             time <= self.warp_time[lane >> 5]

@@ -38,6 +38,7 @@ class Wave:
         self._code = code = launch.program.code
         self.machine = Machine(code, block_count, self.block_stride, launch.threads, launch.clock)
         self.rows, self._registers = code.rows, self.machine.registers
+        self._views: dict[Register, Array] = {}
         room = launch.limits[STACK_SIZE]
         self.machine.most_depth = max(_LEAST_DEPTH, room // _LEAST_FRAME_BYTES)
         self.machine.most_stack = room
@@ -77,7 +78,11 @@ class Wave:
 
     def row(self, register: Register, word: int = 0) -> Array:
         """Return a register for all lanes, as uint64 and in place."""
-        return self._registers[self.rows[register] + word]
+        if word:
+            return self._registers[self.rows[register] + word]
+        if (row := self._views.get(register)) is None:
+            row = self._views[register] = self._registers[self.rows[register]]
+        return row
 
     @property
     def alive(self) -> Array:

@@ -61,6 +61,7 @@ def _small(op: Op) -> Action | None:
     size = getattr(length, "value", 0)
     if size not in (4, 8, 16):
         raise Invalid("cp.async copies 4, 8 or 16 bytes")
+    rest = [each for each in rest if each != length]
     byte = np.dtype(np.uint8)
     unit = byte if rest else np.dtype(np.uint32)  # A copy that is cut short may end at any byte.
     carriers = [Register(unit) for _ in range(size // unit.itemsize)]

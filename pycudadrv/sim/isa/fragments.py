@@ -140,19 +140,18 @@ class Words:
         return cls(op, op.vector(operand, count // per_register(kind)), kind)
 
     def sources(self) -> Words:
-        self.readers = [self._op.source(item, self._kind) for item in self._items]
+        self._sources = [self._op.value(item, self._kind).register for item in self._items]
         return self
 
     def targets(self) -> Words:
-        self.writers = [self._op.target(item, self._kind) for item in self._items]
+        self._targets = [self._op.destination(item, self._kind) for item in self._items]
         return self
 
     def read(self, frame: Frame) -> Array:
-        return side_by_side(frame, [read(frame) for read in self.readers])
+        return frame.read_all(self._sources, self.dtype)
 
     def write(self, frame: Frame, elements: Array) -> None:
-        for write, column in zip(self.writers, elements.view(self.dtype).T.copy(), strict=True):
-            write(frame, column)
+        frame.write_all(self._targets, elements.view(self.dtype))
 
 
 def side_by_side(frame: Frame, values: Sequence[Array]) -> Array:

@@ -85,7 +85,7 @@ def _mma(op: Op) -> Action:
 
 
 @warp_wide("wmma")
-def _wmma(op: Op) -> Action:
+def _wmma(op: Op) -> Action | None:
     verb, extents = op.required(("load", "store", "mma")), Extents.of(op)
     order = op.required(_ORDERS)
     if verb == "mma":  # A fragment is the same whichever way it lay in memory.

@@ -16,8 +16,8 @@ from ..engine import access
 from ..engine.faults import Fault, whereabouts
 from ..engine.frame import Action, Frame
 from ..ir.datatypes import Array, spread
-from ..ir.operations import Access, Register
-from .fragments import LANES, WIDTHS, Layout, Shuffle, Words, layout, side_by_side
+from ..ir.operations import Access, Address, Callback, Register, Transfer
+from .fragments import LANES, WIDTHS, Layout, Shuffle, Words, layout
 from .op import Op
 from .ordering import SPACES
 from .warp import warp_wide
@@ -28,38 +28,53 @@ _Addresses = Callable[[Frame], Sequence[Array]]
 _ROW_BYTES = 16
 
 
-def _load(
-    op: Op, space: str, data: Words, count: int, at: _Addresses, order: Shuffle | None
-) -> Action:
-    """Load `count` words, which may be fewer than the registers that they are spread over."""
-    data.targets()
-    first = data.registers[:count]
-    reads = [op.access(Access("read", space, data.dtype, registers=[each])) for each in first]
+def _transfers(op: Op, count: int, at: _Addresses) -> list[Address]:
+    """Have NumPy work out the addresses, for the engine's own loads and stores."""
+    registers = [op.temporary("u64").register for _ in range(count)]
 
     def run(frame: Frame) -> None:
-        values = [access.load(frame, *each)[0] for each in zip(reads, at(frame), strict=True)]
-        if order:
-            data.write(frame, order(frame, side_by_side(frame, values), first, data.registers))
-        else:
-            for write, value in zip(data.writers, values, strict=True):
-                write(frame, value)
+        for register, addresses in zip(registers, at(frame), strict=True):
+            frame[register] = addresses.view(np.uint64)
+
+    op.operations.append(Callback(run))
+    return [*map(Address, registers)]
+
+
+def _load(
+    op: Op, space: str, data: Words, count: int, at: _Addresses, order: Shuffle | None
+) -> Action | None:
+    """Load `count` words, which may be fewer than the registers that they are spread over."""
+    data.targets()
+    carriers = [Register(data.dtype) for _ in range(count)] if order else []
+    op.writes.update(carriers)
+    for address, register in zip(
+        _transfers(op, count, at), carriers or data.registers, strict=True
+    ):
+        how = op.access(Access("read", space, data.dtype, registers=[register]))
+        op.operations.append(Transfer(how, address, results=[register]))
+    if not order:
+        return None
+
+    def run(frame: Frame) -> None:
+        words = frame.read_all(carriers, data.dtype)
+        data.write(frame, order(frame, words, carriers, data.registers))
 
     return run
 
 
-def _store(op: Op, space: str, data: Words, at: _Addresses, order: Shuffle) -> Action:
+def _store(op: Op, space: str, data: Words, at: _Addresses, order: Shuffle) -> None:
     data.sources()
     carriers = [Register(data.dtype) for _ in data.registers]
-    writes = [op.access(Access("write", space, data.dtype, registers=[each])) for each in carriers]
     op.writes.update(carriers)
     op.reports_moves = True
 
     def run(frame: Frame) -> None:
-        words = order(frame, data.read(frame), data.registers, carriers)
-        for how, addresses, values in zip(writes, at(frame), words.T.copy(), strict=True):
-            access.store(frame, how, addresses, [values])
+        frame.write_all(carriers, order(frame, data.read(frame), data.registers, carriers))
 
-    return run
+    op.operations.append(Callback(run))
+    for address, carrier in zip(_transfers(op, len(carriers), at), carriers, strict=True):
+        how = op.access(Access("write", space, data.dtype, registers=[carrier]))
+        op.operations.append(Transfer(how, address, [carrier]))
 
 
 def _squares(count: int, transposes: bool) -> Shuffle:
@@ -84,7 +99,7 @@ def _transpose(op: Op) -> Action:
 
 
 @warp_wide("ldmatrix", "stmatrix")
-def _rows(op: Op) -> Action:
+def _rows(op: Op) -> Action | None:
     op.required(("m8n8",))
     op.required(("b16",))
     count, transposes = int(op.required(("x1", "x2", "x4"))[1]), op.flag("trans")
@@ -105,10 +120,11 @@ def _rows(op: Op) -> Action:
     order = _squares(count, transposes)
     if loads:
         return _load(op, "shared", data, count, addresses, order if transposes else None)
-    return _store(op, "shared", data, addresses, order)
+    _store(op, "shared", data, addresses, order)
+    return None
 
 
-def tile(op: Op, fragment: Layout, kind: str, by_rows: bool) -> Action:
+def tile(op: Op, fragment: Layout, kind: str, by_rows: bool) -> Action | None:
     """Decode `wmma.load` or `wmma.store`, of a matrix whose rows lie along memory."""
     space = SPACES.get(op.choice(("global", "shared", "shared::cta")), "generic")
     loads, width, columns = "load" in op.instruction.modifiers, WIDTHS[kind], fragment.shape[1]
@@ -127,17 +143,20 @@ def tile(op: Op, fragment: Layout, kind: str, by_rows: bool) -> Action:
     run = int(np.argmax(np.append(np.diff(places[0]), 0) != 1)) + 1
     alignment = _ROW_BYTES if by_rows and space == "shared" else max(run * unit, word)
 
+    rows, within = np.divmod(starts[:, None], line)
+
     def addresses(frame: Frame) -> Sequence[Array]:
         origin = spread(address(frame), len(frame.lanes))
         step = spread(pitch(frame).astype(np.int64) * width >> 3, len(frame.lanes))
         if (odd := (origin | step) & alignment - 1).any():
             raise _misaligned(frame, int(odd.astype(bool).argmax()), origin, step, alignment)
         origin, step = origin.reshape(-1, 32), step.reshape(-1, 32)
-        return [(origin + each // line * step + each % line).ravel() for each in starts]
+        return [*(origin + rows * step + within).reshape(count, -1)]
 
     if loads:
         return _load(op, space, data, count, addresses, Shuffle(moved.holders[places], unit))
-    return _store(op, space, data, addresses, Shuffle(fragment.holders[moved.places], unit))
+    _store(op, space, data, addresses, Shuffle(fragment.holders[moved.places], unit))
+    return None
 
 
 def _misaligned(frame: Frame, position: int, origins: Array, steps: Array, alignment: int) -> Fault:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ...errors import IllegalInstructionCudaException
 from ..engine.faults import Fault
 from ..engine.frame import Action, Frame
 from ..ir.code import Block, Ending, Meeting
-from ..ir.operations import Primitive, Register
+from ..ir.operations import Callback, Primitive, Register
 from .op import Op
 from .table import GATES, Decoder, action, ends_block
 
@@ -51,18 +52,11 @@ def warp_wide(*opcodes: str) -> Callable[[Decoder], Decoder]:
     """Register a `.sync.aligned` instruction, whose action gets whole warps."""
 
     def register(decoder: Decoder) -> Decoder:
-        def decode(op: Op) -> Action:
+        def decode(op: Op) -> Action | None:
             op.required(("sync",))
             op.flag("aligned")
-            run = decoder(op)
-
-            def checked(frame: Frame) -> None:
-                if not _whole_warps(frame):
-                    raise _incomplete(frame, op.opcode)
-                if run:
-                    run(frame)
-
-            return checked
+            op.operations.append(Callback(partial(_require_whole_warps, op.opcode)))
+            return decoder(op)
 
         GATES.update(dict.fromkeys(opcodes, _converge))
         return action(*opcodes)(decode)
@@ -70,12 +64,14 @@ def warp_wide(*opcodes: str) -> Callable[[Decoder], Decoder]:
     return register
 
 
-def _incomplete(frame: Frame, opcode: str) -> Fault:
+def _require_whole_warps(opcode: str, frame: Frame) -> None:
+    if _whole_warps(frame):
+        return
     _, firsts, counts = np.unique(frame.lanes >> 5, return_index=True, return_counts=True)
     short = (counts < 32).argmax()
     what = f"only {counts[short]} of a warp's 32 threads execute this {opcode}"
     advice = "launch whole warps, and let no branch or return part their threads before it"
-    return Fault(IllegalInstructionCudaException, frame.lanes[firsts[short]], what, advice)
+    raise Fault(IllegalInstructionCudaException, frame.lanes[firsts[short]], what, advice)
 
 
 @ends_block("shfl")
