@@ -23,6 +23,8 @@ ROWS, COLUMNS, TILE = 1000, 604, 32  # The copy engine clips the tiles at the ed
 
 def main() -> None:
     device = CudaDevice(0)
+    if device.is_simulated:
+        device = CudaDevice.simulated(capability=90)
     kernel = CudaKernel(CudaModule.compile(device, SOURCE.read_text()), "transpose")
     stream = CudaStream(device)
 

@@ -10,6 +10,7 @@ from pycudadrv import (
     CudaKernel,
     CudaModule,
     CudaStream,
+    GpuException,
     GpuNotSupportedException,
     IllegalArgumentException,
     InvalidClusterSizeCudaException,
@@ -164,10 +165,10 @@ def test_an_older_simulator_names_the_one_that_has_clusters(sim):
     kernel, grid = CudaKernel(CudaModule(sim, CONTRACT_PTX), "nothing"), CudaGrid(2, 1, cluster=2)
     for use in (
         lambda: kernel.launch(grid),
-        lambda: shaped(sim, ".explicitcluster")[1](4),
         lambda: kernel.max_active_clusters(grid),
         lambda: kernel.set_attribute(kernel.ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
     ):
         with pytest.raises(GpuNotSupportedException, match=r"cluster.*use a GPU.*capability=90"):
             use()
-    assert shaped(sim, ".explicitcluster .reqnctapercluster 2")[1](4) == [2, 4]
+    with pytest.raises(GpuException, match="capability=90"):
+        shaped(sim, ".explicitcluster .reqnctapercluster 2")

@@ -71,6 +71,11 @@ def test_newer_code_is_refused_with_the_capability_that_runs_it(capability, targ
     CudaKernel(CudaModule(device, text), "k").launch(CudaGrid(1, 1), zeros(device, 4))
 
 
+def test_a_kernel_that_is_declared_with_clusters_needs_them(sim):
+    with pytest.raises(InvalidPtxCudaException, match="declared with clusters.*capability=90"):
+        CudaModule(sim, kernel_for("sm_90", "").replace("p) {", "p) .reqnctapercluster 2 {"))
+
+
 def test_the_default_takes_any_target_whose_instructions_it_has(sim):
     CudaKernel(CudaModule(sim, kernel_for("sm_120", "")), "k").launch(CudaGrid(1, 1), zeros(sim, 4))
 

@@ -17,6 +17,10 @@ cdef class Clock:
     def __dealloc__(self):
         PyMem_RawFree(self.sites.data)
 
+    cdef inline void count(self, bint effect, bint progress) noexcept nogil:
+        self.effects += effect
+        self.progress += progress
+
     cdef inline int64_t seal(self) noexcept nogil:
         self.sealed = self.time
         return self.time

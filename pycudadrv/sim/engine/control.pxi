@@ -382,7 +382,7 @@ cdef class Machine(Memory):
     cdef int retire(self, int64_t rank) except -1 nogil:
         cdef Index warp
         for warp in range(self.warps): self.living[warp] &= ~self.mask[warp]
-        self.clock.progress += 1
+        self.clock.count(False, True)
         self.unsettled = True
         if self.observed:
             self.set_lanes(self.recorder.met_time, self.clock.seal())

@@ -211,7 +211,6 @@ class Kernel:
         grid, _, _, _, cluster = self.as_run(shape)[:5]
         if not cluster:
             if "explicitcluster" in self.function.directives:
-                self._require_clusters("launch a kernel that runs only in clusters")
                 raise InvalidClusterSizeCudaException(InvalidClusterSizeCudaException.code)
             return 0
         most = self.model.cluster if self.attributes.get(_NON_PORTABLE) else limits.PORTABLE_CLUSTER

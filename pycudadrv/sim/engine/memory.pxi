@@ -362,8 +362,7 @@ cdef class Memory(Lanes):
             memset(b.marks + offsets[0], 0xFF, n * width)
         elif b.marks:
             mark_set(b.marks, offsets, width, n)
-        self.clock.effects += 1
-        self.clock.progress += not b.local
+        self.clock.count(True, not b.local)
         if b.records:
             touch.data, touch.stored = b.data, <uint8_t*>self.spare_row(4)
             self.note(number, b, &b.site, touch)

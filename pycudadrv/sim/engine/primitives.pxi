@@ -136,8 +136,7 @@ cdef inline void update_cells(
         write_cell(data + offsets[i], size, new)
         found[i] = old
         changed |= old ^ new
-    clock.effects += changed != 0
-    clock.progress += changed != 0
+    clock.count(changed != 0, changed != 0)
 
 
 def apply(bytes primitive, d, a, b, c):

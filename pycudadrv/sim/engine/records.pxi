@@ -511,7 +511,7 @@ cdef VectorisedInt record_runs(
     cdef int64_t* mine = <int64_t*>recorder.pieces.data
     cdef int64_t* since = mine + count
     cdef int64_t* spread = since + count
-    cdef const int64_t* offsets = spread if piece_bits else t.offsets
+    cdef const int64_t* offsets = t.offsets
     cdef const int64_t* lanes = t.lanes
     cdef const int64_t* threads = recorder.thread
     cdef int64_t stamp = t.time << TIME_SHIFT, grain = 1 << grain_bits, offset, barriers = 0
@@ -523,6 +523,7 @@ cdef VectorisedInt record_runs(
         for i in range(count):
             mine[i] = stamp | threads[lanes[i >> piece_bits]]
             spread[i] = t.offsets[i >> piece_bits] + ((i & (1 << piece_bits) - 1) << grain_bits)
+        offsets = spread
     elif lanes == recorder.consecutive:
         threads += lanes[0]
         for i in range(count): mine[i] = stamp | threads[i]

@@ -43,6 +43,7 @@ _RULES = {
     ),
 }
 _PATTERNS = {least: re.compile("|".join(rules)) for least, rules in _RULES.items()}
+_CLUSTER_DIRECTIVES = {"explicitcluster", "reqnctapercluster", "maxclusterrank"}
 _CLUSTER_REGISTER = re.compile(r"%(n?cluster|is_explicit_cluster)")
 
 
@@ -81,6 +82,9 @@ def check(module: Module, capability: int) -> None:
     if not runs_here.get(suffix, False):
         least = target if target in MODELS or not suffix else max(MODELS) + 1
         raise _lacking(f"its PTX targets sm_{target}{suffix}", least, capability)
+    for name in module.entries if capability < 90 else ():
+        if _CLUSTER_DIRECTIVES & module.defined[name].directives.keys():
+            raise _lacking(f"{name} is declared with clusters", max(90, target), capability)
     newest = max(
         (each for body in module.bodies.values() for each in body), key=_needs, default=None
     )
