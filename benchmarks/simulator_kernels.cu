@@ -1,5 +1,5 @@
 // Kernels of many kinds, for `simulator_kernels.py`. Each covers its `n` elements with any grid.
-#include <cuda_fp16.h>
+#include <mma.h>
 
 #define EACH(i, n) for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x)
 #define KERNEL(name, T, U) extern "C" __global__ void name(int n, const T* x, U* y)
@@ -102,3 +102,36 @@ KERNEL(compact, int, int) {
 
 __device__ __noinline__ int digits(const int* x, int value) { return value ? digits(x, value / 10) * x[0] + 1 : 0; }
 KERNEL(recursion, int, int) { EACH(i, n) y[i] = digits(x, x[i]); }
+
+// The block that finishes last adds up what all have left behind the count.
+KERNEL(last_block, int, int) {
+    __shared__ int sum, last;
+    if (!threadIdx.x) sum = 0;
+    __syncthreads();
+    EACH(i, n) atomicAdd(&sum, x[i] & 1);
+    __syncthreads();
+    if (!threadIdx.x) {
+        y[2 + blockIdx.x] = sum;
+        __threadfence();
+        last = atomicInc((unsigned*)y + 1, gridDim.x - 1) == gridDim.x - 1;
+    }
+    __syncthreads();
+    if (!last) return;
+    __threadfence();
+    for (int b = threadIdx.x; b < gridDim.x; b += blockDim.x) atomicAdd(y, y[2 + b]), y[2 + b] = 0;
+}
+
+// Tiles of 16 by 16, each times the first, on tensor cores.
+KERNEL(tensor_tiles, __half, __half) {
+    using namespace nvcuda::wmma;
+    EACH(i, n / 8) {
+        fragment<matrix_a, 16, 16, 16, __half, row_major> a;
+        fragment<matrix_b, 16, 16, 16, __half, row_major> b;
+        fragment<accumulator, 16, 16, 16, __half> c;
+        fill_fragment(c, 0);
+        load_matrix_sync(a, x + i / 32 * 256, 16);
+        load_matrix_sync(b, x, 16);
+        mma_sync(c, a, b, c);
+        store_matrix_sync(y + i / 32 * 256, c, 16, mem_row_major);
+    }
+}

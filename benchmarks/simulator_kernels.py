@@ -73,6 +73,11 @@ KERNELS = {
     ),
     "compact": (indices, compact),
     "recursion": (indices, lambda x: (x[:, None] >= 10 ** np.arange(9)).sum(1)),
+    "last_block": (indices, lambda x: padded([(x & 1).sum()], len(x))),
+    "tensor_tiles": (
+        reals("f2"),
+        lambda x: x.reshape(-1, 16) @ x[:256].reshape(16, 16).astype("f8"),
+    ),
 }
 
 

@@ -132,7 +132,8 @@ class Knowledge:
         held = nodes != 0
         if not held.any():
             return nodes
-        pairs = np.unique(groups[held] << 32 | nodes[held])
+        pairs = np.sort(groups[held] << 32 | nodes[held])
+        pairs = pairs[np.diff(pairs, prepend=-1) != 0]
         owners, items = pairs >> 32, pairs & 0xFFFFFFFF
         joined = np.zeros(groups.max() + 1, np.int64)
         joined[owners] = items

@@ -246,7 +246,7 @@ class Monitor(Observer):
         self.order.sync_warps(lanes, members, warp_bits(self._wave.alive))
 
     def pass_barrier(self, lanes: Array) -> None:
-        self.order.sync_blocks(np.unique(lanes // self._wave.block_stride))
+        self.order.sync_blocks(np.flatnonzero(np.bincount(lanes // self._wave.block_stride)))
 
     def arrive(self, lanes: Array, block: Block, number: int) -> None:
         barrier = block.ending

@@ -178,9 +178,9 @@ class Order:
     def _share(self, lanes: Array, groups: Array, receivers: slice | Array = slice(None)) -> None:
         """Fences count across a barrier too: often all threads fence, and one sets the flag."""
         for row in self.nodes:
-            if not row[lanes].any():
+            if not (own := row[lanes]).any():
                 continue
-            joined = self._knowledge.join_groups(row[lanes], groups, self._history.now)
+            joined = self._knowledge.join_groups(own, groups, self._history.now)
             row[lanes[receivers]] = joined[receivers]
 
     def _learn(self, lanes: Array, row: int, nodes: Array) -> None:

@@ -13,7 +13,7 @@ from .scheduler import Scheduler
 from .wave import NOBODY, Wave
 
 # A narrow wave's registers stay in the CPU's cache. A wide one hides what a call of Python costs.
-_NARROW, _WIDE = 1 << 8, 1 << 13
+_NARROW, _WIDE = 1 << 8, 1 << 12
 # Threads take a lock one at a time while all retry, and recursion has a stack for each.
 _MOST_CONTENDING = 1 << 11
 _WAVE_BYTES = 1 << 25

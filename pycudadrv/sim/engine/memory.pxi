@@ -252,8 +252,9 @@ cdef class Memory(Lanes):
         cdef Cell first = (addresses[0] + t.offset & t.wrap) + t.bias
         cdef int64_t* offsets = <int64_t*>self.spare
         cdef Index i, n = self.count
-        if self.observed and t.strong and (self.recorder.fenced or self.clock.flagged):
-            return self.transfer_in_python(number)
+        if self.observed and t.strong:  # It may carry a release, which for other waves is global.
+            if self.recorder.fenced or (self.clock.flagged and first >> GLOBAL_BITS):
+                return self.transfer_in_python(number)
         if first - b.first >= b.span:
             if first - b[1].first < b[1].span:
                 b += 1

@@ -308,6 +308,10 @@ cdef Vectorised any_reals(
         each_real(known(p, F32, F16, 0), d, a, b, c, n)
     elif not options and p.source == F16 and p.result == F32:
         each_real(known(p, F16, F32, 0), d, a, b, c, n)
+    elif not options and p.code == REAL_MOVE and p.source == F64 and p.result == F16:
+        each_real(known(p, F64, F16, 0), d, a, b, c, n)
+    elif not options and p.code == REAL_MOVE and p.source == F64 and p.result == F32:
+        each_real(known(p, F64, F32, 0), d, a, b, c, n)
     else:
         each_real(p[0], d, a, b, c, n)
 

@@ -140,7 +140,7 @@ class Words:
         return cls(op, op.vector(operand, count // per_register(kind)), kind)
 
     def sources(self) -> Words:
-        self._sources = [self._op.value(item, self._kind).register for item in self._items]
+        self.values = [self._op.value(item, self._kind).register for item in self._items]
         return self
 
     def targets(self) -> Words:
@@ -148,7 +148,7 @@ class Words:
         return self
 
     def read(self, frame: Frame) -> Array:
-        return frame.read_all(self._sources, self.dtype)
+        return frame.read_all(self.values, self.dtype)
 
     def write(self, frame: Frame, elements: Array) -> None:
         frame.write_all(self._targets, elements.view(self.dtype))

@@ -1,7 +1,7 @@
 """Loads, stores and transposes of a warp's matrices.
 
-Each lane moves whole words between memory and registers, with the checks of any other access. A
-shuffle then hands each element to the lane that holds it.
+Each lane moves whole words between memory and registers, with the checks of any other access. Where
+it must, a shuffle then hands each element to the lane that holds it.
 """
 
 from __future__ import annotations
@@ -62,16 +62,16 @@ def _load(
     return run
 
 
-def _store(op: Op, space: str, data: Words, at: _Addresses, order: Shuffle) -> None:
-    data.sources()
-    carriers = [Register(data.dtype) for _ in data.registers]
-    op.writes.update(carriers)
-    op.reports_moves = True
+def _store(op: Op, space: str, data: Words, at: _Addresses, order: Shuffle | None) -> None:
+    carriers, op.reports_moves = data.sources().values, True
+    if order:
+        carriers = [Register(data.dtype) for _ in data.registers]
+        op.writes.update(carriers)
 
-    def run(frame: Frame) -> None:
-        frame.write_all(carriers, order(frame, data.read(frame), data.registers, carriers))
+        def run(frame: Frame) -> None:
+            frame.write_all(carriers, order(frame, data.read(frame), data.registers, carriers))
 
-    op.operations.append(Callback(run))
+        op.operations.append(Callback(run))
     for address, carrier in zip(_transfers(op, len(carriers), at), carriers, strict=True):
         how = op.access(Access("write", space, data.dtype, registers=[carrier]))
         op.operations.append(Transfer(how, address, [carrier]))
@@ -143,6 +143,11 @@ def tile(op: Op, fragment: Layout, kind: str, by_rows: bool) -> Action | None:
     run = int(np.argmax(np.append(np.diff(places[0]), 0) != 1)) + 1
     alignment = _ROW_BYTES if by_rows and space == "shared" else max(run * unit, word)
 
+    order = None
+    if run % (word // unit):
+        order = Shuffle(moved.holders[places] if loads else fragment.holders[moved.places], unit)
+    else:  # Each register's elements lie side by side, so its own lane can move them.
+        starts, count = places[:, :: word // unit].T * unit, len(data.registers)
     rows, within = np.divmod(starts[:, None], line)
 
     def addresses(frame: Frame) -> Sequence[Array]:
@@ -154,8 +159,8 @@ def tile(op: Op, fragment: Layout, kind: str, by_rows: bool) -> Action | None:
         return [*(origin + rows * step + within).reshape(count, -1)]
 
     if loads:
-        return _load(op, space, data, count, addresses, Shuffle(moved.holders[places], unit))
-    _store(op, space, data, addresses, Shuffle(fragment.holders[moved.places], unit))
+        return _load(op, space, data, count, addresses, order)
+    _store(op, space, data, addresses, order)
     return None
 
 
