@@ -89,7 +89,9 @@ cdef class Machine(Memory):
         self.block_count, self.latch_count = code.block_count, code.latch_count
         self.fixed, self.entry, self.most_saved = len(code.constants), code.entry, code.most_saved
         cdef Index words = (self.block_count >> 6) + 1, masks = self.block_count + self.latch_count
-        self.scheduling = np.zeros(words + self.latch_count + (masks + 2) * self.warps // 2 + 1, "u8")
+        self.scheduling = np.zeros(
+            words + self.latch_count + (masks + 2) * self.warps // 2 + 1, "u8"
+        )
         self.ready = cells(self.scheduling, 0)
         self.parked = <int64_t*>self.ready + words
         self.queues = <uint32_t*>(self.parked + self.latch_count)
@@ -510,7 +512,9 @@ cdef class Machine(Memory):
         cdef Index each = self.stride >> 5, block, yes, everyone
         flagged(self.part, self.row(self.fixed + OFFERS), voters, self.warps)
         for block in range(self.block_of[self.low], self.block_of[self.high - 1] + 1):
-            yes, everyone = population(self.part + block * each, each), population(voters + block * each, each)
+            yes, everyone = (
+                population(self.part + block * each, each), population(voters + block * each, each)
+            )
             if m.exchange != COUNT:
                 yes = yes == everyone if m.exchange == ALL else yes != 0
             fill(self.spare + block * self.stride, yes, self.stride)
@@ -545,7 +549,9 @@ cdef class Machine(Memory):
         cdef Index warp, lane
         cdef uint32_t left, members, living, bits
         for warp in range(self.low >> 5, (self.high + 31) >> 5):
-            left, living, masks = self.mask[warp], self.living[warp], self.row(block.key) + 32 * warp
+            left, living, masks = (
+                self.mask[warp], self.living[warp], self.row(block.key) + 32 * warp
+            )
             while left:
                 members = masks[lowest_bit(left)] & living
                 if members & ~left or not members >> lowest_bit(left) & 1:
@@ -565,19 +571,24 @@ cdef class Machine(Memory):
         cdef bint unusual = self.exchange(block)
         if not self.observed:
             return block.taken + 1
-        unusual |= self.recorder.fenced if exchange == SYNC else exchange > GATHER and self.recorder.learned
+        unusual |= exchange == SYNC and self.recorder.fenced
+        unusual |= exchange > GATHER and self.recorder.learned
         if unusual or self.is_watched(block.registers):
             self.show_passage(rank, 0)
             return block.taken + 1
         if exchange == SYNC:
-            self.recorder.sync(self.lanes(), self.gathered(self.fixed + SOURCES, 0), self.count, self.living)
+            self.recorder.sync(
+                self.lanes(), self.gathered(self.fixed + SOURCES, 0), self.count, self.living
+            )
         else:
             self.set_lanes(self.recorder.met_time, self.clock.seal())
         return block.taken + 1
 
     cdef inline void offer(self, const Block* block) noexcept nogil:
         if self.meetings[block.items.start].exchange > GATHER:
-            self.scatter(self.fixed + OFFERS, self.gathered(self.meetings[block.items.start].offer, 0))
+            self.scatter(
+                self.fixed + OFFERS, self.gathered(self.meetings[block.items.start].offer, 0)
+            )
 
     cdef bint exchange(self, const Block* block) noexcept nogil:
         """Give threads their results. True if one has read a lane that takes no part."""
@@ -633,7 +644,8 @@ cdef class Machine(Memory):
         blend(self.row(m.result) + low, values, self.mask + first, warps)
         cdef Index warp
         for warp in range(0 if m.flag == self.fixed + DISCARD else warps):
-            blend(self.row(m.flag) + low + 32 * warp, flags + 32 * warp * (not same), self.mask + first + warp, 1)
+            to = self.row(m.flag) + low + 32 * warp
+            blend(to, flags if same else flags + 32 * warp, self.mask + first + warp, 1)
         return absent
 
     def meet(self, parts):

@@ -33,7 +33,9 @@ cdef VectorisedInt population(const uint32_t* mask, Index warps) noexcept nogil:
     return count
 
 
-cdef Vectorised blend(Cell* d, const Cell* values, const uint32_t* mask, Index warps) noexcept nogil:
+cdef Vectorised blend(
+    Cell* d, const Cell* values, const uint32_t* mask, Index warps
+) noexcept nogil:
     cdef Index warp, i
     cdef Cell bits
     for warp in range(warps):
@@ -44,7 +46,9 @@ cdef Vectorised blend(Cell* d, const Cell* values, const uint32_t* mask, Index w
         values += 32
 
 
-cdef Vectorised flagged(uint32_t* to, const Cell* flags, const uint32_t* mask, Index warps) noexcept nogil:
+cdef Vectorised flagged(
+    uint32_t* to, const Cell* flags, const uint32_t* mask, Index warps
+) noexcept nogil:
     cdef Index warp, i
     cdef Cell bits
     for warp in range(warps):

@@ -66,7 +66,9 @@ cdef VectorisedInt locate(
     return SCATTERED if apart or <Cell>(offsets[n - 1] - offsets[0]) != (n - 1) * size else IN_A_ROW
 
 
-cdef Vectorised add_rows(int64_t* offsets, const Cell* rows, uint32_t stride, Index n) noexcept nogil:
+cdef Vectorised add_rows(
+    int64_t* offsets, const Cell* rows, uint32_t stride, Index n
+) noexcept nogil:
     cdef Index i
     for i in range(n): offsets[i] += <Cell><uint32_t>rows[i] * stride
 
@@ -132,7 +134,9 @@ cdef inline bint are_set(
     return common == ~<Cell>0 >> 64 - 8 * width
 
 
-cdef inline void mark_set(uint8_t* marks, const int64_t* offsets, int64_t size, Index n) noexcept nogil:
+cdef inline void mark_set(
+    uint8_t* marks, const int64_t* offsets, int64_t size, Index n
+) noexcept nogil:
     cdef Index i
     cdef int64_t at = 0
     while at < size:
@@ -205,7 +209,9 @@ cdef class Memory(Lanes):
             b.polls = NULL if polls is None else numbers(polls, 2 * self.size)
         if (b.shared or b.local) and region not in self.own:
             self.own[region] = data, marks, records
-            (<Owned*>append(&self.owned, sizeof(Owned)))[0] = Owned(b.data, b.marks, b.records, len(data))
+            (<Owned*>append(&self.owned, sizeof(Owned)))[0] = (
+                Owned(b.data, b.marks, b.records, len(data))
+            )
         self.bindings[at + 1], self.bindings[at] = self.bindings[at], b
         self.bound[at + 1], self.bound[at] = self.bound[at], (region, data, marks, records, polls)
         return 1
@@ -214,8 +220,9 @@ cdef class Memory(Lanes):
         self.host.transfer(number, self.frame_for_python())
         return 0
 
-    cdef int report_collisions(self, Index number, Binding* b, Site* site, Touch* t) except -1 with gil:
-        cdef Index i
+    cdef int report_collisions(
+        self, Index number, Binding* b, Site* site, Touch* t
+    ) except -1 with gil:
         self.frame_for_python()
         lanes = np.frombuffer((<char*>t.lanes)[: 8 * t.count], np.int64)
         region = self.bound[b - self.bindings][0]
@@ -264,7 +271,9 @@ cdef class Memory(Lanes):
             n = 1
         cdef int pattern = locate(offsets, addresses, t, b, n)
         if pattern == BAD:
-            return self.transfer_in_python(number) if self.in_part else self.transfer_by_region(number)
+            return (
+                self.transfer_in_python(number) if self.in_part else self.transfer_by_region(number)
+            )
         if b.lane_stride:
             add_rows(offsets, <const Cell*>self.lanes(), b.lane_stride, n)
         elif b.block_stride:
@@ -282,7 +291,9 @@ cdef class Memory(Lanes):
             self.clock.seal()
         if t.verb == LOAD:
             return self.load(number, t, b, &touch)
-        return self.store(number, t, b, &touch) if t.verb == STORE else self.update(number, t, b, &touch)
+        if t.verb == STORE:
+            return self.store(number, t, b, &touch)
+        return self.update(number, t, b, &touch)
 
     cdef inline Cell address_of(self, const Transfer* t, int64_t lane) noexcept nogil:
         return (self.row(t.address)[lane] + t.offset & t.wrap) + t.bias
@@ -332,7 +343,9 @@ cdef class Memory(Lanes):
                 return True
         return are_set(b.marks, touch.offsets, touch.size, touch.count)
 
-    cdef inline int load(self, Index number, const Transfer* t, Binding* b, Touch* touch) except -1 nogil:
+    cdef inline int load(
+        self, Index number, const Transfer* t, Binding* b, Touch* touch
+    ) except -1 nogil:
         cdef int64_t element, row
         cdef bint in_a_row = self.in_a_row and t.count == 1
         cdef const uint8_t* data
@@ -343,13 +356,17 @@ cdef class Memory(Lanes):
             if touch.count < self.count:
                 self.set_lanes(<int64_t*>self.row(row), read_cell(data + touch.offsets[0], t.size))
             elif self.dense:
-                load_cells(self.row(row) + self.low, data, touch.offsets, t.size, touch.count, in_a_row)
+                load_cells(
+                    self.row(row) + self.low, data, touch.offsets, t.size, touch.count, in_a_row
+                )
             else:
                 load_cells(self.spare_row(1), data, touch.offsets, t.size, touch.count, in_a_row)
                 self.scatter(row, self.spare_row(1))
         return 0
 
-    cdef inline int store(self, Index number, const Transfer* t, Binding* b, Touch* touch) except -1 nogil:
+    cdef inline int store(
+        self, Index number, const Transfer* t, Binding* b, Touch* touch
+    ) except -1 nogil:
         cdef Index n = touch.count
         cdef int64_t element, width = touch.size, step = width if b.records or self.in_a_row else 0
         cdef const int64_t* offsets = touch.offsets
@@ -357,7 +374,9 @@ cdef class Memory(Lanes):
         if b.records:  # The recorder carries it out.
             to = <uint8_t*>self.spare_row(4)
         for element in range(t.count):
-            store_cells(to, offsets, step, self.gathered(self.lists[t.rows + element], 1), t.size, n)
+            store_cells(
+                to, offsets, step, self.gathered(self.lists[t.rows + element], 1), t.size, n
+            )
             to += t.size
         if b.marks and self.in_a_row:
             memset(b.marks + offsets[0], 0xFF, n * width)
@@ -369,7 +388,9 @@ cdef class Memory(Lanes):
             self.note(number, b, &b.site, touch)
         return 0
 
-    cdef int update(self, Index number, const Transfer* t, Binding* b, Touch* touch) except -1 nogil:
+    cdef int update(
+        self, Index number, const Transfer* t, Binding* b, Touch* touch
+    ) except -1 nogil:
         cdef const int64_t* rows = self.lists + t.rows
         cdef const Cell* operands = self.gathered(rows[1], 1)
         cdef const Primitive* primitive = &t.in_shared if b.shared else &t.elsewhere

@@ -66,8 +66,12 @@ cdef inline double widened_by_layout(int64_t form, Cell x) noexcept nogil:
     cdef Layout f = layout_of(form)
     cdef Cell size = (x & sign_of(form) - 1) >> f.unused, moved = size << 52 - f.fraction
     cdef Cell normal = moved + (<Cell>(f.least + 1022) << 52), least = <Cell>(f.least + 1023) << 52
-    cdef Cell number = pick(size >> f.fraction != 0, normal, bits64(f64(least | moved) - f64(least)))
-    return f64(pick(<int64_t>size > <int64_t>f.largest, INFINITE | moved, number) | x >> f.bits - 1 << 63)
+    cdef Cell number = (
+        pick(size >> f.fraction != 0, normal, bits64(f64(least | moved) - f64(least)))
+    )
+    return f64(
+        pick(<int64_t>size > <int64_t>f.largest, INFINITE | moved, number) | x >> f.bits - 1 << 63
+    )
 
 
 cdef inline Cell rounded_off(Cell size, int64_t shift, bint negative, int64_t mode) noexcept nogil:
@@ -164,7 +168,9 @@ cdef Cell double_arithmetic(const Primitive* p, Cell a, Cell b, Cell c) noexcept
     if p.rounding != RN:
         fesetround(FE_TONEAREST)
     if p.options & UPPER:
-        return (upper >> 1 if result != result else flushed(F64, bits64(result)) + (ONE << 31)) & upper
+        return (
+            (upper >> 1 if result != result else flushed(F64, bits64(result)) + (ONE << 31)) & upper
+        )
     return double_nan(p, a, b, c) if result != result else bits64(result)
 
 
@@ -293,7 +299,7 @@ cdef inline Primitive known(const Primitive* p, int source, int result, int opti
 cdef Vectorised any_reals(
     const Primitive* p, Cell* d, const Cell* a, const Cell* b, const Cell* c, Index n
 ) noexcept nogil:
-    """The compiler makes a copy for each of the usual cases, without the tests that it can settle."""
+    """The compiler makes a copy for each usual case, without the tests that it can settle."""
     cdef int64_t options = p.options & ~PAIR if p.rounding == RN else -1
     cdef int flushes = FLUSH_IN | FLUSH_OUT
     if not options and p.source == p.result == F32:

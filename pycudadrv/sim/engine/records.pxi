@@ -185,7 +185,9 @@ cdef class Records:
                 first = self.cell(kind, slot, at << self.page_bits)
                 for i in range(self.width() if first else 0):
                     if first[i]:
-                        (<int64_t*>append(&found, 8))[0] = at << self.page_bits | i << self.grain_bits
+                        (<int64_t*>append(&found, 8))[0] = (
+                            at << self.page_bits | i << self.grain_bits
+                        )
             return np.frombuffer(found.data[: found.used] if found.used else b"", np.int64)
         finally:
             PyMem_RawFree(found.data)
@@ -205,7 +207,9 @@ cdef inline bint is_outdated(int64_t record, int64_t mine, int64_t since) noexce
     return (record == 0) | (distance(record, mine) < 3) & (record <= since)
 
 
-cdef inline int64_t farther(int64_t before, int64_t other, int64_t mine, int64_t since) noexcept nogil:
+cdef inline int64_t farther(
+    int64_t before, int64_t other, int64_t mine, int64_t since
+) noexcept nogil:
     """Choose between the record that `mine` pushes out of a cell, and the other one there."""
     cdef int64_t gain = distance(before, mine) - distance(other, mine)
     # Of one instruction's threads the lowest stays, being the farthest from the highest.
@@ -220,7 +224,9 @@ cdef inline bint has_strangers(
     cdef int64_t found = 0
     cdef Index i
     for i in range(n):
-        found |= (distance(theirs[i], mine[i]) > 0) & (is_outdated(theirs[i], mine[i], since[i]) ^ 1)
+        found |= (
+            (distance(theirs[i], mine[i]) > 0) & (is_outdated(theirs[i], mine[i], since[i]) ^ 1)
+        )
     return found != 0
 
 
@@ -305,10 +311,13 @@ cdef class Recorder:
                 for other in range(32): known[other] = now if members >> other & 1 else 0
                 left = members
                 while left:  # Each learns what any of them knew.
-                    row, left = self.mate_time + 32 * (lane & ~31 | lowest_bit(left)), left & left - 1
+                    row, left = (
+                        self.mate_time + 32 * (lane & ~31 | lowest_bit(left)), left & left - 1
+                    )
                     for other in range(32): known[other] = max(known[other], row[other])
                 while members:
-                    memcpy(self.mate_time + 32 * (lane & ~31 | lowest_bit(members)), known, sizeof(known))
+                    row = self.mate_time + 32 * (lane & ~31 | lowest_bit(members))
+                    memcpy(row, known, sizeof(known))
                     members &= members - 1
         return 0
 
@@ -341,7 +350,7 @@ cdef class Recorder:
             return True
         return apart < 32 and (
             time <= self.warp_time[lane >> 5]
-            or (self.mate_time != NULL and time <= self.mate_time[32 * lane + ((lane ^ apart) & 31)])
+            or (self.mate_time != NULL and time <= self.mate_time[32 * lane + (record & 31)])
             or (reads and time <= min(self.met_time[lane], self.met_time[lane ^ apart]))
         )
 
@@ -393,7 +402,9 @@ cdef class Recorder:
             return self.record(records, site, t)
         if records.postponed.used > MOST_POSTPONED:
             self.catch_up(records)
-        cdef Postponed* entry = <Postponed*>append(&records.postponed, sizeof(Postponed) + 8 * count)
+        cdef Postponed* entry = (
+            <Postponed*>append(&records.postponed, sizeof(Postponed) + 8 * count)
+        )
         entry[0] = Postponed(site[0], t.time, t.size, count)
         entry.site.rivals = 0
         pack_pairs(<Cell*>(entry + 1), t.lanes, t.offsets, count)
@@ -415,7 +426,9 @@ cdef class Recorder:
                 for i in range(entry.count):
                     lanes[i] = (<Cell*>(entry + 1))[i] >> 32
                     lanes[entry.count + i] = <uint32_t>(<Cell*>(entry + 1))[i]
-                t = Touch(entry.time, entry.size, entry.count, lanes, lanes + entry.count, NULL, NULL)
+                t = Touch(
+                    entry.time, entry.size, entry.count, lanes, lanes + entry.count, NULL, NULL
+                )
                 self.record(records, &entry.site, &t)
         return 0
 
@@ -529,7 +542,8 @@ cdef VectorisedInt record_runs(
         for i in range(count): mine[i] = stamp | threads[i]
     else:
         for i in range(count): mine[i] = stamp | threads[lanes[i]]
-    for i in range(recorder.size // recorder.stride): barriers |= recorder.block_time[i] ^ recorder.block_time[0]
+    for i in range(recorder.size // recorder.stride):
+        barriers |= recorder.block_time[i] ^ recorder.block_time[0]
     if barriers:
         for i in range(count): since[i] = recorder.since(mine[i])
     else:
@@ -542,7 +556,9 @@ cdef VectorisedInt record_runs(
             page = records.page_for(offset >> page_bits, site.kind)
         run.start, run.offset, run.mine, run.since = at, offset, mine + at, since + at
         if end < count and offsets[end] == offset + grain:
-            most = min(count, at + (((offset >> page_bits) + 1 << page_bits) - offset >> grain_bits))
+            most = min(
+                count, at + (((offset >> page_bits) + 1 << page_bits) - offset >> grain_bits)
+            )
             while end + 16 <= most and follow_on(offsets + end - 1, grain):
                 end += 16
             while end < most and offsets[end] == offsets[end - 1] + grain:
@@ -565,6 +581,8 @@ cdef VectorisedInt record_runs(
     return 0
 
 
-cdef Vectorised pack_pairs(Cell* to, const int64_t* high, const int64_t* low, Index n) noexcept nogil:
+cdef Vectorised pack_pairs(
+    Cell* to, const int64_t* high, const int64_t* low, Index n
+) noexcept nogil:
     cdef Index i
     for i in range(n): to[i] = high[i] << 32 | low[i]

@@ -24,7 +24,7 @@ _CACHING = ("ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "mmio")
 def memory_order(op: Op, default: str = "weak") -> dict[str, Any]:
     """Take the modifiers of ordering and caching, and return them as keywords of an `Access`.
 
-    With one memory, only strict mode cares.
+    With one memory, only observers care.
     """
     order, uncached = op.choice(_ORDERS, default), bool({"cg", "cv"} & {*op.modifiers})
     scope = {"cta": "block", "cluster": "cluster"}.get(op.choice(_SCOPES), "device")
