@@ -300,6 +300,10 @@ class Context(DeviceState):
         if self.cache is not None:
             self.cache.clear()
 
+    def collect_unasked(self) -> None:
+        """The strict simulator would take a wait of ours for one that the program may rely on."""
+        self.collect(only_if_cluttered=self.backend.finds_hazards)
+
     def retrying(self, create: Callable[[], T], action: str) -> T:
         """Call `create`; if memory is short, give back all that is unused and try once more."""
         try:

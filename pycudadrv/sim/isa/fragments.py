@@ -13,10 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._image.ptx_operands import Operand
-from ..datatypes import Array, DType, raw_dtype
-from ..frame import Frame, Register
-from ..op import Op
-from ..strict import tiles
+from ..engine.frame import Frame
+from ..engine.observer import Registers
+from ..ir.datatypes import Array, DType, raw_dtype
+from ..ir.operations import Register
+from .op import Op
 
 #: The width of each type of element.
 WIDTHS = {
@@ -139,19 +140,18 @@ class Words:
         return cls(op, op.vector(operand, count // per_register(kind)), kind)
 
     def sources(self) -> Words:
-        self.readers = [self._op.source(item, self._kind) for item in self._items]
+        self.values = [self._op.value(item, self._kind).register for item in self._items]
         return self
 
     def targets(self) -> Words:
-        self.writers = [self._op.target(item, self._kind) for item in self._items]
+        self._targets = [self._op.destination(item, self._kind) for item in self._items]
         return self
 
     def read(self, frame: Frame) -> Array:
-        return side_by_side(frame, [read(frame) for read in self.readers])
+        return frame.read_all(self.values, self.dtype)
 
     def write(self, frame: Frame, elements: Array) -> None:
-        for write, column in zip(self.writers, elements.view(self.dtype).T.copy(), strict=True):
-            write(frame, column)
+        frame.write_all(self._targets, elements.view(self.dtype))
 
 
 def side_by_side(frame: Frame, values: Sequence[Array]) -> Array:
@@ -168,9 +168,8 @@ class Shuffle:
         self._sources, self._dtype = sources.ravel(), np.dtype(f"u{size}")
         self._bytes = (self._sources[:, None] * size + np.arange(size)).ravel()
 
-    def __call__(self, frame: Frame, words: Array, origin: tiles.Held, to: tiles.Held) -> Array:
+    def __call__(self, frame: Frame, words: Array, origin: Registers, to: Registers) -> Array:
         """`words` are the values of the registers `origin`; return those that go `to` others."""
-        if strict := frame.wave.strict:
-            tiles.shuffle(strict.unset.taints, frame.lanes, origin, to, words.itemsize, self._bytes)
+        frame.wave.observer.permute(frame.lanes, origin, to, words.itemsize, self._bytes)
         moved = words.view(self._dtype).reshape(len(words) // 32, -1).take(self._sources, 1)
         return moved.reshape(len(words), -1).view(words.dtype)

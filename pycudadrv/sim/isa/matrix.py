@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..frame import Action
-from ..op import Op
+from ..engine.frame import Action
 from . import matrix_moves
 from .fragments import (
     WIDTHS,
@@ -18,6 +17,7 @@ from .fragments import (
     types,
     wmma_layout,
 )
+from .op import Op
 from .products import Operand, Product, check_types
 from .warp import warp_wide
 
@@ -85,7 +85,7 @@ def _mma(op: Op) -> Action:
 
 
 @warp_wide("wmma")
-def _wmma(op: Op) -> Action:
+def _wmma(op: Op) -> Action | None:
     verb, extents = op.required(("load", "store", "mma")), Extents.of(op)
     order = op.required(_ORDERS)
     if verb == "mma":  # A fragment is the same whichever way it lay in memory.

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..._image.ptx_operands import Operand
-from ..frame import Action, Frame
-from ..op import Op
+from .op import Op
 
 #: The spellings of each space. `Access.peers` tells the cluster's shared memory from a block's.
 SPACES = {
@@ -25,7 +24,7 @@ _CACHING = ("ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "mmio")
 def memory_order(op: Op, default: str = "weak") -> dict[str, Any]:
     """Take the modifiers of ordering and caching, and return them as keywords of an `Access`.
 
-    With one memory, only strict mode cares.
+    With one memory, only observers care.
     """
     order, uncached = op.choice(_ORDERS, default), bool({"cg", "cv"} & {*op.modifiers})
     scope = {"cta": "block", "cluster": "cluster"}.get(op.choice(_SCOPES), "device")
@@ -39,15 +38,3 @@ def operands(op: Op, least: int, most: int | None = None) -> tuple[Operand, ...]
     extra = "L2::cache_hint" in op.instruction.modifiers
     given = op.operands(least + extra, (most or least) + extra)
     return given[: len(given) - extra]
-
-
-def releasing(order: str, run: Action) -> Action:
-    if order not in ("release", "acq_rel"):
-        return run
-
-    def release_first(frame: Frame) -> None:
-        if strict := frame.wave.strict:
-            strict.shared.release(frame.lanes)
-        run(frame)
-
-    return release_first
