@@ -44,7 +44,9 @@ def test_expected(cuda_device):
         launch(cuda_device, 2)
 
 def test_never_waits(cuda_device):
-    array = np.zeros(4) if cuda_device.is_simulated else pytest.skip()
+    from pycudadrv import Cuda
+    array = Cuda.allocate_pinned_host_buffer(4, cuda_device)
+    cuda_device.is_simulated or pytest.skip()
     test_never_waits.kept = CudaBuffer.from_array(cuda_device, array, CudaStream(cuda_device))
     array[0] = 1
 
@@ -123,9 +125,8 @@ def test_caught_passes():
         launch(2)
 
 def test_never_waits_fails():
-    import numpy as np
-    from pycudadrv import CudaBuffer, CudaDevice, CudaStream
-    array, stream = np.zeros(4), CudaStream(CudaDevice(0))
+    from pycudadrv import Cuda, CudaBuffer, CudaDevice, CudaStream
+    array, stream = Cuda.allocate_pinned_host_buffer(4), CudaStream(CudaDevice(0))
     launch.kept = stream, CudaBuffer.from_array(CudaDevice(0), array, stream)
     array[0] = 1
 """

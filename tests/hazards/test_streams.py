@@ -227,15 +227,17 @@ def graph_beside_a_stream(g, fixed):
 
 @scene(CHANGED + r".*element 5 of the host's int32 array.*copy_from\(\) at \S*test_streams", 1)
 def array_changed_under_an_upload(g, fixed):
-    g.y.copy_from(array := np.ones(N, "i4"), stream=g.a)
-    if fixed:
-        g.a.synchronize()
+    """An ordinary array is taken at once, and a pinned one is not."""
+    array = np.ones(N, "i4") if fixed else pinned(g.device, N, "i4")
+    g.y.copy_from(array, stream=g.a)
     array[5] = 2
 
 
 @scene(CHANGED, 1)
-def strided_array_changed_under_an_upload(g, fixed):
-    g.y.copy_from((array := np.ones((N, 2), ">i4"))[:, 0], stream=g.a)
+def strided_array_changed_under_a_replay(g, fixed):
+    with CudaGraph.capture(g.a) as graph:
+        g.y.copy_from((array := np.ones((N, 2), ">i4"))[:, 0], stream=g.a)
+    graph.replay()
     array[5, int(fixed)] = 2
 
 
