@@ -3,19 +3,40 @@
 from __future__ import annotations
 
 import weakref
+from functools import partial
 from typing import Any, Final
 
 from . import _checks, ipc
-from ._backend.protocol import FOREVER
+from ._backend.protocol import FOREVER, Marker
 from ._bases import Status, Waitable, driver_handle, stream_of
 from ._runtime.capture import Capture, ForeignGraph
-from ._runtime.context import timed_out
+from ._runtime.context import Context, timed_out
 from ._runtime.resources import Resource
 from ._runtime.streams import Stream
 from ._runtime.work import Work
 from .device import CudaDevice
 from .errors import IllegalArgumentException, IllegalStateException, InvalidHandleCudaException
 from .ipc import CudaIpcHandle
+
+_GONE = "the event is closed; create another"
+
+
+class _Reused(Resource):
+    """An event that is kept for the next, since a release takes far longer than its use."""
+
+    def __init__(self, context: Context, flags: int, *, may_be_old: bool) -> None:
+        super().__init__(context, None, _GONE)
+        spares = context.spare_events[flags]
+        try:
+            handle = spares.pop() if may_be_old else 0
+        except IndexError:
+            handle = 0
+        assert self.lease
+        self.lease.kept = Marker(handle or context.backend.create_event(flags), spares.append)
+        self.handle = self.lease.kept.event
+
+    def close(self) -> None:
+        self.lease = None
 
 
 class CudaEvent(Waitable):
@@ -44,21 +65,31 @@ class CudaEvent(Waitable):
     FLAG_DISABLE_TIMING: Final = 2
     FLAG_INTERPROCESS: Final = 4
 
+    _recorded, _stretch = False, 0
+    #: The graph that it was last recorded into, if any.
+    _graph: weakref.ref[Capture | ForeignGraph] | None = None
+
     def __init__(self, device: CudaDevice, flags: int = FLAG_DEFAULT) -> None:
         self._device = _checks.instance(device, CudaDevice, "device")
         choices = "the FLAG_ constants, and FLAG_INTERPROCESS only with FLAG_DISABLE_TIMING"
         self._flags = _checks.one_of(flags, (0, 1, 2, 3, 6, 7), "flags", choices)
-        resource = self._make_resource()
-        resource.handle = resource.backend.create_event(self._flags)
+        context = device._context
+        if self._flags & self.FLAG_INTERPROCESS:
+            resource = self._own_resource()
+            resource.handle = context.backend.create_event(self._flags)
+        else:
+            self._resource = _Reused(context, self._flags, may_be_old=context.backend.alive)
 
-    def _make_resource(self) -> Resource:
-        self._recorded, self._stretch = False, 0
-        #: The graph that it was last recorded into, if any.
-        self._graph: weakref.ref[Capture | ForeignGraph] | None = None
-        context, gone = self._device._context, "the event is closed; create another"
-        self._resource = Resource(context, context.backend.destroy_event, gone)
+    def _own_resource(self) -> Resource:
+        context = self._device._context
+        self._resource = Resource(context, context.backend.destroy_event, _GONE)
         self._resource.owned_by(self)
         return self._resource
+
+    @property
+    def _is_blank(self) -> bool:
+        """Whether it counts as done, whatever its handle was last used for."""
+        return not self._recorded and isinstance(self._resource, _Reused)
 
     @property
     def handle(self) -> int:
@@ -67,6 +98,8 @@ class CudaEvent(Waitable):
         Raises:
             GpuNotSupportedException: It is on the simulator.
         """
+        if self._is_blank and not self._resource.closed:
+            self._resource = _Reused(self._resource.context, self._flags, may_be_old=False)
         handle = driver_handle(self._resource)
         self._recorded = True  # Or so it may be, without our knowing.
         return handle
@@ -101,7 +134,7 @@ class CudaEvent(Waitable):
         event = CudaEvent.__new__(CudaEvent)
         event._device = _checks.instance(device, CudaDevice, "device")
         event._flags = CudaEvent.FLAG_INTERPROCESS | CudaEvent.FLAG_DISABLE_TIMING
-        resource = event._make_resource()
+        resource = event._own_resource()
         resource.handle = ipc.open_handle(handle, "event", resource.backend.import_event)
         return event
 
@@ -159,7 +192,9 @@ class CudaEvent(Waitable):
                             "this one before the `with` block"
                         )
                 self._require_real()
-            stream.submit(Work(stream.backend.wait_for_event, (event,)))
+            stream.submit(
+                Work(int if self._is_blank else partial(stream.backend.wait_for_event, event), ())
+            )
 
     def query(self) -> int:
         """Return `CudaError.Success` (0), `CudaError.NotReady` or an error's code, without waiting.
@@ -172,7 +207,7 @@ class CudaEvent(Waitable):
         """
         with self._resource.acquire() as event:
             self._require_real()
-            return Status(self._resource.backend.query_event(event))
+            return Status(0 if self._is_blank else self._resource.backend.query_event(event))
 
     def synchronize(self, timeout: float | None = None) -> None:
         """Wait until the work before the event has finished.
@@ -195,7 +230,8 @@ class CudaEvent(Waitable):
         try:
             if self._graph:
                 self._require_real()
-            if not context.backend.synchronize_event(lease.handle, seconds, spin):
+            is_blank = not self._recorded and self._is_blank
+            if not (is_blank or context.backend.synchronize_event(lease.handle, seconds, spin)):
                 raise timed_out("the event's stream", seconds)
         finally:
             del lease

@@ -96,7 +96,7 @@ def stored(module, name="put"):
 
 
 def release_spares(device):
-    """Free the plain blocks that the device's cache keeps, as far as that needs no wait."""
-    if device._context.cache:
-        device._context.give_back_spares()
+    """Release the blocks and events that the device keeps, as far as that needs no wait."""
+    device._context.give_back_spares()
+    if device._context.cache is not None:
         device._context.releases.finalize()

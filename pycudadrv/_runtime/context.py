@@ -6,6 +6,7 @@ import contextlib
 import gc
 import threading
 import weakref
+from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeVar
@@ -82,6 +83,7 @@ class Context(DeviceState):
         self.default_stream.handle = DEFAULT_STREAM
         self.default_stream.register(self.default_stream)
         self.implicit_order, self.adopted = ImplicitStreamOrder(self), Adopted(self)
+        self.spare_events: defaultdict[int, list[int]] = defaultdict(list)  # By their flags.
         self.idle_guards: list[tuple[int, Any]] = []  # See `Stream.guard`.
         #: Views of the ordinary arrays that queued work writes. Each lives as long as its hold.
         self.downloads: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -296,7 +298,11 @@ class Context(DeviceState):
         return self.is_cluttered
 
     def give_back_spares(self) -> None:
-        """Have the cache of plain blocks drop them all, for the next wait to release."""
+        """Destroy the spare events, and leave the cached blocks for the next wait to release."""
+        for spares in list(self.spare_events.values()) if self.backend.alive else ():
+            with contextlib.suppress(IndexError):
+                while True:
+                    self.backend.destroy_event(spares.pop())
         if self.cache is not None:
             self.cache.clear()
 

@@ -120,9 +120,9 @@ def test_out_of_memory_collects_and_retries_once(cu):
 def test_close_raises_but_a_finalizer_warns(cu):
     cu.script["cuEventDestroy"] = [(400,)] * 2
     with pytest.raises(CudaException, match="closing an event failed"):
-        CudaEvent(CudaDevice(0)).close()
+        CudaEvent(CudaDevice(0), 6).close()
     with pytest.warns(GpuWarning, match="closing an event failed"):
-        CudaEvent(CudaDevice(0))
+        CudaEvent(CudaDevice(0), 6)
 
 
 def test_fatal_error_lists_the_last_16_launches(cu, make_kernel):

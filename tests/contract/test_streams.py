@@ -103,3 +103,17 @@ def test_launches_and_closing_a_stream_do_not_wait(gpu):
     with pytest.raises(NotReadyCudaException, match="synchronize first"):
         end.elapsed_time_since(start)
     assert out.item() == 7
+
+
+def test_a_new_event_is_done_whatever_became_of_the_last(device, stream, other, block):
+    release = block(stream)
+    for _ in range(3):
+        CudaEvent(device).record(stream)
+        event = CudaEvent(device)
+        other.wait_for(event)
+        for each in (event, other):
+            each.synchronize(2)
+        assert event.is_done() and not stream.is_done()
+    if not device.is_simulated:
+        assert event.handle and event.is_done()
+    release()
