@@ -508,6 +508,38 @@ cdef inline int record_run(
     return 0
 
 
+cdef inline int record_scattered(
+    Records records, int64_t kind, const int64_t* offsets, const int64_t* mine,
+    const int64_t* since, Index count,
+) except -1 nogil:
+    """As `record_run`, for accesses that are no stores and that nothing so far can collide with."""
+    cdef int page_bits = records.page_bits, grain_bits = records.grain_bits
+    cdef Index i, cell, within = records.width() - 1
+    cdef Page** pages = records.pages
+    cdef Page* page
+    cdef int64_t** slots
+    cdef int64_t before
+    for i in range(count):
+        if 0 < i < count - 1 and offsets[i - 1] == offsets[i] and offsets[i] == offsets[i + 1]:
+            continue  # Of all that share one cell, only the first and the last would be kept.
+        if i + AHEAD < count and pages[offsets[i + AHEAD] >> page_bits]:
+            slots = pages[offsets[i + AHEAD] >> page_bits].slots[kind]
+            cell = offsets[i + AHEAD] >> grain_bits & within
+            prefetch(slots[0] + cell)
+            prefetch((slots[1] if slots[1] else slots[0]) + cell)
+        page, cell = pages[offsets[i] >> page_bits], offsets[i] >> grain_bits & within
+        if not page or not page.slots[kind][0]:
+            page = records.page_for(offsets[i] >> page_bits, kind)
+        slots = page.slots[kind]
+        before, slots[0][cell] = slots[0][cell], mine[i]
+        if not slots[1] and has_strangers(&before, mine + i, since + i, 1):
+            records.new_slot(page, kind, 1)
+        # A record of another block is as far as any can be.
+        if slots[1] and (not slots[1][cell] or distance(slots[1][cell], mine[i]) < 3):
+            slots[1][cell] = farther(before, slots[1][cell], mine[i], since[i])
+    return 0
+
+
 cdef inline bint follow_on(const int64_t* offsets, int64_t grain) noexcept nogil:
     cdef int64_t apart = 0
     cdef Index i
@@ -529,7 +561,6 @@ cdef VectorisedInt record_runs(
     cdef const int64_t* threads = recorder.thread
     cdef int64_t stamp = t.time << TIME_SHIFT, grain = 1 << grain_bits, offset, barriers = 0
     cdef Page* page
-    cdef int64_t** slots
     cdef Run run
     run.grain_bits, run.piece_bits = grain_bits, piece_bits
     if piece_bits:
@@ -549,6 +580,9 @@ cdef VectorisedInt record_runs(
     else:
         offset = recorder.since(threads[0])
         for i in range(count): since[i] = offset
+    cdef bint alone = not ((records.kinds | 1 << site.kind) & site.rivals or site.stores)
+    if alone and recorder.cluster_size == 1 and count > 2 and offsets[2] - offsets[0] != 2 * grain:
+        return record_scattered(records, site.kind, offsets, mine, since, count)
     while at < count:
         offset, end = offsets[at], at + 1
         page = records.pages[offset >> page_bits]
@@ -566,17 +600,8 @@ cdef VectorisedInt record_runs(
             run.count = end - at
             record_run(recorder, records, page, site, t, &run, end - at)
         else:
-            if at + AHEAD < count and records.pages[offsets[at + AHEAD] >> page_bits]:
-                slots = records.pages[offsets[at + AHEAD] >> page_bits].slots[site.kind]
-                i = offsets[at + AHEAD] >> grain_bits & records.width() - 1
-                prefetch(slots[0] + i)
-                prefetch((slots[1] if slots[1] else slots[0]) + i)
             run.count = 1
             record_run(recorder, records, page, site, t, &run, 1)
-            # Of all that share one cell, only the first and the last would be kept.
-            if not page.kinds & site.rivals:
-                while end + 1 < count and offsets[end] == offset and offsets[end + 1] == offset:
-                    end += 1
         at = end
     return 0
 
