@@ -29,6 +29,7 @@ from pycudadrv import CudaBuffer, CudaDevice, CudaGrid, CudaKernel, CudaModule, 
 SOURCE = Path(__file__).with_suffix(".cu").read_text()
 RUNS, NUMBA_THREADS = 5, 1 << 13
 MODES = "plain", "strict"
+cuda = None  # Numba's, once imported. Its simulator needs a kernel to find it as a global.
 
 
 def seconds(launch):
@@ -85,7 +86,7 @@ def tensor_matmul(device, n):
     return matmul(device, n, n, "tensor_matmul", "f2", 64, 128)
 
 
-def numba_rate(cuda, block):
+def numba_rate(block):
     @cuda.jit
     def numba_saxpy(n, a, x, y):
         i = cuda.grid(1)
@@ -135,6 +136,7 @@ def against(other, names):
 
 
 def beside_numba():
+    global cuda
     os.environ["NUMBA_ENABLE_CUDASIM"] = "1"  # Read when numba is imported.
     numba, cuda = map(importlib.import_module, ("numba", "numba.cuda"))
     warnings.simplefilter("error", HazardWarning)
@@ -142,7 +144,7 @@ def beside_numba():
         f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}, "
         f"NumPy {np.__version__}, Numba {numba.__version__}"
     )
-    peer = max(numba_rate(cuda, block) for block in (32, 256))
+    peer = max(numba_rate(block) for block in (32, 256))
     print(f"Numba's simulator, saxpy: {peer:,.0f} threads/s\n")
     print(f"{'':28}{'seconds':>8}{'x Numba':>9}{'MiB':>7}{'strict':>9}{'x plain':>9}{'MiB':>7}")
     for work, *sizes in (
