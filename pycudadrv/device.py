@@ -228,9 +228,9 @@ class CudaDevice(DeviceAttributes):
         That may wait for queued work.
         """
         context = self._context
-        context.collect()
-        context.give_back_spares()
-        context.collect()
+        for _ in range(2):  # The first wait may add to the cache.
+            context.give_back_spares()
+            context.release_dropped()
         context.backend.trim_pool()
         return context.backend.memory_info()[0]
 

@@ -71,7 +71,7 @@ class CudaSurface(Texelled):
         action = f"allocate a surface of {length} bytes"
         self._resource = resource = _Surface(context)
         resource.owned_by(self)
-        context.collect_unasked()
+        context.collect()
         resource.array = context.retrying(lambda: backend.create_array(texels), action)
         resource.handle = backend.create_surface(resource.array)
 

@@ -81,7 +81,7 @@ class Code(Memory):
     def _hand_over(self, part: int, data: bytes) -> None:
         image = self.parts[part]
         may_print = bool(image.entries) or b"vprintf" in data  # A fatbin is compressed.
-        self.context.collect_unasked()
+        self.context.collect()
         self.handle = self._handles[part] = self.context.retrying(
             lambda: self.backend.load_module(data, self.jit, may_print),
             f"load the {len(data)} bytes of {image.label} and its variables",
@@ -108,7 +108,7 @@ class Code(Memory):
 
     def function(self, part: int, symbol: str) -> int:
         module = self.loaded(part)
-        self.context.collect_unasked()
+        self.context.collect()
         try:
             handle: int = self.context.retrying(
                 lambda: self.backend.function(module, symbol), f"load {symbol}"

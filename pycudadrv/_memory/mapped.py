@@ -45,7 +45,7 @@ def register(context: Context, data: Any, owner: object) -> Registration:
             "only a writable array without gaps can be registered; register a copy, or the array "
             "that this one is a view of"
         )
-    context.collect_unasked()
+    context.collect()
     (memory := Registration(context, array)).owned_by(owner)
     if not array.size:
         return memory

@@ -270,12 +270,18 @@ class Context(DeviceState):
 
     def collect(self, *, only_if_cluttered: bool = False) -> None:
         """Release what was dropped while work was queued, which may take a wait."""
+        if self.backend.finds_hazards:  # It would take that wait for one of the program's own.
+            self.before_allocating()
+        else:
+            self.release_dropped(_MOST_WAITING * only_if_cluttered)
+
+    def release_dropped(self, most_left: int = 0) -> None:
         releases = self.releases
         if self.foreign_graphs:
             self._forget_gone_graphs()
         if releases.holders:
             releases.poll(_POLLED_AFTER_A_WAIT)
-        if releases.count_waiting() > _MOST_WAITING * only_if_cluttered:
+        if releases.count_waiting() > most_left:
             self.wait_unless_capturing()
 
     def before_allocating(self, *, pooled: bool = False) -> None:
@@ -305,10 +311,6 @@ class Context(DeviceState):
                     self.backend.destroy_event(spares.pop())
         if self.cache is not None:
             self.cache.clear()
-
-    def collect_unasked(self) -> None:
-        """The strict simulator would take a wait of ours for one that the program may rely on."""
-        self.collect(only_if_cluttered=self.backend.finds_hazards)
 
     def retrying(self, create: Callable[[], T], action: str) -> T:
         """Call `create`; if memory is short, give back all that is unused and try once more."""
