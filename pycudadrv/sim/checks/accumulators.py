@@ -74,19 +74,19 @@ class Accumulators:
         return state
 
     def _check(self, lanes: Array, state: Array, user: Instruction | None) -> None:
-        wave, cast = self._wave, self._history.cast
+        wave, describer = self._wave, self._history.describer
         for early in np.flatnonzero(state >> _GROUP_SHIFT > self._completed[lanes])[:1].tolist():
             lane, product = (
                 lanes.item(early),
                 [*self._products][state.item(early) % (1 << _GROUP_SHIFT)],
             )
             self._history.findings.add(
-                (cast.place(product), "accumulator"),
-                f"{cast.name}: an accumulator is read while its wgmma may still be under way; put "
-                "wgmma.commit_group and a wgmma.wait_group that covers it before the read",
+                (describer.place(product), "accumulator"),
+                f"{describer.name}: an accumulator is read while its wgmma may still be under way; "
+                "put wgmma.commit_group and a wgmma.wait_group that covers it before the read",
                 f"block {wave.block_index(lane)}, thread {wave.thread_index(lane)}, "
-                f"at {cast.where(user)}",
-                f"the product is at {cast.where(product)}",
+                f"at {describer.where(user)}",
+                f"the product is at {describer.where(product)}",
             )
 
 

@@ -56,7 +56,7 @@ class CopyGroups:
         times, lanes = found >> TIME_SHIFT, order.lanes_of(found & THREAD)
         done = times <= until[lanes]
         for time in np.unique(times[done]).tolist():
-            site = history.cast.site(time << TIME_SHIFT)
+            site = history.describer.site(time << TIME_SHIFT)
             if site.access.asynchronous == self._family:
                 at, site = done & (times == time), history.sites.completed(site)
                 records.at(_COPYING, offsets[at], slot, erase=True)

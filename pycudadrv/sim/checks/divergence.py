@@ -76,16 +76,18 @@ class Divergence:
         self._waiting[freed], self._passed[involved] = 0, 0
 
     def _thread(self, lane: int) -> str:
-        return self._history.cast.thread(self._order.threads.item(lane))
+        return self._history.describer.thread(self._order.threads.item(lane))
 
     def _where(self, place: int) -> str:
-        return self._history.cast.where(self._wave.launch.program.blocks[place - 1].instruction)
+        return self._history.describer.where(
+            self._wave.launch.program.blocks[place - 1].instruction
+        )
 
     def _report(self, what: str, lane: int, detail: str) -> None:
         where = self._where(self._waiting.item(lane))
         self._history.findings.add(
             (where, what),
-            f"{self._history.cast.name}: {what}; {_ADVICE}",
+            f"{self._history.describer.name}: {what}; {_ADVICE}",
             f"{self._thread(lane)} waits at {where}",
             detail,
         )

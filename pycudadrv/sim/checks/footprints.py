@@ -13,7 +13,7 @@ from ..engine._loop import TIME_SHIFT, Records
 from ..ir.datatypes import Array
 from ..memory.regions import Region
 from .findings import Findings
-from .history import Cast, element
+from .history import Describer, element
 from .records import Conflict, Kind, Strength, conflict, kinds_in
 from .timeline import ADVICE, Moment
 
@@ -70,7 +70,7 @@ class Trace:
 
     moment: Moment
     records: Records
-    cast: Cast
+    describer: Describer
     views: Sequence[View]
     #: Equal for launches that presumably touch the same bytes.
     key: Hashable
@@ -86,10 +86,10 @@ class Trace:
         return self.records.at(kind, offsets)
 
     def place(self, record: int) -> str:
-        return self.cast.site(record).place
+        return self.describer.site(record).place
 
     def describe(self, record: int) -> str:
-        return f"{self.cast.describe(record)}, in {self.cast.name} from {self.moment}"
+        return f"{self.describer.describe(record)}, in {self.describer.name} from {self.moment}"
 
 
 Footprint = Span | Trace
@@ -180,7 +180,7 @@ class Comparison:
                         first, second = old.at(theirs, offsets, width), new.at(mine, offsets, width)
                         # Some kernels hand their data over by a flag instead.
                         at = (second >> TIME_SHIFT <= until) & (
-                            first >> TIME_SHIFT > old.cast.released
+                            first >> TIME_SHIFT > old.describer.released
                         )
                         self._report(region, old, new, offsets[at], first[at], second[at], _EARLY)
 
@@ -204,16 +204,16 @@ class Comparison:
         theirs: Kind,
         new: Footprint,
         mine: Kind,
-        handed: Mapping[Cast, int],
+        handed: Mapping[Describer, int],
     ) -> None:
         offsets, width = _overlap(old, theirs, new, mine)
         if len(offsets) and theirs.writes and mine.writes and _only_stores(theirs, mine):
             offsets, width = self._changed(region, offsets, width), 1
         first, second = old.at(theirs, offsets, width), new.at(mine, offsets, width)
         racing = np.ones(len(offsets), bool)
-        if isinstance(old, Trace) and old.cast in handed:
-            racing = (first >> TIME_SHIFT > old.cast.released) | (
-                second >> TIME_SHIFT < handed[old.cast]
+        if isinstance(old, Trace) and old.describer in handed:
+            racing = (first >> TIME_SHIFT > old.describer.released) | (
+                second >> TIME_SHIFT < handed[old.describer]
             )
         what = f"race between streams; {ADVICE}"
         self._report(region, old, new, offsets[racing], first[racing], second[racing], what)
@@ -256,15 +256,15 @@ def _only_stores(*kinds: Kind) -> bool:
     )
 
 
-def _handed_over(rivals: list[tuple[Region, Footprint, Footprint]]) -> dict[Cast, int]:
+def _handed_over(rivals: list[tuple[Region, Footprint, Footprint]]) -> dict[Describer, int]:
     """Return the earlier launches whose flag or lock the new one has read, and when it began to."""
-    handed: dict[Cast, int] = {}
+    handed: dict[Describer, int] = {}
     for region, old, new in rivals:
-        if not (isinstance(old, Trace) and isinstance(new, Trace) and old.cast.released):
+        if not (isinstance(old, Trace) and isinstance(new, Trace) and old.describer.released):
             continue
         for theirs, mine in product(old.kinds, new.kinds):
             flag = theirs.writes and theirs.strength in _ATOMIC and mine.strength is Strength.DEVICE
             if flag and len(_overlap(old, theirs, new, mine)[0]):
-                time = new.cast.first_atomic[region.base]
-                handed[old.cast] = min(time, handed.get(old.cast, time))
+                time = new.describer.first_atomic[region.base]
+                handed[old.describer] = min(time, handed.get(old.describer, time))
     return handed

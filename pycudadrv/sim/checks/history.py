@@ -24,7 +24,7 @@ from .sites import Site, Sites
 Flags = defaultdict[Region, dict[int, int]]
 
 
-class Cast:
+class Describer:
     """Turns records back into words. It outlives the launch, so it holds no memory of it."""
 
     def __init__(self, launch: Launch) -> None:
@@ -86,7 +86,7 @@ class History:
     def __init__(
         self, launch: Launch, findings: Findings, before_write: Callable[[Region], None]
     ) -> None:
-        self.cast, self.influence = Cast(launch), launch.program.derived(Influence)
+        self.describer, self.influence = Describer(launch), launch.program.derived(Influence)
         self.sites, self.clock = launch.program.derived(Sites), launch.clock
         self.views, self.findings, self.before_write = launch.views, findings, before_write
         self.dependent = launch.shape.dependent

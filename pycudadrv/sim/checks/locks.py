@@ -111,7 +111,7 @@ class Locks:
         return bisect.bisect_left(times, start) < bisect.bisect_left(times, end)
 
     def _is_acquired(self, section: _Section, record: int, other: int) -> bool:
-        access = self._history.cast.site(record).access
+        access = self._history.describer.site(record).access
         fresh = section.acquires or access.strong or access.uncached
         return fresh or self._has_fence(record, other, True, section.start, record >> TIME_SHIFT)
 
@@ -123,7 +123,7 @@ class Locks:
         history = self._history
         start, self._read_until = self._read_until, history.now
         for each in range(start + 1, history.now + 1):
-            step = history.cast.site(each << TIME_SHIFT).step
+            step = history.describer.site(each << TIME_SHIFT).step
             if step not in self._taking and history.influence.steers(step):
                 self._steered = max(self._steered, each)
         return self._steered > time
@@ -140,7 +140,7 @@ class Locks:
             second = newest
         if not (first := self._section_for(earlier, second.lock)):
             return
-        site = self._history.cast.site(earlier)
+        site = self._history.describer.site(earlier)
         covers = partial(self._history.knowledge.covers, read=not site.kind.writes)
         if first is second or site.access.asynchronous or first.free != second.free:
             return
@@ -167,11 +167,11 @@ class Locks:
         return None
 
     def _report(self, problem: str, earlier: int, later: int, element: Callable[[], str]) -> None:
-        cast = self._history.cast
+        describer = self._history.describer
         self._history.findings.add(
-            (cast.site(later).place, cast.site(earlier).place),
-            f"{cast.name}: race in another order of taking a lock, since {problem}",
+            (describer.site(later).place, describer.site(earlier).place),
+            f"{describer.name}: race in another order of taking a lock, since {problem}",
             element(),
-            cast.describe(later),
-            f"only happened to follow the {cast.describe(earlier)}",
+            describer.describe(later),
+            f"only happened to follow the {describer.describe(earlier)}",
         )

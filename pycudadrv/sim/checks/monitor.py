@@ -185,11 +185,11 @@ class Monitor(Observer):
         self._unset.forget(region, lanes)
 
     def undefined(self, lane: int, what: str, advice: str) -> None:
-        cast, instruction = self._history.cast, self._wave.step.instruction
+        describer, instruction = self._history.describer, self._wave.step.instruction
         self._history.findings.add(
-            (cast.place(instruction), advice),
-            f"{cast.name}: {what}; {advice}",
-            f"{cast.thread(self.order.threads.item(lane))}, at {cast.where(instruction)}",
+            (describer.place(instruction), advice),
+            f"{describer.name}: {what}; {advice}",
+            f"{describer.thread(self.order.threads.item(lane))}, at {describer.where(instruction)}",
         )
 
     def cross(self, lanes: Array, edge: Edge) -> None:

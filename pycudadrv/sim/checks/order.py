@@ -248,7 +248,7 @@ class Order:
         history, names = self._history, records & THREAD
         times, which = np.unique(records >> TIME_SHIFT, return_inverse=True)
         kinds = np.array(
-            [_group_of(history.cast.site(time << TIME_SHIFT)) for time in times.tolist()]
+            [_group_of(history.describer.site(time << TIME_SHIFT)) for time in times.tolist()]
         )[which]
         names = np.where(kinds == _PRODUCTS, names & -_WARPGROUP, names) + COPIES * kinds
         bulk = (kinds == _SOURCES) | (kinds == _TARGETS)
@@ -269,7 +269,7 @@ class Order:
         if order != "acquire":
             nodes[_READY_NEAR : _READY_NEAR + 1 + far, lanes] = self.snapshot(lanes)
             if far:
-                self._history.cast.released = self._history.now
+                self._history.describer.released = self._history.now
 
     def use_flag(
         self, access: Access, region: Region, lanes: Array, offsets: Array, wrote: Array, seen: bool
@@ -285,7 +285,7 @@ class Order:
         if access.releases:
             ready[: 1 + wide, wrote] = self.snapshot(lanes[wrote])
             if far:
-                self._history.cast.released = self._history.now
+                self._history.describer.released = self._history.now
         near_keys = offsets << BLOCK_SHIFT | lanes // self._stride
         sides = [(self._near[region], near_keys, ready[0], _SEEN_NEAR)]
         sides += [(far_flags[region], offsets, ready[1], _SEEN_FAR)] if far else []

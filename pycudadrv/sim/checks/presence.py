@@ -74,10 +74,13 @@ class Presence:
                     self._report(record, block, _COPYING if row == _COPY else _LATE)
 
     def _report(self, record: np.int64, block: int, problem: str) -> None:
-        cast, owner = self._history.cast, self._order.threads.item(block * self._stride) & THREAD
+        describer, owner = (
+            self._history.describer,
+            self._order.threads.item(block * self._stride) & THREAD,
+        )
         self._history.findings.add(
-            (cast.site(int(record)).place, problem.partition(";")[0]),
-            f"{cast.name}: access to the shared memory of a block that {problem}",
-            cast.describe(int(record)),
-            f"is in the memory of {cast.block(owner)}",
+            (describer.site(int(record)).place, problem.partition(";")[0]),
+            f"{describer.name}: access to the shared memory of a block that {problem}",
+            describer.describe(int(record)),
+            f"is in the memory of {describer.block(owner)}",
         )

@@ -44,8 +44,8 @@ class Proxies:
         at = at[writes[at] >> TIME_SHIFT > self._fenced[order.lanes_of(writes[at] & THREAD)]]
         for time in np.unique(writes[at] >> TIME_SHIFT).tolist():
             site, place = (
-                history.cast.site(time << TIME_SHIFT),
-                history.cast.place(step.instruction),
+                history.describer.site(time << TIME_SHIFT),
+                history.describer.place(step.instruction),
             )
             # Compilers put no fence between a `cp.async` and a `wgmma`, and GPUs need none.
             if site.access.asynchronous or history.findings.has(place, site.place, "proxy"):
@@ -56,11 +56,13 @@ class Proxies:
                 reader = lanes[first * len(part.offsets) // len(offsets)]
                 history.findings.add(
                     (place, site.place, "proxy"),
-                    f"{history.cast.name}: missing proxy fence; put fence.proxy.async after the "
-                    "write in each writing thread, before the barrier",
+                    f"{history.describer.name}: missing proxy fence; put fence.proxy.async after "
+                    "the write in each writing thread, before the barrier",
                     history.element(part.region, offsets.item(first)),
-                    history.cast.describe(order.threads.item(reader) | history.now << TIME_SHIFT),
-                    f"may not see the {history.cast.describe(writes.item(first))}",
+                    history.describer.describe(
+                        order.threads.item(reader) | history.now << TIME_SHIFT
+                    ),
+                    f"may not see the {history.describer.describe(writes.item(first))}",
                 )
 
     def _unknown_to_fences(self, writes: Array) -> Array:
@@ -93,13 +95,13 @@ class Proxies:
                 return
 
     def _report_map(self, step: Step, region: Region, offset: int, lane: int, write: int) -> None:
-        cast = self._history.cast
+        describer = self._history.describer
         self._history.findings.add(
-            (cast.place(step.instruction), cast.site(write).place, "proxy"),
-            f"{cast.name}: missing proxy fence; put fence.proxy.tensormap::generic.acquire in each "
-            "block that uses a tensor map which this launch has written",
+            (describer.place(step.instruction), describer.site(write).place, "proxy"),
+            f"{describer.name}: missing proxy fence; put fence.proxy.tensormap::generic.acquire "
+            "in each block that uses a tensor map which this launch has written",
             self._history.element(region, offset),
-            f"its use by {cast.thread(self._order.threads.item(lane))}, at "
-            + cast.where(step.instruction),
-            f"may not see the {cast.describe(write)}",
+            f"its use by {describer.thread(self._order.threads.item(lane))}, at "
+            + describer.where(step.instruction),
+            f"may not see the {describer.describe(write)}",
         )

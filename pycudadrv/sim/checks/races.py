@@ -73,7 +73,7 @@ class Races:
         history, clustered = self._history, self._order.cluster_size > 1
         site = history.sites.get(step, access, region.space, writes=writes, clustered=clustered)
         if site.kind.strength is Strength.DEVICE:
-            history.cast.first_atomic.setdefault(region.base, history.now + 1)
+            history.describer.first_atomic.setdefault(region.base, history.now + 1)
         return site
 
     def polls(self, step: Step, access: Access) -> Array | None:
@@ -104,11 +104,11 @@ class Races:
             polls[:, lanes] = region.base + offsets, recorder.threads[lanes] | time << TIME_SHIFT
 
     def collide(self, region: Region, site: Site, time: int, lanes: Array, rows: Array) -> None:
-        cast, (positions, offsets, _, theirs) = self._history.cast, rows.T
+        describer, (positions, offsets, _, theirs) = self._history.describer, rows.T
         lanes = lanes[positions]
         mine = self._order.threads[lanes] | time << TIME_SHIFT
         times, which = np.unique(theirs >> TIME_SHIFT, return_inverse=True)
-        numbers = [cast.site(each << TIME_SHIFT).number for each in times.tolist()]
+        numbers = [describer.site(each << TIME_SHIFT).number for each in times.tolist()]
         for number in dict.fromkeys(numbers):
             at = np.flatnonzero((np.array(numbers) == number)[which])
             touch = _Touch(site, region, lanes[at], offsets[at], mine[at])
@@ -198,7 +198,7 @@ class Races:
 
     def _report(self, touch: _Touch, position: int, theirs: int) -> None:
         history, mine = self._history, touch.mine.item(position)
-        cast, other = history.cast, history.cast.site(theirs)
+        describer, other = history.describer, history.describer.site(theirs)
         what = f"race in {touch.region.space} memory"
         if other.kind.strength.is_asynchronous:
             what, advice = "an asynchronous copy may still be under way", _WAIT
@@ -210,10 +210,10 @@ class Races:
             advice = self._advice(touch, position, other, theirs)
         history.findings.add(
             (touch.site.place, other.place),
-            f"{cast.name}: {what}; {advice}",
+            f"{describer.name}: {what}; {advice}",
             history.element(touch.region, touch.offsets.item(position)),
-            cast.describe(mine),
-            f"is not ordered with the {cast.describe(theirs)}",
+            describer.describe(mine),
+            f"is not ordered with the {describer.describe(theirs)}",
         )
 
     def _advice(self, touch: _Touch, position: int, other: Site, theirs: int) -> str:

@@ -46,9 +46,9 @@ def sample(
 
 def check_cache(wave: Wave, history: History, threads: Array, image: Image, offsets: Array) -> None:
     """No barrier or fence makes a texture see what its own launch has written."""
-    region, cast, instruction = (
+    region, describer, instruction = (
         wave.launch.memory[image.address],
-        history.cast,
+        history.describer,
         wave.step.instruction,
     )
     if (records := history.records.get(region)) is None:
@@ -60,10 +60,11 @@ def check_cache(wave: Wave, history: History, threads: Array, image: Image, offs
     )
     for first in np.flatnonzero(writes)[:1].tolist():
         history.findings.add(
-            (cast.place(instruction), cast.site(writes.item(first)).place),
-            f"{cast.name}: a texture reads what the same launch has written, which its "
+            (describer.place(instruction), describer.site(writes.item(first)).place),
+            f"{describer.name}: a texture reads what the same launch has written, which its "
             "cache may not show; write to other memory, or read it in a later launch",
             history.element(region, offsets.item(first)),
-            f"{how} by {cast.thread(threads.item(columns[first]))}, at {cast.where(instruction)}",
-            f"follows the {cast.describe(writes.item(first))}",
+            f"{how} by {describer.thread(threads.item(columns[first]))}, "
+            f"at {describer.where(instruction)}",
+            f"follows the {describer.describe(writes.item(first))}",
         )

@@ -55,7 +55,7 @@ class Check:
 
     def end_launch(self, memory: GlobalMemory, history: History, key: Hashable) -> None:
         traces = [
-            (region, Trace(self.moment, records, history.cast, history.views, key))
+            (region, Trace(self.moment, records, history.describer, history.views, key))
             for region, records in history.records.items()
             if memory.find(region.base)  # The kernel may have freed it.
         ]

@@ -198,15 +198,19 @@ class Unset:
 
     def _report(self, lanes: Array, taint: Taint, user: Instruction | None, use: str) -> None:
         """Raise for the first fatal value, or else warn of each source."""
-        cast, sources, numbers = self._history.cast, [*self._sources], taint.flags >> SOURCE_SHIFT
+        describer, sources, numbers = (
+            self._history.describer,
+            [*self._sources],
+            taint.flags >> SOURCE_SHIFT,
+        )
         fatal = np.flatnonzero(taint.flags & FATAL)[:1]
         found, firsts = np.unique(numbers, return_index=True)
         for position in (*fatal.tolist(), *firsts[found != 0].tolist()):
             address, flags = taint.origins[:, position].tolist()
             instruction, access, space = sources[(flags >> SOURCE_SHIFT) - 1]
             lane, threads = flags % (1 << SOURCE_SHIFT) >> LANE_SHIFT, self._order.threads
-            used = f"its value {use} in {cast.thread(threads.item(lanes[position]))}"
-            used += f", at {cast.where(user)}"
+            used = f"its value {use} in {describer.thread(threads.item(lanes[position]))}"
+            used += f", at {describer.where(user)}"
             if access:
                 what = f"uninitialised {access} in {space} memory"
                 advice = "write it first" + ", with a barrier between" * (space == "shared")
@@ -219,10 +223,10 @@ class Unset:
                 fault = Fault(IllegalAddressCudaException, lane, what, advice, detail)
                 raise fault.report(self._wave, instruction, used)
             self._history.findings.add(
-                (cast.place(instruction), "unset " + cast.place(user)),
-                f"{cast.name}: {what}; {advice}",
+                (describer.place(instruction), "unset " + describer.place(user)),
+                f"{describer.name}: {what}; {advice}",
                 detail,
-                f"{cast.thread(threads.item(lane))}, at {cast.where(instruction)}",
+                f"{describer.thread(threads.item(lane))}, at {describer.where(instruction)}",
                 used,
             )
 

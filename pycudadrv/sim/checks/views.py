@@ -58,11 +58,11 @@ class Views:
             self._bounds[step, region] = []
 
     def _report(self, step: Step, access: Access, view: View, address: int, thread: int) -> None:
-        cast = self._history.cast
+        describer = self._history.describer
         self._history.findings.add(
-            (cast.place(step.instruction), "outside a view"),
-            f"{cast.name}: {access} outside the view that was passed; check the index against the "
-            "view's size, or pass the whole buffer",
+            (describer.place(step.instruction), "outside a view"),
+            f"{describer.name}: {access} outside the view that was passed; check the index against "
+            "the view's size, or pass the whole buffer",
             within(view, address - view.address),
-            f"{cast.thread(thread)}, at {cast.where(step.instruction)}",
+            f"{describer.thread(thread)}, at {describer.where(step.instruction)}",
         )

@@ -67,7 +67,12 @@ class _Rivals(Footprints):
     def unordered(self, region: Region, moment: Moment) -> list[Footprint]:
         return super().unordered(region, moment)[-_NEAREST:] + [
             _Unpublished(
-                each.moment, records, each.history.cast, each.history.views, None, ancestor=each
+                each.moment,
+                records,
+                each.history.describer,
+                each.history.views,
+                None,
+                ancestor=each,
             )
             for each in self.ancestors
             if (records := each.history.records.get(region))
