@@ -33,7 +33,7 @@ from pycudadrv._image.image import read
 from pycudadrv._image.lookup import Index
 from pycudadrv._launch import signature
 from pycudadrv.loops._code import Macros, phrase
-from pycudadrv.loops._source import Source
+from pycudadrv.loops._source import SourceWriter
 from pycudadrv.sim.decode import calls
 from pycudadrv.sim.ir import flow
 from support import EXAMPLE_KERNELS, HEADER, put, stored
@@ -374,7 +374,7 @@ def test_a_macro_is_found_after_endless_open_ones():
 
 
 def test_endless_blank_lines_in_a_loops_body():
-    source, blank = Source([]), "\n" * 2**19
+    source, blank = SourceWriter([]), "\n" * 2**19
     source.quote(f"{blank}a;{blank}b;", "the body")
     assert str(source) == f"a;{blank}b;\n"
 
