@@ -32,22 +32,6 @@ class Memory(Asset):
         """Note that others may queue work on this, on streams that we never see."""
         self.exported, self.blocks, self.recyclable = True, True, False
 
-    def prepare_release(self) -> bool:
-        self._borrowing_streams()  # They now count as busy.
-        return super().prepare_release()
-
-    def _borrowing_streams(self) -> list[Stream]:
-        """Return the streams on which the libraries that borrowed this may have work on it."""
-        found = [*(self.borrowers or ())]
-        for library in (self.libraries or ()) if found else ():
-            try:
-                found.append(library.current_stream(self.context))
-            except IllegalStateException:  # This thread is capturing, so nothing runs there.
-                continue
-        for stream in found:
-            stream.queued = []
-        return found
-
 
 class Plain(Memory):
     def __init__(self, context: Context) -> None:
@@ -77,8 +61,6 @@ class Pooled(Memory):
 
     def prepare_release(self) -> bool:
         home = self.home
-        self.streams.update(dict.fromkeys(self._borrowing_streams()))
-        self.borrowers = None
         try:
             with home.acquire() as stream:
                 others = [each for each in self.streams if each is not home]

@@ -151,7 +151,6 @@ class Handle:
     capacity: int  # The bytes that were allocated.
     #: The libraries whose array it counts as, and their streams on which it was lent.
     libraries: tuple[Any, ...] | None
-    borrowers: tuple[Any, ...] | None
     #: If it becomes ready in a stream's order, the streams that have been ordered after that.
     streams: dict[Any, None] | None
     #: Whether a cache may hand out its block again.

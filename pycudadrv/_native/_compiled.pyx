@@ -90,7 +90,7 @@ def connect(
 cdef class Handle:
     cdef public DeviceState context
     cdef public object handle, lease, table, on_write, producer, locate, location
-    cdef public tuple libraries, borrowers
+    cdef public tuple libraries
     cdef public dict streams
     cdef public uint64_t capacity, reuse_stream
     cdef public bint fast, recyclable, read_only, shared, borrowed

@@ -103,7 +103,7 @@ cdef class BlockCache:
             region.memory = self.closed_memory
             # A view or a graph that still has the record must go on seeing it closed.
             if Py_REFCNT(<PyObject*>memory) == 1:
-                memory.libraries, memory.borrowers, memory.shared = None, None, False
+                memory.libraries, memory.shared = None, False
                 memory.lease, self.idle_record = own_lease, memory
         return is_stored
 
@@ -169,16 +169,6 @@ cdef class PooledCache(BlockCache):
 
     cdef bint store(self, Handle memory, Word address) except -1:
         cdef Spare spare = Spare(memory.capacity, address, 0)
-        cdef LibraryState library
-        if memory.libraries is not None:  # It was lent, so its reuse must follow the borrowers.
-            for stream in memory.borrowers or ():
-                if not follows_anyway(self.stream, stream.handle):
-                    return False
-            for library in memory.libraries:
-                if not follows_anyway(self.stream, library.ask_stream(self.stream.context.gpu)):
-                    return False
-            if not self.driver.is_free_to_run(self.handle):
-                return False
         if spare.size <= self.most_bytes:
             while not self.has_room(spare.size) and self.driver.is_free_to_run(self.handle):
                 if not (self.count and self.evict()):

@@ -22,7 +22,7 @@ cdef void take_back(Lent* lent) noexcept with gil:
     releases = None
     if type(owner) is Region and (<Region>owner).memory.lease is None:  # Closed while it was lent.
         releases = (<Region>owner).memory.context.releases
-    Py_XDECREF(lent.lease)  # First, so that a cache can take the memory when its owner goes.
+    Py_XDECREF(lent.lease)
     Py_XDECREF(lent.owner)
     free(lent)
     owner = None
@@ -82,23 +82,17 @@ cpdef int count_as_lent(Handle memory, Word consumer) except -1:
     """
     cdef DeviceState state = memory.context
     cdef LibraryState library
-    cdef StreamState stream
     memory.shared = True
-    for stream in memory.borrowers or ():
-        if stream.raw_handle == consumer and len(memory.libraries) == len(state.known_libraries()):
-            return 0
-    stream = None
-    for library in state.known_libraries():
-        if library.ask_stream(state.gpu) == consumer and library.has_started is None:
-            stream = current_stream(state, library, consumer)
-        elif consumer:
-            continue
-        if library not in (memory.libraries or ()):
-            memory.libraries = (*(memory.libraries or ()), library)
-    if stream is None or stream.is_transient:
+    # The borrower may go on to any of its streams, and PyTorch's `record_stream` ignores memory
+    # that is not its own. So only a wait for the whole device makes the memory safe to use again.
+    if not memory.exported:
         memory.export()
-    elif stream not in (memory.borrowers or ()):
-        memory.borrowers = (*(memory.borrowers or ()), stream)
+    for library in state.known_libraries():
+        if library not in (memory.libraries or ()) and (
+            not consumer
+            or (library.has_started is None and library.ask_stream(state.gpu) == consumer)
+        ):
+            memory.libraries = (*(memory.libraries or ()), library)
     return 0
 
 

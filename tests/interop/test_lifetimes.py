@@ -237,15 +237,19 @@ def test_lent_memory_returns_by_itself(gpu, torch, make, is_default):
 
 
 @pytest.mark.parametrize("pooled", [False, True])
-def test_lent_memory_outlives_work_on_the_stream_where_it_is_dropped(gpu, torch, pooled):
+@pytest.mark.parametrize("dropped_there", [False, True])
+def test_lent_memory_outlives_work_on_any_stream(gpu, torch, pooled, dropped_there):
     stream = CudaStream.default(gpu) if pooled else None
     for duration in (1, 2 * SLOW):
-        tensor = torch.from_dlpack(CudaBuffer.from_array(gpu, np.ones(N, "f4"), stream))
+        tensors = [torch.from_dlpack(CudaBuffer.from_array(gpu, np.ones(N, "f4"), stream))]
         torch.cuda.synchronize()
-        with torch.cuda.stream(torch.cuda.Stream()):
+        with torch.cuda.stream(side := torch.cuda.Stream()):
             torch.cuda._sleep(duration)
-            copy = tensor + 0
-            del tensor
+            copy = tensors[0] + 0
+            tensors[0].record_stream(side)
+            if dropped_there:
+                tensors.clear()
+        tensors.clear()
         others = [CudaBuffer.zeros(gpu, N, "f4", stream) for _ in range(8)]
         torch.cuda.synchronize()
         assert copy.tolist() == [1] * N and others
