@@ -149,7 +149,7 @@ class Handle:
     shared: bool
     # The rest are for memory.
     capacity: int  # The bytes that were allocated.
-    #: The libraries whose array it counts as, and their streams on which it was lent.
+    #: The libraries whose array it counts as.
     libraries: tuple[Any, ...] | None
     #: If it becomes ready in a stream's order, the streams that have been ordered after that.
     streams: dict[Any, None] | None
