@@ -11,10 +11,11 @@ from . import _checks
 from ._backend.attributes import FunctionAttributes
 from ._backend.protocol import Dims, Shape
 from ._bases import driver_handle
+from ._bounds.layout import hidden_size
 from ._image import ptx
 from ._image.image import Image
 from ._image.limits import MAX_CONSULTED_BYTES
-from ._launch import limits, signature
+from ._launch import bounds, limits, signature
 from ._loading.catalog import Place
 from ._loading.code import Code
 from .device import CudaDevice, _attribute
@@ -58,7 +59,11 @@ class CudaFunction(FunctionAttributes):
         self._resource = module._resource
         self._backend = self._resource.backend
         with self._resource.acquire():
-            self._handle = self._resource.function(*place)
+            self._handle = self._launched = self._resource.function(*place)
+            self._checked = self._resource.checked.get(place.part, {}).get(place.symbol)
+            if self._checked:  # Launches go to its twin, which settings must reach as well.
+                self._launched = self._resource.function(place.part, self._checked.twin)
+        self._handles = {self._handle, self._launched}
         self._image: Image = self._resource.parts[place.part]
         self._most_shared = self.get_attribute(_MOST_SHARED)
 
@@ -70,6 +75,8 @@ class CudaFunction(FunctionAttributes):
     @property
     def handle(self) -> int:
         """The driver's `CUfunction`, as an int, which is valid while the module is loaded.
+
+        A launch by this handle has no bounds checks.
 
         Raises:
             GpuNotSupportedException: It is on the simulator.
@@ -124,7 +131,8 @@ class CudaFunction(FunctionAttributes):
                         f"{name} must be from 0 to {high}, not {wanted}; ask for less{other}"
                     )
             value = _checks.integer(value, name, low, high)
-            self._backend.set_function_attribute(self._handle, attribute, value)
+            for handle in self._handles:
+                self._backend.set_function_attribute(handle, attribute, value)
         self._most_shared = self.get_attribute(_MOST_SHARED)
         self._module._remember(self._name, "set_attribute", attribute, value)
 
@@ -149,7 +157,7 @@ class CudaFunction(FunctionAttributes):
         if required:
             return math.prod(required)
         with self._resource.acquire():
-            return self._backend.best_block_size(self._handle, int(shared_mem_bytes))
+            return self._backend.best_block_size(self._launched, int(shared_mem_bytes))
 
     def max_active_blocks(self, block: Extents, shared_mem_bytes: int = 0) -> int:
         """Return how many such blocks one multiprocessor runs at once: 0 if one does not fit.
@@ -164,7 +172,7 @@ class CudaFunction(FunctionAttributes):
             return 0
         with self._resource.acquire():
             fits = self._allow_shared(shared)
-            return self._backend.active_blocks(self._handle, threads, shared) if fits else 0
+            return self._backend.active_blocks(self._launched, threads, shared) if fits else 0
 
     def occupancy(self, block: Extents, shared_mem_bytes: int = 0) -> float:
         """Return the share of a multiprocessor's warps that such blocks fill, from 0 to 1.
@@ -193,7 +201,7 @@ class CudaFunction(FunctionAttributes):
         with self._resource.acquire():
             self._allow_shared(shape.shared)
             try:
-                return self._backend.active_clusters(self._handle, shape)
+                return self._backend.active_clusters(self._launched, shape)
             except CudaException as error:
                 raise self._explain(error, "count the clusters of", shape) from None
 
@@ -204,7 +212,8 @@ class CudaFunction(FunctionAttributes):
         """
         config = _checks.instance(config, CudaDevice.CacheConfig, "config")
         with self._resource.acquire():
-            self._backend.set_function_cache_config(self._handle, config.value)
+            for handle in self._handles:
+                self._backend.set_function_cache_config(handle, config.value)
         self._module._remember(self._name, "set_cache_config", config)
 
     def set_shared_mem_config(self, config: CudaDevice.SharedMemConfig) -> None:
@@ -231,6 +240,21 @@ class CudaFunction(FunctionAttributes):
             layout = self._backend.parameter_layout(self._handle, self._parameter_sizes())
         return signature.infer(self._symbol, layout, self._entry, self._image)
 
+    def _hidden(
+        self, known: signature.KernelSignature, declared: str | None
+    ) -> bounds.Hidden | None:
+        """Return what a launch adds to its arguments, if its bounds are checked."""
+        code, checked = self._resource, self._checked
+        if not checked:
+            return None
+        with code.acquire():
+            overruns, key = code.context.watch_overruns(), (int(self._launched), declared)
+            if key not in code.enrolled:
+                code.enrolled[key] = overruns.enrol(bounds.Describer(known, checked))
+            sizes = [*(each.size for each in known), hidden_size(len(checked.slots))]
+            offset, _ = self._backend.parameter_layout(self._launched, sizes)[-1]
+        return bounds.hidden(known, checked, offset, overruns.address, code.enrolled[key])
+
     def _parameter_sizes(self) -> list[int] | None:
         """Return the sizes in the image, or None if the driver may have loaded other code."""
         image, entry = self._image, self._entry
@@ -255,7 +279,8 @@ class CudaFunction(FunctionAttributes):
             most = limits.most_dynamic_shared(self._backend, self._handle)
             if wanted > most:
                 return False
-            self._backend.set_function_attribute(self._handle, _MOST_SHARED, most)
+            for handle in self._handles:
+                self._backend.set_function_attribute(handle, _MOST_SHARED, most)
             self._most_shared = most
         return True
 
@@ -264,7 +289,7 @@ class CudaFunction(FunctionAttributes):
         if isinstance(error, FatalCudaException):
             return error
         required = self._required_block()
-        broken = limits.broken_limits(self._backend, self._handle, required, shape)
+        broken = limits.broken_limits(self._backend, self._launched, required, shape)
         return reworded(error, f"cannot {action} {self._signature.name}: {next(broken, error)}")
 
     def _required_block(self) -> Dims | None:

@@ -10,8 +10,9 @@ from ._backend.locks import locked
 from ._backend.protocol import Shape
 from ._bases import Unique
 from ._launch import keywords, limits, pack, refusals, structs
+from ._launch.bounds import Hidden
 from ._launch.signature import KernelSignature
-from ._memory import operands
+from ._memory import bounds, operands
 from ._memory.interop import foreign
 from ._memory.operands import Operand
 from ._native import GraphState, LaunchNode, Region
@@ -36,6 +37,7 @@ class CudaGraphLaunch(Unique, LaunchNode):
     _function: CudaFunction
     _signature: KernelSignature
     _strided: tuple[int, ...]
+    _hidden: Hidden | None
     _grid: CudaGrid
     #: For each argument, what the strict simulator is told of it.
     _views: list[Any]
@@ -49,6 +51,7 @@ class CudaGraphLaunch(Unique, LaunchNode):
         launch._state, launch._node, launch._first = state, node, len(state.uses)
         launch._kernel, launch._function, launch._signature, launch._strided = captured[:4]
         launch._grid = launch._geometry = captured.grid
+        launch._hidden = captured.hidden
         launch._block, launch._views = captured.block, [each.views for each in captured.operands]
         state.uses += [each.uses for each in captured.operands]
         state.kept += [each.kept for each in captured.operands]
@@ -91,7 +94,10 @@ class CudaGraphLaunch(Unique, LaunchNode):
         args = self._state.kept[self._first : self._first + len(signature)]
         adapt = partial(operands.adapt, signature, self._strided, context, self._borrow)
         args[index], values = value, [adapt(*each) for each in parts]
-        block, used = pack.pack(signature, [place for place, _ in parts], values, context, args)
+        places = [place for place, _ in parts]
+        block, used = pack.pack(signature, places, values, context, args)
+        if self._hidden:
+            block = bounds.added(block, self._hidden, places, values, used)
         locked(self._state.lock, self._store, index, block, operands.operand(value, used, context))
         context.default_stream.allow_shortcuts()
 
@@ -101,8 +107,13 @@ class CudaGraphLaunch(Unique, LaunchNode):
 
     def _store(self, index: int, packed: bytes, new: Operand) -> None:
         state, slot, place = self._state, self._first + index, self._signature[index]
-        start, end = place.offset, place.offset + place.size
-        block = self._block[:start] + packed[start:end] + self._block[end:]
+        spans, changed = (
+            bounds.spans(self._hidden, place) if self._hidden else [],
+            bytearray(self._block),
+        )
+        for span in (slice(place.offset, place.offset + place.size), *spans):
+            changed[span] = packed[span]
+        block = bytes(changed)
         views = [*self._views[:index], new.views, *self._views[index + 1 :]]
         # Both count as used meanwhile, since after Ctrl-C the driver may have either.
         state.uses[slot], state.kept[slot] = (
@@ -120,7 +131,7 @@ class CudaGraphLaunch(Unique, LaunchNode):
         graph, function = self._state.graph, self._function
         with graph.acquire() as handle, function._resource.acquire():
             found = [view for each in views for view in each]
-            graph.backend.update_launch(handle, self._node, function._handle, shape, block, found)
+            graph.backend.update_launch(handle, self._node, function._launched, shape, block, found)
 
     def set_grid(self, grid: CudaGrid) -> None:
         """Change the blocks, the threads and the dynamic shared memory.
@@ -152,7 +163,7 @@ class CudaGraphLaunch(Unique, LaunchNode):
                 # The driver checks less here than at a launch.
                 function._allow_shared(shape.shared)
                 required, backend = function._required_block(), graph.backend
-                for broken in limits.broken_limits(backend, function._handle, required, shape):
+                for broken in limits.broken_limits(backend, function._launched, required, shape):
                     raise InvalidValueCudaException(
                         f"cannot launch {self._signature.name}: {broken}"
                     )

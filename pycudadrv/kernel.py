@@ -12,8 +12,9 @@ from ._backend.attributes import FunctionAttributes
 from ._backend.protocol import Shape, View
 from ._bases import stream_of
 from ._launch import keywords, pack, refusals, rules
+from ._launch.bounds import Hidden
 from ._launch.signature import KernelSignature, declare
-from ._memory import operands
+from ._memory import bounds, operands
 from ._memory.interop import foreign
 from ._native import Launcher, Region
 from ._runtime import adopted, host_work
@@ -36,6 +37,7 @@ class Captured(NamedTuple):
     function: CudaFunction
     signature: KernelSignature
     strided: tuple[int, ...]
+    hidden: Hidden | None
     grid: CudaGrid
     block: bytes
     operands: list[operands.Operand]
@@ -74,7 +76,7 @@ class CudaKernel(Launcher, FunctionAttributes):
     """
 
     # Without a __dict__, finding `launch` is quicker.
-    __slots__ = ("__declared", "__function", "__signature", "__strided")
+    __slots__ = ("__declared", "__function", "__hidden", "__signature", "__strided")
 
     Parameters: TypeAlias = _Parameters
 
@@ -98,9 +100,11 @@ class CudaKernel(Launcher, FunctionAttributes):
         self.__strided = loose = pack.strided_positions(self.__signature, strided)
         self._least_shared = int(function._uses_dynamic_shared)
         self._most_shared, self._positions = function._most_shared, None
+        self.__hidden = hidden = function._hidden(self.__signature, signature)
         if context.backend.native and not context.launches_wait:
-            table = rules.rules(self.__signature, loose)
-            self._prepare(function._handle, table, len(inferred), function._resource, inferred.name)
+            table, code = rules.rules(self.__signature, loose, hidden), function._resource
+            added = hidden and (hidden.offset, hidden.blank, context.overruns.alarm_address)
+            self._prepare(function._launched, table, len(inferred), code, inferred.name, added)
 
     def launch(self, grid: CudaGrid, /, *args: object, **keywords: object) -> None:
         """Check the arguments, queue the kernel, and return without waiting.
@@ -126,6 +130,7 @@ class CudaKernel(Launcher, FunctionAttributes):
             CudaException: The grid is empty, or breaks a limit of the kernel or the device. The
                 message has the numbers.
             FatalCudaException: A kernel faulted.
+            OutOfBoundsException: This kernel has bounds checks, and an earlier launch broke one.
             GpuNotSupportedException: The device lacks what the grid asks for, or the kernel is
                 beyond the simulator.
         """
@@ -209,6 +214,9 @@ class CudaKernel(Launcher, FunctionAttributes):
             adapt = partial(operands.adapt, signature, self.__strided, context, borrow)
             values = [*map(adapt, places, values)]
         block, used = pack.pack(signature, places, values, context, args)
+        if self.__hidden:
+            context.report_overruns()
+            block = bounds.added(block, self.__hidden, places, values, used)
         fixed: list[Resource] = [function._resource]
         if grid._window:
             fixed.append(_window(grid, context, name))
@@ -225,7 +233,7 @@ class CudaKernel(Launcher, FunctionAttributes):
                 operands.operand(given, [part for part in used if part[0]._position == at], context)
                 for at, given in enumerate(args)
             ]
-            facts = self, function, signature, self.__strided, grid, block, each
+            facts = self, function, signature, self.__strided, self.__hidden, grid, block, each
             work.launch = Captured(*facts), fixed
         on.submit(work)
         if needs_look and not on.capture:  # Our own graph reports them at each replay.
@@ -239,7 +247,7 @@ class CudaKernel(Launcher, FunctionAttributes):
         function._allow_shared(shape.shared)
         self._most_shared = function._most_shared
         try:
-            on.backend.launch(function._handle, shape, block, stream, views)
+            on.backend.launch(function._launched, shape, block, stream, views)
         except CudaException as error:
             # The fault is in the caller's kernel, so the simulator's frames would only bury it.
             raise function._explain(error, "launch", shape).with_traceback(None) from None

@@ -18,10 +18,12 @@ from ._compiler.build import build
 from ._compiler.request import Source
 from ._image.files import File, read_parts
 from ._image.sources import ImageSource
+from ._launch import bounds
 from ._loading import declared, snapshot
 from ._loading.catalog import Catalog
 from ._loading.code import Code
 from ._memory.allocation import region_of
+from ._runtime import settings
 from .buffer import CudaGlobal
 from .device import CudaDevice
 from .errors import IllegalArgumentException, IllegalStateException, NotFoundCudaException
@@ -32,6 +34,10 @@ from .surface import CudaSurface
 from .texture import CudaTexture
 
 _Reference = TypeVar("_Reference", bound=Texelled)
+
+
+def _switch(check_bounds: bool | None) -> bool | None:
+    return None if check_bounds is None else _checks.instance(check_bounds, bool, "check_bounds")
 
 
 class _Cache:
@@ -77,6 +83,9 @@ class CudaModule:
             code is never run. Give a path, a bytes-like object, or a binary file, which is read but
             not closed. A `str` with a newline is PTX text, and any other a path.
         options: `CudaJitOptions` for the driver's compiler, or None for the defaults.
+        check_bounds: Whether to load its PTX with a check on each access. One that leaves its
+            array is skipped, and raises `OutOfBoundsException` at the next wait. None goes by
+            `PYCUDADRV_CHECK_BOUNDS`.
 
     Raises:
         FileNotFoundCudaException: The file cannot be read.
@@ -86,6 +95,7 @@ class CudaModule:
         UnsupportedPtxVersionCudaException: The PTX is newer than the driver.
         NoBinaryForGpuCudaException: The machine code is for another GPU.
         GpuNotSupportedException: `device` is the simulator, and the image has no PTX.
+        IllegalArgumentException: `check_bounds` is True, and the image has no PTX.
 
     Example:
         with CudaModule(device, "saxpy.ptx") as module:
@@ -96,10 +106,15 @@ class CudaModule:
     Cache: TypeAlias = _Cache
 
     def __init__(
-        self, device: CudaDevice, image: ImageSource, options: CudaJitOptions | None = None
+        self,
+        device: CudaDevice,
+        image: ImageSource,
+        options: CudaJitOptions | None = None,
+        *,
+        check_bounds: bool | None = None,
     ) -> None:
         device = _checks.instance(device, CudaDevice, "device")
-        self._load(device, read_parts(image), {}, jit._use(options))
+        self._load(device, read_parts(image), {}, jit._use(options), _switch(check_bounds))
 
     @classmethod
     def compile(
@@ -112,6 +127,7 @@ class CudaModule:
         include_paths: Iterable[str | os.PathLike[str]] = (),
         headers: Mapping[str, str] | None = None,
         compiler: Literal["nvrtc", "nvcc"] = "nvrtc",
+        check_bounds: bool | None = None,
     ) -> Self:
         """Compile CUDA C++ for `device`, or take the result from the disk cache, and load it.
 
@@ -124,6 +140,7 @@ class CudaModule:
             include_paths: Directories to search for headers. Each must exist.
             headers: Maps a name, as an `#include` spells it, to that header's text.
             compiler: `"nvrtc"`, or `"nvcc"` for a file that also has host code, which is never run.
+            check_bounds: As for `CudaModule`. The source is compiled with line information.
 
         Raises:
             CompilationException: The source does not compile or link. Its `log` has all of the
@@ -139,23 +156,35 @@ class CudaModule:
         """
         backend = _checks.instance(device, CudaDevice, "device")._context.backend
         capability = device.get_attribute(device.ATTRIBUTE_COMPUTE_CAPABILITY)
+        is_checked = settings.checks_bounds() if _switch(check_bounds) is None else check_bounds
         image, symbols = build(
             *(source, options, names, include_paths, headers, capability, backend.runs_cubins),
             compiler=compiler,
-            line_numbers=backend.finds_hazards,
+            line_numbers=backend.finds_hazards or bool(is_checked),
+            for_assembling=bool(is_checked),
         )
         module = cls.__new__(cls)
-        module._load(device, File(image.label, None, (image,)), symbols, Jit())
+        module._load(device, File(image.label, None, (image,)), symbols, Jit(), check_bounds)
         return module
 
-    def _load(self, device: CudaDevice, file: File, aliases: dict[str, str], settings: Jit) -> None:
+    def _load(
+        self,
+        device: CudaDevice,
+        file: File,
+        aliases: dict[str, str],
+        options: Jit,
+        check_bounds: bool | None,
+    ) -> None:
         for part in file.parts:
             for image in (part,) if part.data else part.objects:
                 audit("loadModule", device, image.data)
         capability = device.get_attribute(device.ATTRIBUTE_COMPUTE_CAPABILITY)
         self._device, self._file, self._aliases = device, file, aliases
-        blame = partial(jit._blame_target, jit=settings, capability=capability)
-        self._resource = Code(device._context, file.label, file.parts, capability, settings, blame)
+        self._check_bounds = check_bounds
+        blame = partial(jit._blame_target, jit=options, capability=capability)
+        self._resource = Code(
+            device._context, file.label, file.parts, capability, options, blame, check_bounds
+        )
         self._resource.owned_by(self)
         self._catalog = Catalog(self._resource, file.container)
         self._catalog.load_at_once()
@@ -171,7 +200,13 @@ class CudaModule:
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._resource.check()
-        image = self._device, self._file, self._aliases, self._resource.jit.settings
+        image = (
+            self._device,
+            self._file,
+            self._aliases,
+            self._resource.jit.settings,
+            self._check_bounds,
+        )
         return _reload, (*image, self._tuning, self._changed_variables(partial(_reload, *image)))
 
     def _changed_variables(
@@ -197,8 +232,21 @@ class CudaModule:
 
     @property
     def log(self) -> str | None:
-        """The compiler's warnings and the assembler's report, or None if they said nothing."""
-        return self._file.parts[0].log or self._resource.jit.info_log or None
+        """The compiler's warnings and the assembler's report, or None if they said nothing.
+
+        With `check_bounds`, a line for each kernel counts the accesses that are not checked.
+        """
+        lines = [self._file.parts[0].log or self._resource.jit.info_log]
+        code, listed = (
+            self._resource,
+            self._catalog.kernels.listed if self._resource.checked else {},
+        )
+        for function in (
+            self.get_function(name) for name, at in listed.items() if at in code.checked
+        ):
+            if function._checked:
+                lines.append(bounds.summary(function._signature, function._checked))
+        return "\n".join(filter(None, lines)) or None
 
     @property
     def ptx(self) -> str | None:
@@ -352,12 +400,13 @@ def _reload(
     device: CudaDevice,
     file: File,
     aliases: dict[str, str],
-    settings: Mapping[int, int],
+    options: Mapping[int, int],
+    check_bounds: bool | None,
     tuning: Mapping[tuple[Any, ...], object] = {},
     variables: Mapping[str, snapshot.SavedValue] = {},
 ) -> CudaModule:
     module = CudaModule.__new__(CudaModule)
-    module._load(device, file, aliases, Jit(settings))
+    module._load(device, file, aliases, Jit(options), check_bounds)
     for (symbol, setter, *args), value in tuning.items():
         getattr(module.get_function(symbol), setter)(*args, value)
     for name, carried in variables.items():

@@ -155,7 +155,7 @@ def _kernel(symbol: str, known: signature.KernelSignature) -> dict[str, Any]:
 
 def _loaded(device: CudaDevice, file: File, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
     module, by_symbol = CudaModule.__new__(CudaModule), {row["symbol"]: row for row in rows}
-    module._load(device, file, {}, Jit())
+    module._load(device, file, {}, Jit(), check_bounds=False)
     with module:
         return [by_symbol.get(name, {}) | _measured(module, name) for name in module.function_names]
 

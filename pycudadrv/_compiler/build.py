@@ -29,14 +29,18 @@ def build(
     *,
     compiler: str = "nvrtc",
     line_numbers: bool = False,
+    for_assembling: bool = False,
 ) -> tuple[Image, dict[str, str]]:
-    """Return the image, and the symbol of each of `names`."""
+    """Return the image, and the symbol of each of `names`.
+
+    With `for_assembling`, it is the PTX that will run, although there is machine code.
+    """
     requests = checked(
         source, options, names, include_paths, headers, capability, machine_code, compiler
     )
     cache, first = Cache.from_environment(), requests[0]
     outputs = [_output(request, cache, line_numbers) for request in requests]
-    if not machine_code:  # For the simulator, which assembles it later to count its registers.
+    if for_assembling or not machine_code:  # The simulator assembles it to count its registers.
         outputs = [_with_register_limit(each, first.options) for each in outputs]
     symbols = {name: symbol for output in outputs for name, symbol in output.symbols.items()}
     if absent := [name for name in first.names if name not in symbols]:

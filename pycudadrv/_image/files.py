@@ -53,7 +53,8 @@ def read_parts(source: ImageSource) -> File:
             "kernels, or one that it was linked into"
         )
     if isinstance(source, Linked):
-        parts = [replace(parts[0], own_text=source.text or None, units=source.units)]
+        text, objects_, units = source.text or None, source.objects, source.units
+        parts = [replace(parts[0], own_text=text, objects=objects_, units=units)]
     if len(parts) > 1:
         parts = [replace(part, label=f"part {at} of {label}") for at, part in enumerate(parts)]
     return File(label, container, tuple(parts))

@@ -167,6 +167,7 @@ class Linked(bytes):
     """A linker's cubin, with the PTX that went into it and what is known of its types."""
 
     text = ""
+    objects: tuple[Image, ...] = ()
     units: tuple[Unit, ...] = ()
 
 

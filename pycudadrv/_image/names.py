@@ -12,6 +12,7 @@ from .demangler import demangled
 _TOKEN = re.compile(r"\w+|::|\S")
 _ANONYMOUS = re.compile(r"\(anonymous namespace\)::|\b_(?:GLOBAL__N|INTERNAL)_\w++::")
 _STATIC = re.compile(r"__nv_static_(\d{1,4})_")  # Then that many characters that name the file.
+_TWIN = re.compile(r"__pycudadrv\d+_")  # See `_bounds.rewrite`.
 _QUALIFIERS = {"const", "volatile", "restrict", "__restrict", "__restrict__", "__grid_constant__"}
 _ELABORATIONS = {"struct", "class", "enum", "union", "typename"}
 _INTEGER_WORDS = {"signed", "unsigned", "char", "short", "int", "long", "__int128"}
@@ -57,6 +58,7 @@ class CppName(NamedTuple):
 @functools.lru_cache(maxsize=4096)
 def demangle(symbol: str) -> CppName:
     symbol = without_file(symbol.partition("@")[0])  # See `_loading.catalog`.
+    symbol = without_file(symbol[twin.end() :]) if (twin := _TWIN.match(symbol)) else symbol
     text = demangled(symbol)
     return split_call(plain(text)) if text else CppName(symbol, None)
 

@@ -20,7 +20,7 @@ from .effects import TEMPORARIES, Access, Call, Compute, Effect, Leaf, effects_o
 from .limits import MAX_REPEATED_INSTRUCTIONS, MAX_STEPS_PER_INSTRUCTION
 from .names import demangle
 from .parked import Memory
-from .provenance import NUMBER, UNKNOWN, WINDOWS, Origin, Rank, Source
+from .provenance import NUMBER, UNKNOWN, WINDOWS, Origin, Rank, Source, Value
 from .ptx_body import Instruction, Scope, parse_body
 from .ptx_operands import Name
 
@@ -36,6 +36,23 @@ Reader = Callable[[ptx.Function], Iterable[Instruction]]
 _Register = tuple[int, str]  # The identity of its declaration, and its name.
 
 
+class Details:
+    """What each operand may be, over all calls of its function. `trace` fills it in."""
+
+    def __init__(self) -> None:
+        self.read = defaultdict[tuple[Instruction, Leaf], list[Node]](list)
+        self.assigned = defaultdict[tuple[Instruction, Leaf], list[Node]](list)
+        #: The declaration behind an origin, with the name of the function that has it.
+        self.declared: dict[Origin, tuple[str, ptx.Variable]] = {}
+
+    def before(self, instruction: Instruction, leaf: Leaf) -> Value:
+        return provenance.either(*(each.value for each in self.read.get((instruction, leaf), ())))
+
+    def after(self, instruction: Instruction, leaf: Leaf) -> Value:
+        nodes = self.assigned.get((instruction, leaf), ())
+        return provenance.either(*(each.value for each in nodes))
+
+
 class Origins(NamedTuple):
     #: For each memory instruction, all that its addresses may come from.
     accesses: dict[Instruction, set[Origin]]
@@ -48,6 +65,7 @@ def trace(
     kernel: ptx.Function,
     read: Reader = parse_body,
     most_repeated: int = MAX_REPEATED_INSTRUCTIONS,
+    details: Details | None = None,
 ) -> Origins | None:
     """Follow a kernel and all that it calls. None if the PTX cannot be read, or is too tangled.
 
@@ -55,7 +73,7 @@ def trace(
     one, which is quicker and may give more origins.
     """
     try:
-        return _Tracer(code, kernel, read, most_repeated).run()
+        return _Tracer(code, kernel, read, most_repeated, details).run()
     except (InvalidPtxCudaException, TooCostly):
         return None
 
@@ -89,9 +107,14 @@ class _Frame:
 
 class _Tracer:
     def __init__(
-        self, code: ptx.Declarations, kernel: ptx.Function, read: Reader, most_repeated: int
+        self,
+        code: ptx.Declarations,
+        kernel: ptx.Function,
+        read: Reader,
+        most_repeated: int,
+        details: Details | None,
     ) -> None:
-        self._code, self._kernel, self._read = code, kernel, read
+        self._code, self._kernel, self._read, self._details = code, kernel, read, details
         self._shared = code.variables_in("shared")
         self._flow = Dataflow(_FIRST_STEPS + 8 * len(kernel.parameters))
         self._memory = Memory(self._flow)
@@ -154,11 +177,18 @@ class _Tracer:
             self._open.append((frame.merged[register], False))
         return frame.merged[register]
 
-    def _value(self, frame: _Frame, scope: Scope, leaf: Leaf) -> Node:
+    def _value(self, frame: _Frame, instruction: Instruction, leaf: Leaf) -> Node:
+        node = self._look_up(frame, instruction.scope, leaf)
+        if self._details:
+            self._details.read[instruction, leaf].append(node)
+        return node
+
+    def _look_up(self, frame: _Frame, scope: Scope, leaf: Leaf) -> Node:
         if not isinstance(leaf, Name):
             return self._number
         name = leaf.name.partition(".")[0]
-        variable = frame.body.find(scope, name) or self._shared.get(name)
+        own = frame.body.find(scope, name)
+        variable = own or self._shared.get(name)
         if name in TEMPORARIES or (variable and variable.space == "reg"):
             register = id(variable), name
             node = frame.last.get(register) or self._merged(frame, register)
@@ -168,7 +198,9 @@ class _Tracer:
         if not variable and name[0] == "%":  # Such as %tid.
             return self._number
         origin = self._origin(frame, variable) if variable else Origin("global", name)
-        return Node(provenance.pointer(origin, offset=leaf.offset if variable else None))
+        if own and self._details:
+            self._details.declared[origin] = frame.function.name, own
+        return Node(provenance.pointer(origin, offset=leaf.offset))
 
     def _assign(self, frame: _Frame, instruction: Instruction, leaf: Leaf, node: Node) -> None:
         if not isinstance(leaf, Name):
@@ -177,6 +209,8 @@ class _Tracer:
         variable = frame.body.find(instruction.scope, name)
         register = id(variable), name
         frame.assigned[register].append(node)
+        if self._details:
+            self._details.assigned[instruction, leaf].append(node)
         if variable and (instruction.guard or variable.vector > 1):  # The old value may stay.
             frame.last.pop(register, None)
         else:
@@ -196,7 +230,7 @@ class _Tracer:
 
     def _apply(self, frame: _Frame, instruction: Instruction, effect: Effect) -> None:
         if isinstance(effect, Compute):
-            sources = [self._value(frame, instruction.scope, each) for each in effect.sources]
+            sources = [self._value(frame, instruction, each) for each in effect.sources]
             result = self._number
             if effect.rule is provenance.either and len(sources) == 1:
                 result = sources[0]
@@ -210,10 +244,10 @@ class _Tracer:
             self._call(frame, instruction, effect)
 
     def _access(self, frame: _Frame, instruction: Instruction, access: Access) -> None:
-        address = self._value(frame, instruction.scope, access.address)
+        address = self._value(frame, instruction, access.address)
         if address is self._number:
             address = Node(NUMBER)
-        stored = [self._value(frame, instruction.scope, each) for each in access.stored]
+        stored = [self._value(frame, instruction, each) for each in access.stored]
         self._accesses.append((instruction, access, address, stored))
         self._open.append((address, access.space not in WINDOWS))
         for element, data in enumerate(stored):
@@ -278,7 +312,7 @@ class _Tracer:
         if result:
             self._open.append((result, False))
             self._assign(frame, instruction, leaf, result)
-        return _Passed(result or self._value(frame, instruction.scope, leaf), None)
+        return _Passed(result or self._value(frame, instruction, leaf), None)
 
     def _formal(self, frame: _Frame, variable: ptx.Variable) -> _Passed:
         if variable.space == "param":

@@ -39,7 +39,7 @@ class Memory:
 
     def hold_argument(self, parameter: Origin, argument: Origin, rank: Rank, size: int) -> None:
         self._arguments[parameter] = argument, rank, size
-        some_word = provenance.pointer(argument._replace(word=None if size > 8 else 0), rank)
+        some_word = provenance.pointer(argument._replace(word=None if size > 8 else 0), rank, 0)
         self._add_part(parameter, Node(some_word if size >= 8 else provenance.NUMBER))
 
     def is_argument(self, variable: Origin) -> bool:
@@ -76,7 +76,7 @@ class Memory:
         argument, rank, size = self._arguments[origin]
         if size < 8 or not 0 <= word < size:
             return provenance.NUMBER
-        return provenance.pointer(argument._replace(word=word), rank)
+        return provenance.pointer(argument._replace(word=word), rank, 0)
 
     def _places(self, access: Access, address: Value, element: int) -> Iterator[_Place]:
         """Yield each variable that the element may be in, with its offset if that is known."""

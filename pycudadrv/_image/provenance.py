@@ -51,7 +51,8 @@ class Rank(IntEnum):
 class Source(NamedTuple):
     rank: Rank
     origin: Origin
-    offset: int | None = None  # From the start of a variable in one of `WINDOWS`, if known.
+    #: From the start of a variable, if known. An argument has 0 until anything is done to it.
+    offset: int | None = None
 
 
 Value = frozenset[Source]
@@ -77,16 +78,19 @@ def joined(old: Value, new: Value) -> Value:
     both = old | new
     if not (exact := [each for each in both if each.offset is not None]):
         return both
-    if len(exact) > _MOST_OFFSETS:
+    if sum(each.origin.kind != "argument" for each in exact) > _MOST_OFFSETS:
         return mixed(both)
     return both - {each for each in exact if Source(each.rank, each.origin) in both}
 
 
-def _reranked(ranks: dict[Rank, Rank], keeps_windows: bool = False) -> Callable[[Value], Value]:
+def _reranked(ranks: dict[Rank, Rank], *, only_moves: bool = False) -> Callable[[Value], Value]:
+    """With `only_moves`, bits are cut or joined, but not changed. An address in a window fits."""
+
     def changed(each: Source) -> Source:
-        if each.rank not in ranks or (keeps_windows and each.origin.kind in WINDOWS):
+        if each.rank not in ranks or (only_moves and each.origin.kind in WINDOWS):
             return each
-        return _PLAIN if ranks[each.rank] is Rank.NUMBER else Source(ranks[each.rank], each.origin)
+        is_kept = only_moves and each.origin.kind == "argument"
+        return Source(ranks[each.rank], each.origin, each.offset if is_kept else None)
 
     return _remembered(lambda value: frozenset(map(changed, value)))
 
@@ -99,11 +103,9 @@ def _partial(rank: Rank) -> dict[Rank, Rank]:
     return {Rank.PIECE: rank, Rank.QUOTIENT: rank}
 
 
-narrowed = _reranked(_whole(Rank.PIECE) | {Rank.STORED_PIECE: Rank.PIECE}, keeps_windows=True)
-stored_narrow = _reranked(
-    _whole(Rank.STORED_PIECE) | _partial(Rank.STORED_PIECE), keeps_windows=True
-)
-loaded_wide = _reranked({Rank.STORED_PIECE: Rank.POSSIBLE})
+narrowed = _reranked(_whole(Rank.PIECE) | {Rank.STORED_PIECE: Rank.PIECE}, only_moves=True)
+stored_narrow = _reranked(_whole(Rank.STORED_PIECE) | _partial(Rank.STORED_PIECE), only_moves=True)
+loaded_wide = _reranked({Rank.STORED_PIECE: Rank.POSSIBLE}, only_moves=True)
 packed = _reranked(_partial(Rank.POSSIBLE))
 scaled = _reranked(_whole(Rank.PIECE) | {Rank.QUOTIENT: Rank.POSSIBLE})
 #: By 32 bits or more, which puts a pointer's upper half in its place.
@@ -111,7 +113,13 @@ scaled_far = _reranked(_whole(Rank.PIECE) | _partial(Rank.POSSIBLE))
 divided = _reranked(_whole(Rank.QUOTIENT))
 #: Shifting left and then right is a way to strip a tag from a pointer.
 shifted_right = _reranked(_whole(Rank.QUOTIENT) | {Rank.PIECE: Rank.POSSIBLE})
-as_address = _reranked({Rank.POSSIBLE: Rank.CERTAIN})
+
+
+@_remembered
+def as_address(value: Value) -> Value:
+    return frozenset(
+        each._replace(rank=Rank.CERTAIN) if each.rank is Rank.POSSIBLE else each for each in value
+    )
 
 
 def either(*values: Value) -> Value:
@@ -133,8 +141,11 @@ def as_last_resort(value: Value) -> Value:
 @_remembered
 def moved(step: int, value: Value) -> Value:
     """Return the value plus a constant."""
+    if not step:
+        return value
     return frozenset(
-        each if each.offset is None else each._replace(offset=each.offset + step) for each in value
+        Source(rank, origin, None if offset is None or origin.kind == "argument" else offset + step)
+        for rank, origin, offset in value
     )
 
 

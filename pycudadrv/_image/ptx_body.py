@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from .limits import MAX_BRACE_NESTING, MAX_INSTRUCTION_LENGTH
@@ -74,6 +74,7 @@ class Instruction:
     source: Source
     scope: Scope
     used_bytes: int = -1  # A mask of the bytes of a load that are not padding.
+    operand_text: str = ""
 
     def __str__(self) -> str:
         return ".".join((self.opcode, *self.modifiers))
@@ -92,8 +93,13 @@ def call_parts(call: Instruction) -> tuple[tuple[Operand, ...], Name, tuple[Oper
     return None
 
 
-def parse_body(function: Function) -> Iterator[Instruction]:
-    """Yield a function's instructions; raises `InvalidPtxCudaException`."""
+def parse_body(
+    function: Function, other: Callable[[Scope, str], None] | None = None
+) -> Iterator[Instruction]:
+    """Yield a function's instructions; raises `InvalidPtxCudaException`.
+
+    `other` is given the text of each label and directive between them, with its scope.
+    """
     text, count = function.body or "", 0
     outermost = Scope(None)
     for variable in function.parameters + function.results:
@@ -117,9 +123,11 @@ def parse_body(function: Function) -> Iterator[Instruction]:
             opcode, *modifiers = "".join(match["opcode"].split()).split(".")
             guard = Name(match["guard"], bool(match["negated"])) if match["guard"] else None
             operands = parse_operands(match["operands"], line, lists=opcode == "call")
-            yield Instruction(opcode, tuple(modifiers), operands, guard, line, source, scope, used)
+            where = line, source, scope, used, match["operands"]
+            yield Instruction(opcode, tuple(modifiers), operands, guard, *where)
             count, used = count + 1, -1
-        elif match["used"]:
+            continue
+        if match["used"]:
             used = int(match["used"], 0)
         elif match["location"] is not None:
             source = ()
@@ -142,6 +150,8 @@ def parse_body(function: Function) -> Iterator[Instruction]:
             at = _directive(Scanner(text, line, start), scope, label)
         elif match["end"] is not None:
             return
+        if other and text[start] not in "{};":
+            other(scope, text[start:at])
 
 
 def _directive(scanner: Scanner, scope: Scope, label: str) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from . import layouts, pointees, structs
+from .bounds import Hidden
 from .scalars import INTEGERS, STRUCTS, takes_pointer
 from .signature import KernelParameter, KernelSignature
 from .types import Kind
@@ -40,9 +41,11 @@ class Rule(NamedTuple):
     place: KernelParameter
     name: str
     agreed: set[object]
+    #: With bounds checks: the number of its slot, and where that starts. Otherwise both are 0.
+    slot: tuple[int, int]
 
 
-def rules(signature: KernelSignature, strided: Container[int]) -> list[Rule]:
+def rules(signature: KernelSignature, strided: Container[int], hidden: Hidden | None) -> list[Rule]:
     """Return the parameters' rules, followed by those of their members."""
     places, found = [(each, "") for each in signature], []
     for place, name in places:  # The list grows on the way.
@@ -51,6 +54,7 @@ def rules(signature: KernelSignature, strided: Container[int]) -> list[Rule]:
         members = ctype.members if is_plain else ()
         places += [(place._member(each), each.name) for each in members]
         names = [each.name for each in layouts.flattened(ctype)] if members else []
+        slot = hidden.slots.get(place.offset) if hidden and takes_pointer(place) else None
         found.append(
             Rule(
                 offset=place.offset,
@@ -74,6 +78,7 @@ def rules(signature: KernelSignature, strided: Container[int]) -> list[Rule]:
                 place=place,
                 name=name,
                 agreed=ctype.agreed,
+                slot=(slot, hidden.start_of(slot)) if hidden and slot is not None else (0, 0),
             )
         )
     return found

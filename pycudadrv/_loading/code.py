@@ -6,15 +6,32 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from .._backend.locks import locked
 from .._backend.protocol import Jit
+from .._bounds.layout import Checked
 from .._compiler import link
-from .._image import diagnose, externals, merge
+from .._image import contents, diagnose, externals, merge
 from .._image.image import Image, read
+from .._launch.refusals import warn
 from .._memory.allocation import Memory
+from .._runtime import settings
 from .._runtime.context import Context
-from ..errors import CudaException, NoBinaryForGpuCudaException, NotFoundCudaException
+from ..errors import (
+    CudaException,
+    FatalCudaException,
+    GpuNotSupportedException,
+    IllegalArgumentException,
+    NoBinaryForGpuCudaException,
+    NotFoundCudaException,
+    OutOfMemoryCudaException,
+)
+from . import checked
+
+_NO_PTX = (
+    "it has no PTX for this device. Give its source to CudaModule.compile, build it with nvcc -ptx"
+)
 
 
 def _is_ptx_for_the_runtime(image: Image) -> bool:
@@ -33,6 +50,7 @@ class Code(Memory):
         capability: int,
         jit: Jit,
         blame_options: Callable[[CudaException], CudaException | None],
+        check_bounds: bool | None,
     ) -> None:
         backend = context.backend
         gone = f"the module of {label} is unloaded; load it again"
@@ -44,6 +62,14 @@ class Code(Memory):
         self._blame_options = blame_options
         self._handles: dict[int, int] = {}
         self._lock = threading.RLock()
+        self._needs_checks, self._has_warned = bool(check_bounds), False
+        self._wants_checks = settings.checks_bounds() if check_bounds is None else check_bounds
+        #: For each part that has bounds checks, its kernels by their symbols.
+        self.checked: dict[int, dict[str, Checked]] = {}
+        #: The number that each checked kernel reports under, with each `signature=` it was given.
+        self.enrolled: dict[tuple[int, str | None], int] = {}
+        if check_bounds and not any(map(checked.has_ptx, self.parts)):
+            raise self._unchecked(_NO_PTX)
 
     def loaded(self, part: int) -> int:
         """Return a part's handle. The caller holds the lease."""
@@ -56,6 +82,40 @@ class Code(Memory):
         if part in self._handles:
             return self._handles[part]
         self.parts[part] = image = self._linked(self.parts[part])
+        if not self._wants_checks:
+            return self._load_as_it_is(part, image)
+        if not (problem := self._load_checked(part, image)):
+            return self._handles[part]
+        handle = self._load_as_it_is(part, image)  # A wrong image is refused in the usual words.
+        if not contents.kernels(image, self.backend.runs_cubins):
+            return handle
+        if self._needs_checks:
+            self.backend.unload_module(self._handles.pop(part))
+            raise self._unchecked(problem)
+        if not self._has_warned:
+            self._has_warned = True
+            warn(f"PYCUDADRV_CHECK_BOUNDS is set, but {self._unchecked(problem)}")
+        return handle
+
+    def _unchecked(self, problem: str) -> IllegalArgumentException:
+        return IllegalArgumentException(
+            f"the bounds of {self.label} cannot be checked: {problem}, or load it with "
+            "check_bounds=False"
+        )
+
+    def _load_checked(self, part: int, image: Image) -> str:
+        """Return what stood against it, or "" if it is loaded."""
+        if not checked.has_ptx(image):
+            return _NO_PTX
+        try:
+            self.checked[part] = checked.load(self.backend, image, partial(self._hand_over, part))
+        except (GpuNotSupportedException, CudaException) as error:
+            if isinstance(error, OutOfMemoryCudaException | FatalCudaException):
+                raise
+            return f"{getattr(error, 'log', '') or error}. Run it on the simulator"
+        return ""
+
+    def _load_as_it_is(self, part: int, image: Image) -> int:
         has_choice = bool(self.jit.settings) or "CUDA_FORCE_PTX_JIT" in os.environ
         data = image.loadable(as_it_is=has_choice) if self.backend.runs_cubins else image.data
         try:
@@ -70,7 +130,8 @@ class Code(Memory):
                 # The driver supplies some of the runtime itself, so this is only tried second.
                 self.parts[part] = replace(image, objects=(image,), data=b"")
                 try:
-                    return self._load(part)
+                    self.parts[part] = self._linked(self.parts[part])
+                    return self._load_as_it_is(part, self.parts[part])
                 except BaseException:
                     self.parts[part] = image
                     raise
@@ -78,7 +139,7 @@ class Code(Memory):
             raise blamed or diagnose.explain_load(error, image, self.capability) from None
         return self._handles[part]
 
-    def _hand_over(self, part: int, data: bytes) -> None:
+    def _hand_over(self, part: int, data: bytes) -> int:
         image = self.parts[part]
         may_print = bool(image.entries) or b"vprintf" in data  # A fatbin is compressed.
         self.context.collect()
@@ -86,6 +147,7 @@ class Code(Memory):
             lambda: self.backend.load_module(data, self.jit, may_print),
             f"load the {len(data)} bytes of {image.label} and its variables",
         )
+        return self._handles[part]
 
     def _linked(self, image: Image) -> Image:
         """Link what a host's binary left relocatable, or what lacks only the device runtime."""
@@ -121,4 +183,6 @@ class Code(Memory):
         if self.free and self.backend.alive:
             for handle in self._handles.values():
                 self.free(handle)
+        if self.enrolled and self.backend.alive:
+            self.context.overruns.forget([*self.enrolled.values()])
         self.backend.let_go(self, "kept")

@@ -106,6 +106,7 @@ def without_driver(inputs: Sequence[Input], capability: int, jit: Jit) -> bytes:
 def with_types(cubin: bytes, inputs: Sequence[Input]) -> Linked:
     linked = Linked(cubin)
     linked.text = "".join(each.image.text or "" for each in inputs)
+    linked.objects = tuple(each.image for each in inputs)
     linked.units = tuple(unit for each in inputs for unit in each.image.units)
     return linked
 

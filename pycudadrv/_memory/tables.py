@@ -17,7 +17,7 @@ from ..errors import IllegalArgumentException, IllegalStateException
 from . import views
 from .allocation import open_memory
 
-_ENTRY_BYTES = 8
+ENTRY_BYTES = 8
 _WIDEST_ALIGNMENT = 32  # Of any type that a pointer is checked for.
 
 
@@ -29,6 +29,8 @@ class Table:
         memories = [region.memory for region in regions]
         deeper = [used for each in memories if (inner := each.table) for used in inner.uses]
         self.uses: tuple[Resource, ...] = tuple(dict.fromkeys(memories + deeper))
+        #: The entries' bounds on the device, once a checked kernel has needed them.
+        self.directories: list[Region] = []
         #: Whether it matters to any of them that it is written.
         self.minds_writes = any(each.read_only or each.on_write for each in self.uses)
         #: The position of one region of each sort, so that a long table is checked quickly.
@@ -61,11 +63,11 @@ def mark(table: Region, regions: Sequence[Region]) -> None:
 
 def entries(table: Table, view: Region) -> Sequence[Region]:
     """Return the regions whose addresses a view of a table's memory holds, in its order."""
-    first, skew = divmod(view.address - table.address, _ENTRY_BYTES)
-    step = view.strides[0] // _ENTRY_BYTES if view.strides and len(view.strides) == 1 else 1
+    first, skew = divmod(view.address - table.address, ENTRY_BYTES)
+    step = view.strides[0] // ENTRY_BYTES if view.strides and len(view.strides) == 1 else 1
     if skew or step < 1 or len(view.strides or ()) > 1:
         return table.regions
-    return table.regions[first::step][: view.length // _ENTRY_BYTES]
+    return table.regions[first::step][: view.length // ENTRY_BYTES]
 
 
 def closed_entry(region: Region) -> int | None:

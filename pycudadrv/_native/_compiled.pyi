@@ -369,9 +369,22 @@ class Launcher:
         """Give the public class the compiled `launch`, and that what it must ask Python."""
 
     def _prepare(
-        self, function: int, rules: Sequence[Any], count: int, module: Handle, name: str
+        self,
+        function: int,
+        rules: Sequence[Any],
+        count: int,
+        module: Handle,
+        name: str,
+        added: tuple[int, bytes, int] | None,
     ) -> None:
-        """Tell the compiled `launch` about its kernel, which has `count` parameters."""
+        """Tell the compiled `launch` about its kernel, which has `count` parameters.
+
+        With bounds checks, `added` has the hidden parameter's offset and bytes, and the address of
+        the word that a report sets.
+        """
+
+def fail_at_exit() -> None:
+    """Make the process end with status 1, once the interpreter has shut down."""
 
 class GraphState:
     """What a `CudaGraph` shares with its launches."""

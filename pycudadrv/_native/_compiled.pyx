@@ -23,7 +23,7 @@ from cpython.slice cimport PySlice_GetIndicesEx
 from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
 from libc.math cimport fabs, frexp, isinf, isnan, ldexp, rint, signbit
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.stdlib cimport atexit, free, labs, malloc
+from libc.stdlib cimport atexit, exit, free, labs, malloc
 from libc.string cimport memcpy, memmove, memset
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, nanosleep, timespec
 from posix.unistd cimport getpid
@@ -34,6 +34,7 @@ from functools import update_wrapper
 import numpy
 
 cdef extern from "Python.h":
+    int Py_AtExit(void (*function)() noexcept)
     ctypedef struct PyMethodDef:
         const char* ml_name
         void* ml_meth

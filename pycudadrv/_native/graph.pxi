@@ -84,6 +84,8 @@ cdef class LaunchNode:
         if state.on_write and position + self._first in state.on_write:
             return False
         cdef Rule* rule = kernel.rules + position
+        if rule.slot:
+            return False
         if isinstance(given, RegionOwner):
             region = (<RegionOwner>given)._region
             if not kernel.takes(rule, region):

@@ -14,7 +14,8 @@ cdef enum:
     # The argument block is on the stack, so threads never share one.
     MAX_ARGUMENTS = 128
     MAX_RULES = 512  # With those of structs' members. `rules.MOST` is the same.
-    MAX_BYTES = 1024
+    MAX_BYTES = 4096
+    ITEM_SHIFT = 46  # As in `_bounds/layout.py`.
     COOPERATIVE = 2
     CLUSTER_DIMENSION = 4
     STREAM_SERIALIZATION = 6
@@ -46,6 +47,22 @@ cdef inline PyObject* keep(Call* call, thing) noexcept:
     return <PyObject*>thing
 
 
+cdef inline void put_slot(Call* call, Rule* rule, Word address, Word length, Word item_size) noexcept:
+    """Tell a checked kernel an array's bounds, as `_memory/bounds.py` does."""
+    cdef Word[3] slot = [address, length, rule.slot_number]
+    if not item_size >> 64 - ITEM_SHIFT:
+        slot[2] |= item_size << ITEM_SHIFT
+    memcpy(call.block + rule.slot, slot, sizeof(slot))
+
+
+cdef void exit_with_failure() noexcept:
+    exit(1)
+
+
+def fail_at_exit():
+    Py_AtExit(exit_with_failure)
+
+
 cdef bint note_write(Call* call, Rule* rule, Handle memory) except -1:
     """Return whether the kernel may have memory that minds being written."""
     if not may_write(rule):
@@ -68,6 +85,9 @@ cdef class Launcher:
     cdef Handle module
     cdef DeviceState state
     cdef object remember, name
+    # With bounds checks: the hidden parameter, which ends the block, and what a report sets.
+    cdef bytes hidden
+    cdef uint32_t* alarm
     # The last of each that was looked up, which the next launch nearly always needs again.
     cdef object array_type
     cdef LibraryState library
@@ -77,11 +97,14 @@ cdef class Launcher:
     def __dealloc__(self):
         PyMem_Free(self.rules)
 
-    def _prepare(self, Word function, list rules, Py_ssize_t count, Handle module, name):
+    def _prepare(self, Word function, list rules, Py_ssize_t count, Handle module, name, tuple added):
         if self.rules != NULL:  # __init__ ran twice; the Python path follows the second kernel.
             self.prepared = False
             return
         self.block_size = rules[count - 1].offset + rules[count - 1].size if count else 0
+        if added is not None:
+            self.hidden, self.alarm = added[1], <uint32_t*><Word>added[2]
+            self.block_size = added[0] + len(self.hidden)
         if count > MAX_ARGUMENTS or len(rules) > MAX_RULES or self.block_size > MAX_BYTES:
             return
         self.function, self.module, self.name = function, module, name
@@ -147,10 +170,18 @@ cdef class Launcher:
     cdef inline bint gather(self, Call* call, Geometry grid, PyObject** given) except -1:
         """Check and pack the arguments. Asking another library may let other threads run."""
         cdef Py_ssize_t index
+        cdef char* hidden = NULL
+        if self.alarm != NULL:
+            if not self.state.backend.alive or self.alarm[0]:  # A forked child lacks its page.
+                return False
+            hidden = call.block + self.block_size - len(self.hidden)
+            memcpy(hidden, <char*>self.hidden, len(self.hidden))
         for index in range(self.count):
             # Offsets ascend, so the excess lands in padding or is overwritten by the next.
             if not self.put(call, grid, self.rules + index, given[index], 8):
                 return False
+        if hidden != NULL:
+            memcpy(hidden, <char*>self.hidden, 8)
         return True
 
     @cython.final
@@ -189,7 +220,8 @@ cdef class Launcher:
         cdef Value value = Value(integer=0)
         cdef Box* box
         if <object>argument is None and rule.pointer:
-            value.integer = 0
+            if rule.slot:
+                put_slot(call, rule, 0, 0, 0)
         elif (box := box_of(argument)) != NULL:
             if not put_box(rule, box, argument, &value):
                 return False
@@ -289,12 +321,27 @@ cdef class Launcher:
             and (facts.element & rule.elements or (library.is_cupy and has_agreed(rule, found)))
         ):
             return False
+        if rule.slot and not self.put_foreign_slot(call, rule, &facts, given, found if library.is_cupy else None):
+            return False
         if not call.uses.library_count or call.uses.libraries[0] != <PyObject*>library:
             add_library(self.state, &call.uses, library)
         if library.report_write is not None and may_write(rule):
             call.told, call.written[call.written_count] = <PyObject*>library, <PyObject*>given
             call.written_count += 1
         return not (facts.flags > 0 and facts.flags & DL_READ_ONLY and may_write(rule))
+
+    @cython.final
+    cdef bint put_foreign_slot(self, Call* call, Rule* rule, Facts* facts, given, cupy_dtype) except -1:
+        cdef Word item_size, length
+        cdef int axis
+        if cupy_dtype is not None:
+            item_size, length = cupy_dtype.itemsize, given.nbytes
+        else:
+            length = item_size = facts.tensor.bits // 8
+            for axis in range(facts.tensor.ndim):
+                length *= facts.tensor.shape[axis]
+        put_slot(call, rule, facts.address, length, item_size)
+        return facts.is_contiguous and (cupy_dtype is not None or facts.element)
 
     @cython.final
     cdef bint put_map(self, Call* call, Geometry grid, Rule* rule, MapOwner given) except -1:
@@ -333,6 +380,10 @@ cdef class Launcher:
             return False
         cdef Handle memory = region.memory
         value.integer = <int64_t>region.address
+        if rule.slot:
+            if region.strides is not None:
+                return False
+            put_slot(call, rule, region.address, region.length, 0 if region.dtype is None else region.dtype.itemsize)
         keep(call, memory.lease)
         if memory.streams is not None or memory.shared:
             call.memories[call.uses.memory_count] = keep(call, memory)

@@ -28,6 +28,8 @@ cdef struct Rule:
     PyObject* place
     PyObject* name
     PyObject* agreed
+    int slot_number
+    int slot  # Where it starts in the block, or 0.
 
 cdef union Value:
     int64_t integer
@@ -51,7 +53,8 @@ cdef read_rule(given, Rule* rule):
     rule.offset, rule.size, rule.integer, rule.low, rule.high, rule.real, rule.pointer = given[:7]
     rule.elements, rule.misalignment, rule.raw, rule.precision, rule.address = given[7:12]
     rule.takes_struct, rule.strided, rule.first_member, rule.member_count = given[12:16]
-    rule.has_names, rule.takes_complex, place, name, agreed = given[16:]
+    rule.has_names, rule.takes_complex, place, name, agreed = given[16:21]
+    rule.slot_number, rule.slot = given.slot
     rule.place, rule.name, rule.agreed = <PyObject*>place, <PyObject*>name, <PyObject*>agreed
     rule.writes = NOT_ASKED
 

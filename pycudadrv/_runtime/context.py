@@ -11,7 +11,8 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeVar
 
-from .._backend.protocol import DEFAULT_STREAM, FOREVER, NON_BLOCKING, Backend
+from .._backend.locks import locked
+from .._backend.protocol import DEFAULT_STREAM, FOREVER, NON_BLOCKING, Backend, HostArray
 from .._native import DeviceState
 from ..errors import (
     CallbackException,
@@ -25,6 +26,7 @@ from . import callbacks, settings
 from .adopted import Adopted
 from .capture import Capture, ForeignGraph
 from .implicit_order import ImplicitStreamOrder
+from .overruns import Overruns
 from .releases import Releases
 from .resources import Lease, Resource
 from .shutdown import ExitGate
@@ -69,6 +71,9 @@ class Context(DeviceState):
         self.foreign_graphs: dict[int, ForeignGraph] = {}
         self.foreign_captures = {}
         self.failures: list[tuple[Stream, CallbackException]] = []
+        #: Once a kernel with bounds checks has been made.
+        self.overruns: Overruns | None = None
+        self._overruns_lock = threading.RLock()
         #: The devices whose memory ours can reach, and whether it was we who enabled that.
         self.peers: dict[Context, bool] = {}
         #: Those that can reach ours.
@@ -111,6 +116,24 @@ class Context(DeviceState):
         """Wait until new buffers have their contents, for a reader that follows no stream."""
         if self.setup_stream and self.setup_stream.busy and self.backend.alive:
             self.catch_up([self.setup_stream])
+
+    def copy_aside(self, copy: Callable[..., None], address: int, array: HostArray) -> None:
+        """Upload or download memory of our own. It waits for none of the program's work."""
+        stream = self.setup().handle if self.backend.native else None
+        copy(address, array.view("u1"), stream)
+        if stream:
+            self.backend.synchronize(stream, FOREVER)
+
+    def watch_overruns(self) -> Overruns:
+        def start() -> Overruns:
+            self.overruns = self.overruns or Overruns(self)
+            return self.overruns
+
+        return self.overruns or locked(self._overruns_lock, start)
+
+    def report_overruns(self) -> None:
+        if self.overruns and self.backend.alive and self.overruns.alarm[0]:
+            self.overruns.report()
 
     def require(self, other: Context, what: str) -> None:
         if other is not self:
@@ -222,6 +245,8 @@ class Context(DeviceState):
             releases.poll(_POLLED_AFTER_A_WAIT)
         if releases.after_work or releases.unused or releases.dropped:
             releases.sweep(blocking=False)
+        if self.overruns and report:
+            self.report_overruns()
         if self.failures and report:
             self.report(stream)
 
@@ -265,6 +290,8 @@ class Context(DeviceState):
             self.wait(everyone=memory.shared)
         if self.backend.is_capturing(DEFAULT_STREAM):
             self.refuse_default_stream("a copy or fill without stream=")
+        if self.overruns:
+            self.report_overruns()
         if self.failures:
             self.report()
 

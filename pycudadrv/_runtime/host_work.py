@@ -43,3 +43,4 @@ def note_launch(stream: Stream, name: str) -> None:
         backend.synchronize(stream.handle, FOREVER)
         with contextlib.suppress(ValueError):  # Another thread's wait has cleared them.
             backend.recent_launches.remove(name)
+        stream.context.report_overruns()

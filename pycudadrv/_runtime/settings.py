@@ -30,10 +30,16 @@ def simulated_capability() -> int:
     return int(value)
 
 
-def launches_wait() -> bool:
-    value = os.environ.get("PYCUDADRV_SYNC", "")
+def _switch(name: str) -> bool:
+    value = os.environ.get(name, "")
     if value not in ("", "0", "1"):
-        raise IllegalArgumentException(
-            f"PYCUDADRV_SYNC is {value!r}; set it to 1 or 0, or unset it"
-        )
+        raise IllegalArgumentException(f"{name} is {value!r}; set it to 1 or 0, or unset it")
     return value == "1"
+
+
+def launches_wait() -> bool:
+    return _switch("PYCUDADRV_SYNC")
+
+
+def checks_bounds() -> bool:
+    return _switch("PYCUDADRV_CHECK_BOUNDS")

@@ -137,8 +137,8 @@ class FatalCudaException(CudaException, advice="find the faulty kernel with comp
     """An error that ruins a GPU's context for the rest of the process, such as a kernel's fault.
 
     On a GPU it is raised by a later synchronize, copy, launch or `close`, and again by all further
-    work. To find the launch, set `PYCUDADRV_SYNC=1`; to find the access, run on the simulator,
-    which stays usable after a fault.
+    work. To find the launch, set `PYCUDADRV_SYNC=1`; to find the access, set
+    `PYCUDADRV_CHECK_BOUNDS=1` or run on the simulator, with which the device stays usable.
     """
 
 
@@ -150,7 +150,7 @@ def failure(code: int, action: str, note: str = "") -> CudaException:
 
 
 def reworded(error: CudaException, message: str) -> CudaException:
-    """Return an exception of the same code as `error` that says `message` instead."""
-    better = CudaException(error.code)
+    """Return an exception of the same class and code as `error` that says `message` instead."""
+    better = type(error)(error.code)
     better.args, better.log = (message,), error.log
     return better

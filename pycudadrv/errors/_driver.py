@@ -225,9 +225,18 @@ class IllegalAddressCudaException(
     FatalCudaException,
     code=700,
     advice="a kernel reached outside its memory; "
-    "find it with CudaDevice.simulated() or compute-sanitizer",
+    "find it by running again with PYCUDADRV_CHECK_BOUNDS=1, or else on CudaDevice.simulated() or "
+    "under compute-sanitizer",
 ):
-    """A kernel reached outside its memory. The simulator names the thread and the access."""
+    """A kernel reached outside its memory. `check_bounds=True` finds the access."""
+
+
+class OutOfBoundsException(IllegalAddressCudaException):
+    """A kernel tried to reach outside an array, and was stopped. The device stays usable.
+
+    With `check_bounds=True` the access is skipped, and the next wait, blocking copy or checked
+    launch raises this, once. Without it, only the simulator does, at the launch.
+    """
 
 
 class LaunchOutOfResourcesCudaException(

@@ -12,8 +12,8 @@ from support import run_python
 
 PACKAGE = Path(pycudadrv.__file__).parent
 PUBLIC = {path.stem for path in PACKAGE.glob("[!_]*.py")} | {"_bases", "__init__"}
-LAYERS = [{"errors"}, {"_checks"}, {"_native"}, {"_backend"}, {"_image"}, {"_compiler"}, {"sim"}]
-LAYERS += [{"_runtime"}, {"_launch"}, {"_memory"}, {"_loading"}, PUBLIC]
+LAYERS = [{"errors"}, {"_checks"}, {"_native"}, {"_backend"}, {"_image"}, {"_bounds"}]
+LAYERS += [{"_compiler"}, {"sim"}, {"_runtime"}, {"_launch"}, {"_memory"}, {"_loading"}, PUBLIC]
 UPPER_LAYERS = [{"_common"}, {"algorithms", "gpu", "loops"}, {"tuning"}, {"blas"}]
 SIMULATOR = ["ir", "memory", "engine", "isa", "decode", "checks", "device"]
 SCHEDULING = {"scheduler", "grid", "barriers", "meetings", "cluster_barrier"}

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
-import os
-import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from ..._backend.protocol import View
+from ..._image.places import shortened
 from ..._image.ptx_body import Instruction
 from ..engine._loop import BLOCK_SHIFT, TIME_SHIFT, Records
 from ..engine.launch import Launch
@@ -51,9 +49,7 @@ class Describer:
     def where(self, instruction: Instruction | None) -> str:
         if not instruction:
             return "the start of a function"
-        source = self._module.source(instruction)
-        with contextlib.suppress(OSError):  # NVRTC puts the working directory before every name.
-            source = re.sub(f"(^| ){re.escape(os.getcwd())}/", r"\1", source)
+        source = shortened(self._module.source(instruction))
         return source or f"PTX line {instruction.line}: {self._module.line(instruction.line)}"
 
     def describe(self, record: int) -> str:

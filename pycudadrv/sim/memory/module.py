@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..._image import ptx
+from ..._image import places, ptx
 from ..._image.names import demangle
 from ..._image.ptx_body import Instruction, parse_body
 from ..._image.ptx_constants import masked
@@ -19,12 +18,6 @@ from .limits import MAX_CONSTANT
 from .regions import FUNCTION_BASE, GlobalMemory, Region
 from .texels import Reference
 
-#: The start of the path of a header that comes with CUDA, from pip, conda or an installer.
-_TOOLKIT = re.compile(
-    r".*/(?:nvidia/\w+|cuda[-\d.]*|targets/[\w-]+|pycudadrv/_compiler)/(?:bin/\.\./)?include/(?:cccl/)?"
-    r"|.*/include/(?:cccl/)?(?=(?:cub|cuda|thrust|cooperative_groups|crt)[/._])"
-    r"|(?:.*/)?(?=_*nv(?:_nvrtc|rtc)_builtin_header)"
-)
 _WHOLE_NUMBERS = re.compile(r"\{(?:\s*+(?:0|[1-9]\d{0,17}+)\s*+(?:,|(?=\})))++(?<!,)\}", re.ASCII)
 _REFERENCE_KINDS = {"texref": "texture", "surfref": "surface"}
 
@@ -121,16 +114,7 @@ class Module:
         return " ".join(self._lines[number - 1].split())[:200]
 
     def source(self, instruction: Instruction) -> str:
-        """Return "file:line" and where that was inlined, or "" if the PTX does not say.
-
-        Code from the toolkit's headers is named by the user's line that called it.
-        """
-        files = self.outline.files
-        places = [f"{files.get(file, '?')}:{line}" for file, line in instruction.source if line]
-        own = list(itertools.dropwhile(_TOOLKIT.match, places))
-        if not own or len(own) == len(places):
-            return ", inlined at ".join(places)
-        return f"{', inlined at '.join(own)} (inside {_TOOLKIT.sub('', places[0], 1)})"
+        return places.source_of(instruction, self.outline.files)
 
     def place(self, instruction: Instruction | None) -> str:
         """Return its line in the source, or else in the PTX."""

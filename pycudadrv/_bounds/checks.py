@@ -1,0 +1,168 @@
+"""The code that tests one access, skips it if it is bad, and reports it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from . import accesses
+from .accesses import Touch
+from .arrays import Bounds
+from .code import Code, Statement, negated
+
+_REPORTS_HELD = 8  # Each keeps two registers until it has been made.
+
+
+class Span(NamedTuple):
+    """A range of bytes, and the array that it must lie in. Operands have `bits` bits."""
+
+    address: str
+    start: str
+    length: str
+    offset: int
+    size: int | str  # A register has 32 bits.
+    bits: int
+    alignment: int
+    #: From `address` to what must be aligned.
+    aligned_at: int
+    is_steady: bool
+
+
+@dataclass(slots=True, eq=False)
+class Check:
+    span: Span
+    #: The predicate under which the thread makes the access, or "".
+    applies: str
+    tag: str
+    site: int
+
+
+def span_of(
+    code: Code, touch: Touch, alternatives: Sequence[Bounds], is_remote: bool
+) -> tuple[Span, str]:
+    """Return what to test, in the terms of the instruction's own space, and the array's tag."""
+    body, name, space = code.body, touch.address.name, touch.space.partition("::")[0]
+    bits, have = 32 if space in ("shared", "local", "param") else 64, body.flat.bits(name)
+    address = name if have else body.once(f"mov.u{bits}", name)
+    if have and have != bits:
+        address = code.make(f"cvt.u{bits}.u{have}", name)
+    # An address in another block of the cluster counts as the same place in this one.
+    mapping = f"mapa{'.shared::cluster' * bool(space)}.u{bits}"
+    rank = body.once("mov.u32", "%cluster_ctarank") if is_remote else ""
+    address = code.make(mapping, address, rank) if is_remote else address
+    spans, offset = [], touch.address.offset
+    for bounds in alternatives:
+        start, length = _in_space(code, bounds, space, bits)
+        start = code.make(mapping, start, rank) if is_remote else start
+        where = address, start, length, offset + touch.skipped, touch.size, bits
+        spans.append((Span(*where, touch.alignment, offset, bounds.is_steady), bounds.tag))
+    best, tag = spans[0]
+    for span, other_tag in spans[1:]:
+        (fits_best, to_best), (fits, to) = (
+            test(code, each._replace(alignment=1)) for each in (best, span)
+        )
+        distances = (code.make(f"abs.s{bits}", each) for each in (to, to_best))
+        is_nearer = code.all([negated(fits_best), code.make(f"setp.lt.u{bits}", *distances)])
+        takes = code.any([fits, is_nearer])
+        start, length = (code.make(f"selp.b{bits}", span[at], best[at], takes) for at in (1, 2))
+        best = best._replace(start=start, length=length, is_steady=False)
+        tag = code.make("selp.b64", other_tag, tag, takes)
+    return best, tag
+
+
+def _in_space(code: Code, bounds: Bounds, space: str, bits: int) -> tuple[str, str]:
+    make = code.body.once if bounds.is_steady else code.make
+    start, length = bounds.address, bounds.length
+    if space == bounds.space != "":
+        start = make(f"mov.u{bits}", bounds.symbol)
+    elif space not in ("", "global"):
+        start = make(f"cvta.to.{space}.u64", make("mov.u64", start))
+        start = make("cvt.u32.u64", start) if bits == 32 else start
+    if bits == 32:
+        length = str(int(length) & 0xFFFFFFFF) if length.isdigit() else make("cvt.u32.u64", length)
+    return start, length
+
+
+def test(code: Code, span: Span) -> tuple[str, str]:
+    """Return whether the span is inside and aligned, and its offset in the array."""
+    address, start, length, offset, size, bits, _, _, is_steady = span
+    make = code.body.once if is_steady else code.make
+    at = code.make(f"add.s{bits}", address, offset) if offset else address
+    at = code.make(f"sub.s{bits}", at, start)
+    if isinstance(size, str):
+        size = code.make("cvt.u64.u32", size) if bits == 64 else size
+        fits = code.make(f"setp.le.u{bits}", size, code.make(f"sub.s{bits}", length, at))
+        fits = code.all([fits, code.make(f"setp.le.u{bits}", at, length)])
+    elif length.isdigit():
+        fits = code.make(f"setp.lt.u{bits}", at, max(int(length) - size + 1, 0))
+    else:
+        room = make(f"sub.s{bits}", make(f"max.u{bits}", length, size - 1), size - 1)
+        fits = code.make(f"setp.lt.u{bits}", at, room)
+    return code.all([fits, is_aligned(code, span)]), at
+
+
+def is_aligned(code: Code, span: Span) -> str:
+    if span.alignment == 1:
+        return ""
+    low = code.make("cvt.u32.u64", span.address) if span.bits == 64 else span.address
+    low = code.make("and.b32", low, span.alignment - 1)
+    return code.make("setp.eq.u32", low, -span.aligned_at % span.alignment)
+
+
+#: Writes the call that reports a bad access. It takes the check, its offset, and a guard.
+Reporter = Callable[[Code, Check, str, str], None]
+
+
+class Checker:
+    """Copies statements, with their checks around them.
+
+    A branch would keep the assembler from starting later loads early. So a bad access is only
+    predicated off, and its report is held back until `flush`.
+    """
+
+    def __init__(self, code: Code, report: Reporter) -> None:
+        self._code, self._report = code, report
+        self._held: list[tuple[Check, str, str]] = []
+
+    def add(self, statement: Statement, checks: Sequence[Check]) -> None:
+        code = self._code
+        if not checks:
+            code.append(statement)
+            return
+        failures = []
+        for check in checks:
+            fits, at = test(code, check.span)
+            failures.append(bad := code.all([negated(fits), check.applies]))
+            self._held.append((self._kept(check), at, bad))
+        skipped = code.any(failures)
+        if accesses.is_warp_wide(statement):
+            own, skipped = skipped, code.make("mov.pred", 0)
+            code.set(skipped, "vote.sync.any.pred", own, -1, guard=statement.guard)
+        # Setting them in any case tells the assembler that their old values are not needed.
+        is_reused = statement.guard or any(
+            statement.operands.count(e) > 1 for e in statement.targets
+        )
+        accesses.clear_results(statement, code, skipped if is_reused else "")
+        code.append(replace(statement, guard=code.all([negated(skipped), statement.guard])))
+        writes = [bad for check, bad in zip(checks, failures, strict=True) if check.span.bits == 32]
+        accesses.stand_in(statement, code, skipped, writes[0] if writes else "")
+        if len(self._held) >= _REPORTS_HELD:
+            self.flush()
+
+    def _kept(self, check: Check) -> Check:
+        """Copy the registers that may change before the report is made."""
+        span, make = check.span, self._code.make
+        size = make("mov.b32", span.size) if isinstance(span.size, str) else span.size
+        if span.is_steady:
+            return replace(check, span=span._replace(size=size))
+        span = span._replace(size=size, length=make(f"mov.b{span.bits}", span.length))
+        return replace(check, span=span, tag=make("mov.b64", check.tag))
+
+    def flush(self) -> None:
+        code, held, self._held = self._code, self._held, []
+        if held:
+            code.jump(end := code.body.label(), negated(code.any(bad for *_, bad in held)))
+            for each in held:
+                self._report(code, *each)
+            code.place(end)
