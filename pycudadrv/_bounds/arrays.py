@@ -125,7 +125,7 @@ class Arrays:
 
 
 def _label(array: Array) -> str:
-    name = str(demangle(array.name)).rpartition(")::")[2]
+    name = str(demangle(array.name)).rpartition("::" if array.function else ")::")[2]
     if array.space == "shared":
         return f"the shared array {name}" if array.size else "the dynamic shared memory"
     if array.space == "local":

@@ -43,10 +43,10 @@ def span_of(
 ) -> tuple[Span, str]:
     """Return what to test, in the terms of the instruction's own space, and the array's tag."""
     body, name, space = code.body, touch.address.name, touch.space.partition("::")[0]
-    bits, have = 32 if space in ("shared", "local", "param") else 64, body.flat.bits(name)
-    address = name if have else body.once(f"mov.u{bits}", name)
-    if have and have != bits:
-        address = code.make(f"cvt.u{bits}.u{have}", name)
+    bits, have = 64 if space in ("", "global") else 32, body.flat.bits(name)
+    address = name if have else body.once("mov.u64", name)
+    if (have or 64) != bits:
+        address = code.make(f"cvt.u{bits}.u{have or 64}", address)
     # An address in another block of the cluster counts as the same place in this one.
     mapping = f"mapa{'.shared::cluster' * bool(space)}.u{bits}"
     rank = body.once("mov.u32", "%cluster_ctarank") if is_remote else ""
@@ -75,11 +75,11 @@ def _in_space(code: Code, bounds: Bounds, space: str, bits: int) -> tuple[str, s
     make = code.body.once if bounds.is_steady else code.make
     start, length = bounds.address, bounds.length
     if space == bounds.space != "":
-        start = make(f"mov.u{bits}", bounds.symbol)
-    elif space not in ("", "global"):
+        start = make("mov.u64", bounds.symbol)
+    elif bits == 32:
         start = make(f"cvta.to.{space}.u64", make("mov.u64", start))
-        start = make("cvt.u32.u64", start) if bits == 32 else start
     if bits == 32:
+        start = make("cvt.u32.u64", start)
         length = str(int(length) & 0xFFFFFFFF) if length.isdigit() else make("cvt.u32.u64", length)
     return start, length
 

@@ -42,11 +42,16 @@ class Statement:
             return self.name or f"{self.label}:"
         return f"{f'@{self.guard} ' * bool(self.guard)}{self.name} {self.operands};"
 
-    def renamed(self, names: dict[str, str]) -> Statement:
-        """Return a copy with other labels."""
-        if self.label or self.name.startswith("bra"):
-            label, target = (names.get(each, each) for each in (self.label, self.operands))
-            return replace(self, label=label, operands=target)
+    @property
+    def is_branch(self) -> bool:
+        return self.name in ("bra", "bra.uni")
+
+    def relabelled(self, names: dict[str, str]) -> Statement:
+        """Return it for a copy of its code, which has other labels."""
+        if self.label:
+            return replace(self, label=names[self.label])
+        if self.is_branch:
+            return replace(self, operands=names.get(self.operands, self.operands))
         return self
 
 

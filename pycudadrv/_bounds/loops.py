@@ -5,11 +5,10 @@ An address that moves by the same step in each pass is inside if its first and l
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from .checks import Check, Span, is_aligned, test
-from .code import NAME, Code, Statement, negated, result_bits
+from .code import Code, Statement, negated, result_bits
 from .merging import Group, Groups
 from .terms import Evaluator, Formula, Term, Terms, constant, without_offset
 
@@ -17,51 +16,31 @@ _FEWEST_REPEATS = 3  # A shorter loop is quicker with the checks inside.
 _SUMS = ("add.s", "add.u", "sub.s", "sub.u")
 
 
-def innermost(statements: Sequence[Statement]) -> Iterator[tuple[int, int]]:
-    """Yield the positions of the label and the last branch of each loop with one way in."""
-    places = {each.label: at for at, each in enumerate(statements) if each.label}
-    uses = Counter(each.operands for each in statements if each.name.startswith("bra"))
-    uses.update(
-        name for each in statements if each.name[:4] == ".bra" for name in NAME.findall(each.name)
-    )
-    last = -1
-    for end, statement in enumerate(statements):
-        if (
-            not statement.name.startswith("bra")
-            or (start := places.get(statement.operands, end)) >= end
-        ):
-            continue
-        if start > last:
-            inside = statements[start + 1 : end]
-            own = Counter(each.operands for each in inside if each.name.startswith("bra"))
-            if all(uses[each.label] == own[each.label] for each in inside if each.label):
-                yield start, end
-        last = end
-
-
 class Loop:
     """`statements` are those after the label, up to and with the branch back."""
 
     def __init__(
-        self, statements: Sequence[Statement], checks: Mapping[Statement, Sequence[Check]]
+        self, statements: Sequence[Statement], checks: Callable[[Statement], Sequence[Check]]
     ) -> None:
         self._terms, groups = Terms(), Groups()
         for statement in statements[:-1]:
-            for check in checks.get(statement, ()):
-                groups.add(check, self._terms, always=True)
+            for check in checks(statement):
+                groups.add(check, self._terms, is_conditional=False)
             self._terms.follow(statement)
         self._goes_on = self._condition(statements)
         #: What is added to each counter in a pass, with a sign for each part, and its width.
         self._steps: dict[str, tuple[list[tuple[str, Term]], int]] = {}
         self._degrees: dict[Term, int] = {}
         self.groups = (
-            [each for each in groups if self._is_regular(each)] if self._is_counted() else []
+            [each for each in groups.values() if self._is_regular(each)]
+            if self._is_counted()
+            else []
         )
 
     def _condition(self, statements: Sequence[Statement]) -> tuple[Term | None, bool]:
         """Return the predicate that decides on another pass, and the value that means yes."""
         branch, goes_on = statements[-1], True
-        if not branch.guard and len(statements) > 1 and statements[-2].name.startswith("bra"):
+        if not branch.guard and len(statements) > 1 and statements[-2].is_branch:
             branch, goes_on = statements[-2], False
         if not branch.guard:
             return None, False
@@ -74,7 +53,7 @@ class Loop:
         return term.name[-2:] in ("32", "64") and sorted(map(self._degree, term.sources)) == [0, 1]
 
     def _is_regular(self, group: Group) -> bool:
-        address, start, length, _, size, *_ = group.base
+        address, start, length, size, *_ = group.base
         return self._degree(address) <= 1 and not any(map(self._degree, (start, length, size)))
 
     def _degree(self, term: Term) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from .checks import Check, Span, test
@@ -16,31 +16,30 @@ class Base(NamedTuple):
     address: Term
     start: Term
     length: Term
-    applies: Term
     size: Term  # Unless it is a constant.
     bits: int
-    #: If two accesses cannot both be aligned, they must not hide each other.
-    misalignment: int
+    #: Differs between accesses that one test of alignment and size could not both cover.
+    kind: tuple[int, int]
 
 
 class Group:
-    def __init__(self, base: Base) -> None:
-        self.base, self.checks = base, list[Check]()
-        self._members: list[Span] = []
+    def __init__(self, base: Base, condition: Term) -> None:
+        self.base, self.condition, self.checks = base, condition, list[Check]()
+        self._spans: list[Span] = []
 
-    def add(self, check: Check, offset: int) -> None:
-        span = check.span
+    def add(self, check: Check, span: Span) -> None:
         self.checks.append(check)
-        self._members.append(
-            span._replace(offset=span.offset + offset, aligned_at=span.aligned_at + offset)
-        )
+        self._spans.append(span)
+
+    def has(self, span: Span) -> bool:
+        return span in self._spans
 
     def span(self, value: Evaluator) -> Span:
         """Return one that covers all of its accesses."""
-        base, members = self.base, self._members
-        low = min(each.offset for each in members)
-        sizes = [each.offset + each.size - low for each in members if isinstance(each.size, int)]
-        return max(members, key=lambda each: each.alignment)._replace(
+        base, spans = self.base, self._spans
+        low = min(each.offset for each in spans)
+        sizes = [each.offset + each.size - low for each in spans if isinstance(each.size, int)]
+        return max(spans, key=lambda each: each.alignment)._replace(
             address=value(base.address),
             start=value(base.start),
             length=value(base.length),
@@ -49,35 +48,44 @@ class Group:
         )
 
 
-class Groups:
-    def __init__(self) -> None:
-        self._groups: dict[tuple[Base, int], Group] = {}
+class Groups(dict[tuple[Base, Term], Group]):
+    def add(self, check: Check, terms: Terms, *, is_conditional: bool = True) -> None:
+        """Take a check, if it can be made at the start, and if a failure then means a mistake.
 
-    def __iter__(self) -> Iterator[Group]:
-        return iter(self._groups.values())
-
-    def __len__(self) -> int:
-        return len(self._groups)
-
-    def add(self, check: Check, terms: Terms, *, always: bool = False) -> None:
-        """Take a check, if it can be made at the start. With `always`, its guard is ignored."""
+        Without `is_conditional`, it is made also for threads that would not come to it.
+        """
         span, is_fixed = check.span, isinstance(check.span.size, int)
-        operands = span.address, span.start, span.length, "" if always else check.applies
-        found = [terms[each] for each in (*operands, "" if is_fixed else str(span.size))]
-        if None in found:
+        operands = span.address, span.start, span.length, "" if is_fixed else str(span.size)
+        if None in (found := [terms[each] for each in operands]):
             return
-        address, start, length, applies, size = (each or "" for each in found)
+        address, start, length, size = (each or "" for each in found)
         address, offset = without_offset(address)
-        misalignment = (span.aligned_at + offset) % span.alignment
-        base = Base(address, start, length, applies, size, span.bits, misalignment)
-        key = base, (span.alignment * bool(misalignment) if is_fixed else span.offset + offset)
-        self._groups.setdefault(key, Group(base)).add(check, offset)
+        span = span._replace(
+            address="", offset=span.offset + offset, aligned_at=span.aligned_at + offset
+        )
+        skew = span.aligned_at % span.alignment
+        kind = (skew, span.alignment * bool(skew)) if is_fixed else (span.offset, -1)
+        base = Base(address, start, length, size, span.bits, kind)
+        for path in terms.path.chain():  # It may have been tested on the way here.
+            if (group := self.get((base, path.condition))) and group.has(span):
+                group.add(check, span)
+                return
+        condition: Term | None = ""
+        if is_conditional:
+            applies = terms[check.applies] if terms.path.is_exact else None
+            condition = None if applies is None else terms.both(terms.path.condition, applies)
+        if condition is not None:
+            self.setdefault((base, condition), Group(base, condition)).add(check, span)
+
+
+def checks_of(groups: Iterable[Group]) -> set[Check]:
+    return {check for group in groups for check in group.checks}
 
 
 def all_inside(code: Code, groups: Sequence[Group]) -> str:
-    value, results = Evaluator(code), []
+    value, result = Evaluator(code), ""
     for group in groups:
         fits, _ = test(code, group.span(value))
-        applies = value(group.base.applies)
-        results.append(code.any([fits, applies and negated(applies)]))
-    return code.all(results)
+        condition = value(group.condition)
+        result = code.all([result, code.any([fits, condition and negated(condition)])])
+    return result

@@ -1,23 +1,29 @@
 """Decides where a function's checks go.
 
-Straight code and loops are written twice. A test before them covers many accesses at once, and
-chooses the copy without their checks. It may fail needlessly, since the other copy is exact.
+Some code is written twice: a kernel, a loop, or a piece without either loops or barriers. A test
+before it covers many accesses at once, and chooses the copy without their checks. The other copy
+is exact, and finds which access is bad.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
 
-from . import accesses, loops
+from . import accesses
 from .checks import Check, Checker, Reporter
 from .code import Body, Code, Statement, negated
-from .merging import Group, Groups, all_inside
-from .terms import Terms
+from .flow import Flow
+from .loops import Loop
+from .merging import Groups, all_inside, checks_of
+from .terms import FunctionTerms, Terms
 
-_FEWEST_MERGED = 3  # Fewer accesses do not repay a second copy.
-_MOST_GROUPS = 16  # The assembler may keep each one's address until it is used.
-_BRANCHES = ("bra", "brx", "ret", "exit", "trap")
+# The assembler may keep each group's address in registers until it is used.
+_GROUPS_OF_A_PIECE, _GROUPS_OF_A_KERNEL = 16, 64
+_STATEMENTS_FOR_A_CHECK = 64  # A longer piece does not repay its second copy.
+_LEAVING = ("bra", "brx", "ret", "exit", "trap")
 _TOGETHER = ("bar", "call", "activemask", "vote", "shfl", "setmaxnreg", "wgmma", "tcgen05")
+_TABLES = (".callprototype", ".calltargets", ".branchtargets")
 
 
 def _must_be_single(statement: Statement, body: Body) -> bool:
@@ -25,10 +31,7 @@ def _must_be_single(statement: Statement, body: Body) -> bool:
     name, instruction = statement.name, statement.instruction
     if name.startswith(("st.param", "ld.param")):
         return not (instruction and body.flat.reads_argument(instruction))
-    if accesses.is_warp_wide(statement):
-        return bool(statement.guard)  # Otherwise the warp can vote on the copy.
-    is_table = name.startswith((".call", ".branch"))
-    return is_table or name.startswith(_TOGETHER) or ".sync" in name or ".aligned" in name
+    return name.startswith((*_TOGETHER, *_TABLES, "brx")) or ".sync" in name or ".aligned" in name
 
 
 class Placer:
@@ -38,84 +41,122 @@ class Placer:
         self._body, self._checks, self.code = body, checks, Code(body)
         self._checker = Checker(self.code, report)
 
+    def _left(self, statement: Statement, covered: Set[Check]) -> list[Check]:
+        return [each for each in self._checks.get(statement, ()) if each not in covered]
+
+    def _copy(self, statements: Sequence[Statement]) -> list[Statement]:
+        names = {each.label: self._body.label() for each in statements if each.label}
+        return [each.relabelled(names) for each in statements]
+
+    @contextmanager
+    def _unless(self, otherwise: str) -> Iterator[str]:
+        """Write the quick copy inside this, and then the other, up to the label that it gives."""
+        yield (end := self._body.label())
+        self.code.jump(end)
+        self.code.place(otherwise)
+
     def function(self, statements: Sequence[Statement]) -> None:
-        done = 0
-        for start, end in loops.innermost(statements):
-            inside = statements[start + 1 : end + 1]
-            if any(map(self._bars_copying, inside)):
+        """What follows from a thread's indices and the arguments is tested as the kernel starts."""
+        code, groups, terms = self.code, Groups(), FunctionTerms(statements)
+        single = [each.name for each in statements if _must_be_single(each, self._body)]
+        has_pieces = single or any(Flow(statements).innermost_loops())
+        # A call's parameters and tables cannot be declared twice.
+        can_copy = not any(name.startswith(("call", *_TABLES)) for name in single)
+        if self._body.flat.function.is_entry and has_pieces and can_copy:
+            for statement in statements:
+                for check in self._checks.get(statement, ()):
+                    groups.add(check, terms)
+                terms.follow(statement)
+        chosen = sorted(groups.values(), key=lambda e: -len(e.checks))[:_GROUPS_OF_A_KERNEL]
+        if len(covered := checks_of(chosen)) * _STATEMENTS_FOR_A_CHECK < len(statements):
+            self._with_loops(statements, set())
+            return
+        fits, exact = all_inside(code, chosen), self._body.label()
+        agreed = self._body.register(1)
+        if any(name.startswith("bar") for name in single):
+            code.do("bar.red.and.pred", f"{agreed}, 0, {fits}")
+        else:
+            code.do("vote.sync.all.pred", f"{agreed}, {fits}, -1")
+        code.jump(exact, negated(agreed))
+        with self._unless(exact) as end:
+            self._with_loops(self._copy(statements), covered)
+        self._exact(statements)
+        code.place(end)
+        code.do("ret", "")
+
+    def _with_loops(self, statements: Sequence[Statement], covered: Set[Check]) -> None:
+        done, flow = 0, Flow(statements)
+        for start, last in flow.innermost_loops():
+            whole = statements[start : last + 1]
+            if any(map(self._keeps_warp_together, whole)):
                 continue
-            if (loop := loops.Loop(inside, self._checks)).groups:
-                self._blocks(statements[done : start + 1])
-                self._loop(loop, statements[start].label, inside)
-                done = end + 1
-        self._blocks(statements[done:])
+            if not (loop := Loop(whole[1:], lambda each: self._left(each, covered))).groups:
+                continue
+            self._pieces(statements, flow, range(done, start + 1), covered)
+            loop.write_test(self.code, exact := self._body.label())
+            with self._unless(exact) as end:
+                self._all_pieces(self._copy(whole), covered | checks_of(loop.groups))
+            self._all_pieces(self._copy(whole), covered)  # The test may have failed needlessly.
+            self.code.place(end)
+            done = last + 1
+        self._pieces(statements, flow, range(done, len(statements)), covered)
 
-    def _bars_copying(self, statement: Statement) -> bool:
-        """Code with volatile accesses may count on its warp staying together."""
-        is_single = _must_be_single(statement, self._body) or accesses.is_warp_wide(statement)
-        return is_single or ".volatile" in statement.name or statement.name.startswith("brx")
+    def _keeps_warp_together(self, statement: Statement) -> bool:
+        """Code with volatile accesses may count on it too."""
+        return _must_be_single(statement, self._body) or ".volatile" in statement.name
 
-    def _loop(self, loop: loops.Loop, head: str, inside: Sequence[Statement]) -> None:
-        code, exact, end = self.code, self._body.label(), self._body.label()
-        loop.write_test(code, exact)
-        for label, covered in ((self._body.label(), _covered(loop.groups)), (exact, set())):
-            names = {each.label: self._body.label() for each in inside if each.label} | {
-                head: label
-            }
-            code.place(label)
-            self._blocks([each.renamed(names) for each in inside], covered)
-            if covered:
-                code.jump(end)
+    def _all_pieces(self, statements: Sequence[Statement], covered: Set[Check]) -> None:
+        self._pieces(statements, Flow(statements), range(len(statements)), covered)
+
+    def _pieces(
+        self, statements: Sequence[Statement], flow: Flow, part: range, covered: Set[Check]
+    ) -> None:
+        """Cut the code into pieces with one way in. The checks in `covered` have been made."""
+        start, terms, groups = part.start, Terms(), Groups()
+        for at in part:
+            statement, checks = statements[at], self._left(statements[at], covered)
+            if accesses.is_warp_wide(statement):  # If all threads come here, they can vote.
+                is_border = bool(statement.guard or terms.path.parent)
+            elif statement.label:
+                is_border = not flow.is_entered_within(statement.label, start, at)
+            else:
+                is_border = _must_be_single(statement, self._body)
+            if not is_border:
+                for check in checks:
+                    groups.add(check, terms)
+                terms.follow(statement)
+            if is_border or not terms.path.is_exact or len(groups) >= _GROUPS_OF_A_PIECE:
+                self._piece(statements[start : at + (not is_border)], groups, covered)
+                self._write([statement] * is_border, covered)
+                start, terms, groups = at + 1, Terms(), Groups()
+        self._piece(statements[start : part.stop], groups, covered)
+
+    def _piece(self, piece: Sequence[Statement], groups: Groups, covered: Set[Check]) -> None:
+        code, merged = self.code, checks_of(groups.values())
+        if len(merged) * _STATEMENTS_FOR_A_CHECK <= len(piece):
+            self._write(piece, covered)
+            return
+        fits, exact = all_inside(code, [*groups.values()]), self._body.label()
+        if any(map(accesses.is_warp_wide, piece)):
+            fits = code.make("vote.sync.all.pred", fits, -1)
+        code.jump(exact, negated(fits))
+        with self._unless(exact) as end:
+            self._write(self._copy(piece), covered, merged)
+        self._exact(piece, covered)
         code.place(end)
 
-    def _blocks(self, statements: Iterable[Statement], covered: set[Check] | None = None) -> None:
-        """Cut the code into straight pieces. The checks in `covered` have been made already."""
-        piece: list[tuple[Statement, list[Check]]] = []
-        terms, groups = Terms(), Groups()
-        for statement in statements:
-            checks = [
-                each for each in self._checks.get(statement, ()) if each not in (covered or ())
-            ]
-            is_border = (
-                statement.label
-                or statement.name.startswith(_BRANCHES)
-                or _must_be_single(statement, self._body)
-            )
-            if piece and (is_border or len(groups) >= _MOST_GROUPS):
-                self._piece(piece, [*groups])
-                piece, terms, groups = [], Terms(), Groups()
-            if is_border:
-                self._piece([(statement, checks)], [])
-                continue
-            piece.append((statement, checks))
-            for check in checks:
-                groups.add(check, terms)
-            terms.follow(statement)
-        self._piece(piece, [*groups])
-
-    def _piece(
-        self, piece: Sequence[tuple[Statement, list[Check]]], groups: Sequence[Group]
+    def _write(
+        self, statements: Sequence[Statement], covered: Set[Check], more: Set[Check] = frozenset()
     ) -> None:
-        code, checker, covered = self.code, self._checker, _covered(groups)
-        is_copied = len(covered) >= _FEWEST_MERGED
-        if is_copied:
-            fits, exact, end = all_inside(code, groups), self._body.label(), self._body.label()
-            if any(accesses.is_warp_wide(statement) for statement, _ in piece):
-                fits = code.make("vote.sync.all.pred", fits, -1)
-            code.jump(exact, negated(fits))
-            for statement, checks in piece:
-                checker.add(statement, [each for each in checks if each not in covered])
-            checker.flush()
-            code.jump(end)
-            code.place(exact)
-        for statement, checks in piece:
-            checker.add(statement, checks)
-            if is_copied:  # This copy only runs after a mistake, so it saves registers, not time.
-                checker.flush()
-        checker.flush()
-        if is_copied:
-            code.place(end)
+        for statement in statements:
+            if statement.label or statement.name.startswith(_LEAVING):
+                self._checker.flush()
+            self._checker.add(
+                statement, [e for e in self._left(statement, covered) if e not in more]
+            )
+        self._checker.flush()
 
-
-def _covered(groups: Iterable[Group]) -> set[Check]:
-    return {check for group in groups for check in group.checks}
+    def _exact(self, statements: Sequence[Statement], covered: Set[Check] = frozenset()) -> None:
+        """This copy only runs after a mistake, so it holds no report back, which saves registers."""
+        for statement in statements:
+            self._write([statement], covered)

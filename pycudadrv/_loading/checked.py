@@ -6,7 +6,10 @@ import contextlib
 import hashlib
 import re
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
+from .._backend import report
 from .._backend.attributes import FunctionAttributes
 from .._backend.protocol import Backend
 from .._bounds import layout
@@ -14,12 +17,13 @@ from .._compiler import link
 from .._compiler.cache import Cache
 from .._image import externals, merge
 from .._image.image import Image, read
-from ..errors import CudaException, GpuNotSupportedException
+from ..errors import UnsupportedPtxVersionCudaException
 
 #: A block of 1,024 threads can have this many each.
 _REGISTERS_OF_ANY_BLOCK = 64
+_REGISTERS_OF_FULL_OCCUPANCY = 32
+_HARMLESS_SPILL_BYTES = 32
 _ENTRY = re.compile(r"\.entry (__pycudadrv[\w$]+)\([^{]*")
-_BOUNDED = re.compile(r"\.(?:maxntid|maxnreg|reqntid)\b")
 _SPECIFIC_TARGET = re.compile(r"\.target\s+(sm_\d+[af])\b")
 
 
@@ -61,56 +65,64 @@ def load(
     cache = Cache.from_environment()
     text, kernels = _rewritten(_ptx_of(image), cache)
     if not backend.runs_cubins:  # It counts registers too, but only when a launch depends on them.
-        hand_over(
-            _limited(text, {e.twin: _REGISTERS_OF_ANY_BLOCK for e in kernels.values()}).encode()
-        )
+        twins = (each.twin for each in kernels.values())
+        hand_over(_limited(text, dict.fromkeys(twins, _REGISTERS_OF_ANY_BLOCK)).encode())
         return kernels
-    key = "bounds limits", _digest(text), image.capability, link.version()
+    key = "bounds limits", _digest(text), image.capability, report.driver()
     known = cache.get(key, dict[str, int])
-    module = _assemble(_limited(text, known[0] if known else {}), image, cache, hand_over)
-    if not known:
-        if limits := _needed_limits(backend, module, kernels):
+    limits = known[0] if known else {}
+    module = _assemble(_limited(text, limits), image, cache, hand_over)
+    for improve in () if known else (_keep_occupancy, _avoid_spills):
+        better = {**limits}
+        for symbol, each in kernels.items():
+            usage = (_usage(backend, module, name) for name in (symbol, each.twin))
+            better |= {each.twin: most} if (most := improve(*usage, each.twin in limits)) else {}
+        if better != limits:
             backend.unload_module(module)
-            _assemble(_limited(text, limits), image, cache, hand_over)
+            module = _assemble(_limited(text, limits := better), image, cache, hand_over)
+    if not known:
         cache.put(key, limits)
     return kernels
 
 
-def _needed_limits(
-    backend: Backend, module: int, kernels: dict[str, layout.Checked]
-) -> dict[str, int]:
-    """Return the most registers with which twins take the blocks that their kernels do."""
+class _Usage(NamedTuple):
+    registers: int  # As the hardware counts them, in eights.
+    local_bytes: int
 
-    def read(symbol: str, attribute: int) -> int:
-        return backend.function_attribute(backend.function(module, symbol), attribute)
 
-    limits, threads = {}, FunctionAttributes.ATTRIBUTE_MAX_THREADS_PER_BLOCK
-    for symbol, checked in kernels.items():
-        if read(checked.twin, threads) < read(symbol, threads):
-            registers = read(symbol, FunctionAttributes.ATTRIBUTE_NUM_REGS)
-            limits[checked.twin] = max(registers + -registers % 8, _REGISTERS_OF_ANY_BLOCK)
-    return limits
+def _usage(backend: Backend, module: int, symbol: str) -> _Usage:
+    read = partial(backend.function_attribute, backend.function(module, symbol))
+    registers = read(FunctionAttributes.ATTRIBUTE_NUM_REGS)
+    return _Usage(registers + -registers % 8, read(FunctionAttributes.ATTRIBUTE_LOCAL_SIZE_BYTES))
+
+
+def _keep_occupancy(kernel: _Usage, twin: _Usage, is_limited: bool) -> int:
+    """Left to itself, the assembler spends registers on the code that reports."""
+    most = max(kernel.registers, _REGISTERS_OF_FULL_OCCUPANCY)
+    return most if twin.registers > most else 0
+
+
+def _avoid_spills(kernel: _Usage, twin: _Usage, is_limited: bool) -> int:
+    """A twin must still take the blocks that its kernel does."""
+    if not is_limited or twin.local_bytes <= kernel.local_bytes + _HARMLESS_SPILL_BYTES:
+        return 0
+    return max(kernel.registers, _REGISTERS_OF_ANY_BLOCK)
 
 
 def _limited(text: str, limits: dict[str, int]) -> str:
     def limit(header: re.Match[str]) -> str:
-        is_free = header[1] in limits and not _BOUNDED.search(header[0])
+        is_free = header[1] in limits and ".maxnreg" not in header[0]
         return f"{header[0]} .maxnreg {limits[header[1]]} " if is_free else header[0]
 
     return _ENTRY.sub(limit, text) if limits else text
 
 
 def _assemble(text: str, image: Image, cache: Cache, hand_over: Callable[[bytes], int]) -> int:
-    """PTX that came with machine code may be newer than the driver, which is then tried second."""
-    outline = image.outline
-    if (
-        image.has_machine_code
-        or image.objects
-        or (outline and externals.needs_runtime(image.undefined))
-    ):
-        with contextlib.suppress(GpuNotSupportedException, CudaException):
-            return hand_over(_cubin(text, image, cache))
-    return hand_over(text.encode())
+    """The driver makes quicker calls than nvJitLink, but may be older than the PTX."""
+    if not externals.needs_runtime(image.undefined) and not image.objects:
+        with contextlib.suppress(UnsupportedPtxVersionCudaException):
+            return hand_over(text.encode())
+    return hand_over(_cubin(text, image, cache))
 
 
 def _cubin(text: str, image: Image, cache: Cache) -> bytes:
