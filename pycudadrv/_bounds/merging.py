@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -30,6 +31,12 @@ class Group:
     def add(self, check: Check, span: Span) -> None:
         self.checks.append(check)
         self._spans.append(span)
+
+    def joined(self, others: Iterable[Group]) -> Group:
+        """Return one group for all of them, which is tested whatever their conditions are."""
+        whole = Group(self.base, "")
+        whole._spans = [span for each in (self, *others) for span in each._spans]
+        return whole
 
     def has(self, span: Span) -> bool:
         return span in self._spans
@@ -80,6 +87,14 @@ class Groups(dict[tuple[Base, Term], Group]):
 
 def checks_of(groups: Iterable[Group]) -> set[Check]:
     return {check for group in groups for check in group.checks}
+
+
+def by_base(groups: Iterable[Group]) -> list[Group]:
+    """Return fewer groups that cover these. They may fail for a thread near an array's end."""
+    alike = defaultdict[Base, list[Group]](list)
+    for each in groups:
+        alike[each.base].append(each)
+    return [first.joined(others) if others else first for first, *others in alike.values()]
 
 
 def all_inside(code: Code, groups: Sequence[Group]) -> str:

@@ -15,11 +15,12 @@ from .checks import Check, Checker, Reporter
 from .code import Body, Code, Statement, negated
 from .flow import Flow
 from .loops import Loop
-from .merging import Groups, all_inside, checks_of
+from .merging import Group, Groups, all_inside, by_base, checks_of
 from .terms import FunctionTerms, Terms
 
 # The assembler may keep each group's address in registers until it is used.
 _GROUPS_OF_A_PIECE, _GROUPS_OF_A_KERNEL = 16, 64
+_FEWEST_IN_STRAIGHT_CODE = 3  # Fewer checks are as quick where they stand.
 _STATEMENTS_FOR_A_CHECK = 64  # A longer piece does not repay its second copy.
 _LEAVING = ("bra", "brx", "ret", "exit", "trap")
 _TOGETHER = ("bar", "call", "activemask", "vote", "shfl", "setmaxnreg", "wgmma", "tcgen05")
@@ -68,7 +69,8 @@ class Placer:
                     groups.add(check, terms)
                 terms.follow(statement)
         chosen = sorted(groups.values(), key=lambda e: -len(e.checks))[:_GROUPS_OF_A_KERNEL]
-        if len(covered := checks_of(chosen)) * _STATEMENTS_FOR_A_CHECK < len(statements):
+        covered, total = checks_of(chosen), sum(len(self._checks.get(e, ())) for e in statements)
+        if 2 * len(covered) < total or len(covered) * _STATEMENTS_FOR_A_CHECK < len(statements):
             self._with_loops(statements, set())
             return
         fits, exact = all_inside(code, chosen), self._body.label()
@@ -119,6 +121,8 @@ class Placer:
                 is_border = bool(statement.guard or terms.path.parent)
             elif statement.label:
                 is_border = not flow.is_entered_within(statement.label, start, at)
+            elif statement.name.startswith(_LEAVING) and not groups:
+                is_border = True  # The threads that leave here need no test.
             else:
                 is_border = _must_be_single(statement, self._body)
             if not is_border:
@@ -130,18 +134,30 @@ class Placer:
                 self._write([statement] * is_border, covered)
                 start, terms, groups = at + 1, Terms(), Groups()
         self._piece(statements[start : part.stop], groups, covered)
+        self._checker.flush()
 
     def _piece(self, piece: Sequence[Statement], groups: Groups, covered: Set[Check]) -> None:
         code, merged = self.code, checks_of(groups.values())
-        if len(merged) * _STATEMENTS_FOR_A_CHECK <= len(piece):
+        is_straight = not any(each.is_branch for each in piece)
+        is_few = len(merged) < _FEWEST_IN_STRAIGHT_CODE and is_straight
+        if is_few or len(merged) * _STATEMENTS_FOR_A_CHECK <= len(piece):
             self._write(piece, covered)
             return
-        fits, exact = all_inside(code, [*groups.values()]), self._body.label()
-        if any(map(accesses.is_warp_wide, piece)):
-            fits = code.make("vote.sync.all.pred", fits, -1)
+        self._checker.flush()
+        quick, exact = self._body.label(), self._body.label()
+
+        def test(groups: Sequence[Group]) -> str:
+            fits, votes = all_inside(code, groups), any(map(accesses.is_warp_wide, piece))
+            return code.make("vote.sync.all.pred", fits, -1) if votes else fits
+
+        if len(rough := by_base(groups.values())) < len(groups) - 1:
+            code.jump(quick, test(rough))
+        fits = test([*groups.values()])
         code.jump(exact, negated(fits))
+        code.place(quick)
         with self._unless(exact) as end:
             self._write(self._copy(piece), covered, merged)
+            self._checker.flush()
         self._exact(piece, covered)
         code.place(end)
 
@@ -149,14 +165,14 @@ class Placer:
         self, statements: Sequence[Statement], covered: Set[Check], more: Set[Check] = frozenset()
     ) -> None:
         for statement in statements:
-            if statement.label or statement.name.startswith(_LEAVING):
+            if statement.label or statement.name.startswith((*_LEAVING, "st.param", "call")):
                 self._checker.flush()
             self._checker.add(
                 statement, [e for e in self._left(statement, covered) if e not in more]
             )
-        self._checker.flush()
 
     def _exact(self, statements: Sequence[Statement], covered: Set[Check] = frozenset()) -> None:
         """This copy only runs after a mistake, so it holds no report back, which saves registers."""
         for statement in statements:
             self._write([statement], covered)
+            self._checker.flush()

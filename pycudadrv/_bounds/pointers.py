@@ -129,19 +129,8 @@ class Pointers:
             return {each for each in found if each.kind in WINDOWS}
         return {each for each in found if not (space == "global" and each.kind in WINDOWS)}
 
-    def is_inside(self, instruction: Instruction, address: Name, size: int, alignment: int) -> bool:
-        """Return whether the address is surely a fixed place in a variable, with room after it."""
-        value = self._details.before(instruction, address)
-        for rank, origin, offset in value:
-            array = (self._arrays.of(origin) or [Array("")])[0]
-            if rank < Rank.POSSIBLE or offset is None or not 0 <= offset <= array.size - size:
-                return False
-            if offset % alignment or (self._is_cut(array) and not address.name.startswith("%SP")):
-                return False
-        return bool(value)
-
-    def _is_cut(self, array: Array) -> bool:
-        return array.name.startswith("__local_depot") and len(self._cuts[array.function]) > 1
+    def is_cut(self, function: str, variable: str) -> bool:
+        return variable.startswith("__local_depot") and len(self._cuts[function]) > 1
 
     def _is_whole(self, body: Body, array: Array) -> bool:
         """Each level of a recursion has local arrays of its own."""
@@ -151,7 +140,8 @@ class Pointers:
     def _only(self, body: Body, origins: set[Origin]) -> Bounds | None:
         arrays, is_known = self._arrays.all_of(origins)
         if is_known and len(arrays) == 1 and self._is_whole(body, arrays[0]):
-            return None if self._is_cut(arrays[0]) else self._arrays.bounds(body, arrays[0])
+            is_cut = self.is_cut(arrays[0].function, arrays[0].name)
+            return None if is_cut else self._arrays.bounds(body, arrays[0])
         return None
 
     def _source(self, body: Body, leaf: Leaf, origins: set[Origin]) -> _Source:

@@ -6,6 +6,7 @@ by its handle, or a kernel from the device.
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ from .checks import Check
 from .code import Body, Code, Flat, Statement
 from .placing import Placer
 from .pointers import Pointers
+from .ranges import Ranges
 
 _HIDDEN = "__pycudadrv_bounds"
 _PARAMETER_BYTES = 4096
@@ -65,6 +67,7 @@ class _Twin:
         self._arrays = Arrays(module, kernel, details, room)
         self._pointers = Pointers(self._bodies, details, self._arrays)
         self._sites: dict[tuple[str, str, int], int] = {}
+        self._ranges: dict[str, Ranges] = {}
         self._counts = Counter[str]()
         self._checks: dict[Statement, list[Check]] = {}
         self._prepared: dict[Statement, Code] = {}
@@ -132,10 +135,10 @@ class _Twin:
     ) -> tuple[Check | None, bool]:
         """Also return whether the access is held to an array."""
         pointers, space = self._pointers, touch.space.partition("::")[0]
-        if isinstance(touch.size, int) and pointers.is_inside(
-            instruction, touch.address, touch.skipped + touch.size, touch.alignment
-        ):
+        is_inside, is_aligned = self._proven(code.body, touch)
+        if is_inside and is_aligned:
             return None, True
+        touch = touch._replace(alignment=1) if is_aligned else touch
         is_remote = self._has_peers and touch.space in ("", "shared::cluster")
         if is_remote:
             kinds = {
@@ -152,6 +155,24 @@ class _Twin:
         place = places.source_of(instruction, self._module.files) or f"PTX line {instruction.line}"
         site = self._sites.setdefault((place, touch.verb, touch.item_size), len(self._sites))
         return Check(span, code.all([statement.guard, touch.applies]), tag, site), is_known
+
+    def _proven(self, body: Body, touch: accesses.Touch) -> tuple[bool, bool]:
+        """Return whether the access surely lies in a variable, and whether it is surely aligned."""
+        address, flat = touch.address, body.flat
+
+        def variable(name: str) -> ptx.Variable | None:
+            return flat.scope.find(name) or self._module.variables.get(name)
+
+        if body.name not in self._ranges:
+            self._ranges[body.name] = Ranges(flat, variable)
+        low, high, step, symbol = self._ranges[body.name][address.name]
+        if not (symbol and (declared := variable(symbol))):
+            return False, False
+        is_aligned = not math.gcd(step, declared.alignment, address.offset) % touch.alignment
+        # A depot has several arrays, unless the compiler itself names a place in it.
+        is_one = not self._pointers.is_cut(body.name, symbol) or address.name.startswith("%SP")
+        room = declared.size - touch.skipped - touch.size if isinstance(touch.size, int) else -1
+        return is_one and 0 <= low + address.offset and high + address.offset <= room, is_aligned
 
     def _report(self, count: str, code: Code, check: Check, at: str, guard: str) -> None:
         span, word = check.span, partial(self._arrays.word, code.body)

@@ -200,7 +200,7 @@ class _Tracer:
         origin = self._origin(frame, variable) if variable else Origin("global", name)
         if own and self._details:
             self._details.declared[origin] = frame.function.name, own
-        return Node(provenance.pointer(origin, offset=leaf.offset))
+        return Node(provenance.pointer(origin, offset=leaf.offset if variable else None))
 
     def _assign(self, frame: _Frame, instruction: Instruction, leaf: Leaf, node: Node) -> None:
         if not isinstance(leaf, Name):

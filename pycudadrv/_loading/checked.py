@@ -19,10 +19,9 @@ from .._image import externals, merge
 from .._image.image import Image, read
 from ..errors import UnsupportedPtxVersionCudaException
 
-#: A block of 1,024 threads can have this many each.
-_REGISTERS_OF_ANY_BLOCK = 64
-_REGISTERS_OF_FULL_OCCUPANCY = 32
-_HARMLESS_SPILL_BYTES = 32
+# A thread's registers with which a multiprocessor is full, and with which 1,024 threads fit.
+_OF_FULL_OCCUPANCY, _OF_ANY_BLOCK, _MOST_REGISTERS = 32, 64, 255
+_HARMLESS_SPILL_BYTES = 64  # So few are mostly in the code that runs after a mistake.
 _ENTRY = re.compile(r"\.entry (__pycudadrv[\w$]+)\([^{]*")
 _SPECIFIC_TARGET = re.compile(r"\.target\s+(sm_\d+[af])\b")
 
@@ -59,29 +58,39 @@ def _rewritten(text: str, cache: Cache) -> tuple[str, dict[str, layout.Checked]]
 
 
 def load(
-    backend: Backend, image: Image, hand_over: Callable[[bytes], int]
+    backend: Backend, image: Image, load_plain: Callable[[], int], hand_over: Callable[[bytes], int]
 ) -> dict[str, layout.Checked]:
     """Load the PTX with its checks, and return what describes each kernel."""
     cache = Cache.from_environment()
     text, kernels = _rewritten(_ptx_of(image), cache)
+    twins = {symbol: each.twin for symbol, each in kernels.items()}
+
+    def assemble(limits: dict[str, int]) -> int:
+        return _assemble(_limited(text, limits), image, cache, hand_over)
+
     if not backend.runs_cubins:  # It counts registers too, but only when a launch depends on them.
-        twins = (each.twin for each in kernels.values())
-        hand_over(_limited(text, dict.fromkeys(twins, _REGISTERS_OF_ANY_BLOCK)).encode())
+        hand_over(_limited(text, dict.fromkeys(twins.values(), _OF_ANY_BLOCK)).encode())
         return kernels
-    key = "bounds limits", _digest(text), image.capability, report.driver()
-    known = cache.get(key, dict[str, int])
-    limits = known[0] if known else {}
-    module = _assemble(_limited(text, limits), image, cache, hand_over)
-    for improve in () if known else (_keep_occupancy, _avoid_spills):
-        better = {**limits}
-        for symbol, each in kernels.items():
-            usage = (_usage(backend, module, name) for name in (symbol, each.twin))
-            better |= {each.twin: most} if (most := improve(*usage, each.twin in limits)) else {}
-        if better != limits:
-            backend.unload_module(module)
-            module = _assemble(_limited(text, limits := better), image, cache, hand_over)
-    if not known:
-        cache.put(key, limits)
+    key = "bounds registers", _digest(text), image.capability, report.driver()
+    if known := cache.get(key, dict[str, int]):
+        assemble(known[0])
+        return kernels
+    # Left to itself, the assembler gives up occupancy for the sake of the code that reports. And
+    # with more registers than these, a twin might not take the blocks that its kernel does.
+    plain = load_plain()
+    usage = {twin: _usage(backend, plain, symbol) for symbol, twin in twins.items()}
+    backend.unload_module(plain)
+    limits = {twin: max(each.registers, _OF_FULL_OCCUPANCY) for twin, each in usage.items()}
+    module = assemble(limits)
+    if spilling := [
+        twin
+        for twin, own in usage.items()
+        if limits[twin] < _OF_ANY_BLOCK
+        and _usage(backend, module, twin).local_bytes > own.local_bytes + _HARMLESS_SPILL_BYTES
+    ]:
+        backend.unload_module(module)
+        assemble(limits := limits | dict.fromkeys(spilling, _OF_ANY_BLOCK))
+    cache.put(key, limits)
     return kernels
 
 
@@ -93,20 +102,8 @@ class _Usage(NamedTuple):
 def _usage(backend: Backend, module: int, symbol: str) -> _Usage:
     read = partial(backend.function_attribute, backend.function(module, symbol))
     registers = read(FunctionAttributes.ATTRIBUTE_NUM_REGS)
-    return _Usage(registers + -registers % 8, read(FunctionAttributes.ATTRIBUTE_LOCAL_SIZE_BYTES))
-
-
-def _keep_occupancy(kernel: _Usage, twin: _Usage, is_limited: bool) -> int:
-    """Left to itself, the assembler spends registers on the code that reports."""
-    most = max(kernel.registers, _REGISTERS_OF_FULL_OCCUPANCY)
-    return most if twin.registers > most else 0
-
-
-def _avoid_spills(kernel: _Usage, twin: _Usage, is_limited: bool) -> int:
-    """A twin must still take the blocks that its kernel does."""
-    if not is_limited or twin.local_bytes <= kernel.local_bytes + _HARMLESS_SPILL_BYTES:
-        return 0
-    return max(kernel.registers, _REGISTERS_OF_ANY_BLOCK)
+    registers = min(registers + -registers % 8, _MOST_REGISTERS)
+    return _Usage(registers, read(FunctionAttributes.ATTRIBUTE_LOCAL_SIZE_BYTES))
 
 
 def _limited(text: str, limits: dict[str, int]) -> str:

@@ -108,7 +108,8 @@ class Code(Memory):
         if not checked.has_ptx(image):
             return _NO_PTX
         try:
-            self.checked[part] = checked.load(self.backend, image, partial(self._hand_over, part))
+            loaders = partial(self._load_as_it_is, part, image), partial(self._hand_over, part)
+            self.checked[part] = checked.load(self.backend, image, *loaders)
         except (GpuNotSupportedException, CudaException) as error:
             if isinstance(error, OutOfMemoryCudaException | FatalCudaException):
                 raise
