@@ -50,14 +50,17 @@ def _cuda_device_kind() -> str:
 def cuda_device(request: pytest.FixtureRequest, _cuda_device_kind: str) -> Iterator[CudaDevice]:
     """The strict simulator, and a GPU too where there is one. A hazard fails the test.
 
-    PYCUDADRV_SIM_CAPABILITY chooses the simulator's compute capability.
+    PYCUDADRV_SIM_CAPABILITY chooses the simulator's compute capability. Modules that are loaded
+    on the GPU get bounds checks, unless PYCUDADRV_CHECK_BOUNDS is 0.
     """
     from pycudadrv import CudaDevice
 
     device = CudaDevice(0) if _cuda_device_kind == "gpu" else CudaDevice.simulated(strict=True)
     request.node.stash[_DEVICE] = device
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), pytest.MonkeyPatch.context() as patch:
         warnings.simplefilter("always", _Hazard)
+        if _cuda_device_kind == "gpu" and not os.environ.get("PYCUDADRV_CHECK_BOUNDS"):
+            patch.setenv("PYCUDADRV_CHECK_BOUNDS", "1")
         yield device
         device.synchronize()
 

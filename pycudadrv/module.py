@@ -234,7 +234,7 @@ class CudaModule:
     def log(self) -> str | None:
         """The compiler's warnings and the assembler's report, or None if they said nothing.
 
-        With `check_bounds`, a line for each kernel counts the accesses that are not checked.
+        With `check_bounds`, it also counts each kernel's unchecked accesses, if it has any.
         """
         lines = [self._file.parts[0].log or self._resource.jit.info_log]
         code, listed = (

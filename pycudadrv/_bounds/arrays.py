@@ -41,6 +41,11 @@ class Array(NamedTuple):
     word: int = 0
 
 
+def given_register(word: int) -> str:
+    """Name the register that has a word of the hidden parameter."""
+    return f"%_given{word}"
+
+
 def depot_cuts(flat: Flat) -> list[int]:
     """Return where the local arrays start, which compilers gather in one variable, the depot."""
     return sorted(
@@ -96,10 +101,9 @@ class Arrays:
         shared = self._module.variables_in("shared").values()
         return next((each.name for each in shared if each.is_dynamic_shared), "")
 
-    def word(self, body: Body, index: int) -> str:
-        """Return the register that has a word of the hidden parameter."""
+    def _word(self, body: Body, index: int) -> str:
         self.given.setdefault(body.name, set()).add(index)
-        return f"%_given{index}"
+        return given_register(index)
 
     def can_name(self, body: Body, array: Array) -> bool:
         if array.space == "argument":
@@ -111,7 +115,7 @@ class Arrays:
         if array.space == "argument":
             slot = self.slots.setdefault((array.position, array.word), len(self.slots))
             first = layout.hidden_size(slot) // _WORD
-            address, length, tag, directory = (self.word(body, first + at) for at in range(4))
+            address, length, tag, directory = (self._word(body, first + at) for at in range(4))
             return Bounds(address, length, tag, directory, is_steady=True)
         address = body.once(f"cvta.{array.space}.u64", body.once("mov.u64", array.name))
         length = str(array.size or "") or body.once(

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from . import accesses
 from .accesses import Touch
 from .arrays import Bounds
-from .code import Code, Statement, negated
+from .code import NAME, Code, Statement, negated
 
-_REPORTS_HELD = 8  # Each keeps two registers until it has been made.
+_MOST_HELD, _MOST_TALLIES = 8, 3  # Each takes registers until it has been noted.
 
 
 class Span(NamedTuple):
@@ -110,20 +110,32 @@ def is_aligned(code: Code, span: Span) -> str:
     return code.make("setp.eq.u32", low, -span.aligned_at % span.alignment)
 
 
-#: Writes the call that reports a bad access. It takes the check, its offset, and a guard.
-Reporter = Callable[[Code, Check, str, str], None]
+class Tally(NamedTuple):
+    """Registers that sum up the bad accesses of one site to one array."""
+
+    check: Check
+    accesses: str
+    #: Their least and their greatest offset, without a sign.
+    least: str
+    greatest: str
+
+
+#: Writes the code that notes each tally that is not empty.
+Reporter = Callable[[Sequence[Tally]], None]
 
 
 class Checker:
     """Copies statements, with their checks around them.
 
     A branch would keep the assembler from starting later loads early. So a bad access is only
-    predicated off, and its report is held back until `flush`.
+    predicated off, and is not noted until `flush`.
     """
 
     def __init__(self, code: Code, report: Reporter) -> None:
         self._code, self._report = code, report
+        #: Each check with its offset and its predicate, until `tally` sums them up.
         self._held: list[tuple[Check, str, str]] = []
+        self._tallies: dict[object, Tally] = {}
 
     def add(self, statement: Statement, checks: Sequence[Check]) -> None:
         code = self._code
@@ -140,18 +152,17 @@ class Checker:
             own, skipped = skipped, code.make("mov.pred", 0)
             code.set(skipped, "vote.sync.any.pred", own, -1, guard=statement.guard)
         # Setting them in any case tells the assembler that their old values are not needed.
-        is_reused = statement.guard or any(
-            statement.operands.count(e) > 1 for e in statement.targets
-        )
+        uses = NAME.findall(statement.operands)
+        is_reused = statement.guard or any(uses.count(each) > 1 for each in statement.targets)
         accesses.clear_results(statement, code, skipped if is_reused else "")
         code.append(replace(statement, guard=code.all([negated(skipped), statement.guard])))
         writes = [bad for check, bad in zip(checks, failures, strict=True) if check.span.bits == 32]
         accesses.stand_in(statement, code, skipped, writes[0] if writes else "")
-        if len(self._held) >= _REPORTS_HELD:
+        if len(self._held) >= _MOST_HELD:
             self.flush()
 
     def _kept(self, check: Check) -> Check:
-        """Copy the registers that may change before the report is made."""
+        """Copy the registers that may change before the note is written."""
         span, make = check.span, self._code.make
         size = make("mov.b32", span.size) if isinstance(span.size, str) else span.size
         if span.is_steady:
@@ -159,10 +170,30 @@ class Checker:
         span = span._replace(size=size, length=make(f"mov.b{span.bits}", span.length))
         return replace(check, span=span, tag=make("mov.b64", check.tag))
 
-    def flush(self) -> None:
+    def tally(self) -> None:
+        """Sum up what is held now. That takes more time than a later `flush`, but fewer registers."""
+        self._sum_up()
+        if len(self._tallies) >= _MOST_TALLIES:
+            self.flush()
+
+    def _sum_up(self) -> None:
         code, held, self._held = self._code, self._held, []
-        if held:
-            code.jump(end := code.body.label(), negated(code.any(bad for *_, bad in held)))
-            for each in held:
-                self._report(code, *each)
+        for check, at, bad in held:
+            bits, key = check.span.bits, (check.site, check.tag, check.span.length, check.span.size)
+            if key not in self._tallies:
+                starts = ((32, 0), (bits, -1), (bits, 0))
+                self._tallies[key] = Tally(check, *(code.make(f"mov.b{n}", v) for n, v in starts))
+            _, count, least, greatest = self._tallies[key]
+            code.set(count, "add.u32", count, 1, guard=bad)
+            code.set(least, f"min.u{bits}", least, at, guard=bad)
+            code.set(greatest, f"max.u{bits}", greatest, at, guard=bad)
+
+    def flush(self) -> None:
+        code, end = self._code, self._code.body.label()
+        counted = [code.make("setp.ne.u32", each.accesses, 0) for each in self._tallies.values()]
+        if is_bad := code.any([*counted, *(bad for *_, bad in self._held)]):
+            code.jump(end, negated(is_bad))
+            self._sum_up()
+            self._report([*self._tallies.values()])
+            self._tallies.clear()
             code.place(end)

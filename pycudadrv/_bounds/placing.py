@@ -37,9 +37,9 @@ def _must_be_single(statement: Statement, body: Body) -> bool:
 
 class Placer:
     def __init__(
-        self, body: Body, checks: Mapping[Statement, Sequence[Check]], report: Reporter
+        self, code: Code, checks: Mapping[Statement, Sequence[Check]], report: Reporter
     ) -> None:
-        self._body, self._checks, self.code = body, checks, Code(body)
+        self._body, self._checks, self.code = code.body, checks, code
         self._checker = Checker(self.code, report)
 
     def _left(self, statement: Statement, covered: Set[Check]) -> list[Check]:
@@ -84,7 +84,6 @@ class Placer:
             self._with_loops(self._copy(statements), covered)
         self._exact(statements)
         code.place(end)
-        code.do("ret", "")
 
     def _with_loops(self, statements: Sequence[Statement], covered: Set[Check]) -> None:
         done, flow = 0, Flow(statements)
@@ -172,7 +171,8 @@ class Placer:
             )
 
     def _exact(self, statements: Sequence[Statement], covered: Set[Check] = frozenset()) -> None:
-        """This copy only runs after a mistake, so it holds no report back, which saves registers."""
+        """This copy only runs after a mistake, so it saves registers rather than time."""
         for statement in statements:
             self._write([statement], covered)
-            self._checker.flush()
+            self._checker.tally()
+        self._checker.flush()

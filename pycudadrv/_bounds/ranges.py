@@ -92,7 +92,11 @@ _RULES: dict[str, Callable[..., Range]] = {
     "sub": lambda a, b: _ANY if b.symbol else _sum(a, Range(-b.high, -b.low, b.step)),
     **dict.fromkeys(("mul.lo", "mul.wide"), _product),
     **dict.fromkeys(("mad.lo", "mad.wide"), lambda a, b, c: _sum(_product(a, b), c)),
-    **{"shl": _shifted_left, "shr": _shifted_right, "and": _masked, "or": _mixed, "xor": _mixed},
+    "shl": _shifted_left,
+    "shr": _shifted_right,
+    "and": _masked,
+    "or": _mixed,
+    "xor": _mixed,
     "selp": lambda a, b, _: _either(a, b),
     "cvt": lambda a: a if a.low >= 0 else Range(step=a.step, symbol=a.symbol),
 }
@@ -112,7 +116,7 @@ class Ranges:
         self._found |= {each.name: _ANY for each in flat.function.parameters if each.space == "reg"}
         is_first = has_grown = True
         while has_grown:
-            has_grown = any([self._assign(each, may_count=is_first) for each in statements])
+            has_grown = bool(sum(self._assign(each, may_count=is_first) for each in statements))
             is_first = False
 
     def __getitem__(self, operand: str) -> Range:

@@ -11,14 +11,14 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cached_property
 
 from .._image import origins, places, ptx
 from .._image.names import demangle
 from .._image.ptx_body import Instruction, call_parts
 from ..errors import GpuNotSupportedException
-from . import accesses, checks, indirect, layout, report
-from .arrays import Arrays
+from . import accesses, checks, indirect, layout, notes
+from .arrays import Arrays, given_register
 from .checks import Check
 from .code import Body, Code, Flat, Statement
 from .placing import Placer
@@ -35,7 +35,7 @@ def rewrite(text: str) -> tuple[str, dict[str, layout.Checked]]:
     code, module = ptx.without_comments(text), ptx.parse(text)
     targets = indirect.targets(module)
     module.functions = {name: indirect.by_name(f, targets) for name, f in module.functions.items()}
-    flats, parts, found = dict[str, Flat](), [code, report.TEXT], {}
+    flats, parts, found = dict[str, Flat](), [code, notes.REPORT], {}
     kernels = [
         each for each in module.functions.values() if each.is_entry and each.body is not None
     ]
@@ -108,7 +108,10 @@ class _Twin:
             name
             for name in called
             if self._pointers.passed[name]
-            or any(each in self._checks for each in self._bodies[name].flat.statements)
+            or any(
+                each in self._checks or each.name == "exit"
+                for each in self._bodies[name].flat.statements
+            )
         }
         while more := {name for name, callees in called.items() if callees & found} - found:
             found |= more
@@ -172,56 +175,45 @@ class _Twin:
         # A depot has several arrays, unless the compiler itself names a place in it.
         is_one = not self._pointers.is_cut(body.name, symbol) or address.name.startswith("%SP")
         room = declared.size - touch.skipped - touch.size if isinstance(touch.size, int) else -1
-        return is_one and 0 <= low + address.offset and high + address.offset <= room, is_aligned
-
-    def _report(self, count: str, code: Code, check: Check, at: str, guard: str) -> None:
-        span, word = check.span, partial(self._arrays.word, code.body)
-        length = span.length
-        if span.bits == 32:
-            at = code.make("cvt.s64.s32", at)
-            length = length if length.isdigit() else code.make("cvt.u64.u32", length)
-        code.set(count, "add.u32", count, 1, guard=guard)
-        key = code.make("add.u64", word(1), check.site << layout.SITE_SHIFT)
-        arguments = word(0), key, check.tag, at, span.size, length, count
-        code.do("call", f"{report.NAME}, ({', '.join(map(str, arguments))})", guard)
+        return is_one and low + address.offset >= 0 and high + address.offset <= room, is_aligned
 
     # Text.
 
     def texts(self) -> Iterator[str]:
-        given, kernel, callees = self._arrays.given, self._kernel.name, self._copied[1:]
-        # Each callee is given the same words, so that it can hand them on.
-        self._handed = sorted({0, 1}.union(*(given.get(name, ()) for name in callees)))
-        placed = {name: self._placed(self._bodies[name]) for name in self._copied}
-        headers = {name: self._header(self._bodies[name]) for name in self._copied}
-        yield from (f"{headers[name]};" for name in callees)
-        for name, code in placed.items():
-            if name == kernel:
-                words = sorted({*self._handed, *given.get(kernel, ())})
-                first = [f".reg .b64 %_given{at};" for at in words]
-                first += [f"ld.param.u64 %_given{at}, [{_HIDDEN}+{8 * at}];" for at in words]
-            else:
-                shadows = self._pointers.parameters(name)
-                first = []
-                for at, register in enumerate(shadows):
-                    code.insert(0, Statement("mov.b64", f"{register}, %_passed{at}"))
-            yield "\n".join([headers[name], "{", *code.body.lines(first, code), "}"])
+        yield from (f"{self._header(self._bodies[name])};" for name in self._copied[1:])
+        yield from (self._text_of(self._bodies[name]) for name in self._copied)
 
-    def _placed(self, body: Body) -> Code:
+    @cached_property
+    def _handed(self) -> list[str]:
+        """The registers that each callee is given, so that it can hand them on."""
+        given = (self._arrays.given.get(name, ()) for name in self._copied[1:])
+        return [notes.ADDRESS, *map(given_register, sorted({0, 1}.union(*given)))]
+
+    def _text_of(self, body: Body) -> str:
         statements: list[Statement] = []
         for each in body.flat.statements:
             statements += self._pointers.before.get(each, ())
             statements += self._prepared.get(each, ())
             statements.append(self._redirected(body, each))
             statements += self._pointers.after.get(each, ())
-        placer = Placer(body, self._checks, partial(self._report, body.variable(32, 0)))
-        placer.function(statements)
-        return placer.code
+        code = Code(body)
+        for at, shadow in enumerate(self._pointers.parameters(body.name)):
+            code.set(shadow, "mov.b64", f"%_passed{at}")
+        own = notes.Notes(code, is_shared=len(self._copied) > 1)
+        Placer(code, self._checks, own.take).function(statements)
+        own.finish(given_register(0), given_register(1))
+        first = []
+        if body.flat.function.is_entry:
+            first += own.first_lines(len(self._sites))
+            for at in sorted({0, 1}.union(*self._arrays.given.values())):
+                register = given_register(at)
+                first += f".reg .b64 {register};", f"ld.param.u64 {register}, [{_HIDDEN}+{8 * at}];"
+        return "\n".join([self._header(body), "{", *body.lines(first, code), "}"])
 
     def _redirected(self, body: Body, statement: Statement) -> Statement:
         if (callee := self._callee(statement)) is None or callee not in self._copied:
             return statement
-        added = [f"%_given{at}" for at in self._handed]
-        added += self._pointers.arguments(body, statement, callee)
+        added = self._handed + self._pointers.arguments(body, statement, callee)
         return replace(statement, operands=self._renamed(statement.operands, callee, ", ", added))
 
     def _header(self, body: Body) -> str:
@@ -232,7 +224,7 @@ class _Twin:
             return ".visible " + self._renamed(
                 text, function.name, "", [f".param .align 8 .b8 {_HIDDEN}[{size}]"], last=True
             )
-        added = [f".reg .b64 %_given{at}" for at in self._handed]
+        added = [f".reg .b64 {each}" for each in self._handed]
         added += [
             f".reg .b64 %_passed{at}" for at in range(len(self._pointers.parameters(function.name)))
         ]
@@ -268,5 +260,5 @@ class _Twin:
                 [*self._sites],
             ),
             *(counts["accesses"], counts["unknown"], counts["unsupported"]),
-            [counts[f"%_given{at // 8}"] for at in tags],
+            [counts[given_register(at // 8)] for at in tags],
         )

@@ -32,15 +32,10 @@ def target(images: Sequence[Image], capability: int) -> str:
     return "sm_{}{}".format(*max(own, default=(capability, "")))
 
 
-def version() -> tuple[int, ...]:
-    """Return that of nvJitLink, or nothing if it cannot be loaded."""
-    try:
-        return tuple(_linker("").version())
-    except GpuNotSupportedException:
-        return ()
-
-
-def _linker(label: str) -> Any:
+def link_inputs(
+    inputs: Sequence[tuple[str, str, bytes]], target: str, label: str, *options: str
+) -> tuple[bytes, str]:
+    """Link each `(label, kind, data)`, where the kind is a name of nvJitLink's, such as "PTX"."""
     try:
         linker: Any = importlib.import_module("cuda.bindings.nvjitlink")
         linker.version()
@@ -50,14 +45,7 @@ def _linker(label: str) -> Any:
         raise GpuNotSupportedException(
             f"linking {label} needs nvJitLink, which cannot be loaded; {fix}"
         ) from error
-    return linker
-
-
-def link_inputs(
-    inputs: Sequence[tuple[str, str, bytes]], target: str, label: str, *options: str
-) -> tuple[bytes, str]:
-    """Link each `(label, kind, data)`, where the kind is a name of nvJitLink's, such as "PTX"."""
-    linker, handle = _linker(label), None
+    handle = None
     try:
         handle = linker.create(1 + len(options), [f"-arch={target}", *options])
         for name, kind, data in inputs:

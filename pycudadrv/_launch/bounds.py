@@ -46,18 +46,17 @@ def _places(signature: KernelSignature, checked: layout.Checked) -> list[KernelP
 
 
 def summary(signature: KernelSignature, checked: layout.Checked) -> str:
-    """Count a kernel's accesses. The PTX alone cannot tell that an argument is an integer."""
+    """Count a kernel's unchecked accesses, if any. PTX cannot tell that an argument is a number."""
     pairs = zip(_places(signature, checked), checked.by_slot, strict=True)
     unknown = checked.unknown + sum(count for place, count in pairs if not takes_pointer(place))
-    held = checked.accesses - unknown - checked.unsupported
-    parts = [f"{signature.name}: {held} of {checked.accesses} accesses have their bounds checked"]
-    if unknown:
-        parts.append(
-            f"{unknown} unchecked, with a pointer of unknown origin, unless a table holds it"
-        )
-    if checked.unsupported:
-        parts.append(f"{checked.unsupported} unchecked, of a kind that has no check")
-    return "; ".join(parts)
+    kinds = {
+        "through a pointer of unknown origin, unless a table holds it": unknown,
+        "of a kind that has no check": checked.unsupported,
+    }
+    if not (total := sum(kinds.values())):
+        return ""
+    parts = "; ".join(f"{count} {kind}" for kind, count in kinds.items() if count)
+    return f"{signature.name}: {total} of {checked.accesses} accesses are unchecked: {parts}"
 
 
 class Describer(NamedTuple):

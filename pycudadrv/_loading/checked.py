@@ -6,8 +6,6 @@ import contextlib
 import hashlib
 import re
 from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
 
 from .._backend import report
 from .._backend.attributes import FunctionAttributes
@@ -15,13 +13,12 @@ from .._backend.protocol import Backend
 from .._bounds import layout
 from .._compiler import link
 from .._compiler.cache import Cache
-from .._image import externals, merge
+from .._image import externals, merge, ptx
 from .._image.image import Image, read
 from ..errors import UnsupportedPtxVersionCudaException
 
 # A thread's registers with which a multiprocessor is full, and with which 1,024 threads fit.
 _OF_FULL_OCCUPANCY, _OF_ANY_BLOCK, _MOST_REGISTERS = 32, 64, 255
-_HARMLESS_SPILL_BYTES = 64  # So few are mostly in the code that runs after a mistake.
 _ENTRY = re.compile(r"\.entry (__pycudadrv[\w$]+)\([^{]*")
 _SPECIFIC_TARGET = re.compile(r"\.target\s+(sm_\d+[af])\b")
 
@@ -65,45 +62,29 @@ def load(
     text, kernels = _rewritten(_ptx_of(image), cache)
     twins = {symbol: each.twin for symbol, each in kernels.items()}
 
-    def assemble(limits: dict[str, int]) -> int:
-        return _assemble(_limited(text, limits), image, cache, hand_over)
-
-    if not backend.runs_cubins:  # It counts registers too, but only when a launch depends on them.
+    if backend.runs_cubins:
+        key = "bounds registers", _digest(text), image.capability, report.driver()
+        if not (known := cache.get(key, dict[str, int])):
+            known = _register_limits(backend, load_plain(), twins), b""
+            cache.put(key, *known)
+        _assemble(_limited(text, known[0]), image, cache, hand_over)
+    else:  # It counts registers too, but only when a launch depends on them.
         hand_over(_limited(text, dict.fromkeys(twins.values(), _OF_ANY_BLOCK)).encode())
-        return kernels
-    key = "bounds registers", _digest(text), image.capability, report.driver()
-    if known := cache.get(key, dict[str, int]):
-        assemble(known[0])
-        return kernels
-    # Left to itself, the assembler gives up occupancy for the sake of the code that reports. And
-    # with more registers than these, a twin might not take the blocks that its kernel does.
-    plain = load_plain()
-    usage = {twin: _usage(backend, plain, symbol) for symbol, twin in twins.items()}
-    backend.unload_module(plain)
-    limits = {twin: max(each.registers, _OF_FULL_OCCUPANCY) for twin, each in usage.items()}
-    module = assemble(limits)
-    if spilling := [
-        twin
-        for twin, own in usage.items()
-        if limits[twin] < _OF_ANY_BLOCK
-        and _usage(backend, module, twin).local_bytes > own.local_bytes + _HARMLESS_SPILL_BYTES
-    ]:
-        backend.unload_module(module)
-        assemble(limits := limits | dict.fromkeys(spilling, _OF_ANY_BLOCK))
-    cache.put(key, limits)
     return kernels
 
 
-class _Usage(NamedTuple):
-    registers: int  # As the hardware counts them, in eights.
-    local_bytes: int
-
-
-def _usage(backend: Backend, module: int, symbol: str) -> _Usage:
-    read = partial(backend.function_attribute, backend.function(module, symbol))
-    registers = read(FunctionAttributes.ATTRIBUTE_NUM_REGS)
-    registers = min(registers + -registers % 8, _MOST_REGISTERS)
-    return _Usage(registers, read(FunctionAttributes.ATTRIBUTE_LOCAL_SIZE_BYTES))
+def _register_limits(backend: Backend, plain: int, twins: dict[str, str]) -> dict[str, int]:
+    """A twin with no more registers than its kernel takes the same blocks, and as many of them."""
+    limits = {}
+    try:
+        for symbol, twin in twins.items():
+            function = backend.function(plain, symbol)
+            count = backend.function_attribute(function, FunctionAttributes.ATTRIBUTE_NUM_REGS)
+            # The hardware hands them out in eights.
+            limits[twin] = min(max(count + -count % 8, _OF_FULL_OCCUPANCY), _MOST_REGISTERS)
+    finally:
+        backend.unload_module(plain)
+    return limits
 
 
 def _limited(text: str, limits: dict[str, int]) -> str:
@@ -114,22 +95,23 @@ def _limited(text: str, limits: dict[str, int]) -> str:
     return _ENTRY.sub(limit, text) if limits else text
 
 
-def _assemble(text: str, image: Image, cache: Cache, hand_over: Callable[[bytes], int]) -> int:
-    """The driver makes quicker calls than nvJitLink, but may be older than the PTX."""
-    if not externals.needs_runtime(image.undefined) and not image.objects:
+def _assemble(text: str, image: Image, cache: Cache, hand_over: Callable[[bytes], int]) -> None:
+    """The driver may be older than the PTX, and lacks most of the device runtime."""
+    if not (needs_runtime := externals.needs_runtime(externals.in_ptx(ptx.parse(text)))):
         with contextlib.suppress(UnsupportedPtxVersionCudaException):
-            return hand_over(text.encode())
-    return hand_over(_cubin(text, image, cache))
+            hand_over(text.encode())
+            return
+    hand_over(_cubin(text, image, cache, needs_runtime=needs_runtime))
 
 
-def _cubin(text: str, image: Image, cache: Cache) -> bytes:
+def _cubin(text: str, image: Image, cache: Cache, *, needs_runtime: bool) -> bytes:
     specific = _SPECIFIC_TARGET.search(text)
     target = specific[1] if specific else f"sm_{image.capability}"
-    key = "bounds cubin", _digest(text), target, link.version()
+    key = "bounds cubin", _digest(text), target, report.driver()
     if entry := cache.get(key, str):
         return entry[1]
     inputs = [(image.label, "PTX", text.encode() + b"\0")]
-    if externals.needs_runtime(read(text).undefined):
+    if needs_runtime:
         inputs.append(link.device_runtime())
     cubin, log = link.link_inputs(inputs, target, image.label)
     cache.put(key, log, cubin)

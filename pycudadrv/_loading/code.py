@@ -60,7 +60,9 @@ class Code(Memory):
         self.label, self.capability, self.jit = label, capability, jit
         self.parts = [part.for_device(capability) for part in parts]
         self._blame_options = blame_options
+        #: What the driver has for each part. Bounds checks load it twice before it is ready.
         self._handles: dict[int, int] = {}
+        self._ready: dict[int, int] = {}
         self._lock = threading.RLock()
         self._needs_checks, self._has_warned = bool(check_bounds), False
         self._wants_checks = settings.checks_bounds() if check_bounds is None else check_bounds
@@ -73,14 +75,17 @@ class Code(Memory):
 
     def loaded(self, part: int) -> int:
         """Return a part's handle. The caller holds the lease."""
-        return self._handles.get(part) or locked(self._lock, self._load, part)
+        return self._ready.get(part) or locked(self._lock, self._load_once, part)
 
     def is_loaded(self, part: int) -> bool:
-        return part in self._handles
+        return part in self._ready
+
+    def _load_once(self, part: int) -> int:
+        return self._ready.get(part) or self._ready.setdefault(part, self._load(part))
 
     def _load(self, part: int) -> int:
-        if part in self._handles:
-            return self._handles[part]
+        if stale := self._handles.get(part):  # Ctrl-C stopped an earlier try.
+            self.backend.unload_module(stale)
         self.parts[part] = image = self._linked(self.parts[part])
         if not self._wants_checks:
             return self._load_as_it_is(part, image)

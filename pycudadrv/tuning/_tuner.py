@@ -103,8 +103,14 @@ def tune(
 
     def build(point: Point) -> CudaKernel:
         text, macros = (source(dict(point)), []) if callable(source) else (source, defines(point))
-        module = CudaModule.compile(
-            device, text, flags + macros, names, include_paths=paths, headers=headers
+        module = CudaModule.compile(  # Bounds checks would change which candidate wins.
+            device,
+            text,
+            flags + macros,
+            names,
+            include_paths=paths,
+            headers=headers,
+            check_bounds=False,
         )
         return CudaKernel(module, name)
 

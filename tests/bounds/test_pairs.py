@@ -55,3 +55,21 @@ def test_a_pair(modules, name):
     memory, report = run(checked, f"{name}_mended")
     assert not report
     np.testing.assert_array_equal(memory, run(plain, f"{name}_mended")[0])
+
+
+def test_a_debug_build_is_checked_too(device90):
+    """There, every address is generic, and many pointers go through calls and local memory."""
+    names = ["member", "table", "local_neighbours", "struct_in_a_call", "swapped", "shared_atomic"]
+    names = [*STARTS] if not device90.is_simulated else names
+    text = re.sub(
+        r"(?ms)^PAIR\((\w+)\).*?\n\n(?=\S)",
+        lambda m: m[0] * (m[1] in names),
+        SOURCE.read_text() + "\n//",
+    )
+    module = CudaModule.compile(device90, text, ["-G"], check_bounds=True)
+    for name in names:
+        assert (
+            LINES[STARTS[name] - 1].partition(" of ")[0].removeprefix("// ")
+            in run(module, f"{name}_planted")[1]
+        ), name
+        assert not run(module, f"{name}_mended")[1], name

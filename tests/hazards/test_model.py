@@ -129,7 +129,7 @@ def test_each_pair_of_lines_is_reported_once_in_each_launch(sim, kernels):
 
 
 def test_a_fault_is_raised_even_where_warnings_are_errors(sim, kernels):
-    with pytest.raises(IllegalAddressCudaException, match="out-of-bounds"):
+    with pytest.raises(IllegalAddressCudaException, match="check the index"):
         kernels("two_races").launch(CudaGrid(1, 32), zeros(sim, 3, "i4"), 1, 3)
 
 

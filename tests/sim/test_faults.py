@@ -16,6 +16,7 @@ from pycudadrv import (
     InvalidPcCudaException,
     LaunchFailedCudaException,
     MisalignedAddressCudaException,
+    OutOfBoundsException,
 )
 from support import zeros
 
@@ -32,7 +33,9 @@ def test_report_names_everything(sim, kernels):
     with pytest.raises(IllegalAddressCudaException) as caught:
         write_at.launch(CudaGrid((2, 2), 8), data, 12)
     what, where, who, ptx, source = str(caught.value).split("\n  ")
-    assert what.startswith("write_at: out-of-bounds write of 4 bytes in global memory; check")
+    assert what.startswith("write_at: write of 4 bytes at element 12 of ")
+    assert what.endswith(", which has 10; check the index against the size")
+    assert type(caught.value) is OutOfBoundsException
     assert where == (
         f"address {data.address + 48:#x} is 8 bytes past the end of the buffer of 40 bytes at "
         f"{data.address:#x}, passed as argument 1"
@@ -94,17 +97,17 @@ def test_fault_in_a_library_function_names_its_caller(sim, kernels):
 @pytest.mark.parametrize(
     ("name", "argument", "message"),
     [
-        ("shared_at", 128, "shared memory.*0 bytes past the end of the shared array .*first"),
-        ("shared_at", -4, "shared memory.*4 bytes before the start of the shared array .*first"),
+        ("shared_at", 128, "0 bytes past the end of the shared array .*first"),
+        ("shared_at", -4, "4 bytes before the start of the shared array .*first"),
         ("dynamic_at", 16, "0 bytes past the end of the dynamic shared memory of 64 bytes"),
-        ("local_at", 64, "local memory.* bytes past the end of the local array"),
-        ("local_at", -64, "local memory.* bytes before the start of the local array"),
-        ("constant_at", 4, "const memory.*0 bytes past the end of the variable table of 16"),
-        ("variable_at", 5, "global memory.*4 bytes past the end of the variable counters"),
+        ("local_at", 64, " bytes past the end of the local array"),
+        ("local_at", -64, " bytes before the start of the local array"),
+        ("constant_at", 4, "0 bytes past the end of the variable table of 16"),
+        ("variable_at", 5, "4 bytes past the end of the variable counters"),
     ],
 )
 def test_out_of_bounds_in_every_space(sim, kernels, name, argument, message):
-    with pytest.raises(IllegalAddressCudaException, match=f"(?s)out-of-bounds.*{message}"):
+    with pytest.raises(OutOfBoundsException, match=f"(?s)check the index.*{message}"):
         kernels(sim, name).launch(CudaGrid(3, 32, 64), zeros(sim, 1, "i4"), argument)
 
 

@@ -157,7 +157,7 @@ def test_launches_that_may_be_too_many_run_with_a_warning(kernel, x):
 @pytest.mark.parametrize(
     ("name", "kind", "message"),
     [
-        ("beyond", IllegalAddressCudaException, "(?s)^bump: out-of-bounds.*a launch by relay, bl"),
+        ("beyond", IllegalAddressCudaException, "(?s)^bump: .* at element .*a launch by relay, bl"),
         ("lend_shared", IllegalAddressCudaException, "argument 1 of bump points to shared memory"),
         ("lend_stream", InvalidHandleCudaException, "is no stream of this grid"),
         ("long_fill", IllegalAddressCudaException, "(?s)fill of 17 bytes.*1 bytes past its end"),

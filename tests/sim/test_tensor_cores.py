@@ -72,7 +72,7 @@ def test_unset_rows_of_a_tile_spoil_no_others(anywhere, rows, bug):
     [
         (NO_BARRIER, IllegalAddressCudaException, "race in shared memory"),
         (SHORT_STRIDE, MisalignedAddressCudaException, "(?s)not aligned to 16.*40 bytes apart"),
-        (LONG_STRIDE, IllegalAddressCudaException, "(?s)out-of-bounds read.*shared array .*left"),
+        (LONG_STRIDE, IllegalAddressCudaException, "(?s)read of .*shared array .*left"),
         (HALF_A_WARP, IllegalInstructionCudaException, "only 16 of a warp's 32 threads"),
     ],
 )

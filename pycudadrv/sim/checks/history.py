@@ -9,6 +9,7 @@ from ..._backend.protocol import View
 from ..._image.places import shortened
 from ..._image.ptx_body import Instruction
 from ..engine._loop import BLOCK_SHIFT, TIME_SHIFT, Records
+from ..engine.faults import within
 from ..engine.launch import Launch
 from ..ir.datatypes import unravel
 from ..memory.regions import GLOBAL_WINDOW_BITS, Region
@@ -60,12 +61,6 @@ class Describer:
         elif access.strong and not manner and not access.verb.startswith("atomic"):
             manner = "atomic "
         return f"{manner}{access} by {self.thread(record)}, at {self.where(step.instruction)}"
-
-
-def within(view: View, start: int) -> str:
-    unit = "byte" if view.dtype is None else "element"
-    size = 1 if view.dtype is None else view.dtype.itemsize
-    return f"{unit} {start // size} of {view.label()}, which has {view.length // size}"
 
 
 def element(region: Region, offset: int, views: Sequence[View]) -> str:

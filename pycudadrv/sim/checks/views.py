@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from ..._backend.protocol import View
+from ..engine.faults import within
 from ..engine.launch import Launch
 from ..ir.code import Step
 from ..ir.datatypes import Array
 from ..ir.operations import Access
 from ..memory.regions import Part, Region
-from .history import History, within
+from .history import History
 
 
 class Views:

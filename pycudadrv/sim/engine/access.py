@@ -10,12 +10,18 @@ from functools import partial
 
 import numpy as np
 
-from ...errors import IllegalAddressCudaException, MisalignedAddressCudaException
+from ..._bounds import wording
+from ...errors import (
+    CudaException,
+    IllegalAddressCudaException,
+    MisalignedAddressCudaException,
+    OutOfBoundsException,
+)
 from ..ir.datatypes import Array, spread
 from ..ir.operations import Access, Atomic, Transfer
 from ..memory.regions import GLOBAL_BASE, GLOBAL_WINDOW_BITS, SPACE_BASES, WINDOW_BITS, Part, Region
 from . import peers, primitives
-from .faults import Fault, whereabouts
+from .faults import Fault, overrun, whereabouts
 from .frame import Frame
 
 _ALL = slice(None)
@@ -174,7 +180,8 @@ def permits(region: Region, access: Access) -> bool:
 
 
 def _check_one(frame: Frame, access: Access, lane: int, address: int) -> None:
-    region, kind = frame.wave.region(address), IllegalAddressCudaException
+    kind: type[CudaException] = IllegalAddressCudaException
+    region = frame.wave.region(address)
     space = region.space if region else access.space
     place = "" if space == "generic" else f" in {space} memory"
     inside = region is not None and region.start <= address - region.base < region.size
@@ -187,9 +194,14 @@ def _check_one(frame: Frame, access: Access, lane: int, address: int) -> None:
     if region is None and frame.wave.launch.memory.was_freed(address):
         what, advice = f"{access} in freed memory", "keep the memory alive while kernels use it"
     elif region is None and 0 <= address < 1 << WINDOW_BITS:
-        what, advice = f"out-of-bounds {access} through a null pointer", "pass a buffer"
+        kind, what, advice = (
+            OutOfBoundsException,
+            f"{access} through a null pointer",
+            "pass a buffer",
+        )
     elif region is None or not inside or address + access.size > region.base + region.size:
-        what, advice = f"out-of-bounds {access}{place}", "check the index against the size"
+        kind, advice = OutOfBoundsException, wording.ADVICE
+        what = overrun(frame.wave, lane, address, access)
     elif region.space not in _REACHES[access.space]:
         what, advice = f"{access.space} {access}{place}", "use a pointer of the right space"
     elif not permits(region, access):

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from ..._backend.protocol import View
+from ..._bounds import wording
 from ..._image.ptx_body import Instruction
 from ...errors import CudaException
+from ..ir.operations import Access
 from ..memory.regions import GLOBAL_WINDOW_BITS, SPACE_BASES
 from .wave import Wave
 
@@ -49,8 +52,8 @@ def _places(wave: Wave, lane: int, instruction: Instruction) -> Iterator[str]:
         routine = call.caller
 
 
-def whereabouts(wave: Wave, lane: int, address: int, size: int) -> str:
-    """Say where an access lies from the nearest buffer or variable."""
+def _nearest(wave: Wave, lane: int, address: int) -> tuple[str | None, tuple[str, int, int] | None]:
+    """Return its space unless that is global, and the nearest array's label, address and size."""
     memory = wave.launch.memory
     space = next((s for s, base in SPACE_BASES.items() if abs(address - base) < 1 << 36), None)
     if space:
@@ -62,10 +65,37 @@ def whereabouts(wave: Wave, lane: int, address: int, size: int) -> str:
             for label, base, length in list(memory.freed)
             if base >> GLOBAL_WINDOW_BITS == address >> GLOBAL_WINDOW_BITS
         ]
+    return space, min(known, key=lambda each: _distance(address, *each[1:]), default=None)
+
+
+def _distance(address: int, start: int, length: int) -> int:
+    return max(start - address, address - start - length)
+
+
+def overrun(wave: Wave, lane: int, address: int, access: Access) -> str:
+    """Word an access outside an array, as a kernel with bounds checks does."""
+    if not (nearest := _nearest(wave, lane, address)[1]):
+        return f"{access} outside any array"
+    label, base, length = nearest
+    views = [each for each in wave.launch.views if 0 <= each.address - base <= length]
+    if view := min(views, key=lambda e: _distance(address, e.address, e.length), default=None):
+        return f"{access} at {within(view, address - view.address)}"
+    size = access.dtype.itemsize
+    return f"{access} at {wording.position(address - base, length, label, size, is_typed=False)}"
+
+
+def within(view: View, offset: int) -> str:
+    item_size = 0 if view.dtype is None else view.dtype.itemsize
+    return wording.position(offset, view.length, view.label(), item_size)
+
+
+def whereabouts(wave: Wave, lane: int, address: int, size: int) -> str:
+    """Say where an access lies from the nearest buffer or variable."""
+    space, nearest = _nearest(wave, lane, address)
     shown = f"address {(address - SPACE_BASES.get(space or '', 0)) % (1 << 64):#x}"
-    if not known:
+    if not nearest:
         return f"{shown}, and there is no {space + ' variable' if space else 'buffer'} at all"
-    label, base, length = min(known, key=lambda r: max(r[1] - address, address - r[1] - r[2]))
+    label, base, length = nearest
     offset, owner = address - base, f"{label} of {length} bytes"
     if not space:
         argument = wave.launch.argument_near(base)
