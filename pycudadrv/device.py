@@ -244,7 +244,7 @@ class CudaDevice(DeviceAttributes):
         Raises:
             UnsupportedLimitCudaException: The device has no such limit.
         """
-        return self._context.backend.limit(_checks.instance(limit, self.Limit, "limit").value)
+        return self._context.limits[_checks.instance(limit, self.Limit, "limit").value]
 
     def set_limit(self, limit: Limit, value: int) -> None:
         """Set a limit, after the audit event `pycudadrv.setDeviceLimit`.
@@ -260,7 +260,7 @@ class CudaDevice(DeviceAttributes):
         limit = _checks.instance(limit, self.Limit, "limit")
         value = _checks.size(value, limit.name)
         audit("setDeviceLimit", self, limit, value)
-        self._context.backend.set_limit(limit.value, value)
+        self._context.limits[limit.value] = value
 
     def get_cache_config(self) -> CacheConfig:
         """Return the `CudaDevice.CacheConfig` of kernels that have no preference of their own."""

@@ -251,6 +251,8 @@ class CudaFunction(FunctionAttributes):
             overruns, key = code.context.watch_overruns(), (int(self._launched), declared)
             if key not in code.enrolled:
                 code.enrolled[key] = overruns.enrol(bounds.Describer(known, checked))
+            if checked.is_recursive:
+                code.context.limits.deepen_stack()
             sizes = [*(each.size for each in known), hidden_size(len(checked.slots))]
             offset, _ = self._backend.parameter_layout(self._launched, sizes)[-1]
         return bounds.hidden(known, checked, offset, overruns.address, code.enrolled[key])

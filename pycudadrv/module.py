@@ -161,7 +161,6 @@ class CudaModule:
             *(source, options, names, include_paths, headers, capability, backend.runs_cubins),
             compiler=compiler,
             line_numbers=backend.finds_hazards or bool(is_checked),
-            for_assembling=bool(is_checked),
         )
         module = cls.__new__(cls)
         module._load(device, File(image.label, None, (image,)), symbols, Jit(), check_bounds)

@@ -59,10 +59,8 @@ def span_of(
         spans.append((Span(*where, touch.alignment, offset, bounds.is_steady), bounds.tag))
     best, tag = spans[0]
     for span, other_tag in spans[1:]:
-        (fits_best, to_best), (fits, to) = (
-            test(code, each._replace(alignment=1)) for each in (best, span)
-        )
-        distances = (code.make(f"abs.s{bits}", each) for each in (to, to_best))
+        fits, fits_best = (test(code, each._replace(alignment=1)) for each in (span, best))
+        distances = [code.make(f"abs.s{bits}", offset_of(code, each)) for each in (span, best)]
         is_nearer = code.all([negated(fits_best), code.make(f"setp.lt.u{bits}", *distances)])
         takes = code.any([fits, is_nearer])
         start, length = (code.make(f"selp.b{bits}", span[at], best[at], takes) for at in (1, 2))
@@ -84,22 +82,37 @@ def _in_space(code: Code, bounds: Bounds, space: str, bits: int) -> tuple[str, s
     return start, length
 
 
-def test(code: Code, span: Span) -> tuple[str, str]:
-    """Return whether the span is inside and aligned, and its offset in the array."""
+def offset_of(code: Code, span: Span) -> str:
+    """Return where it starts in its array."""
+    bits, offset = span.bits, span.offset
+    at = code.make(f"add.s{bits}", span.address, offset) if offset else span.address
+    return code.make(f"sub.s{bits}", at, span.start)
+
+
+def test(code: Code, span: Span) -> str:
+    """Return whether the span is inside its array, and aligned."""
     address, start, length, offset, size, bits, _, _, is_steady = span
     make = code.body.once if is_steady else code.make
-    at = code.make(f"add.s{bits}", address, offset) if offset else address
-    at = code.make(f"sub.s{bits}", at, start)
-    if isinstance(size, str):
-        size = code.make("cvt.u64.u32", size) if bits == 64 else size
-        fits = code.make(f"setp.le.u{bits}", size, code.make(f"sub.s{bits}", length, at))
-        fits = code.all([fits, code.make(f"setp.le.u{bits}", at, length)])
+    if bits == 64:  # Comparing the address itself takes no register of the thread's own.
+        address = code.make("add.s64", address, offset) if offset else address
+        end = make("add.s64", start, length)
+        if isinstance(size, int):
+            highest = make("sub.s64", end, size)
+        else:
+            highest = code.make("sub.s64", end, code.make("cvt.u64.u32", size))
+        tests = [
+            code.make("setp.ge.s64", address, start),
+            code.make("setp.le.s64", address, highest),
+        ]
+    elif isinstance(size, str):
+        left = code.make("sub.s32", length, at := offset_of(code, span))
+        tests = [code.make("setp.le.u32", at, length), code.make("setp.le.u32", size, left)]
     elif length.isdigit():
-        fits = code.make(f"setp.lt.u{bits}", at, max(int(length) - size + 1, 0))
+        tests = [code.make("setp.lt.u32", offset_of(code, span), max(int(length) - size + 1, 0))]
     else:
-        room = make(f"sub.s{bits}", make(f"max.u{bits}", length, size - 1), size - 1)
-        fits = code.make(f"setp.lt.u{bits}", at, room)
-    return code.all([fits, is_aligned(code, span)]), at
+        room = make("sub.s32", make("max.u32", length, size - 1), size - 1)
+        tests = [code.make("setp.lt.u32", offset_of(code, span), room)]
+    return code.all([*tests, is_aligned(code, span)])
 
 
 def is_aligned(code: Code, span: Span) -> str:
@@ -133,8 +146,8 @@ class Checker:
 
     def __init__(self, code: Code, report: Reporter) -> None:
         self._code, self._report = code, report
-        #: Each check with its offset and its predicate, until `tally` sums them up.
-        self._held: list[tuple[Check, str, str]] = []
+        #: Each check with its predicate, until `tally` sums them up.
+        self._held: list[tuple[Check, str]] = []
         self._tallies: dict[object, Tally] = {}
 
     def add(self, statement: Statement, checks: Sequence[Check]) -> None:
@@ -144,9 +157,8 @@ class Checker:
             return
         failures = []
         for check in checks:
-            fits, at = test(code, check.span)
-            failures.append(bad := code.all([negated(fits), check.applies]))
-            self._held.append((self._kept(check), at, bad))
+            failures.append(bad := code.all([negated(test(code, check.span)), check.applies]))
+            self._held.append((self._kept(check), bad))
         skipped = code.any(failures)
         if accesses.is_warp_wide(statement):
             own, skipped = skipped, code.make("mov.pred", 0)
@@ -165,9 +177,11 @@ class Checker:
         """Copy the registers that may change before the note is written."""
         span, make = check.span, self._code.make
         size = make("mov.b32", span.size) if isinstance(span.size, str) else span.size
+        span = span._replace(address=make(f"mov.b{span.bits}", span.address), size=size)
         if span.is_steady:
-            return replace(check, span=span._replace(size=size))
-        span = span._replace(size=size, length=make(f"mov.b{span.bits}", span.length))
+            return replace(check, span=span)
+        start, length = (make(f"mov.b{span.bits}", each) for each in (span.start, span.length))
+        span = span._replace(start=start, length=length)
         return replace(check, span=span, tag=make("mov.b64", check.tag))
 
     def tally(self) -> None:
@@ -178,7 +192,8 @@ class Checker:
 
     def _sum_up(self) -> None:
         code, held, self._held = self._code, self._held, []
-        for check, at, bad in held:
+        for check, bad in held:
+            at = offset_of(code, check.span)
             bits, key = check.span.bits, (check.site, check.tag, check.span.length, check.span.size)
             if key not in self._tallies:
                 starts = ((32, 0), (bits, -1), (bits, 0))
@@ -191,7 +206,7 @@ class Checker:
     def flush(self) -> None:
         code, end = self._code, self._code.body.label()
         counted = [code.make("setp.ne.u32", each.accesses, 0) for each in self._tallies.values()]
-        if is_bad := code.any([*counted, *(bad for *_, bad in self._held)]):
+        if is_bad := code.any([*counted, *(bad for _, bad in self._held)]):
             code.jump(end, negated(is_bad))
             self._sum_up()
             self._report([*self._tallies.values()])

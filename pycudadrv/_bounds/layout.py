@@ -13,7 +13,7 @@ HEADER = struct.Struct("2Q")
 #: directory, which has a slot for each entry.
 SLOT = struct.Struct("4Q")
 #: The length of an array that is not known, and what is left of it in 32 bits.
-UNBOUNDED, UNBOUNDED_IN_A_WINDOW = (1 << 63) - 1, (1 << 32) - 1
+UNBOUNDED, UNBOUNDED_IN_A_WINDOW = (1 << 62) - 1, (1 << 32) - 1
 UNKNOWN_SLOT = SLOT.pack(0, UNBOUNDED, 0, 0)
 
 # A tag says which array was meant. From the lowest bit: its number, how many tables led to it, its
@@ -63,10 +63,19 @@ class Checked(NamedTuple):
     unknown: int
     unsupported: int
     by_slot: list[int]
+    is_recursive: bool
 
 
 CHECKED_AS_JSON = tuple[
-    str, list[tuple[int, int]], list[str], list[tuple[str, str, int]], int, int, int, list[int]
+    str,
+    list[tuple[int, int]],
+    list[str],
+    list[tuple[str, str, int]],
+    int,
+    int,
+    int,
+    list[int],
+    bool,
 ]
 
 

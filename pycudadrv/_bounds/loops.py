@@ -100,25 +100,25 @@ class Loop:
                 return False
         return True
 
-    def write_test(self, code: Code, otherwise: str) -> None:
-        """Jump to `otherwise` unless the groups are inside in every pass."""
+    def write_test(self, code: Code, leave_unless: Callable[[str], None]) -> None:
+        """Give `leave_unless` the predicates that hold if the groups are inside in every pass."""
         first = Evaluator(code)
         steps = {name: self._step(code, first, name) for name in self._steps}
         second = self._after(code, steps, "1")
-        repeats = self._guess_repeats(code, first, second, steps, otherwise)
+        repeats = self._guess_repeats(code, first, second, steps, leave_unless)
         last = self._after(code, steps, repeats)
         # The guess may be anything, as long as the loop does end there.
         condition, goes_on = self._goes_on
         assert condition
-        results = [negated(last(condition)) if goes_on else last(condition)]
-        for group in self.groups:
-            results.append(test(code, start := group.span(first))[0])
+        leave_unless(code.all([negated(last(condition)) if goes_on else last(condition)]))
+        for group in self.groups:  # One by one, or the assembler would have registers for all.
+            results = [test(code, start := group.span(first))]
             if self._degree(group.base.address):
                 next_, end = group.span(second), group.span(last)
-                results += [is_aligned(code, next_), test(code, end._replace(alignment=1))[0]]
+                results += [is_aligned(code, next_), test(code, end._replace(alignment=1))]
                 if self._has_narrow_part(group.base.address):
                     results.append(_are_in_line(code, (start, next_, end), repeats))
-        code.jump(otherwise, negated(code.all(results)))
+            leave_unless(code.all(results))
 
     def _has_narrow_part(self, term: Term) -> bool:
         """Whether 32 bits of it move, which may leave the array, wrap round and come back."""
@@ -150,7 +150,7 @@ class Loop:
         first: Evaluator,
         second: Evaluator,
         steps: Mapping[str, str],
-        otherwise: str,
+        leave_unless: Callable[[str], None],
     ) -> str:
         """Return how often the branch back is taken, if the counter comes up to its limit."""
         condition, goes_on = self._goes_on
@@ -164,13 +164,13 @@ class Loop:
             if isinstance(counter, str)
             else code.make(f"sub.s{bits}", second(moving), first(moving))
         )
-        step = code.make(f"abs.s{bits}", step)
-        if bits == 64:
-            gap, step = (code.make("cvt.u32.u64", each) for each in (gap, step))
-        step = code.make("max.u32", step, 1)
-        code.jump(
-            otherwise, code.make("setp.lt.u32", gap, code.make("mul.lo.u32", step, _FEWEST_REPEATS))
-        )
+        gap = code.make(f"cvt.u32.u{bits}", gap)
+        if number := constant(step):  # The assembler divides quickly only by a literal.
+            step = str(abs(number) % (1 << 32) or 1)
+        else:
+            step = code.make(f"cvt.u32.u{bits}", code.make(f"abs.s{bits}", step))
+            step = code.make("max.u32", step, 1)
+        leave_unless(code.make("setp.ge.u32", gap, code.make("mul.lo.u32", step, _FEWEST_REPEATS)))
         passes_limit = (comparison in ("le", "ge", "ls", "hs", "eq")) == goes_on
         return code.make(
             "div.u32",

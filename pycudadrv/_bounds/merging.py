@@ -100,7 +100,7 @@ def by_base(groups: Iterable[Group]) -> list[Group]:
 def all_inside(code: Code, groups: Sequence[Group]) -> str:
     value, result = Evaluator(code), ""
     for group in groups:
-        fits, _ = test(code, group.span(value))
+        fits = test(code, group.span(value))
         condition = value(group.condition)
         result = code.all([result, code.any([fits, condition and negated(condition)])])
     return result

@@ -7,15 +7,17 @@ is exact, and finds which access is bad.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
+from functools import partial
 
 from . import accesses
 from .checks import Check, Checker, Reporter
 from .code import Body, Code, Statement, negated
 from .flow import Flow
 from .loops import Loop
-from .merging import Group, Groups, all_inside, by_base, checks_of
+from .merging import Groups, all_inside, by_base, checks_of
 from .terms import FunctionTerms, Terms
 
 # The assembler may keep each group's address in registers until it is used.
@@ -89,12 +91,13 @@ class Placer:
         done, flow = 0, Flow(statements)
         for start, last in flow.innermost_loops():
             whole = statements[start : last + 1]
-            if any(map(self._keeps_warp_together, whole)):
+            if not self._may_copy_loop(whole):
                 continue
             if not (loop := Loop(whole[1:], lambda each: self._left(each, covered))).groups:
                 continue
             self._pieces(statements, flow, range(done, start + 1), covered)
-            loop.write_test(self.code, exact := self._body.label())
+            exact = self._body.label()
+            loop.write_test(self.code, partial(self._jump_unless, exact, whole))
             with self._unless(exact) as end:
                 self._all_pieces(self._copy(whole), covered | checks_of(loop.groups))
             self._all_pieces(self._copy(whole), covered)  # The test may have failed needlessly.
@@ -102,12 +105,22 @@ class Placer:
             done = last + 1
         self._pieces(statements, flow, range(done, len(statements)), covered)
 
-    def _keeps_warp_together(self, statement: Statement) -> bool:
-        """Code with volatile accesses may count on it too."""
-        return _must_be_single(statement, self._body) or ".volatile" in statement.name
+    def _may_copy_loop(self, loop: Sequence[Statement]) -> bool:
+        """Code with volatile accesses may count on its warp staying together."""
+        single = [e for e in loop if _must_be_single(e, self._body) or ".volatile" in e.name]
+        if not all(accesses.is_warp_wide(each) and not each.guard for each in single):
+            return False
+        # The whole warp must be there to vote.
+        return not single or not any(
+            each.name.startswith(_LEAVING) for each in loop[: loop.index(single[0])]
+        )
 
-    def _all_pieces(self, statements: Sequence[Statement], covered: Set[Check]) -> None:
-        self._pieces(statements, Flow(statements), range(len(statements)), covered)
+    def _agreed(self, fits: str, statements: Sequence[Statement]) -> str:
+        votes = any(map(accesses.is_warp_wide, statements))
+        return self.code.make("vote.sync.all.pred", fits, -1) if votes else fits
+
+    def _jump_unless(self, label: str, statements: Sequence[Statement], fits: str) -> None:
+        self.code.jump(label, negated(self._agreed(fits, statements)))
 
     def _pieces(
         self, statements: Sequence[Statement], flow: Flow, part: range, covered: Set[Check]
@@ -120,8 +133,6 @@ class Placer:
                 is_border = bool(statement.guard or terms.path.parent)
             elif statement.label:
                 is_border = not flow.is_entered_within(statement.label, start, at)
-            elif statement.name.startswith(_LEAVING) and not groups:
-                is_border = True  # The threads that leave here need no test.
             else:
                 is_border = _must_be_single(statement, self._body)
             if not is_border:
@@ -135,24 +146,28 @@ class Placer:
         self._piece(statements[start : part.stop], groups, covered)
         self._checker.flush()
 
+    def _all_pieces(self, statements: Sequence[Statement], covered: Set[Check]) -> None:
+        self._pieces(statements, Flow(statements), range(len(statements)), covered)
+
     def _piece(self, piece: Sequence[Statement], groups: Groups, covered: Set[Check]) -> None:
         code, merged = self.code, checks_of(groups.values())
-        is_straight = not any(each.is_branch for each in piece)
-        is_few = len(merged) < _FEWEST_IN_STRAIGHT_CODE and is_straight
+        conditions = {each.condition for each in groups.values()}
+        ends = [at for at, each in enumerate(piece) if each.label or each.name.startswith(_LEAVING)]
+        if ends and len(conditions) == 1 and "" not in conditions:
+            # Behind their branch, the checks cost the other threads nothing.
+            for start, end in itertools.pairwise([-1, *ends, len(piece)]):
+                self._all_pieces(piece[start + 1 : end], covered)
+                self._write(piece[end : end + 1], covered)
+            return
+        is_few = len(merged) < _FEWEST_IN_STRAIGHT_CODE and not ends
         if is_few or len(merged) * _STATEMENTS_FOR_A_CHECK <= len(piece):
             self._write(piece, covered)
             return
         self._checker.flush()
         quick, exact = self._body.label(), self._body.label()
-
-        def test(groups: Sequence[Group]) -> str:
-            fits, votes = all_inside(code, groups), any(map(accesses.is_warp_wide, piece))
-            return code.make("vote.sync.all.pred", fits, -1) if votes else fits
-
         if len(rough := by_base(groups.values())) < len(groups) - 1:
-            code.jump(quick, test(rough))
-        fits = test([*groups.values()])
-        code.jump(exact, negated(fits))
+            code.jump(quick, self._agreed(all_inside(code, rough), piece))
+        self._jump_unless(exact, piece, all_inside(code, [*groups.values()]))
         code.place(quick)
         with self._unless(exact) as end:
             self._write(self._copy(piece), covered, merged)

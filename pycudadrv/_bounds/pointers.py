@@ -79,7 +79,7 @@ class Pointers:
         self._cuts = {name: depot_cuts(body.flat) for name, body in bodies.items()}
         for body in bodies.values():
             self._index(body)
-        self._recursive = {name for name in bodies if name in self._callers_of(name)}
+        self.recursive = {name for name in bodies if name in self._callers_of(name)}
 
     def _index(self, body: Body) -> None:
         for statement in body.flat.statements:
@@ -134,7 +134,7 @@ class Pointers:
 
     def _is_whole(self, body: Body, array: Array) -> bool:
         """Each level of a recursion has local arrays of its own."""
-        is_repeated = array.space == "local" and array.function in self._recursive
+        is_repeated = array.space == "local" and array.function in self.recursive
         return not is_repeated and self._arrays.can_name(body, array)
 
     def _only(self, body: Body, origins: set[Origin]) -> Bounds | None:

@@ -261,4 +261,5 @@ class _Twin:
             ),
             *(counts["accesses"], counts["unknown"], counts["unsupported"]),
             [counts[given_register(at // 8)] for at in tags],
+            bool(self._pointers.recursive),
         )

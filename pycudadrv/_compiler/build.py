@@ -29,18 +29,14 @@ def build(
     *,
     compiler: str = "nvrtc",
     line_numbers: bool = False,
-    for_assembling: bool = False,
 ) -> tuple[Image, dict[str, str]]:
-    """Return the image, and the symbol of each of `names`.
-
-    With `for_assembling`, it is the PTX that will run, although there is machine code.
-    """
+    """Return the image, and the symbol of each of `names`."""
     requests = checked(
         source, options, names, include_paths, headers, capability, machine_code, compiler
     )
     cache, first = Cache.from_environment(), requests[0]
     outputs = [_output(request, cache, line_numbers) for request in requests]
-    if for_assembling or not machine_code:  # The simulator assembles it to count its registers.
+    if not machine_code:  # For the simulator, which assembles it later to count its registers.
         outputs = [_with_register_limit(each, first.options) for each in outputs]
     symbols = {name: symbol for output in outputs for name, symbol in output.symbols.items()}
     if absent := [name for name in first.names if name not in symbols]:
@@ -52,8 +48,20 @@ def build(
     label = " and ".join(files) if all(map(os.path.isabs, files)) else "the compiled source"
     # With -rdc=true, one source may leave symbols for a CudaLinker to find.
     if first.is_linked or (units[0].cubin and externals.lacks_only_runtime(units[0].undefined)):
-        return _linked(units, first, cache, label), symbols
-    return replace(units[0], label=label), symbols
+        image = _linked(units, first, cache, label)
+    else:
+        image = replace(units[0], label=label)
+    return replace(image, assembler_options=_for_assembler(first.options)), symbols
+
+
+def _for_assembler(options: Sequence[str]) -> tuple[str, ...]:
+    """Return those that the PTX does not show, as nvJitLink takes them."""
+    found = re.findall(r"(-Xptxas|--ptxas-options|-maxrregcount)[= ]\s*(\S+)", " ".join(options))
+    return tuple(
+        f"{name if name == '-maxrregcount' else '-Xptxas'}={value}"
+        for name, values in found
+        for value in values.split(",")
+    )
 
 
 def _output(request: Request, cache: Cache, line_numbers: bool) -> Output:

@@ -37,6 +37,8 @@ class Image:
     #: The compiler's messages, and the sources that it was given.
     log: str | None = None
     units: tuple[Unit, ...] = field(default=(), compare=False)
+    #: What it takes to assemble its PTX again as the compiler did.
+    assembler_options: tuple[str, ...] = ()
 
     def for_device(self, capability: int) -> Image:
         """Return the image as a device of that compute capability sees it."""

@@ -15,7 +15,11 @@ from .._compiler import link
 from .._compiler.cache import Cache
 from .._image import externals, merge, ptx
 from .._image.image import Image, read
-from ..errors import UnsupportedPtxVersionCudaException
+from ..errors import (
+    InvalidPtxCudaException,
+    InvalidSourceCudaException,
+    UnsupportedPtxVersionCudaException,
+)
 
 # A thread's registers with which a multiprocessor is full, and with which 1,024 threads fit.
 _OF_FULL_OCCUPANCY, _OF_ANY_BLOCK, _MOST_REGISTERS = 32, 64, 255
@@ -67,7 +71,13 @@ def load(
         if not (known := cache.get(key, dict[str, int])):
             known = _register_limits(backend, load_plain(), twins), b""
             cache.put(key, *known)
-        _assemble(_limited(text, known[0]), image, cache, hand_over)
+        try:
+            _assemble(_limited(text, known[0]), image, cache, hand_over)
+        except (InvalidPtxCudaException, InvalidSourceCudaException):
+            # Some matrix instructions are refused below a limit, however few they use.
+            limits = {twin: max(most, _OF_ANY_BLOCK) for twin, most in known[0].items()}
+            _assemble(_limited(text, limits), image, cache, hand_over)
+            cache.put(key, limits)
     else:  # It counts registers too, but only when a launch depends on them.
         hand_over(_limited(text, dict.fromkeys(twins.values(), _OF_ANY_BLOCK)).encode())
     return kernels
@@ -96,8 +106,9 @@ def _limited(text: str, limits: dict[str, int]) -> str:
 
 
 def _assemble(text: str, image: Image, cache: Cache, hand_over: Callable[[bytes], int]) -> None:
-    """The driver may be older than the PTX, and lacks most of the device runtime."""
-    if not (needs_runtime := externals.needs_runtime(externals.in_ptx(ptx.parse(text)))):
+    """The driver may be older than the PTX, takes no options, and lacks the device runtime."""
+    needs_runtime = externals.needs_runtime(externals.in_ptx(ptx.parse(text)))
+    if not (needs_runtime or image.assembler_options):
         with contextlib.suppress(UnsupportedPtxVersionCudaException):
             hand_over(text.encode())
             return
@@ -107,12 +118,12 @@ def _assemble(text: str, image: Image, cache: Cache, hand_over: Callable[[bytes]
 def _cubin(text: str, image: Image, cache: Cache, *, needs_runtime: bool) -> bytes:
     specific = _SPECIFIC_TARGET.search(text)
     target = specific[1] if specific else f"sm_{image.capability}"
-    key = "bounds cubin", _digest(text), target, report.driver()
+    key = "bounds cubin", _digest(text), target, image.assembler_options, report.driver()
     if entry := cache.get(key, str):
         return entry[1]
     inputs = [(image.label, "PTX", text.encode() + b"\0")]
     if needs_runtime:
         inputs.append(link.device_runtime())
-    cubin, log = link.link_inputs(inputs, target, image.label)
+    cubin, log = link.link_inputs(inputs, target, image.label, *image.assembler_options)
     cache.put(key, log, cubin)
     return cubin

@@ -87,7 +87,7 @@ class Code(Memory):
         if stale := self._handles.get(part):  # Ctrl-C stopped an earlier try.
             self.backend.unload_module(stale)
         self.parts[part] = image = self._linked(self.parts[part])
-        if not self._wants_checks:
+        if not self._wants_checks or contents.is_incomplete(image):  # That waits for a linker.
             return self._load_as_it_is(part, image)
         if not (problem := self._load_checked(part, image)):
             return self._handles[part]

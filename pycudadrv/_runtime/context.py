@@ -26,6 +26,7 @@ from . import callbacks, settings
 from .adopted import Adopted
 from .capture import Capture, ForeignGraph
 from .implicit_order import ImplicitStreamOrder
+from .limits import DeviceLimits
 from .overruns import Overruns
 from .releases import Releases
 from .resources import Lease, Resource
@@ -65,6 +66,7 @@ class Context(DeviceState):
         super().__init__(backend, ordinal)
         self._label = label
         self.launches_wait = settings.launches_wait()
+        self.limits = DeviceLimits(backend)
         self.releases, self.exit_gate = Releases(self), ExitGate(self)
         self.captures: dict[Capture, None] = {}
         #: By their capture's number; and those of them that may not have ended yet.

@@ -60,7 +60,8 @@ def test_a_pair(modules, name):
 def test_a_debug_build_is_checked_too(device90):
     """There, every address is generic, and many pointers go through calls and local memory."""
     names = ["member", "table", "local_neighbours", "struct_in_a_call", "swapped", "shared_atomic"]
-    names = [*STARTS] if not device90.is_simulated else names
+    # These arrays lie next to temporaries, which count as part of them.
+    names = names if device90.is_simulated else sorted({*STARTS} - {"local", "local_in_a_call"})
     text = re.sub(
         r"(?ms)^PAIR\((\w+)\).*?\n\n(?=\S)",
         lambda m: m[0] * (m[1] in names),

@@ -91,7 +91,7 @@ __global__ void k{number}(const unsigned* x, int nx, const unsigned* y, int ny, 
   const unsigned* p = x;
   int t = threadIdx.x, np = nx;
   unsigned sum = 1, bad = 0;
-  if (t < 32) tile[t] = t + a;
+  for (int i = t; i < 32; i += blockDim.x) tile[i] = i + a;
   __syncthreads();
   {Writer(SEED * COUNT + number).block(0, is_uniform=True)}
   out[t] = {{sum, bad}};
