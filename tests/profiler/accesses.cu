@@ -1,11 +1,13 @@
 // Kernels whose memory traffic Nsight Compute has counted. In the first group one warp makes one
 // access of each kind, at the byte offsets in `Lanes`; a lane whose offset is negative sits out.
-// `zero` keeps the assembler from knowing which accesses meet.
+// `zero` keeps the assembler from knowing which accesses meet. A launch has up to four patterns, and
+// each is run by `base` times as many blocks as the last: see record.py.
 #include <cuda_fp16.h>
 #include <mma.h>
 
 struct Lanes { int at[32], other[32]; };
-constexpr int ROOM = 8192, LOCAL_ROOM = 512;
+struct Patterns { Lanes each[4]; };
+constexpr int LOCAL_ROOM = 512;
 extern __shared__ __align__(128) char pool[];
 
 template <int W> struct Word;
@@ -25,7 +27,8 @@ __device__ void keep(unsigned value, int zero) { if ((value & zero) == 77) __tra
 __device__ unsigned in_pool(int at) { return __cvta_generic_to_shared(pool + at); }
 
 #define PATTERN(name) \
-    __global__ void name(const __grid_constant__ Lanes lanes, char* memory, int zero)
+    __global__ void name(const __grid_constant__ Patterns patterns, int base, char* memory, int zero)
+#define lanes patterns.each[(blockIdx.x > 0) + (blockIdx.x > base) + (blockIdx.x > base * base + base)]
 #define TAKE_PART int at = lanes.at[threadIdx.x]; if (at < 0) return;
 
 template <int W> PATTERN(plain) {
@@ -51,6 +54,13 @@ template <int W> PATTERN(indirect) {
     char* either = zero ? memory : pool;
     asm("" : "+l"(either));
     keep(folded(__ldg((T*)(memory + at))) + folded(*(T*)(either + at)), zero);
+}
+
+template <int W> PATTERN(uncached) {
+    using T = typename Word<W>::type;
+    TAKE_PART
+    __stcg((T*)(memory + at), made<T>(at));
+    keep(folded(__ldcg((T*)(memory + at + zero))), zero);
 }
 
 template <int W> PATTERN(exchange) {
@@ -180,6 +190,24 @@ WHOLE(table) {
 #pragma unroll 1
     for (int k = 0; k < 24; ++k) own[k] = x[k * n + COLUMN];
     y[INDEX] = own[INDEX * 7 % 24];
+}
+
+WHOLE(neighbours) {
+    __shared__ float part[1024];
+    for (int i = 0; i < 4; ++i) part[i * 256 + OWN] = x[i * 256 + OWN];
+    __syncthreads();
+    y[INDEX] = part[4 * OWN] + part[4 * OWN + 1] + part[4 * OWN + 2] + part[4 * OWN + 3];
+}
+
+WHOLE(counter) { atomicAdd((int*)y, 1); }
+
+WHOLE(shared_sum) {
+    __shared__ float part[256];
+    part[OWN] = 0;
+    __syncthreads();
+    atomicAdd(part + (OWN * n + n) % 256, x[INDEX]);
+    __syncthreads();
+    y[INDEX] = part[OWN];
 }
 
 WHOLE(tensor_cores) {

@@ -16,16 +16,17 @@ ROOM = 8192
 WIDTHS = (1, 2, 4, 8, 16)
 #: Each template's arguments, and how many random patterns each gets.
 FAMILIES = {
-    "plain": {1: 20, 2: 20, 4: 30, 8: 150, 16: 190},
-    "local": dict.fromkeys(WIDTHS, 14),
-    "indirect": dict.fromkeys(WIDTHS, 8),
+    "plain": {1: 16, 2: 16, 4: 20, 8: 120, 16: 160},
+    "local": dict.fromkeys(WIDTHS, 5),
+    "indirect": {1: 4, 4: 4, 8: 16, 16: 16},
+    "uncached": {4: 8, 8: 8, 16: 16},
     "exchange": {4: 20, 8: 30},
     "swap": {4: 20, 8: 30},
     "add": {4: 20, 8: 10},
     "add_real": {4: 10, 8: 10, 16: 10},
     "increment": {4: 20},
-    "copy": {4: 30, 8: 30, 16: 40},
-    "copy_past_l1": {16: 40},
+    "copy": {4: 12, 8: 12, 16: 24},
+    "copy_past_l1": {16: 140},
     "copy_some": {4: 6, 16: 10},
     "matrices": {1: 8, 2: 8, 4: 20},
     "transposed": {1: 4, 2: 4, 4: 8},
@@ -33,7 +34,7 @@ FAMILIES = {
 }
 MATRICES = ("matrices", "transposed", "store_matrices")
 WHOLE = ["transpose", "tiled<32>", "tiled<33>", "stencil", "records", "product", "ragged"]
-WHOLE += ["halving", "table", "tensor_cores"]
+WHOLE += ["halving", "table", "neighbours", "counter", "shared_sum", "tensor_cores"]
 
 
 class Case(NamedTuple):
@@ -64,6 +65,9 @@ def regular(width, thorough):
 
 def irregular(rng):
     """Return element indices, in which lanes often share or sit out in groups."""
+    if rng.random() < 0.2:  # The rows of a tile.
+        row, pitch, start = rng.choice((2, 4, 8, 16, 32)), rng.randrange(32, 49), rng.randrange(3)
+        return [start + lane // row * pitch + lane % row for lane in range(32)]
     span, stride = rng.choice((2, 4, 8, 16, 32, 64, 512)), rng.choice((1, 1, 1, 2, 3, 8, 32))
     start = rng.choice((0, 0, rng.randrange(64)))
     at = rng.choice(([rng.randrange(span) for _ in range(32)], list(range(32))))
@@ -81,11 +85,26 @@ def irregular(rng):
     return [start + stride * at[lane] if present[lane // size] else -1 for lane in range(32)]
 
 
+def destinations(rng):
+    """Return where a copy's lanes write: in a row, padded, swizzled or anywhere, but never twice."""
+    row, start, flipped = rng.choice((1, 2, 4, 8, 16)), rng.choice((0, 0, 1, 2, 5)), rng.randrange(8)
+    return rng.choice(
+        (
+            range(start, start + 32),
+            [lane + lane // row for lane in range(32)],
+            [lane % row + lane // row * 2 * max(row, 4) for lane in range(32)],
+            [lane ^ (lane // 8 + flipped) % 8 for lane in range(32)],
+            rng.sample(range(32), 32),
+            rng.sample(range(256), 32),
+        )
+    )
+
+
 def cases(seed):
     """With a seed other than 0, only random ones."""
     rng = random.Random(seed)
     if not seed:
-        yield from (Case(kernel, f"n = {n}", [n]) for kernel in WHOLE for n in (64, 50))
+        yield from (Case(kernel, f"n = {n}", [n]) for kernel in WHOLE for n in (49,))
     for family, arguments in FAMILIES.items():
         for argument, count in arguments.items():
             width = 16 if family in MATRICES else argument
@@ -95,12 +114,8 @@ def cases(seed):
                 at = [i * width % ROOM if i >= 0 else -1 for i in indices]
                 if family in MATRICES:
                     at = [max(offset, 0) for offset in at]
-                # No two lanes may copy to one place.
-                places = [list(range(32))]
-                if name.startswith("random"):
-                    places += [range(0, 64, 2), range(0, 256, 8), rng.sample(range(256), 32)]
-                other = [i * width for i in rng.choice(places)]
-                yield Case(f"{family}<{argument}>", name, at, other)
+                other = destinations(rng) if name.startswith("random") else range(32)
+                yield Case(f"{family}<{argument}>", name, at, [i * width for i in other])
 
 
 @functools.cache
@@ -111,13 +126,19 @@ def prepared(device):
     return functools.cache(functools.partial(CudaKernel, module)), x, y
 
 
-def launch(device, case):
+def launch(device, *together, base=1):
+    """Cases of one kernel may go together, each in `base` times as many blocks as the last."""
     kernels, x, y = prepared(device)
-    if case.kernel in WHOLE:
-        kernels(case.kernel).launch(CudaGrid((2, 6), (32, 8)), x, y, *case.at)
-    else:
-        lanes = np.array((case.at, case.other), [("at", "i4", 32), ("other", "i4", 32)])[()]
-        kernels(case.kernel).launch(CudaGrid(1, 32, ROOM), lanes, y.view("i1"), 0)
+    kernel = kernels(together[0].kernel)
+    if together[0].kernel in WHOLE:
+        kernel.launch(CudaGrid((2, 6), (32, 8)), x, y, *together[0].at)
+        return
+    patterns = np.zeros((), [("each", [("at", "i4", 32), ("other", "i4", 32)], 4)])
+    patterns["each"][: len(together)] = [(case.at, case.other) for case in together]
+    blocks = sum(base**i for i in range(len(together)))
+    # With a multiprocessor to itself, no warp's count depends on another's timing.
+    shared = ROOM if blocks == 1 else 1 << 17
+    kernel.launch(CudaGrid(blocks, 32, shared), patterns[()], base, y.view("i1"), 0)
 
 
 def recorded(path=RECORDING):
