@@ -1,4 +1,4 @@
-"""The `cuda_device` fixture, and the rule that a hazard fails the test that has it.
+"""The `cuda_device` fixture, the rule that a hazard fails the test that has it, and --cuda-cov.
 
 pytest loads this in every run, so it stands outside the package, and imports that only on use.
 """
@@ -16,6 +16,7 @@ import pytest
 if TYPE_CHECKING:
     from pycudadrv import CudaDevice
 
+_COVERAGE_FILE = "cuda-coverage.info"
 _HAZARDS = pytest.StashKey[list[str]]()
 _DEVICE = pytest.StashKey["CudaDevice"]()
 
@@ -30,6 +31,32 @@ class _ByName(type):
 
 class _Hazard(Warning, metaclass=_ByName):
     """Stands for `HazardWarning` in a filter, also if a test imports the package only later."""
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("pycudadrv").addoption(
+        "--cuda-cov",
+        nargs="?",
+        const=_COVERAGE_FILE,
+        metavar="FILE",
+        help="report the lines of CUDA source that the simulator ran and missed; as lcov in "
+        f"{_COVERAGE_FILE}, or with --cuda-cov=FILE in that",
+    )
+
+
+def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
+    """In `pytest --cuda-cov tests`, the word after the option is a path to test."""
+    if "--cuda-cov" in args:
+        known = early_config.known_args_namespace
+        known.file_or_dir += [known.cuda_cov] * (known.cuda_cov in args)
+        args[args.index("--cuda-cov")] += f"={_COVERAGE_FILE}"
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if (file := config.getoption("cuda_cov")) is not None:
+        from pycudadrv._coverage.plugin import CoveragePlugin
+
+        config.pluginmanager.register(CoveragePlugin(config, file))
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

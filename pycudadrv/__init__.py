@@ -26,6 +26,8 @@ import typing as _typing
 
 from ._launch.signature import KernelParameter as KernelParameter
 from ._launch.signature import KernelSignature as KernelSignature
+from ._profiling.results import ProfileCounts as ProfileCounts
+from ._profiling.results import ProfileFinding as ProfileFinding
 from .buffer import CudaBuffer as CudaBuffer
 from .buffer import CudaGlobal as CudaGlobal
 from .cuda import Cuda as Cuda
@@ -46,6 +48,8 @@ from .linker import CudaLinker as CudaLinker
 from .module import CudaModule as CudaModule
 from .parameters import Parameters as Parameters
 from .permission import CudaPermission as CudaPermission
+from .profile import CudaProfile as CudaProfile
+from .profile import ProfiledLaunch as ProfiledLaunch
 from .stream import CudaStream as CudaStream
 from .surface import CudaSurface as CudaSurface
 from .tensor_map import CudaTensorMap as CudaTensorMap

@@ -23,6 +23,7 @@ from .errors import (
     PeerAccessUnsupportedCudaException,
 )
 from .permission import audit
+from .profile import CudaProfile
 
 # The ordinal, then the simulator's strictness and compute capability, or None and 0 for a GPU.
 _Key = tuple[int, bool | None, int]
@@ -353,6 +354,26 @@ class CudaDevice(DeviceAttributes):
             ours.backend.set_peer_access(theirs.backend, False)
         ours.peers.pop(theirs, None)
         theirs.readers.discard(ours)
+
+    def profile(self) -> CudaProfile:
+        """Return a `CudaProfile`, whose `with` block counts what kernels do on this simulator.
+
+        Raises:
+            GpuNotSupportedException: The device is a GPU.
+        """
+        if not self.is_simulated:
+            raise GpuNotSupportedException(
+                f"only the simulator can profile, and {self} is a GPU; use CudaDevice.simulated() "
+                "or PYCUDADRV_BACKEND=sim, or measure on the GPU with Nsight Compute: "
+                "ncu --set full python script.py"
+            )
+        return CudaProfile(self._context.backend, self.synchronize)
+
+    @staticmethod
+    def _synchronize_simulators() -> None:
+        for _, strict, capability in list(_contexts):
+            if strict is not None:
+                CudaDevice.simulated(strict=strict, capability=capability).synchronize()
 
     def add_callback(self, callback: Callable[[], object]) -> None:
         """Queue `callback` on the default stream, by the rules of `CudaStream.add_callback`."""

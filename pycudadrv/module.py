@@ -142,7 +142,7 @@ class CudaModule:
         image, symbols = build(
             *(source, options, names, include_paths, headers, capability, backend.runs_cubins),
             compiler=compiler,
-            line_numbers=backend.finds_hazards,
+            line_numbers=not backend.runs_cubins,
         )
         module = cls.__new__(cls)
         module._load(device, File(image.label, None, (image,)), symbols, Jit())

@@ -143,6 +143,8 @@ class Jit:
     error_log: str = ""
     wall_time: float = 0.0
     threads_per_block: int = 0
+    #: The `texts` of the image at hand, for the simulator's profiles.
+    texts: Mapping[str, str] = field(default_factory=dict)
 
 
 class Texels(NamedTuple):

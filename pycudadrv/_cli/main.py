@@ -10,13 +10,14 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from .._profiling.columns import printable
 from ..errors import GpuException
-from . import devices, doctor, inspect, tune
+from . import devices, doctor, inspect, profile, tune
 
 
 class _ArgumentParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"pycudadrv: {_printable(message)}; see {self.prog} --help\n")
+        self.exit(2, f"pycudadrv: {printable(message)}; see {self.prog} --help\n")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -26,13 +27,15 @@ def main(argv: Sequence[str] | None = None) -> int:
             lines = devices.lines(report := devices.report())
         elif arguments.command == "inspect":
             lines = inspect.lines(report := inspect.report(arguments))
+        elif arguments.command == "profile":
+            lines = profile.lines(report := profile.report(arguments))
         elif arguments.command == "tune":
             lines = tune.lines(report := tune.report(arguments))
         else:
             lines = doctor.lines(report := doctor.report())
     except GpuException as error:
         return _fail(str(error))
-    text = json.dumps(report, indent=2) if arguments.json else "\n".join(map(_printable, lines))
+    text = json.dumps(report, indent=2) if arguments.json else "\n".join(map(printable, lines))
     try:
         _write(text)
     except BrokenPipeError:  # The reader, such as head, has seen enough.
@@ -53,24 +56,22 @@ def _parser() -> _ArgumentParser:
         "devices": "list the GPUs",
         "inspect": "show the kernels and variables of CUDA source, PTX or a binary",
         "doctor": "check the driver, the bindings, NVRTC and the compiled launcher",
+        "profile": "run a script on the simulator, and tell what slows its kernels",
         "tune": "find the fastest matrix product for a GPU, and store it",
     }.items():
         command = commands.add_parser(name, help=summary, description=summary)
         command.add_argument("--json", action="store_true", help="print JSON")
         if name == "inspect":
             inspect.add_arguments(command)
+        elif name == "profile":
+            profile.add_arguments(command)
         elif name == "tune":
             tune.add_arguments(command)
     return parser
 
 
-def _printable(line: str) -> str:
-    """Escape line breaks and terminal controls, which a file's name or symbols may hold."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
-
-
 def _fail(message: str) -> int:
-    print(f"pycudadrv: {_printable(message)}", file=sys.stderr)
+    print(f"pycudadrv: {printable(message)}", file=sys.stderr)
     return 1
 
 

@@ -48,8 +48,11 @@ def build(
     label = " and ".join(files) if all(map(os.path.isabs, files)) else "the compiled source"
     # With -rdc=true, one source may leave symbols for a CudaLinker to find.
     if first.is_linked or (units[0].cubin and externals.lacks_only_runtime(units[0].undefined)):
-        return _linked(units, first, cache, label), symbols
-    return replace(units[0], label=label), symbols
+        image = _linked(units, first, cache, label)
+    else:
+        image = replace(units[0], label=label)
+    texts = {} if machine_code else first.headers | {each.file: each.source for each in requests}
+    return replace(image, texts=texts), symbols
 
 
 def _output(request: Request, cache: Cache, line_numbers: bool) -> Output:

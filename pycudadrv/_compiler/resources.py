@@ -18,16 +18,18 @@ from . import assembler, link
 from .cache import Cache
 
 _FRAME = re.compile(r"Function properties for (\S+)\s[^\n]*?(\d+) bytes stack frame")
+_SPILLS = re.compile(r"Function properties for (\S+)\s[^\n]*?(\d+) bytes spill stores")
 _REGISTERS = re.compile(r"entry function '(\S+)' for (?s:.*?)Used (\d+) registers")
 _PATIENCE = 300  # Seconds.
 _UNBOUNDED = re.compile(r"\.entry\s+[\w$]+\s*\([^(){}]*\)(?![^{;]*\.(?:maxntid|maxnreg|reqntid))")
 
 
 class Resources(NamedTuple):
-    """By symbol: a kernel's registers, and any function's bytes of stack, with its spills."""
+    """By symbol: a kernel's registers, and any function's bytes of stack, and of spills in that."""
 
     registers: dict[str, int]
     frames: dict[str, int]
+    spills: dict[str, int]
 
 
 def with_limit(text: str, options: Sequence[str]) -> str:
@@ -64,5 +66,5 @@ def assemble(text: str, target: str, most_registers: int) -> Resources:
     if sys.executable and (library := _library()):
         with contextlib.suppress(OSError, subprocess.SubprocessError, GpuNotSupportedException):
             log = _log(library, text.encode(), options)
-    registers, frames = ({name: int(n) for name, n in r.findall(log)} for r in (_REGISTERS, _FRAME))
-    return Resources(registers, frames)
+    patterns = _REGISTERS, _FRAME, _SPILLS
+    return Resources(*({name: int(n) for name, n in each.findall(log)} for each in patterns))

@@ -37,6 +37,8 @@ class Image:
     #: The compiler's messages, and the sources that it was given.
     log: str | None = None
     units: tuple[Unit, ...] = field(default=(), compare=False)
+    #: For the simulator: the sources and headers that were given, as line information names them.
+    texts: dict[str, str] = field(default_factory=dict, compare=False)
 
     def for_device(self, capability: int) -> Image:
         """Return the image as a device of that compute capability sees it."""

@@ -82,6 +82,7 @@ class Code(Memory):
         image = self.parts[part]
         may_print = bool(image.entries) or b"vprintf" in data  # A fatbin is compressed.
         self.context.collect()
+        self.jit.texts = image.texts
         self.handle = self._handles[part] = self.context.retrying(
             lambda: self.backend.load_module(data, self.jit, may_print),
             f"load the {len(data)} bytes of {image.label} and its variables",

@@ -8,8 +8,9 @@ import textwrap
 from collections.abc import Mapping
 
 from .. import CompilationException, CudaKernel, CudaModule
-from .._common.cpp import kernel_files
+from .._common.cpp import GENERATED, kernel_files
 from ._arrays import Kind
+from ._names import name_suffix
 from ._source import Operator, Value, operators_source
 from ._tiling import Target, Tiling
 from ._types import CppTypes, require_small
@@ -48,6 +49,7 @@ class Program:
             require_small(dtype)
         types = CppTypes()
         functions, wrappers = operators_source(operators, values, types)
+        suffix = name_suffix(operators, [dtype for dtype, _ in arrays.values()])
         lines = [
             *(f"#include <{header}>" for header in types.headers),
             '#include "operators.cuh"',
@@ -67,14 +69,16 @@ class Program:
             f"using Init = {init_type};",
             wrappers,
             "}",
+            f"#define NAMED(kernel) kernel##{suffix}",
             f'#include "{file}"',
+            GENERATED,
         ]
         headers = kernel_files(__package__)
         try:
             module = CudaModule.compile(target.device, "\n".join(lines), _OPTIONS, headers=headers)
         except CompilationException as error:
             raise _blame(error, [each for each in operators if each.is_users]) from None
-        self.kernels, self._device = _Kernels(module), target.device
+        self.kernels, self._device = _Kernels(module, suffix), target.device
         self._resident: dict[tuple[str, int], int] = {}
 
     def resident(self, kernel: str, shared: int) -> int:
@@ -87,11 +91,11 @@ class Program:
 
 
 class _Kernels(dict[str, CudaKernel]):
-    def __init__(self, module: CudaModule) -> None:
-        self._module = module
+    def __init__(self, module: CudaModule, suffix: str) -> None:
+        self._module, self._suffix = module, suffix
 
     def __missing__(self, name: str) -> CudaKernel:
-        kernel = self[name] = CudaKernel(self._module, f"algorithms::{name}")
+        kernel = self[name] = CudaKernel(self._module, f"algorithms::{name}{self._suffix}")
         return kernel
 
 

@@ -6,7 +6,7 @@ import functools
 from typing import Any
 
 from .. import CudaBuffer, CudaDevice, CudaGrid, CudaKernel, CudaModule, CudaStream
-from .._common.cpp import kernel_files
+from .._common.cpp import GENERATED, kernel_files
 from ._layout import ADDERS, Form, Layout
 from ._parameters import WARP, GemmParameters
 from ._slicing import slicing
@@ -23,7 +23,7 @@ class GemmProgram:
         self.layout.check(device)
         self.threads, self.area = parameters.threads, parameters.tile[0] * parameters.tile[1]
         self.dependent = self.layout.is_dependent(device)
-        source = self.layout.source(dependent=self.dependent)
+        source = self.layout.source(dependent=self.dependent) + GENERATED
         module = CudaModule.compile(device, source, OPTIONS, headers=kernel_files(__package__))
         self.gemm, self.add_slices = CudaKernel(module, "gemm"), CudaKernel(module, "add_slices")
         self.multiprocessors = device.get_attribute(device.ATTRIBUTE_MULTIPROCESSOR_COUNT)

@@ -19,6 +19,7 @@ from .. import (
 )
 from .._checks import instance, integer, refusal
 from .._common.arrays import check_stream
+from .._common.cpp import GENERATED
 from .._common.memo import REFUSALS, Memo
 from .._common.tracing import untraced
 from . import _code
@@ -117,7 +118,7 @@ class Kernel:
         self._source = str(generator.source)
         instances = [f"{name}<{each}>" for each in INSTANCES]
         try:
-            self._module = CudaModule.compile(device, self._source, options, instances)
+            self._module = CudaModule.compile(device, self._source + GENERATED, options, instances)
         except CompilationException as error:
             raise generator.source.blame(error) from None
         self._instances = [CudaKernel(self._module, each, strided=strided) for each in instances]

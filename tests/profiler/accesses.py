@@ -86,8 +86,12 @@ def irregular(rng):
 
 
 def destinations(rng):
-    """Return where a copy's lanes write: in a row, padded, swizzled or anywhere, but never twice."""
-    row, start, flipped = rng.choice((1, 2, 4, 8, 16)), rng.choice((0, 0, 1, 2, 5)), rng.randrange(8)
+    """Return where a copy's lanes write: in a row, padded, swizzled or anywhere, but only once."""
+    row, start, flipped = (
+        rng.choice((1, 2, 4, 8, 16)),
+        rng.choice((0, 0, 1, 2, 5)),
+        rng.randrange(8),
+    )
     return rng.choice(
         (
             range(start, start + 32),
@@ -121,7 +125,9 @@ def cases(seed):
 @functools.cache
 def prepared(device):
     names = [f"{family}<{each}>" for family, arguments in FAMILIES.items() for each in arguments]
-    module = CudaModule.compile(device, Path(__file__).with_name("accesses.cu"), names=names + WHOLE)
+    module = CudaModule.compile(
+        device, Path(__file__).with_name("accesses.cu"), names=names + WHOLE
+    )
     x, y = (CudaBuffer.from_array(device, np.zeros(1 << 14, "f4")) for _ in range(2))
     return functools.cache(functools.partial(CudaKernel, module)), x, y
 

@@ -36,9 +36,9 @@ METRICS = [
 
 def grouped(cases):
     """Yield each launch's base, which is above any count of one case, and its cases."""
-    for kernel, own in itertools.groupby(sorted(cases), lambda case: case.kernel):
+    for kernel, group in itertools.groupby(sorted(cases), lambda case: case.kernel):
         base, most = (129, 3) if kernel.startswith(("local", "swap", "exchange")) else (33, 4)
-        own, most = list(own), 1 if kernel in accesses.WHOLE else most
+        own, most = list(group), 1 if kernel in accesses.WHOLE else most
         random.Random(0).shuffle(own)
         yield from ((base, own[at : at + most]) for at in range(0, len(own), most))
 

@@ -13,7 +13,7 @@ from support import run_python
 PACKAGE = Path(pycudadrv.__file__).parent
 PUBLIC = {path.stem for path in PACKAGE.glob("[!_]*.py")} | {"_bases", "__init__"}
 LAYERS = [{"errors"}, {"_checks"}, {"_native"}, {"_backend"}, {"_image"}, {"_compiler"}, {"sim"}]
-LAYERS += [{"_runtime"}, {"_launch"}, {"_memory"}, {"_loading"}, PUBLIC]
+LAYERS += [{"_runtime"}, {"_launch"}, {"_memory"}, {"_loading"}, {"_profiling"}, PUBLIC]
 UPPER_LAYERS = [{"_common"}, {"algorithms", "gpu", "loops"}, {"tuning"}, {"blas"}]
 SIMULATOR = ["ir", "memory", "engine", "isa", "decode", "checks", "device"]
 SCHEDULING = {"scheduler", "grid", "barriers", "meetings", "cluster_barrier"}
@@ -34,7 +34,7 @@ REACHED = {
 
 RANKS = {
     name: rank
-    for rank, names in enumerate([*LAYERS, *UPPER_LAYERS, {"_cli"}, {"__main__"}])
+    for rank, names in enumerate([*LAYERS, *UPPER_LAYERS, {"_coverage"}, {"_cli"}, {"__main__"}])
     for name in names
 }
 SOURCES = [*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.pyi")]

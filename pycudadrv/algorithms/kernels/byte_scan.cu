@@ -35,7 +35,8 @@ INLINE void store_sums(Out out, Extent extent, Packed (&rows)[ROWS], int carry) 
 }
 
 __global__ void __launch_bounds__(THREADS, RESIDENT)
-scan(const void* data, void* out, Size n, void* mail, Init init, const void* init_address VALUES) {
+NAMED(scan)(const void* data, void* out, Size n, void* mail, Init init,
+            const void* init_address VALUES) {
     Size start = Size(blockIdx.x) * TILE + warp() * SHARE;
     Packed rows[ROWS];
     with_extent(n - start, [&](auto extent) { load_packed(Data(data).tile(start), extent, rows); });

@@ -95,8 +95,8 @@ INLINE Summary stage_share(Data data, Items items, Size start, Extent extent, bo
 }
 
 __global__ void __launch_bounds__(THREADS, RESIDENT)
-compact(const void* data, const void* items, Size n, void* mail, void* out, void* totals,
-        void* count VALUES) {
+NAMED(compact)(const void* data, const void* items, Size n, void* mail, void* out, void* totals,
+               void* count VALUES) {
     if (n == 0) {
         if (threadIdx.x == 0) Counts(count).put(0, {});
         return;

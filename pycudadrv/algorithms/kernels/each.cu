@@ -4,7 +4,8 @@ namespace algorithms {
 template <bool IS_WRITTEN> struct Memory { using Pointer = const void*; };
 template <> struct Memory<true> { using Pointer = void*; };
 
-__global__ void __launch_bounds__(THREADS) for_each(Memory<WRITABLE>::Pointer data, Size n VALUES) {
+__global__ void __launch_bounds__(THREADS)
+NAMED(for_each)(Memory<WRITABLE>::Pointer data, Size n VALUES) {
     Size start = Size(blockIdx.x) * THREADS * ITEMS + threadIdx.x;
     UNROLL for (int k = 0; k < ITEMS; k++)
         if (Size i = start + k * THREADS; i < n) {

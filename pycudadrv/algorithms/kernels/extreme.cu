@@ -37,7 +37,7 @@ INLINE Total better(Total a, Total b, Operators operators) {
 #define FINISH [&](Total total) { Out(out).put(0, item_of(index_of(total))); }
 
 __global__ void __launch_bounds__(THREADS)
-extreme(const void* data, Size n, Size run, void* partials, void* out VALUES) {
+NAMED(extreme)(const void* data, Size n, Size run, void* partials, void* out VALUES) {
     if (n == 0) {
         if (threadIdx.x == 0) Out(out).put(0, {});
         return;

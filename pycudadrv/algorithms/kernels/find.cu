@@ -3,15 +3,15 @@
 namespace algorithms {
 
 // `best` is an aligned word for the lowest match so far.
-__global__ void start_search(void* best, Size n VALUES) { *(Size*)best = n; }
+__global__ void NAMED(start_search)(void* best, Size n VALUES) { *(Size*)best = n; }
 
-__global__ void end_search(const void* best, void* out VALUES) {
+__global__ void NAMED(end_search)(const void* best, void* out VALUES) {
     Out(out).put(0, Array<8>(best)[0]);
 }
 
 // A grid of one block needs neither of the kernels above, and writes `out` itself.
 __global__ void __launch_bounds__(THREADS)
-find_if(const void* data, Size n, void* best, void* out VALUES) {
+NAMED(find_if)(const void* data, Size n, void* best, void* out VALUES) {
     __shared__ Size block_best;
     bool alone = gridDim.x == 1;
     if (alone) {

@@ -13,8 +13,8 @@ struct Chunk {
 };
 
 // Edges come as arguments, because a graph or a stream takes those at less cost than an upload.
-__global__ void start_histogram(void* edges, void* counts, int bins, int first,
-                                const Chunk chunk VALUES) {
+__global__ void NAMED(start_histogram)(void* edges, void* counts, int bins, int first,
+                                       const Chunk chunk VALUES) {
     int k = blockIdx.x * blockDim.x + threadIdx.x, i = first + k;
     if (k < CHUNK_EDGES && i <= bins) ((Edge*)edges)[i] = chunk.edges[k];
     if (k < CHUNK_EDGES && i < bins) ((Tally*)counts)[i] = 0;
@@ -42,8 +42,8 @@ extern __shared__ __align__(16) char shared[];
 
 // 64-bit integers are rounded to meet the edges, so `least` and `most` bound them first.
 __global__ void __launch_bounds__(THREADS)
-histogram(const void* data, Size n, const void* edges, void* counts, int bins, double low,
-          double scale, Tally least, Tally most VALUES) {
+NAMED(histogram)(const void* data, Size n, const void* edges, void* counts, int bins, double low,
+                 double scale, Tally least, Tally most VALUES) {
     auto slot_of = [&, low = Edge(low), scale = Edge(scale)](Element element, const Edge* table) {
         Edge x = value_of<Edge>(OPERATORS.widen(element));
         if constexpr (BOUNDED)

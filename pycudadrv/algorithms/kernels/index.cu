@@ -1,7 +1,7 @@
 namespace algorithms {
 
 __global__ void __launch_bounds__(THREADS)
-for_each_index(Size first, Size step, Size n VALUES) {
+NAMED(for_each_index)(Size first, Size step, Size n VALUES) {
     for (Size start = Size(blockIdx.x) * THREADS * ITEMS; start < n;
          start += Size(gridDim.x) * THREADS * ITEMS)
         UNROLL for (int k = 0; k < ITEMS; k++)

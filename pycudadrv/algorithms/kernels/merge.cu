@@ -2,8 +2,8 @@
 
 namespace algorithms {
 
-__global__ void split_merge(const void* left, Size left_count, const void* right, Size right_count,
-                            void* splits VALUES) {
+__global__ void NAMED(split_merge)(const void* left, Size left_count, const void* right,
+                                   Size right_count, void* splits VALUES) {
     Size tile = Size(blockIdx.x) * blockDim.x + threadIdx.x;
     Runs runs{left, right, nullptr, nullptr, left_count, right_count, tile * TILE};
     if (runs.diagonal < left_count + right_count)
@@ -11,8 +11,9 @@ __global__ void split_merge(const void* left, Size left_count, const void* right
 }
 
 __global__ void __launch_bounds__(THREADS, RESIDENT)
-merge(const void* left, Size left_count, const void* right, Size right_count, const void* splits,
-      const void* left_items, const void* right_items, void* keys, void* items VALUES) {
+NAMED(merge)(const void* left, Size left_count, const void* right, Size right_count,
+             const void* splits, const void* left_items, const void* right_items, void* keys,
+             void* items VALUES) {
     Size diagonal = Size(blockIdx.x) * TILE;
     Runs runs{left, right, left_items, right_items, left_count, right_count, diagonal};
     merge_tile(runs, (const Size*)splits, keys, items, OPERATORS);

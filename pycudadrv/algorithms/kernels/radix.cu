@@ -26,7 +26,7 @@ INLINE Count slot_of(Count count, Status status, int pass) {
 INLINE bool is(Count slot, Status status, int pass) { return slot % 4 == slot_of(0, status, pass); }
 
 __global__ void __launch_bounds__(THREADS)
-count_digits(const void* keys, Size n, void* state VALUES) {
+NAMED(count_digits)(const void* keys, Size n, void* state VALUES) {
     Size slots = (n + TILE - 1) / TILE * DIGITS;
     for (Size i = blockIdx.x * THREADS + threadIdx.x; i < slots; i += gridDim.x * THREADS)
         slots_of(state)[i] = 0;
@@ -47,7 +47,8 @@ template <class Source> INLINE void copy_share(Source source, Source target, Siz
 
 // A sort of one pass starts from a copy, so that it ends in the caller's arrays.
 __global__ void __launch_bounds__(THREADS)
-copy_tiles(const void* keys, const void* items, Size n, void* out_keys, void* out_items VALUES) {
+NAMED(copy_tiles)(const void* keys, const void* items, Size n, void* out_keys,
+                  void* out_items VALUES) {
     if constexpr (PASSES == 1 && !INDICES) {
         copy_share<Keys>(keys, out_keys, n);
         if constexpr (BY_KEY) copy_share<Items>(items, out_items, n);
@@ -115,8 +116,8 @@ extern __shared__ __align__(16) char shared[];
 
 // With INDICES, the first pass has no `items`, and the last has `indices` for its only output.
 __global__ void __launch_bounds__(THREADS, RESIDENT)
-sort_pass(const void* keys, const void* items, Size n, int pass, void* state, void* out_keys,
-          void* out_items, void* indices VALUES) {
+NAMED(sort_pass)(const void* keys, const void* items, Size n, int pass, void* state, void* out_keys,
+                 void* out_items, void* indices VALUES) {
     __shared__ Count shifts[DIGITS];  // From a place in the tile to one in the output.
     Array<Key::SIZE> tile_keys(shared);
     Array<Payload::SIZE> tile_items(shared + TILE * Key::SIZE);

@@ -42,8 +42,8 @@ INLINE Total share_total(Data data, Other other, Extent extent, Operators operat
     Out(out).put(0, HAS_INIT ? OPERATORS.op(initial(init, init_address), total) : total); }
 
 __global__ void __launch_bounds__(THREADS)
-reduce(const void* data, Size n, Size run, void* partials, const void* other, void* out,
-       Init init, const void* init_address VALUES) {
+NAMED(reduce)(const void* data, Size n, Size run, void* partials, const void* other, void* out,
+              Init init, const void* init_address VALUES) {
     if (n == 0) {
         if (threadIdx.x == 0) Out(out).put(0, initial(init, init_address));
         return;

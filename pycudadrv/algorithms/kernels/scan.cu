@@ -53,7 +53,8 @@ INLINE void store_share(Out out, Extent extent, Rows<Total>& sums, bool has_pref
 }
 
 __global__ void __launch_bounds__(THREADS, RESIDENT)
-scan(const void* data, void* out, Size n, void* mail, Init init, const void* init_address VALUES) {
+NAMED(scan)(const void* data, void* out, Size n, void* mail, Init init,
+            const void* init_address VALUES) {
     Size start = Size(blockIdx.x) * TILE + warp() * SHARE;
     Rows<Total> sums;
     Total total;

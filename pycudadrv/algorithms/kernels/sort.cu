@@ -25,7 +25,8 @@ struct Counting {
 };
 
 __global__ void __launch_bounds__(THREADS, RESIDENT)
-sort_tiles(const void* keys, const void* items, Size n, void* out_keys, void* out_items VALUES) {
+NAMED(sort_tiles)(const void* keys, const void* items, Size n, void* out_keys,
+                  void* out_items VALUES) {
     Size start = Size(blockIdx.x) * TILE;
     int count = min(n - start, Size(TILE)), first = threadIdx.x * ITEMS;
     load_shared(Keys(keys).from(start), count);
@@ -66,7 +67,7 @@ INLINE Runs runs_of(Size tile, Keys keys, Items items, Size n, int pass) {
             middle - begin, end - middle, tile * TILE - begin};
 }
 
-__global__ void split_pass(const void* keys, Size n, int pass, void* splits VALUES) {
+__global__ void NAMED(split_pass)(const void* keys, Size n, int pass, void* splits VALUES) {
     if (Size tile = Size(blockIdx.x) * blockDim.x + threadIdx.x; tile * TILE < n) {
         Runs runs = runs_of(tile, keys, nullptr, n, pass);
         ((Size*)splits)[tile] = runs.split(runs.diagonal, OPERATORS);
@@ -74,8 +75,8 @@ __global__ void split_pass(const void* keys, Size n, int pass, void* splits VALU
 }
 
 __global__ void __launch_bounds__(THREADS)
-merge_pass(const void* keys, const void* items, Size n, int pass, const void* splits,
-           void* out_keys, void* out_items VALUES) {
+NAMED(merge_pass)(const void* keys, const void* items, Size n, int pass, const void* splits,
+                  void* out_keys, void* out_items VALUES) {
     merge_tile(runs_of(blockIdx.x, keys, items, n, pass), (const Size*)splits, out_keys, out_items,
                OPERATORS);
 }

@@ -24,7 +24,7 @@ INLINE void transform_tile(Data data, Other other, Out out, Size n, Operators op
 }
 
 __global__ void __launch_bounds__(THREADS)
-transform(const void* data, const void* other, void* out, Size n VALUES) {
+NAMED(transform)(const void* data, const void* other, void* out, Size n VALUES) {
     transform_tile(data, other, out, n, OPERATORS);
 }
 

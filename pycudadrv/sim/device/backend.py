@@ -31,6 +31,7 @@ from ..memory.regions import CAPACITY, SET, GlobalMemory
 from . import blocks
 from .absent import Absent
 from .launching import Launching
+from .listeners import listening_to
 
 _FOUR_BYTE_BANKS = 1
 
@@ -214,7 +215,7 @@ class SimBackend(Launching, Absent):
         most_registers = jit.settings.get(JitOption.MAX_REGISTERS, 0)
         handle, module = (
             next(self._handles),
-            Module(image.decode("ascii"), self._memory, most_registers),
+            Module(image.decode("ascii"), self._memory, most_registers, jit.texts),
         )
         try:
             capabilities.check(module, self._model.capability)
@@ -223,6 +224,8 @@ class SimBackend(Launching, Absent):
             raise
         jit.wall_time = 1000 * (time.perf_counter() - start)
         self._modules[handle] = module, {name: next(self._handles) for name in module.entries}
+        for listener in listening_to(self):
+            listener.loaded(module)
         return handle
 
     def unload_module(self, module: int) -> None:

@@ -23,6 +23,7 @@ from ..memory.pins import Pins
 from ..memory.regions import GlobalMemory
 from . import blocks
 from .family import Family
+from .listeners import metering
 from .nested import Runtime, Work
 from .runtime import BUILT_IN
 from .streams import Action
@@ -113,7 +114,8 @@ class Launching(Textures):
             )
             self.work.history = history = check.begin_launch(launch) if check else None
             self._pins.begin_launch(check.reach_host if check else None)
-            grid.run(launch, monitoring(launch, history) if history else None)
+            with metering(launch):
+                grid.run(launch, monitoring(launch, history) if history else None)
             if check and history:
                 check.end_launch(self._memory, history, (function, shape, arguments))
 

@@ -21,6 +21,8 @@ Verb: type[enum.IntEnum]
 Ending: type[enum.IntEnum]
 Exchange: type[enum.IntEnum]
 Fixed: type[enum.IntEnum]
+Space: type[enum.IntEnum]
+Rule: type[enum.IntEnum]
 
 def apply(primitive: bytes, d: Array, a: Array, b: Array, c: Array) -> None:
     """Run a primitive on arrays of uint64."""
@@ -165,6 +167,9 @@ class Machine:
     most_stack: int
     def __init__(self, code: Any, blocks: int, stride: int, threads: int, clock: Clock) -> None: ...
     def observe(self, recorder: Recorder) -> None: ...
+    def measure(self, meter: Any) -> None:
+        """Count what runs into a `Meter`, which the waves of a launch share."""
+
     def number(self, first: int, end: int, rows: list[int], table: Array) -> None:
         """Begin with the blocks from `first`. `table` has those rows' values for each, to `end`."""
 

@@ -35,6 +35,7 @@ cpdef enum:
 
 cdef enum:
     TURNS = 1024  # Of a loop that does not poll, before the wave's other threads get theirs.
+    MOST_HELD = 1 << 18  # The turns for which a profile may put that off; see `holds_on`.
     # A wave that polls gives way to others after this many rounds without progress, or with it.
     IDLE_ROUNDS = 8
     BUSY_ROUNDS = 4096
@@ -50,7 +51,7 @@ cdef enum Status:
 
 
 @cython.final
-cdef class Machine(Memory):
+cdef class Machine(Metered):
     cdef const Block* blocks
     cdef const Step* steps
     cdef const Edge* edges
@@ -77,7 +78,7 @@ cdef class Machine(Memory):
     cdef const Cell* block_values
     cdef int64_t block_row_count, table_start, table_end
     cdef readonly int64_t first_block
-    cdef int64_t goes_on
+    cdef int64_t goes_on, held, held_progress
 
     def __cinit__(self, code, Index blocks, Index stride, Index threads, Clock clock):
         self.clock, self.threads = clock, threads
@@ -127,6 +128,7 @@ cdef class Machine(Memory):
         for at in range(self.unset_rows.start, self.unset_rows.end):
             fill(self.row(self.lists[at]), 0, self.size)
         self.reset_memory()
+        self.forget_nans()
         if self.observed:
             self.recorder.restart(self.first_block)
         for at in range(self.warps):
@@ -263,6 +265,7 @@ cdef class Machine(Memory):
 
     cdef int show_step(self, Index number) except -1 with gil:
         self.host.show_step(number, self.frame_for_python())
+        self.probing = self.detailed
         return 0
 
     cdef int show_ending(self, int64_t rank) except -1 with gil:
@@ -288,6 +291,11 @@ cdef class Machine(Memory):
         cdef const Operation* op
         for number in range(span.start, span.end):
             op = self.operations + number
+            if self.probing:
+                if op.primitive.code < ACTIVE:
+                    self.probe_primitive(number)
+                    continue
+                self.probe_operation(number)
             if op.primitive.code < ACTIVE:
                 self.run_primitive(op)
             elif op.primitive.code == MEMORY:
@@ -306,12 +314,15 @@ cdef class Machine(Memory):
         if not 0 <= number < len(self.tables.step_list) or self.host is None:
             raise IndexError(number)
         self.run_operations(self.steps[number].operations, True)
+        self.probing = False
 
     cdef inline int64_t run_block(self, int64_t rank) except -1 nogil:
         """Return 1 more than the rank where the whole frame goes, or 0 if it is gone."""
         cdef const Block* block = self.blocks + rank
         cdef Index number
         self.work += (block.operations.end - block.operations.start + 2) * (self.count + 16)
+        if self.block_counts:
+            self.count_block(rank, self.threads)
         if self.observed:  # Any step may give the observer something to watch.
             for number in range(block.steps.start, block.steps.end):
                 if self.is_watched(self.steps[number].registers):
@@ -349,6 +360,8 @@ cdef class Machine(Memory):
             left |= self.mask[warp] & ~self.part[warp]
         if not (taken and left):
             return (block.taken if taken else block.otherwise) + 1
+        if self.detailed:
+            self.count_splits(block - self.blocks, self.part)
         for warp in range(self.warps): self.mask[warp] &= ~self.part[warp]
         self.divert(block.otherwise, self.mask)
         self.divert(block.taken, self.part)
@@ -363,6 +376,8 @@ cdef class Machine(Memory):
         if mask != self.mask:
             memcpy(self.mask, mask, 4 * self.warps)
         self.list_frame()
+        if self.block_counts:
+            self.count_block(rank, self.threads)
         return self.retire(rank)
 
     cdef inline int64_t repeat(self, int64_t rank) noexcept nogil:
@@ -373,6 +388,8 @@ cdef class Machine(Memory):
         self.turns += 1
         if not self.blocks[rank].key and self.turns % TURNS:
             return self.blocks[rank].taken + 1
+        if self.detailed and self.holds_on(self.blocks[rank].key):
+            return self.blocks[rank].taken + 1
         for warp in range(self.warps):
             before |= waiting[warp]
             waiting[warp] |= self.mask[warp]
@@ -380,6 +397,21 @@ cdef class Machine(Memory):
             self.parked[self.parked_count] = rank
             self.parked_count += 1
         return 0
+
+    cdef bint holds_on(self, bint polls) noexcept nogil:
+        """Whether a loop should keep its turn for now, since some lanes of a warp have left it.
+
+        On a GPU those wait for the rest. If they went ahead, what follows would count twice.
+        """
+        cdef bint parted = False, gets_on = not polls or self.held_progress != self.clock.progress
+        cdef Index warp
+        for warp in range(self.low >> 5, (self.high + 31) >> 5):
+            parted |= self.mask[warp] != 0 and self.mask[warp] != self.living[warp]
+        self.held_progress = self.clock.progress
+        self.held += 1 if polls else <int>TURNS
+        if not (parted and gets_on and self.held < MOST_HELD):
+            self.held = 0
+        return self.held != 0
 
     cdef int retire(self, int64_t rank) except -1 nogil:
         cdef Index warp

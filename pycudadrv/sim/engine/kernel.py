@@ -99,6 +99,10 @@ class Kernel:
         """0 where there is no assembler."""
         return self._resources.registers.get(self.function.name, 0)
 
+    def spills(self, function: str) -> int:
+        """Return the bytes that its instructions store for lack of registers; 0 if not known."""
+        return self._resources.spills.get(function, 0)
+
     def stack_frame(self, function: str) -> int:
         """Without an assembler, its local arrays are the least that a function needs."""
         own = _extent(v for v in self.module.declared_in(function) if v.space == "local")
@@ -178,12 +182,14 @@ class Kernel:
         """Return what a block is given, without what the driver sets aside."""
         return _round_up(self.padded_shared + dynamic, self.model.shared_unit)
 
+    def blocks_by_shared(self, dynamic: int) -> int:
+        """Return how many blocks a multiprocessor has shared memory for."""
+        reserved = self.model.reserved_shared
+        return (self.model.shared + reserved) // max(self.total_shared(dynamic) + reserved, 1)
+
     def active_blocks(self, threads: int, shared: int) -> int:
-        model = self.model
-        needed = self.total_shared(shared) + model.reserved_shared
-        by_shared = (model.shared + model.reserved_shared) // max(needed, 1)
-        warps = -(-threads // 32)
-        most = min(by_shared, model.threads // 32 // warps, model.blocks)
+        model, warps = self.model, -(-threads // 32)
+        most = min(self.blocks_by_shared(shared), model.threads // 32 // warps, model.blocks)
         return self._warps_by_registers(most * warps) // warps
 
     def best_block_size(self, shared: int) -> int:

@@ -24,6 +24,7 @@ from ..memory.regions import (
 from ..memory.texels import Image
 from ._loop import Clock
 from .clusters import Clusters
+from .meter import Meter
 from .program import Program
 
 _WINDOWS = 1 << 32 - WINDOW_BITS
@@ -83,6 +84,7 @@ class Launch:
             region.data[:size] = np.frombuffer(arguments, np.uint8, size, offset)
             self.parameters.append(region)
         self.clock = Clock()
+        self.meter: Meter | None = None
         #: The blocks from alloca that threads hold.
         self.allocations: dict[Allocation, None] = {}
 

@@ -37,6 +37,8 @@ class Wave:
         self.size = block_count * self.block_stride
         self._code = code = launch.program.code
         self.machine = Machine(code, block_count, self.block_stride, launch.threads, launch.clock)
+        if launch.meter:
+            self.machine.measure(launch.meter)
         self.rows, self._registers = code.rows, self.machine.registers
         self._views: dict[Register, Array] = {}
         room = launch.limits[STACK_SIZE]

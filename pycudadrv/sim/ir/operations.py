@@ -57,6 +57,19 @@ class Atomic(NamedTuple):
     elsewhere: Primitive
 
 
+class MachineAccess(NamedTuple):
+    """How a GPU makes an access, where a profile could not tell that from the access itself."""
+
+    #: The bytes that each thread asks for, if they are others; 0 if it is not counted.
+    size: int | None = None
+    #: Whether it is a further part of the request before it.
+    continues: bool = False
+    #: Where a copy that bypasses the L1 cache goes.
+    destination: Address | None = None
+    #: Threads that have 0 here ask for nothing.
+    length: Register | None = None
+
+
 @dataclass(slots=True, eq=False)
 class Access:
     """What one instruction does to memory. Its addresses are generic, and of dtype int64."""
@@ -77,6 +90,7 @@ class Access:
     expected: Sequence[Register | None] = ()
     #: Whether its space is the whole cluster's shared memory.
     peers: bool = False
+    request: MachineAccess = MachineAccess()  # noqa: RUF009
 
     @property
     def size(self) -> int:
@@ -123,6 +137,8 @@ class Callback(NamedTuple):
 
     run: Callable[[Any], None]
     notifies: bool = False
+    #: What a profile counts it as.
+    transfer: Transfer | None = None
 
 
 Operation = Compute | Transfer | Callback

@@ -10,7 +10,7 @@ import numpy as np
 from ..engine import access
 from ..engine.frame import Action, Frame
 from ..ir.datatypes import BITS, INTEGERS, Array, raw_dtype
-from ..ir.operations import Access, Atomic, Callback, Primitive, Transfer
+from ..ir.operations import Access, Atomic, Callback, MachineAccess, Primitive, Transfer
 from ..memory.regions import Region
 from . import real
 from .op import NOWHERE, Op
@@ -71,10 +71,11 @@ def _atomic(op: Op) -> Action | None:
     verb = "exchange" if name == "exch" else "atomic update"
     how = op.access(Access(verb, space, raw_dtype(kind), **ordering))
     how.expected = op.registers(op.vector(given[returns + 1], count)) if name == "cas" else ()
-    op.polls = returns
+    how.request, op.polls = MachineAccess(count * how.size), returns
     for element, target in enumerate(op.vector(given[0], count) if returns else [NOWHERE] * count):
         at = address._replace(offset=address.offset + element * how.size)
         own = [each[element].register for each in sources]
         transfer = Transfer(how, at, own, [op.destination(target, kind)], update)
-        op.operations.append(Callback(partial(_wide, transfer)) if kind == "b128" else transfer)
+        by_numpy = Callback(partial(_wide, transfer), transfer=transfer)
+        op.operations.append(by_numpy if kind == "b128" else transfer)
     return None

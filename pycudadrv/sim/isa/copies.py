@@ -8,9 +8,8 @@ import numpy as np
 
 from ..._image.ptx_operands import Number, Operand
 from ..engine import access
-from ..engine.frame import Action, Frame, Reader
-from ..ir.datatypes import spread
-from ..ir.operations import Access, Register, Transfer
+from ..engine.frame import Action, Frame
+from ..ir.operations import Access, Callback, MachineAccess, Register, Transfer
 from ..ir.refusals import Invalid
 from . import bulk, tensors
 from .mbarrier import arrival
@@ -33,7 +32,8 @@ def _copy(op: Op) -> Action | None:
     if not is_bulk:
         if reduces:
             raise op.unsupported()
-        return _small(op)
+        _small(op)
+        return None
     if op.flag("prefetch"):
         bulk.prefetch(op)
         return None
@@ -54,7 +54,7 @@ def _group(op: Op, verb: str, family: str) -> None:
         )
 
 
-def _small(op: Op) -> Action | None:
+def _small(op: Op) -> None:
     op.required(("shared", "shared::cta"))
     op.required(("global",))
     to, origin, length, *rest = operands(op, 3, 4)
@@ -73,18 +73,21 @@ def _small(op: Op) -> Action | None:
         for verb, space in (("read", "global"), ("write", "shared"))
     )
     target, source = op.place(op.base(to), "shared"), op.place(op.base(origin), "global")
+    whole.request = MachineAccess(destination=target if "cg" in op.instruction.modifiers else None)
+    write.request = MachineAccess(0)  # Nsight Compute does not count it as a store.
     if not rest:
         op.operations += (
             Transfer(whole, source, results=carriers),
             Transfer(write, target, carriers),
         )
-        return None
+        return
     wanted = _copied_bytes(op, rest[0], size)
+    whole.request = whole.request._replace(length=wanted)
     ones = [replace(whole, count=1, registers=[each]) for each in whole.registers]
 
     def run(frame: Frame) -> None:
         count = len(frame.lanes)
-        starts, lengths = frame.address(source), spread(wanted(frame), count)
+        starts, lengths = frame.address(source), frame[wanted]
         data = np.zeros((size, count), byte)
         for length in np.unique(lengths[lengths > 0]).tolist():
             chosen = lengths == length
@@ -97,13 +100,12 @@ def _small(op: Op) -> Action | None:
                 ]
         access.store(frame, write, frame.address(target), list(data))
 
-    return run
+    op.operations.append(Callback(run, transfer=Transfer(whole, source)))
 
 
-def _copied_bytes(op: Op, operand: Operand, size: int) -> Reader:
+def _copied_bytes(op: Op, operand: Operand, size: int) -> Register:
     """Decode a number of bytes, or a predicate that says to copy none; the rest are zeroed."""
     register = op.register(operand)
     if register is None or register.dtype.kind != "b":
-        return op.source(operand, "u32")
-    ignores = op.source(operand, "pred")
-    return lambda frame: np.where(ignores(frame), 0, size)
+        return op.value(operand, "u32").register
+    return op.number(0, "u32").where(op.value(operand, "pred"), size).register

@@ -6,7 +6,8 @@ it must, a shuffle then hands each element to the lane that holds it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from ..engine import access
 from ..engine.faults import Fault, whereabouts
 from ..engine.frame import Action, Frame
 from ..ir.datatypes import Array, spread
-from ..ir.operations import Access, Address, Callback, Register, Transfer
+from ..ir.operations import Access, Address, Callback, MachineAccess, Register, Transfer
 from .fragments import LANES, WIDTHS, Layout, Shuffle, Words, layout
 from .op import Op
 from .ordering import SPACES
@@ -28,29 +29,39 @@ _Addresses = Callable[[Frame], Sequence[Array]]
 _ROW_BYTES = 16
 
 
-def _transfers(op: Op, count: int, at: _Addresses) -> list[Address]:
+class _Moves(NamedTuple):
+    """The words that each lane moves: their addresses, and how a GPU asks for each."""
+
+    at: _Addresses
+    requests: list[MachineAccess]
+
+
+def _as_one(count: int) -> list[MachineAccess]:
+    """Each word is a matrix of one ldmatrix or stmatrix, which takes up to four."""
+    return [MachineAccess(continues=word % 4 != 0) for word in range(count)]
+
+
+def _transfers(op: Op, moves: _Moves) -> Iterator[tuple[Address, MachineAccess]]:
     """Have NumPy work out the addresses, for the engine's own loads and stores."""
-    registers = [op.temporary("u64").register for _ in range(count)]
+    registers = [op.temporary("u64").register for _ in moves.requests]
 
     def run(frame: Frame) -> None:
-        for register, addresses in zip(registers, at(frame), strict=True):
+        for register, addresses in zip(registers, moves.at(frame), strict=True):
             frame[register] = addresses.view(np.uint64)
 
     op.operations.append(Callback(run))
-    return [*map(Address, registers)]
+    return zip(map(Address, registers), moves.requests, strict=True)
 
 
-def _load(
-    op: Op, space: str, data: Words, count: int, at: _Addresses, order: Shuffle | None
-) -> Action | None:
-    """Load `count` words, which may be fewer than the registers that they are spread over."""
+def _load(op: Op, space: str, data: Words, moves: _Moves, order: Shuffle | None) -> Action | None:
+    """Load words, which may be fewer than the registers that they are spread over."""
     data.targets()
-    carriers = [Register(data.dtype) for _ in range(count)] if order else []
+    carriers = [Register(data.dtype) for _ in moves.requests] if order else []
     op.writes.update(carriers)
-    for address, register in zip(
-        _transfers(op, count, at), carriers or data.registers, strict=True
+    for (address, request), register in zip(
+        _transfers(op, moves), carriers or data.registers, strict=True
     ):
-        how = op.access(Access("read", space, data.dtype, registers=[register]))
+        how = op.access(Access("read", space, data.dtype, registers=[register], request=request))
         op.operations.append(Transfer(how, address, results=[register]))
     if not order:
         return None
@@ -62,7 +73,7 @@ def _load(
     return run
 
 
-def _store(op: Op, space: str, data: Words, at: _Addresses, order: Shuffle | None) -> None:
+def _store(op: Op, space: str, data: Words, moves: _Moves, order: Shuffle | None) -> None:
     carriers, op.reports_moves = data.sources().values, True
     if order:
         carriers = [Register(data.dtype) for _ in data.registers]
@@ -72,8 +83,8 @@ def _store(op: Op, space: str, data: Words, at: _Addresses, order: Shuffle | Non
             frame.write_all(carriers, order(frame, data.read(frame), data.registers, carriers))
 
         op.operations.append(Callback(run))
-    for address, carrier in zip(_transfers(op, len(carriers), at), carriers, strict=True):
-        how = op.access(Access("write", space, data.dtype, registers=[carrier]))
+    for (address, request), carrier in zip(_transfers(op, moves), carriers, strict=True):
+        how = op.access(Access("write", space, data.dtype, registers=[carrier], request=request))
         op.operations.append(Transfer(how, address, [carrier]))
 
 
@@ -117,10 +128,10 @@ def _rows(op: Op) -> Action | None:
         access.locate(Frame(frame.wave, frame.lanes[giving]), row, starts[giving])
         return [(starts.reshape(-1, 32).take(each, 1) + within).ravel() for each in givers]
 
-    order = _squares(count, transposes)
+    order, moves = _squares(count, transposes), _Moves(addresses, _as_one(count))
     if loads:
-        return _load(op, "shared", data, count, addresses, order if transposes else None)
-    _store(op, "shared", data, addresses, order)
+        return _load(op, "shared", data, moves, order if transposes else None)
+    _store(op, "shared", data, moves, order)
     return None
 
 
@@ -139,6 +150,9 @@ def tile(op: Op, fragment: Layout, kind: str, by_rows: bool) -> Action | None:
     places, line = fragment.places[:, ::packed] // packed, columns * width // 8
     count = fragment.shape[0] * line // word // 32
     starts = (np.arange(count)[:, None] * 32 + LANES) * word
+    if by_rows and fragment.shape[0] % 8 == line % _ROW_BYTES == 0:  # As ldmatrix reads them.
+        down, across = np.divmod(np.arange(count)[:, None], line // _ROW_BYTES)
+        starts = (8 * down + LANES // 4) * line + across * _ROW_BYTES + LANES % 4 * word
     moved = Layout((starts.T[..., None] // unit + np.arange(word // unit)).reshape(32, -1), ())
     run = int(np.argmax(np.append(np.diff(places[0]), 0) != 1)) + 1
     alignment = _ROW_BYTES if by_rows and space == "shared" else max(run * unit, word)
@@ -158,9 +172,15 @@ def tile(op: Op, fragment: Layout, kind: str, by_rows: bool) -> Action | None:
         origin, step = origin.reshape(-1, 32), step.reshape(-1, 32)
         return [*(origin + rows * step + within).reshape(count, -1)]
 
+    # A GPU moves a lane's neighbouring words as one vector, and a repeated word only once.
+    together = 1 if order else min(run * unit, _ROW_BYTES) // word
+    distinct = len(np.unique(starts, axis=0))
+    requests = [MachineAccess(0 if i % together else together * word) for i in range(distinct)]
+    requests = _as_one(distinct) if by_rows and space == "shared" else requests
+    moves = _Moves(addresses, requests + [MachineAccess(0)] * (count - distinct))
     if loads:
-        return _load(op, space, data, count, addresses, order)
-    _store(op, space, data, addresses, order)
+        return _load(op, space, data, moves, order)
+    _store(op, space, data, moves, order)
     return None
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -55,9 +56,16 @@ def _table(variable: ptx.Variable) -> bytes:
 class Module:
     """Checks only the syntax. What the instructions mean is left until a kernel is launched."""
 
-    def __init__(self, text: str, memory: GlobalMemory, most_registers: int = 0) -> None:
+    def __init__(
+        self,
+        text: str,
+        memory: GlobalMemory,
+        most_registers: int = 0,
+        texts: Mapping[str, str] = {},
+    ) -> None:
         self.text, self._lines, self._memory = text, text.split("\n"), memory
-        self.most_registers = most_registers
+        #: The sources that it was compiled from, as in `Image`.
+        self.most_registers, self.texts = most_registers, texts
 
         self.outline = outline = ptx.parse(text)
         self.defined = defined = {
@@ -131,6 +139,15 @@ class Module:
         if not own or len(own) == len(places):
             return ", inlined at ".join(places)
         return f"{', inlined at '.join(own)} (inside {_TOOLKIT.sub('', places[0], 1)})"
+
+    @functools.cached_property
+    def _users_files(self) -> dict[int, str]:
+        return {at: name for at, name in self.outline.files.items() if not _TOOLKIT.match(name)}
+
+    def users_lines(self, instruction: Instruction) -> list[tuple[str, int]]:
+        """Return its file and line, and those that it was inlined at, without the toolkit's."""
+        files = self._users_files
+        return [(files[file], line) for file, line in instruction.source if line and file in files]
 
     def place(self, instruction: Instruction | None) -> str:
         """Return its line in the source, or else in the PTX."""

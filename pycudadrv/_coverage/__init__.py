@@ -1,0 +1,1 @@
+"""`pytest --cuda-cov`: the lines of CUDA source that the simulators ran."""

@@ -1,0 +1,1 @@
+"""Turns the simulator's counts into lines, findings and reports."""

@@ -1,0 +1,96 @@
+"""Finds what a kernel's registers, shared memory and block size cost it: spills and occupancy."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from .costs import WEIGHTS, Waste, cost_of, used, waste
+from .runs import Run
+
+#: Of the threads that a multiprocessor can hold.
+_LEAST_OCCUPANCY = 0.3
+_SPILLS = (
+    "each thread stores {bytes} bytes in local memory, since {registers} registers are too few"
+)
+_SPILLS_MEND = (
+    "allow more registers, in __launch_bounds__ or --maxrregcount, or keep fewer values at once, "
+    "as by unrolling less"
+)
+_ARRAY = (
+    "an array is in local memory, not in registers, and {requests} accesses took {sectors} sectors"
+)
+_ARRAY_MEND = (
+    "index it only by constants, as in a loop under #pragma unroll, or put it in shared memory"
+)
+_OCCUPANCY = "a multiprocessor holds {resident_threads} of its {most_threads} threads, because of "
+_LIMITS = {
+    "threads": ("blocks of {threads} threads", "launch blocks of 128 or 256 threads"),
+    "shared_bytes": (
+        "{shared_bytes} bytes of shared memory for {threads} threads",
+        "use less shared memory in a block, or share it among more threads",
+    ),
+    "registers": (
+        "{registers} registers for each thread",
+        "keep fewer values at once, or ask for more blocks in __launch_bounds__",
+    ),
+}
+
+
+def wastes(run: Run) -> Iterator[Waste]:
+    yield from _spills(run)
+    yield from _local_arrays(run)
+    if not _hides_latency(run):
+        yield from sorted(_occupancy(run), key=lambda each: -each.cost)[:1]
+
+
+def _spills(run: Run) -> Iterator[Waste]:
+    """The PTX has no spills to count. Each word is taken to be stored and loaded once."""
+    kernel = run.program.kernel
+    for routine in run.program.routines:
+        warps = run.warps[routine.start.rank]
+        if warps and (size := kernel.spills(routine.function.name)):
+            cost, numbers = 2 * size * warps * WEIGHTS["local"], {"bytes": size}
+            numbers["registers"] = kernel.registers
+            yield waste(run, "spills", routine.body[0], cost, _SPILLS, _SPILLS_MEND, **numbers)
+
+
+def _local_arrays(run: Run) -> Iterator[Waste]:
+    """printf's arguments are only stored, and the assembler may yet find registers for an array."""
+    program = run.program
+    if run.total.local_load_requests and any(
+        program.kernel.stack_frame(each.function.name) for each in program.routines
+    ):
+        for line, counts in run.lines.items():
+            if requests := counts.local_load_requests + counts.local_store_requests:
+                sectors = used(counts, "local")
+                cost, numbers = (
+                    WEIGHTS["local"] * sectors,
+                    {"requests": requests, "sectors": sectors},
+                )
+                yield waste(run, "spills", line, cost, _ARRAY, _ARRAY_MEND, **numbers)
+
+
+def _hides_latency(run: Run) -> bool:
+    """Kernels that copy asynchronously or work on tiles in registers need few warps."""
+    return False
+
+
+def _occupancy(run: Run) -> Iterator[Waste]:
+    """A grid's size is not held against it, since those on the simulator are small."""
+    kernel, model = run.program.kernel, run.program.kernel.model
+    for threads, shared in {
+        (math.prod(s.block), s.shared)
+        for s in run.shapes
+        if s.grid != (1, 1, 1) or s.block >= (32,)
+    }:
+        blocks = kernel.active_blocks(threads, shared)
+        if (share := blocks * threads / model.threads) >= _LEAST_OCCUPANCY:
+            continue
+        numbers = {"resident_threads": blocks * threads, "most_threads": model.threads}
+        numbers |= {"threads": threads, "registers": kernel.registers}
+        numbers["shared_bytes"] = kernel.static_shared + shared
+        limit = "shared_bytes" if blocks == kernel.blocks_by_shared(shared) else "registers"
+        cause, mend = _LIMITS["threads" if blocks == model.blocks else limit]
+        cost = cost_of(run.total) * (1 - share / _LEAST_OCCUPANCY)
+        yield waste(run, "occupancy", None, cost, _OCCUPANCY + cause, mend, **numbers)
