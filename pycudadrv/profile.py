@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Self
 
+from ._profiling.columns import plural
 from ._profiling.results import ProfileCounts, ProfileFinding
 from .errors import IllegalStateException
 
@@ -120,4 +121,4 @@ class CudaProfile:
 
     def __repr__(self) -> str:
         count = len(self._collector.runs)
-        return f"<CudaProfile of {count} launch{'es' * (count != 1)}>"
+        return f"<CudaProfile of {count} {plural(count, 'launch')}>"

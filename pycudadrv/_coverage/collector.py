@@ -119,9 +119,8 @@ def _readable(module: Module, found: dict[str, CoveredFile]) -> Iterator[tuple[s
     for name, file in found.items():
         if (text := text_of(module, name)) is None:
             continue
-        # With -lineinfo, a text is compiled from a copy in the cache, which is as good.
         if os.path.isabs(name) or name not in module.texts:
             file.name = os.path.realpath(name)
-        if not os.path.isabs(file.name) or not os.path.isfile(file.name):
+        else:
             file.text = text
         yield name, file

@@ -5,13 +5,20 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
+import numpy as np
+
+from ..sim.engine.meter import addresses_of
 from ..sim.ir.datatypes import Array
+from .columns import plural
 from .costs import WEIGHTS, Waste, used, waste
 from .results import Line
 from .runs import UNITS, Run, Traffic
 
-#: An array's rows that start anywhere cost up to half as much again, which is no fault of an index.
-_LEAST_RATIO = 1.75
+#: Rows that start in the middle of a sector stay below this, and every second element does not.
+_LEAST_RATIO = 1.9
+#: Random words meet in banks by chance, up to about this often, and no padding helps.
+_CHANCE_RATIO = 4
+_MOST_STEPS = 8  # From one lane's address to the next, in a pattern that is not random.
 #: Of all that the kernel asks of the same memory.
 _LEAST_SHARE = 0.1
 _KINDS = {"global": "uncoalesced", "shared": "bank conflict"}
@@ -32,7 +39,12 @@ def wastes(run: Run, worst: Array) -> Iterator[Waste]:
     merged = _merged(run, traffic, worst)
     groups: defaultdict[tuple[Line, str, str], list[Traffic]] = defaultdict(list)
     for each in traffic:
-        if each.actual >= _LEAST_RATIO * each.least * merged.get(each, 1):
+        steps = set(np.diff([*addresses_of(worst[each.number]).values()]))
+        is_random = each.space == "shared" and len(steps) > _MOST_STEPS
+        ratio = _CHANCE_RATIO if is_random else _LEAST_RATIO * merged.get(each, 1)
+        # A fragment's layout is not the user's, and its other loads use the rest of each sector.
+        is_fragment = each.space == "global" and str(each.site.step.instruction).startswith("wmma")
+        if each.actual >= ratio * each.least and not is_fragment:
             groups[run.line_of(each.site.step.instruction), each.space, each.verb].append(each)
     totals = {space: used(run.total, space) for space in _KINDS}
     for (line, space, verb), group in groups.items():
@@ -42,7 +54,7 @@ def wastes(run: Run, worst: Array) -> Iterator[Waste]:
         if actual - least >= _LEAST_SHARE * totals[space]:
             unit, cost = UNITS[space], WEIGHTS[space] * (actual - least)
             message = (
-                f"{{requests}} {space} {verb}s took {{{unit}}} {unit}, where {{least}} would do"
+                f"{{requests}} {space} {plural(requests, verb)} took {{{unit}}} {unit}, where {{least}} would do"
             )
             numbers = {"requests": requests, unit: actual, "least": least}
             found = waste(run, _KINDS[space], line, cost, message, _MENDS[space], **numbers)
@@ -63,8 +75,7 @@ def _merged(run: Run, traffic: list[Traffic], worst: Array) -> dict[Traffic, int
     counts: dict[Traffic, int] = {}
     for group in neighbours.values():
         for offset, first in group.items():
-            sample, size = worst[first.number], first.site.size
-            starts = [at for i, at in enumerate(sample["addresses"]) if sample["lanes"] >> i & 1]
+            starts, size = addresses_of(worst[first.number]).values(), first.site.size
             for width in (8, 16):
                 parts = range(offset, offset + width, size)
                 if all(at in group for at in parts) and not any(at % width for at in starts):

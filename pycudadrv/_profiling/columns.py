@@ -10,6 +10,10 @@ def printable(line: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)
 
 
+def plural(count: int, noun: str) -> str:
+    return noun + ("" if count == 1 else "es" if noun.endswith(("ch", "s")) else "s")
+
+
 def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
     """Each row has a label, some figures and a remark."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

@@ -23,7 +23,7 @@ def wastes(run: Run, worst: Array) -> list[Waste]:
 
 def _nans(run: Run) -> Iterator[Waste]:
     """A wrong result comes before any slowness."""
-    message = "{nans} NaNs were made from operands that were not NaN"
+    message = "operands that were not NaN gave a NaN, in {nans} of its results"
     mend = "look for 0 / 0, inf - inf, 0 * inf, or the root or logarithm of a negative number"
     for line, counts in run.lines.items():
         if counts.nans:

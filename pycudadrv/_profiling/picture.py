@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import NamedTuple
 
-from ..sim.engine.meter import SPACES
+from ..sim.engine.meter import SPACES, addresses_of
 from ..sim.ir.datatypes import Array
 
 _SECTOR, _WORD, _BANKS = 32, 4, 32
@@ -27,9 +27,7 @@ class Picture(NamedTuple):
 
 
 def picture(sample: Array, size: int) -> Picture:
-    addresses = {
-        i: at for i, at in enumerate(sample["addresses"].tolist()) if sample["lanes"] >> i & 1
-    }
+    addresses = addresses_of(sample)
     _, actual, least = sample["cost"].item()
     contents: defaultdict[int, set[int]] = defaultdict(set)
     if SPACES[sample["space"]] == "shared":

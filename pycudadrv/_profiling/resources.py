@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 
 from .costs import WEIGHTS, Waste, cost_of, used, waste
@@ -10,6 +11,10 @@ from .runs import Run
 
 #: Of the threads that a multiprocessor can hold.
 _LEAST_OCCUPANCY = 0.3
+#: Few threads keep memory busy if they have as much under way as all would with one such load.
+_WIDEST_LOAD = 16
+#: A function that is called saves its caller's registers, which the assembler counts as spills.
+_SAVED_BYTES = 128
 _SPILLS = (
     "each thread stores {bytes} bytes in local memory, since {registers} registers are too few"
 )
@@ -40,7 +45,7 @@ _LIMITS = {
 def wastes(run: Run) -> Iterator[Waste]:
     yield from _spills(run)
     yield from _local_arrays(run)
-    if not _hides_latency(run):
+    if not _needs_few_warps(run):
         yield from sorted(_occupancy(run), key=lambda each: -each.cost)[:1]
 
 
@@ -49,7 +54,8 @@ def _spills(run: Run) -> Iterator[Waste]:
     kernel = run.program.kernel
     for routine in run.program.routines:
         warps = run.warps[routine.start.rank]
-        if warps and (size := kernel.spills(routine.function.name)):
+        size = kernel.spills(routine.function.name)
+        if warps and size > _SAVED_BYTES * (routine is not run.program.entry):
             cost, numbers = 2 * size * warps * WEIGHTS["local"], {"bytes": size}
             numbers["registers"] = kernel.registers
             yield waste(run, "spills", routine.body[0], cost, _SPILLS, _SPILLS_MEND, **numbers)
@@ -71,21 +77,33 @@ def _local_arrays(run: Run) -> Iterator[Waste]:
                 yield waste(run, "spills", line, cost, _ARRAY, _ARRAY_MEND, **numbers)
 
 
-def _hides_latency(run: Run) -> bool:
-    """Kernels that copy asynchronously or work on tiles in registers need few warps."""
-    return False
+def _needs_few_warps(run: Run) -> bool:
+    """Whether it copies asynchronously, uses tensor cores, or multiplies tiles in registers."""
+    opcodes = Counter[str]()
+    for instruction, rank in run.listing.rank.items():
+        opcodes[instruction.opcode] += run.warps[rank]
+    is_tiled = 2 * opcodes["fma"] > opcodes.total() and run.total.shared_load_requests > 0
+    return is_tiled or any(opcodes[each] for each in ("cp", "mma", "wmma", "wgmma"))
+
+
+def _bytes_in_flight(run: Run) -> int:
+    """Return the most that a thread loads from global memory with no branch in between."""
+    sizes = Counter[int]()
+    for each in run.traffic():
+        if (each.space, each.verb) == ("global", "load") and each.site.step.instruction:
+            sizes[run.listing.rank[each.site.step.instruction]] += each.site.size
+    return max(sizes.values(), default=0)
 
 
 def _occupancy(run: Run) -> Iterator[Waste]:
     """A grid's size is not held against it, since those on the simulator are small."""
     kernel, model = run.program.kernel, run.program.kernel.model
-    for threads, shared in {
-        (math.prod(s.block), s.shared)
-        for s in run.shapes
-        if s.grid != (1, 1, 1) or s.block >= (32,)
-    }:
+    # One small block is a step that has little to do.
+    shapes = (each for each in run.shapes if math.prod(each.grid) > 1 or math.prod(each.block) >= 32)
+    for threads, shared in {(math.prod(each.block), each.shared) for each in shapes}:
         blocks = kernel.active_blocks(threads, shared)
-        if (share := blocks * threads / model.threads) >= _LEAST_OCCUPANCY:
+        share = blocks * threads / model.threads
+        if share >= _LEAST_OCCUPANCY or share * _bytes_in_flight(run) >= _WIDEST_LOAD:
             continue
         numbers = {"resident_threads": blocks * threads, "most_threads": model.threads}
         numbers |= {"threads": threads, "registers": kernel.registers}

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import os
 import textwrap
 from collections.abc import Iterator, Sequence
 
 from .collector import KernelReport
-from .columns import aligned, printable
+from .columns import aligned, plural, printable
 from .costs import cost_of, used
 from .listing import text_of
 from .results import ProfileCounts
@@ -28,14 +29,15 @@ def cells(counts: ProfileCounts) -> list[str]:
 
 def launches(run: Run) -> str:
     count, shapes = len(run.shapes), {shape[:2] for shape in run.shapes}
-    text = f"{count:,} launch{'es' * (count > 1)}"
+    text = f"{count:,} {plural(count, 'launch')}"
     if len(shapes) > 1:
         return text
-    return f"{text} of {' blocks of '.join(map(_extents, shapes.pop()))} threads"
+    return " of ".join([text, *map(_extents, shapes.pop(), ("block", "thread"))])
 
 
-def _extents(dims: Sequence[int]) -> str:
-    return " x ".join(map(str, dims)).removesuffix(" x 1").removesuffix(" x 1")
+def _extents(dims: Sequence[int], noun: str) -> str:
+    text = " x ".join(map(str, dims)).removesuffix(" x 1").removesuffix(" x 1")
+    return f"{text} {plural(math.prod(dims), noun)}"
 
 
 def text(reports: Sequence[KernelReport]) -> str:
@@ -53,7 +55,7 @@ def _kernel(report: KernelReport) -> Iterator[str]:
         source = source if len(source) <= _SOURCE_WIDTH else f"{source[: _SOURCE_WIDTH - 3]}..."
         rows.append([f"{os.path.basename(file)}:{line}", *cells(run.lines[file, line]), source])
     others = len(run.lines) - len(shown)
-    rows.append(["Total", *cells(run.total), f"with {others} cheaper lines" * bool(others)])
+    rows.append(["Total", *cells(run.total), f"with {others} cheaper {plural(others, 'line')}" * bool(others)])
     yield f"{run.program.name}: {launches(run)}"
     yield from (f"  {row}" for row in aligned(rows))
     for each in (waste.finding for waste in report.wastes):

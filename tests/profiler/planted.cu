@@ -92,10 +92,9 @@ KERNEL(double_function) {
 }
 
 KERNEL(indexed_array) {
-    float own[16];
-#pragma unroll
-    for (int k = 0; k < 16; ++k) own[k] = x[k * 2048 + I];  // spills
-    y[I] = own[EITHER(n % 16, 3)];  // spills
+    float own[40];
+    for (int k = 0; k < EITHER(n, 20); ++k) own[k] = x[k * 256 + I] * (k + n);  // spills
+    y[I] = own[EITHER(I % n, 3)];  // spills
 }
 
 extern "C" __global__ void __launch_bounds__(256, EITHER(8, 2)) few_registers(const float* x, float* y, int n) {  // spills
@@ -183,6 +182,13 @@ KERNEL(merged_words) {
     __syncthreads();
     float* own = part + 4 * threadIdx.x;
     y[I] = own[0] + own[1] + own[2] + own[3];
+}
+
+KERNEL(random_lookup) {
+    __shared__ float table[256];
+    table[threadIdx.x] = x[threadIdx.x];
+    __syncthreads();
+    y[I] = table[int(256 * x[I])];
 }
 
 KERNEL(printing) {

@@ -9,7 +9,7 @@ cdef struct Place:
 
 cdef struct Probe:
     int64_t size, rules
-    Place address, destination
+    Place address, target
     int64_t length  # A row: lanes that have 0 there take no part. Or -1.
 
 cdef struct Watch:
@@ -53,10 +53,17 @@ cdef inline Cell address_in(const Place* place, Cell cell) noexcept nogil:
     return (cell + place.offset & place.wrap) + place.bias
 
 
-cdef Vectorised addresses_in(Cell* to, const Place* place, const Cell* row) noexcept nogil:
+cdef VectorisedInt addresses_in(
+    Cell* to, const Place* place, const Cell* row, uint32_t lanes
+) noexcept nogil:
+    """Return whether those lanes may reach several spaces."""
     cdef Place own = place[0]
+    cdef Cell first = address_in(place, row[lowest_bit(lanes)]), apart = 0
     cdef Index i
-    for i in range(32): to[i] = address_in(&own, row[i])
+    for i in range(32):
+        to[i] = address_in(&own, row[i])
+        apart |= pick(lanes & LANE_BITS[i] != 0, to[i] ^ first, 0)
+    return apart >> 40 != 0
 
 
 cdef class Metered(Memory):
@@ -70,7 +77,6 @@ cdef class Metered(Memory):
     cdef Sample* worst
     cdef Sample* latest  # Its addresses are as the register had them.
     cdef int64_t* nans
-    cdef Seen* seen
     # By lane: 1 more than the operation that made its last NaN, until that is stored.
     cdef int64_t* unstored
     cdef bint any_unstored
@@ -87,11 +93,10 @@ cdef class Metered(Memory):
         self.worst = <Sample*>start_of(meter.worst, count * sizeof(Sample))
         self.latest = <Sample*>start_of(meter.probes.latest, count * sizeof(Sample))
         self.nans, self.probing = numbers(meter.nans, 0), True
-        self.seen = <Seen*>allocate(sizeof(Seen) + 8 * self.size)
-        self.unstored = <int64_t*>(self.seen + 1)
+        self.unstored = <int64_t*>allocate(8 * self.size)
 
     def __dealloc__(self):
-        PyMem_RawFree(self.seen)
+        PyMem_RawFree(self.unstored)
 
     cdef void count_block(self, int64_t rank, Index threads) noexcept nogil:
         cdef BlockCounts* counts = self.block_counts + rank
@@ -157,20 +162,20 @@ cdef class Metered(Memory):
         cdef int space, lane
         cdef Cost cost
         cdef Cost* total
-        addresses_in(addresses, &probe.address, row)
+        cdef bint mixed = addresses_in(addresses, &probe.address, row, lanes)
         if probe.rules & BYPASS:
-            addresses_in(targets, &probe.destination, self.row(probe.destination.row) + 32 * warp)
+            addresses_in(targets, &probe.target, self.row(probe.target.row) + 32 * warp, lanes)
         while left:  # Generic addresses may lead to several spaces.
             space, part = space_at(addresses[lowest_bit(left)]), left
-            for lane in range(0 if probe.address.bias else 32):
+            for lane in range(32 if mixed else 0):
                 part &= ~(<uint32_t>(space_at(addresses[lane]) != space) << lane)
             left &= ~part
             if space == GLOBAL:
-                cost = global_cost(self.seen, addresses, targets, part, probe.size, probe.rules)
+                global_cost(&cost, addresses, targets, part, probe.size, probe.rules)
             elif space == LOCAL:
-                cost = local_cost(self.seen, addresses, part, probe.size)
+                local_cost(&cost, addresses, part, probe.size)
             elif space == SHARED:
-                cost = shared_cost(self.seen, addresses, part, probe.size, probe.rules)
+                shared_cost(&cost, addresses, part, probe.size, probe.rules)
             else:
                 continue
             total = self.costs + SPACES * number + space

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..ir.code import Step
+from ..ir.datatypes import Array
 from ..ir.operations import Access, Address, Callback, Compute, Operation, Register, Transfer
 from ._loop import Code, Rule, Space
 from .primitives import width_of
@@ -25,6 +26,12 @@ COST = np.dtype([(name, np.int64) for name in ("requests", "actual", "least")])
 #: One warp's access: a bit for each lane that takes part, and a `Space`.
 SAMPLE = np.dtype([("lanes", "i8"), ("space", "i8"), ("cost", COST), ("addresses", "i8", 32)])
 SPACES = [each.name.lower() for each in Space][:-1]
+
+
+def addresses_of(sample: Array) -> dict[int, int]:
+    """Return the address of each lane that took part."""
+    lanes = int(sample["lanes"])
+    return {lane: at for lane, at in enumerate(sample["addresses"].tolist()) if lanes >> lane & 1}
 
 
 class ProbedAccess(NamedTuple):

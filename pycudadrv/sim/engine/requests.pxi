@@ -17,26 +17,35 @@ cdef struct Cost:
 cdef enum:
     SECTOR_BITS = 5
     LINE_BITS = 7
-    SLOT_BITS = 9
-
-cdef struct Seen:
-    # A hash table of up to 64 keys. A new `round` empties it.
-    int64_t round
-    int64_t[1 << SLOT_BITS] rounds
-    Cell[1 << SLOT_BITS] keys
-    uint8_t[1 << SLOT_BITS] times
 
 
-cdef inline int see(Seen* seen, Cell key) noexcept nogil:
-    """Return how often a key has now been seen in this round."""
-    cdef Cell slot = key * 0x9E3779B97F4A7C15ULL >> 64 - SLOT_BITS
-    while seen.rounds[slot] == seen.round:
-        if seen.keys[slot] == key:
-            seen.times[slot] += 1
-            return seen.times[slot]
-        slot = slot + 1 & (1 << SLOT_BITS) - 1
-    seen.rounds[slot], seen.keys[slot], seen.times[slot] = seen.round, key, 1
-    return 1
+cdef inline void number_repeats(
+    uint32_t* turns, const uint32_t* keys, uint32_t lanes
+) noexcept nogil:
+    """Give each lane the number of earlier lanes that have its key."""
+    cdef int32_t i, lane
+    cdef uint32_t key
+    cdef uint32_t[32] found
+    for i in range(32): found[i] = 0
+    while lanes:
+        lane = lowest_bit(lanes)
+        lanes &= lanes - 1
+        key = keys[lane]
+        for i in range(32): found[i] += (keys[i] == key) & (i > lane)
+    memcpy(turns, found, sizeof(found))
+
+
+cdef inline int64_t count_distinct(const uint32_t* keys, uint32_t lanes) noexcept nogil:
+    cdef uint32_t[32] turns
+    cdef uint32_t i, count = 0
+    number_repeats(turns, keys, lanes)
+    for i in range(32): count += (turns[i] == 0) & lanes >> i
+    return count
+
+
+cdef inline uint32_t key_of(Cell x, uint32_t other) noexcept nogil:
+    """Keys have 32 bits, for speed. Unlike ones in one warp agree once in billions of pairs."""
+    return <uint32_t>x + <uint32_t>(x >> 32) * 0x9E3779B1U + other * 0x85EBCA6BU
 
 
 cdef inline int space_at(Cell address) noexcept nogil:
@@ -46,40 +55,36 @@ cdef inline int space_at(Cell address) noexcept nogil:
     return LOCAL if address >> 44 == 1 else SHARED if address >> 40 == 1 else SPACES
 
 
-cdef Cost global_cost(
-    Seen* seen, const Cell* addresses, const Cell* destinations, uint32_t lanes, int64_t size,
+cdef Vectorised global_cost(
+    Cost* cost, const Cell* addresses, const Cell* targets, uint32_t lanes, int64_t size,
     int64_t rules,
 ) noexcept nogil:
-    cdef int64_t sectors = 0, turn, turns = 1, count = count_ones(lanes)
-    cdef Cell key
-    cdef int lane
-    seen.round += 1
-    while lanes:
-        lane = lowest_bit(lanes)
-        lanes &= lanes - 1
-        key = addresses[lane] >> SECTOR_BITS
-        if rules & BYPASS:
-            key = addresses[lane] >> LINE_BITS ^ destinations[lane] >> SECTOR_BITS << 44
-        elif rules & SERIAL:
-            turn = see(seen, addresses[lane])
-            key, turns = key | <Cell>turn << 58, max(turns, turn)
-        sectors += see(seen, key) == 1
-    return Cost(1, sectors, min(sectors, max(turns, count * size + 31 >> SECTOR_BITS)))
+    cdef uint32_t[32] keys, turns
+    cdef uint32_t i, last_turn = 0
+    if rules & BYPASS:
+        for i in range(32): keys[i] = key_of(addresses[i] >> LINE_BITS, targets[i] >> SECTOR_BITS)
+    elif rules & SERIAL:
+        for i in range(32): keys[i] = key_of(addresses[i], 0)
+        number_repeats(turns, keys, lanes)
+        for i in range(32):
+            keys[i] = key_of(addresses[i] >> SECTOR_BITS, turns[i])
+            last_turn = max(last_turn, turns[i] * (lanes >> i & 1))
+    else:
+        for i in range(32): keys[i] = key_of(addresses[i] >> SECTOR_BITS, 0)
+    cdef int64_t sectors = count_distinct(keys, lanes), full = count_ones(lanes) * size + 31 >> 5
+    cost[0] = Cost(1, sectors, min(sectors, max(full, <int64_t>last_turn + 1)))
 
 
-cdef Cost local_cost(
-    Seen* seen, const Cell* addresses, uint32_t lanes, int64_t size
+cdef Vectorised local_cost(
+    Cost* cost, const Cell* addresses, uint32_t lanes, int64_t size
 ) noexcept nogil:
     """The lanes' stacks are interleaved word by word, so a sector has one word of eight lanes."""
-    cdef int64_t words = max(size >> 2, 1), sectors = 0, groups = 0
-    cdef int lane
-    seen.round += 1
-    while lanes:
-        lane = lowest_bit(lanes)
-        lanes &= lanes - 1
-        sectors += see(seen, addresses[lane] >> 2 << 2 | lane >> 3) == 1
-        groups |= 1 << (lane >> 3)
-    return Cost(words, words * sectors, words * count_ones(groups))
+    cdef int64_t words = max(size >> 2, 1), groups = 0
+    cdef uint32_t[32] keys
+    cdef uint32_t i
+    for i in range(32): keys[i] = addresses[i] >> 2 << 2 | i >> 3
+    for i in range(4): groups += lanes >> 8 * i & 0xFF != 0
+    cost[0] = Cost(words, words * count_distinct(keys, lanes), words * groups)
 
 
 cdef inline bint agree(const Cell* addresses, uint32_t lanes, int distance) noexcept nogil:
@@ -91,31 +96,29 @@ cdef inline bint agree(const Cell* addresses, uint32_t lanes, int distance) noex
     return True
 
 
-cdef Cost shared_cost(
-    Seen* seen, const Cell* addresses, uint32_t lanes, int64_t size, int64_t rules
+cdef Vectorised shared_cost(
+    Cost* cost, const Cell* addresses, uint32_t lanes, int64_t size, int64_t rules
 ) noexcept nogil:
     """A phase serves as many lanes as ask for 128 bytes, and lasts as long as its busiest bank."""
     cdef int shift = lowest_bit(max(size, 4)), columns = 128 >> shift, width = columns
     cdef bint serial = rules & SERIAL and not rules & MERGES
-    cdef int lane, turn, turns, depth
-    cdef uint8_t[32] depths
-    cdef uint32_t phase
-    cdef Cell unit
-    cdef Cost cost = Cost(1, 0, 0)
+    cdef uint32_t[32] units, turns, depths
+    cdef uint32_t i, phase, depth, last_turn
     if width < 32 and rules & PAIRS and (agree(addresses, lanes, 1) or agree(addresses, lanes, 2)):
         width *= 2
+    for i in range(32): units[i] = addresses[i] >> shift
+    cost[0] = Cost(1, 0, 0)
     while lanes:
         phase = lanes & (ONE << width) - 1 << (lowest_bit(lanes) & -width)
         lanes &= ~phase
-        memset(depths, 0, 32)
-        seen.round += 1
-        depth = turns = 1
+        number_repeats(turns, units, phase)
+        memset(depths, 0, sizeof(depths))
+        depth = last_turn = 0
         while phase:
-            unit = addresses[lowest_bit(phase)] >> shift
+            i = lowest_bit(phase)
             phase &= phase - 1
-            turn = see(seen, unit)
-            depths[unit & columns - 1] += serial or turn == 1
-            depth, turns = max(depth, <int>depths[unit & columns - 1]), max(turns, turn)
+            depths[units[i] & columns - 1] += serial | (turns[i] == 0)
+            last_turn = max(last_turn, turns[i] * serial)
+        for i in range(32): depth = max(depth, depths[i])
         cost.actual += depth << (rules & TWICE != 0)
-        cost.least += (turns if serial else 1) << (rules & TWICE != 0)
-    return cost
+        cost.least += last_turn + 1 << (rules & TWICE != 0)

@@ -142,7 +142,15 @@ class Module:
 
     @functools.cached_property
     def _users_files(self) -> dict[int, str]:
-        return {at: name for at, name in self.outline.files.items() if not _TOOLKIT.match(name)}
+        """The compiler puts a folder before the name of a text, which we take off again."""
+        given = sorted((name for name in self.texts if name[0] != "/"), key=len, reverse=True)
+
+        def named(path: str) -> str:
+            found = (name for name in given if path.endswith(f"/{name}"))
+            return path if path in self.texts else next(found, path)
+
+        files = self.outline.files
+        return {at: named(path) for at, path in files.items() if not _TOOLKIT.match(path)}
 
     def users_lines(self, instruction: Instruction) -> list[tuple[str, int]]:
         """Return its file and line, and those that it was inlined at, without the toolkit's."""
