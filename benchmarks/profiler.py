@@ -44,7 +44,10 @@ def cases():
         for shape in SHAPES:
             yield f"{name}, {shape}", lambda name=name, shape=shape: seconds(module, name, shape)
     x = CudaBuffer.from_array(device, np.random.default_rng(0).random((256, 256), "f4"))
-    policy, flat = algorithms.ExecutionPolicy(device), CudaBuffer.from_array(device, x.to_array().ravel())
+    policy, flat = (
+        algorithms.ExecutionPolicy(device),
+        CudaBuffer.from_array(device, x.to_array().ravel()),
+    )
     yield "blas.gemm", timed(lambda: blas.gemm(x, x))
     yield "algorithms.argsort", timed(lambda: algorithms.argsort(policy, flat))
     yield "algorithms.inclusive_scan", timed(lambda: algorithms.inclusive_scan(policy, flat))

@@ -48,7 +48,7 @@ def blocks(thing):
             yield f"**Returns:** {body}"
         elif title in ("Args", "Attributes", "Raises"):
             yield f"**{title}:**"
-            yield re.sub(r"(?m)^(\S+):", r"- `\1`:", body).replace("\n    ", "\n  ")
+            yield re.sub(r"(?m)^(\S+(?:, \S+)*):", r"- `\1`:", body).replace("\n    ", "\n  ")
         else:
             yield block
 

@@ -61,7 +61,7 @@ def _output(request: Request, cache: Cache, line_numbers: bool) -> Output:
     if line_numbers:
         # Some paths compile only without them, and any other failure comes again below.
         with contextlib.suppress(CompilationException):
-            return unit.output_of(request._replace(options=[*request.options, "-lineinfo"]), cache)
+            return unit.output_of(request._replace(options=["-lineinfo", *request.options]), cache)
     return unit.output_of(request, cache)
 
 

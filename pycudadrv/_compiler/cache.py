@@ -67,8 +67,7 @@ class Cache(NamedTuple):
     def keep_source(self, name: str, text: bytes) -> str | None:
         """Return the path of a file with that text, for a profiler to show, or None."""
         digest = hashlib.sha256(text).hexdigest()
-        ending = re.sub(r"[^\w.-]", "_", name.removeprefix("source."), flags=re.ASCII)[-99:]
-        path = os.path.abspath(os.path.join(self.folder, f"{digest}.source.{ending}"))
+        path = os.path.abspath(os.path.join(self.folder, digest + kept_ending(name)))
         if os.path.isfile(path):
             _mark_used(path)
         else:
@@ -143,3 +142,8 @@ def _mark_used(path: str) -> None:
 def _remove(path: str) -> None:
     with contextlib.suppress(OSError):
         os.remove(path)
+
+
+def kept_ending(name: str) -> str:
+    """Return how the path ends at which `keep_source` keeps a source of that name."""
+    return ".source." + re.sub(r"[^\w.-]", "_", name.removeprefix("source."), flags=re.ASCII)[-99:]

@@ -53,9 +53,8 @@ def wastes(run: Run, worst: Array) -> Iterator[Waste]:
         )
         if actual - least >= _LEAST_SHARE * totals[space]:
             unit, cost = UNITS[space], WEIGHTS[space] * (actual - least)
-            message = (
-                f"{{requests}} {space} {plural(requests, verb)} took {{{unit}}} {unit}, where {{least}} would do"
-            )
+            what = f"{space} {plural(requests, verb)}"
+            message = f"{{requests}} {what} took {{{unit}}} {unit}, where {{least}} would do"
             numbers = {"requests": requests, unit: actual, "least": least}
             found = waste(run, _KINDS[space], line, cost, message, _MENDS[space], **numbers)
             yield found._replace(site=max(group, key=lambda t: t.actual - t.least).number)

@@ -99,7 +99,9 @@ def _occupancy(run: Run) -> Iterator[Waste]:
     """A grid's size is not held against it, since those on the simulator are small."""
     kernel, model = run.program.kernel, run.program.kernel.model
     # One small block is a step that has little to do.
-    shapes = (each for each in run.shapes if math.prod(each.grid) > 1 or math.prod(each.block) >= 32)
+    shapes = (
+        each for each in run.shapes if math.prod(each.grid) > 1 or math.prod(each.block) >= 32
+    )
     for threads, shared in {(math.prod(each.block), each.shared) for each in shapes}:
         blocks = kernel.active_blocks(threads, shared)
         share = blocks * threads / model.threads

@@ -15,15 +15,22 @@ class ProfileCounts:
     """What ran in a launch, or on one line of it. Each count is an int.
 
     A request is one warp's access. Global and local memory serve it in sectors of 32 bytes, and
-    shared memory in wavefronts, each of which takes one word from each bank. The counts are named
-    as in `global_load_requests`, `local_store_sectors` and `shared_atomic_wavefronts`. With
-    `least_` in front, sectors and wavefronts are those that the best addresses would have needed.
+    shared memory in wavefronts, each of which takes one word from each bank. With `least_` in
+    front, sectors and wavefronts are those that the best addresses would have needed.
 
     Attributes:
         instructions: PTX instructions, counted once for each warp that ran them.
         active_lanes: The same, counted for each thread.
         float64_instructions: Those of `instructions` that compute with or convert a `double`.
         nans: The NaNs that threads made from operands that were not NaN.
+        global_load_requests, global_load_sectors, least_global_load_sectors: Loads.
+        global_store_requests, global_store_sectors, least_global_store_sectors: Stores.
+        global_atomic_requests, global_atomic_sectors, least_global_atomic_sectors: Atomics.
+        local_load_requests, local_load_sectors, least_local_load_sectors: Loads.
+        local_store_requests, local_store_sectors, least_local_store_sectors: Stores.
+        shared_load_requests, shared_load_wavefronts, least_shared_load_wavefronts: Loads.
+        shared_store_requests, shared_store_wavefronts, least_shared_store_wavefronts: Stores.
+        shared_atomic_requests, shared_atomic_wavefronts, least_shared_atomic_wavefronts: Atomics.
     """
 
     instructions: int = 0

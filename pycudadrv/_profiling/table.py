@@ -55,7 +55,13 @@ def _kernel(report: KernelReport) -> Iterator[str]:
         source = source if len(source) <= _SOURCE_WIDTH else f"{source[: _SOURCE_WIDTH - 3]}..."
         rows.append([f"{os.path.basename(file)}:{line}", *cells(run.lines[file, line]), source])
     others = len(run.lines) - len(shown)
-    rows.append(["Total", *cells(run.total), f"with {others} cheaper {plural(others, 'line')}" * bool(others)])
+    rows.append(
+        [
+            "Total",
+            *cells(run.total),
+            f"with {others} cheaper {plural(others, 'line')}" * bool(others),
+        ]
+    )
     yield f"{run.program.name}: {launches(run)}"
     yield from (f"  {row}" for row in aligned(rows))
     for each in (waste.finding for waste in report.wastes):

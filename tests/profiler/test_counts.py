@@ -56,7 +56,9 @@ def profiled(device, *arguments, **keywords):
 
 def at(launched, mark):
     lines = SOURCE.read_text().split("\n")
-    return launched.lines[SOURCE, next(n for n, s in enumerate(lines, 1) if s.endswith(f"// {mark}"))]
+    return launched.lines[
+        SOURCE, next(n for n, s in enumerate(lines, 1) if s.endswith(f"// {mark}"))
+    ]
 
 
 def test_a_gpu_is_refused_with_what_to_use():
@@ -69,7 +71,10 @@ def test_instructions_count_for_warps_and_lanes_and_ptx_has_its_own_lines(sim):
         kernel = CudaKernel(CudaModule(sim, GUARDED), "guarded")
         kernel.launch(CudaGrid(5, 40), CudaBuffer.zeros(sim, 1, "u4"))
     (launched,) = profile.launches
-    stores = {f"{p}global_store_{n}": 5 for p, n in [("", "requests"), ("", "sectors"), ("least_", "sectors")]}
+    stores = {
+        f"{p}global_store_{n}": 5
+        for p, n in [("", "requests"), ("", "sectors"), ("least_", "sectors")]
+    }
     assert launched.total == ProfileCounts(6 * 10, 6 * 200, 10, **stores)
     assert launched.lines["<ptx>", 9] == ProfileCounts(10, 200, **stores)
     assert launched.total.least_instructions == 38

@@ -8,7 +8,9 @@ import pytest
 from pycudadrv import CudaBuffer, CudaGrid, CudaKernel, CudaModule
 from support import run_python
 
-HEADER = "__device__ void put(float* x, int i) {\n  x[i] = 1;  // </td><script>alert('é')</script>\x1b[2J\n}"
+HEADER = """__device__ void put(float* x, int i) {
+  x[i] = 1;  // </td><script>alert('é')</script>\x1b[2J
+}"""
 SOURCE = """#include "<b>&.cuh"
 __global__ void spread(float* x) {
     __shared__ float room[1024];
@@ -44,16 +46,21 @@ class Page(HTMLParser):
 
 @pytest.fixture(scope="module")
 def profile(sim):
-    with CudaModule.compile(sim, SOURCE, headers={"<b>&.cuh": HEADER}) as module:
-        with sim.profile() as profile:
-            CudaKernel(module, "spread").launch(CudaGrid(1, 32), CudaBuffer.zeros(sim, 512, "f4"))
+    with (
+        CudaModule.compile(sim, SOURCE, headers={"<b>&.cuh": HEADER}) as module,
+        sim.profile() as profile,
+    ):
+        CudaKernel(module, "spread").launch(CudaGrid(1, 32), CudaBuffer.zeros(sim, 512, "f4"))
     return profile
 
 
 def test_the_table_has_lines_counts_and_findings(profile):
     rows = [" ".join(row.split()) for row in str(profile).split("\n")]
     assert rows[0] == "spread: 1 launch of 1 block of 32 threads"
-    assert any(row.startswith("source.cu:4 ") and row.endswith(" 32 32 1 room[32 * threadIdx.x] = 2;") for row in rows)
+    assert any(
+        row.startswith("source.cu:4 ") and row.endswith(" 32 32 1 room[32 * threadIdx.x] = 2;")
+        for row in rows
+    )
     assert any(row.startswith("<b>&.cuh:2: uncoalesced: 1 global store took 32") for row in rows)
     assert "\x1b" not in str(profile)
 

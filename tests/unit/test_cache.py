@@ -204,14 +204,19 @@ def test_a_header_that_is_only_tested_for(run):
     assert run(source) == (2, "miss")
 
 
-def test_the_working_directory_counts_only_where_it_matters(run, monkeypatch):
+def test_the_working_directory_counts_only_where_it_matters(run, compiled, monkeypatch):
+    def for_a_gpu(options):
+        compiled.clear()
+        build(put(5), options, [], [], None, 80, True)
+        return "miss" if compiled else "hit"
+
     seen = []
     for value in "12":
         write(f"{value}/value.h", f"#define VALUE {value}")
         with monkeypatch.context() as patch:
             patch.chdir(value)
-            seen.append([run(), run(put(5)), run(put(5), ["-lineinfo"])])
-    assert seen[1] == [(2, "miss"), (5, "hit"), (5, "miss")]
+            seen.append([run(), for_a_gpu([]), for_a_gpu(["-lineinfo"])])
+    assert seen[1] == [(2, "miss"), "hit", "miss"]
 
 
 @pytest.mark.parametrize(

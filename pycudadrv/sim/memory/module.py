@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from ..._compiler.cache import kept_ending
 from ..._image import ptx
 from ..._image.names import demangle
 from ..._image.ptx_body import Instruction, parse_body
@@ -142,11 +143,11 @@ class Module:
 
     @functools.cached_property
     def _users_files(self) -> dict[int, str]:
-        """The compiler puts a folder before the name of a text, which we take off again."""
+        """A text gets its given name back, in place of a path in some folder or in the cache."""
         given = sorted((name for name in self.texts if name[0] != "/"), key=len, reverse=True)
 
         def named(path: str) -> str:
-            found = (name for name in given if path.endswith(f"/{name}"))
+            found = (name for name in given if path.endswith((f"/{name}", kept_ending(name))))
             return path if path in self.texts else next(found, path)
 
         files = self.outline.files
