@@ -119,7 +119,7 @@ def _readable(module: Module, found: dict[str, CoveredFile]) -> Iterator[tuple[s
     for name, file in found.items():
         if (text := text_of(module, name)) is None:
             continue
-        if os.path.isabs(name) or name not in module.texts:
+        if name not in module.texts or (os.path.isabs(name) and os.path.isfile(name)):
             file.name = os.path.realpath(name)
         else:
             file.text = text

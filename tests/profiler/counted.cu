@@ -22,8 +22,8 @@ KERNEL(after_a_loop) {
 
 KERNEL(waiting) {
     volatile float* flag = x;
+    while (threadIdx.x < 31 && *flag == 0) flag[1] = 1;  // Its stores look like progress.
     if (threadIdx.x == 31) *flag = 1;
-    while (*flag == 0) {}
 }
 
 KERNEL(powers) {

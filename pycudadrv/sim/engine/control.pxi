@@ -26,6 +26,9 @@ cdef struct Meeting:
     int64_t exchange, offer, distance, bounds, result, flag
     Primitive reduction
 
+cdef struct Hold:
+    int64_t lanes, times, progress  # How often a loop has kept its turn since it had that many.
+
 # The rows that `assemble.py` keeps after the constants.
 cpdef enum Fixed:
     OFFERS, SOURCES, DEPTH, STACK, DISCARD
@@ -35,7 +38,7 @@ cpdef enum:
 
 cdef enum:
     TURNS = 1024  # Of a loop that does not poll, before the wave's other threads get theirs.
-    MOST_HELD = 1 << 18  # The turns for which a profile may put that off; see `holds_on`.
+    MOST_HELD = 128  # How often in a row a profile may put that off; see `holds_on`.
     # A wave that polls gives way to others after this many rounds without progress, or with it.
     IDLE_ROUNDS = 8
     BUSY_ROUNDS = 4096
@@ -78,7 +81,8 @@ cdef class Machine(Metered):
     cdef const Cell* block_values
     cdef int64_t block_row_count, table_start, table_end
     cdef readonly int64_t first_block
-    cdef int64_t goes_on, held, held_progress
+    cdef int64_t goes_on
+    cdef Hold* holds  # By latch.
 
     def __cinit__(self, code, Index blocks, Index stride, Index threads, Clock clock):
         self.clock, self.threads = clock, threads
@@ -98,11 +102,13 @@ cdef class Machine(Metered):
         self.queues = <uint32_t*>(self.parked + self.latch_count)
         self.living = self.queues + masks * self.warps
         self.part = self.living + self.warps
+        self.holds = <Hold*>allocate(self.latch_count * sizeof(Hold))
         self.unset_rows = Span(code.unset_rows[0], code.unset_rows[1])
 
     def __dealloc__(self):
         PyMem_RawFree(self.stack.data)
         PyMem_RawFree(self.moved.data)
+        PyMem_RawFree(self.holds)
 
     def observe(self, Recorder recorder not None):
         if recorder.size != self.size or recorder.stride != self.stride:
@@ -128,7 +134,9 @@ cdef class Machine(Metered):
         for at in range(self.unset_rows.start, self.unset_rows.end):
             fill(self.row(self.lists[at]), 0, self.size)
         self.reset_memory()
-        self.forget_nans()
+        if self.detailed:
+            self.forget_nans()
+            memset(self.holds, 0, self.latch_count * sizeof(Hold))
         if self.observed:
             self.recorder.restart(self.first_block)
         for at in range(self.warps):
@@ -388,7 +396,7 @@ cdef class Machine(Metered):
         self.turns += 1
         if not self.blocks[rank].key and self.turns % TURNS:
             return self.blocks[rank].taken + 1
-        if self.detailed and self.holds_on(self.blocks[rank].key):
+        if self.detailed and self.holds_on(self.blocks + rank):
             return self.blocks[rank].taken + 1
         for warp in range(self.warps):
             before |= waiting[warp]
@@ -398,20 +406,20 @@ cdef class Machine(Metered):
             self.parked_count += 1
         return 0
 
-    cdef bint holds_on(self, bint polls) noexcept nogil:
+    cdef bint holds_on(self, const Block* latch) noexcept nogil:
         """Whether a loop should keep its turn for now, since some lanes of a warp have left it.
 
-        On a GPU those wait for the rest. If they went ahead, what follows would count twice.
+        On a GPU those wait for the rest. If they went ahead, what follows would count twice. But
+        a loop that changes nothing, or that no lane leaves for long, may be waiting for them.
         """
-        cdef bint parted = False, gets_on = not polls or self.held_progress != self.clock.progress
+        cdef Hold* hold = self.holds + latch.items.start
+        cdef bint parted = False, gets_on = not latch.key or hold.progress != self.clock.progress
         cdef Index warp
         for warp in range(self.low >> 5, (self.high + 31) >> 5):
             parted |= self.mask[warp] != 0 and self.mask[warp] != self.living[warp]
-        self.held_progress = self.clock.progress
-        self.held += 1 if polls else <int>TURNS
-        if not (parted and gets_on and self.held < MOST_HELD):
-            self.held = 0
-        return self.held != 0
+        hold.times = hold.times + 1 if hold.lanes == self.count else 0
+        hold.lanes, hold.progress = self.count, self.clock.progress
+        return parted and gets_on and hold.times < MOST_HELD
 
     cdef int retire(self, int64_t rank) except -1 nogil:
         cdef Index warp
