@@ -4,6 +4,7 @@ Each figure is a multiple of plain mode's CPU time for one launch: the best of s
 """
 
 import contextlib
+import functools
 import os
 import statistics
 import sys
@@ -18,6 +19,20 @@ from pycudadrv import CudaBuffer, CudaDevice, CudaGrid, CudaKernel, CudaModule, 
 from pycudadrv._coverage.collector import LineCollector
 
 ROUNDS = 9
+# The worst for a profile: nothing but loads, each with a new pattern, which hit the CPU's cache.
+CHASES = """
+__device__ void chase(const int* next, int* out) {
+    int at = blockIdx.x * 256 + threadIdx.x & 1023;
+    for (int turn = 0; turn < 256; ++turn) at = next[at];
+    out[threadIdx.x] = at;
+}
+__global__ void chase_global(const int* next, int* out) { chase(next, out); }
+__global__ void chase_shared(const int* next, int* out) {
+    __shared__ int copy[1024];
+    for (int i = threadIdx.x; i < 1024; i += 256) copy[i] = next[i];
+    __syncthreads();
+    chase(copy, out);
+}"""
 device, coverage = CudaDevice.simulated(), LineCollector()
 
 
@@ -39,7 +54,11 @@ def timed(call):
 
 def cases():
     with covering():
-        module = CudaModule.compile(device, SOURCE)
+        module, chases = (CudaModule.compile(device, each) for each in (SOURCE, CHASES))
+    order = CudaBuffer.from_array(device, np.random.default_rng(0).permutation(1024).astype("i4"))
+    for name in ("chase_global", "chase_shared"):
+        chase, ends = CudaKernel(chases, name), CudaBuffer.zeros(device, 256, "i4")
+        yield name, timed(functools.partial(chase.launch, CudaGrid(32, 256), order, ends))
     for name in KERNELS:
         for shape in SHAPES:
             yield f"{name}, {shape}", lambda name=name, shape=shape: seconds(module, name, shape)
@@ -54,6 +73,12 @@ def cases():
     axpy, y = CudaKernel(module, "axpy"), CudaBuffer.zeros(device, 32, "f4")
     tiny = timed(lambda: [axpy.launch(CudaGrid(1, 32), 32, flat, y) for _ in range(100)])
     yield "100 launches of one warp", tiny
+
+    def from_the_start():
+        loaded = CudaModule.compile(device, SOURCE)
+        CudaKernel(loaded, "softmax").launch(CudaGrid(1, 32), 32, flat, y)
+
+    yield "loading and a first launch", timed(from_the_start)
 
 
 def main():

@@ -17,6 +17,7 @@ cdef struct Cost:
 cdef enum:
     SECTOR_BITS = 5
     LINE_BITS = 7
+    SLOT_BITS = 14
 
 
 cdef inline void number_repeats(
@@ -35,12 +36,27 @@ cdef inline void number_repeats(
     memcpy(turns, found, sizeof(found))
 
 
-cdef inline int64_t count_distinct(const uint32_t* keys, uint32_t lanes) noexcept nogil:
-    cdef uint32_t[32] turns
-    cdef uint32_t i, count = 0
+cdef inline uint32_t one_of_each(const uint32_t* keys, uint32_t lanes) noexcept nogil:
+    """Return one lane for each distinct key: the last to write its number in the key's slot."""
+    cdef uint8_t[1 << SLOT_BITS] slots  # Only those that are written here are read.
+    cdef uint32_t[32] own, places, turns
+    cdef uint32_t i, last, chosen = 0, clash = 0, some = lowest_bit(lanes), spare = keys[some]
+    if lanes == 0xFFFFFFFFU:
+        memcpy(own, keys, sizeof(own))
+    else:  # An idle lane stands in for the first that takes part.
+        for i in range(32): own[i] = keys[i] if lanes >> i & 1 else spare
+    for i in range(32): places[i] = (own[i] ^ own[i] >> SLOT_BITS) & (1 << SLOT_BITS) - 1
+    for i in range(32): slots[places[i]] = i
+    for i in range(32):
+        last = slots[places[i]]
+        chosen |= 1U << last
+        clash |= own[last] ^ own[i]
+    if not clash:
+        return chosen & lanes | <uint32_t>(chosen & ~lanes != 0) << some
     number_repeats(turns, keys, lanes)
-    for i in range(32): count += (turns[i] == 0) & lanes >> i
-    return count
+    chosen = 0
+    for i in range(32): chosen |= <uint32_t>(turns[i] == 0) << i
+    return chosen & lanes
 
 
 cdef inline uint32_t key_of(Cell x, uint32_t other) noexcept nogil:
@@ -71,7 +87,8 @@ cdef Vectorised global_cost(
             last_turn = max(last_turn, turns[i] * (lanes >> i & 1))
     else:
         for i in range(32): keys[i] = key_of(addresses[i] >> SECTOR_BITS, 0)
-    cdef int64_t sectors = count_distinct(keys, lanes), full = count_ones(lanes) * size + 31 >> 5
+    cdef int64_t sectors = count_ones(one_of_each(keys, lanes))
+    cdef int64_t full = count_ones(lanes) * size + 31 >> SECTOR_BITS
     cost[0] = Cost(1, sectors, min(sectors, max(full, <int64_t>last_turn + 1)))
 
 
@@ -84,7 +101,7 @@ cdef Vectorised local_cost(
     cdef uint32_t i
     for i in range(32): keys[i] = addresses[i] >> 2 << 2 | i >> 3
     for i in range(4): groups += lanes >> 8 * i & 0xFF != 0
-    cost[0] = Cost(words, words * count_distinct(keys, lanes), words * groups)
+    cost[0] = Cost(words, words * count_ones(one_of_each(keys, lanes)), words * groups)
 
 
 cdef inline bint agree(const Cell* addresses, uint32_t lanes, int distance) noexcept nogil:
@@ -111,14 +128,16 @@ cdef Vectorised shared_cost(
     while lanes:
         phase = lanes & (ONE << width) - 1 << (lowest_bit(lanes) & -width)
         lanes &= ~phase
-        number_repeats(turns, units, phase)
-        memset(depths, 0, sizeof(depths))
         depth = last_turn = 0
+        if serial:
+            number_repeats(turns, units, phase)
+            for i in range(32): last_turn = max(last_turn, turns[i] * (phase >> i & 1))
+        else:
+            phase = one_of_each(units, phase)
+        memset(depths, 0, sizeof(depths))
         while phase:
-            i = lowest_bit(phase)
+            depths[units[lowest_bit(phase)] & columns - 1] += 1
             phase &= phase - 1
-            depths[units[i] & columns - 1] += serial | (turns[i] == 0)
-            last_turn = max(last_turn, turns[i] * serial)
         for i in range(32): depth = max(depth, depths[i])
         cost.actual += depth << (rules & TWICE != 0)
         cost.least += last_turn + 1 << (rules & TWICE != 0)
