@@ -18,7 +18,7 @@ from simulator_kernels import KERNELS, SHAPES, SOURCE, seconds
 from pycudadrv import CudaBuffer, CudaDevice, CudaGrid, CudaKernel, CudaModule, algorithms, blas
 from pycudadrv._coverage.collector import LineCollector
 
-ROUNDS = 9
+ROUNDS = 15
 # The worst for a profile: nothing but loads, each with a new pattern, which hit the CPU's cache.
 CHASES = """
 __device__ void chase(const int* next, int* out) {

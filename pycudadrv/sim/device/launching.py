@@ -14,7 +14,6 @@ from ...errors._base import reworded
 from ..checks.monitor import monitoring
 from ..checks.traffic import Check
 from ..decode.passes import decode
-from ..engine import grid
 from ..engine.kernel import Kernel
 from ..engine.launch import Launch
 from ..engine.program import Program
@@ -23,7 +22,7 @@ from ..memory.pins import Pins
 from ..memory.regions import GlobalMemory
 from . import blocks
 from .family import Family
-from .listeners import metering
+from .listeners import run_grid
 from .nested import Runtime, Work
 from .runtime import BUILT_IN
 from .streams import Action
@@ -114,8 +113,7 @@ class Launching(Textures):
             )
             self.work.history = history = check.begin_launch(launch) if check else None
             self._pins.begin_launch(check.reach_host if check else None)
-            with metering(launch):
-                grid.run(launch, monitoring(launch, history) if history else None)
+            run_grid(launch, monitoring(launch, history) if history else None)
             if check and history:
                 check.end_launch(self._memory, history, (function, shape, arguments))
 

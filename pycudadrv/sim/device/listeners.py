@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
+from ..engine import grid
 from ..engine.launch import Launch
 from ..engine.meter import Meter
 from ..memory.module import Module
@@ -36,14 +34,14 @@ def listening_to(device: object) -> list[Listener]:
     return [each for each in list(_LISTENERS) if each.device in (None, device)]
 
 
-@contextmanager
-def metering(launch: Launch) -> Iterator[None]:
-    """Surround the run of a grid."""
-    if listeners := listening_to(launch.device):
-        launch.meter = Meter(launch.program, any(each.detailed for each in listeners))
+def run_grid(launch: Launch, observing: grid.Observing | None) -> None:
+    """Run it with a meter, if anyone listens."""
+    if not _LISTENERS or not (listeners := listening_to(launch.device)):
+        grid.run(launch, observing)
+        return
+    launch.meter = meter = Meter(launch.program, any(each.detailed for each in listeners))
     try:
-        yield
+        grid.run(launch, observing)
     finally:
         for each in listeners:
-            assert launch.meter
-            each.ran(launch, launch.meter)
+            each.ran(launch, meter)
