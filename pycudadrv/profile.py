@@ -10,13 +10,13 @@ from ._profiling.results import ProfileCounts, ProfileFinding
 from .errors import IllegalStateException
 
 if TYPE_CHECKING:
-    from ._profiling.runs import Run
+    from ._profiling.runs import RunCounts
 
 
 class ProfiledLaunch:
     """One launch in a `CudaProfile`."""
 
-    def __init__(self, _run: Run) -> None:
+    def __init__(self, _run: RunCounts) -> None:
         self._run = _run
 
     @property

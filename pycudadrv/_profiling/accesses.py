@@ -12,7 +12,7 @@ from ..sim.ir.datatypes import Array
 from .columns import plural
 from .costs import WEIGHTS, Waste, used, waste
 from .results import Line
-from .runs import UNITS, Run, Traffic
+from .runs import UNITS, RunCounts, SiteTraffic
 
 #: Rows that start in the middle of a sector stay below this, and every second element does not.
 _LEAST_RATIO = 1.9
@@ -34,10 +34,10 @@ _MENDS = {
 }
 
 
-def wastes(run: Run, worst: Array) -> Iterator[Waste]:
+def wastes(run: RunCounts, worst: Array) -> Iterator[Waste]:
     traffic = [each for each in run.traffic() if each.space in _KINDS]
     merged = _merged(run, traffic, worst)
-    groups: defaultdict[tuple[Line, str, str], list[Traffic]] = defaultdict(list)
+    groups: defaultdict[tuple[Line, str, str], list[SiteTraffic]] = defaultdict(list)
     for each in traffic:
         steps = set(np.diff([*addresses_of(worst[each.number]).values()]))
         is_random = each.space == "shared" and len(steps) > _MOST_STEPS
@@ -60,18 +60,18 @@ def wastes(run: Run, worst: Array) -> Iterator[Waste]:
             yield found._replace(site=max(group, key=lambda t: t.actual - t.least).number)
 
 
-def _merged(run: Run, traffic: list[Traffic], worst: Array) -> dict[Traffic, int]:
+def _merged(run: RunCounts, traffic: list[SiteTraffic], worst: Array) -> dict[SiteTraffic, int]:
     """Return how many shared accesses the assembler is likely to join with each.
 
     It makes one vector of a thread's neighbouring words, whose conflicts the PTX overstates.
     """
-    neighbours: defaultdict[object, dict[int, Traffic]] = defaultdict(dict)
+    neighbours: defaultdict[object, dict[int, SiteTraffic]] = defaultdict(dict)
     for each in traffic:
         step, access, address, size = each.site
         if each.space == "shared" and step.instruction and not access.strong:
             key = run.listing.rank[step.instruction], address.register, each.verb, size
             neighbours[key][address.offset] = each
-    counts: dict[Traffic, int] = {}
+    counts: dict[SiteTraffic, int] = {}
     for group in neighbours.values():
         for offset, first in group.items():
             starts, size = addresses_of(worst[first.number]).values(), first.site.size

@@ -14,13 +14,13 @@ from ..sim.engine.program import Program
 from ..sim.ir.datatypes import Array
 from . import findings
 from .costs import Waste
-from .runs import Run, summed
+from .runs import RunCounts, summed
 
 
 class KernelReport(NamedTuple):
     """All the launches of one kernel."""
 
-    run: Run
+    run: RunCounts
     #: By site, the warp that wasted most, as in a `Meter`.
     worst: Array
     wastes: list[Waste]
@@ -30,7 +30,7 @@ class LaunchCollector(Listener):
     detailed = True
 
     def __init__(self, device: object) -> None:
-        self.device, self.runs = device, list[Run]()
+        self.device, self.runs = device, list[RunCounts]()
         self._worst: dict[Program, Array] = {}
         self._reports: tuple[int, list[KernelReport]] = 0, []
 
@@ -38,12 +38,14 @@ class LaunchCollector(Listener):
         nans = Counter({at: meter.nans.item(at) for at in meter.nans.nonzero()[0].tolist()})
         worst = self._worst.setdefault(launch.program, meter.worst.copy())
         np.copyto(worst, meter.worst, where=_excess(meter.worst) > _excess(worst))
-        self.runs.append(Run(launch.program, (launch.shape,), meter.blocks, meter.costs, nans))
+        self.runs.append(
+            RunCounts(launch.program, (launch.shape,), meter.blocks, meter.costs, nans)
+        )
 
     def reports(self) -> list[KernelReport]:
         runs = self.runs.copy()
         if len(runs) != self._reports[0]:
-            by_program: dict[Program, list[Run]] = {}
+            by_program: dict[Program, list[RunCounts]] = {}
             for run in runs:
                 by_program.setdefault(run.program, []).append(run)
             sums = [(summed(own), self._worst[program]) for program, own in by_program.items()]

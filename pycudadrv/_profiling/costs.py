@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from .._image.ptx_body import Instruction
 from .results import COUNTS, Line, ProfileCounts, ProfileFinding
-from .runs import Run
+from .runs import RunCounts
 
 #: Of a sector, or in shared memory a wavefront.
 WEIGHTS = {"global": 8, "local": 4, "shared": 4}
@@ -25,7 +25,7 @@ class Waste(NamedTuple):
 
 
 def waste(
-    run: Run,
+    run: RunCounts,
     kind: str,
     at: Line | Instruction | None,
     cost: float,

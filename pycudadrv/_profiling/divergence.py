@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from ..sim.ir.code import Block, Routine
 from .costs import Waste, waste
 from .results import Line
-from .runs import Run
+from .runs import RunCounts
 
 #: Of the kernel's instructions; and in instructions.
 _LEAST_SHARE, _LEAST_WASTE = 0.1, 12
@@ -22,7 +22,7 @@ _MEND = (
 )
 
 
-def wastes(run: Run) -> Iterator[Waste]:
+def wastes(run: RunCounts) -> Iterator[Waste]:
     sizes = Counter(run.listing.rank.values())
     lanes, warps, idle, splits = zip(*run.blocks.tolist(), strict=True)
     wasted: defaultdict[Line, float] = defaultdict(float)
@@ -41,7 +41,7 @@ def wastes(run: Run) -> Iterator[Waste]:
             yield waste(run, "divergence", line, cost, _MESSAGE, _MEND, **numbers)
 
 
-def _causes(run: Run) -> dict[int, Block]:
+def _causes(run: RunCounts) -> dict[int, Block]:
     """Return whom to blame for each block's idle lanes: the branch that most often splits warps."""
     splits, program, causes = run.blocks["splits"].tolist(), run.program, dict[int, Block]()
     callees: dict[object, list[Routine]] = {

@@ -10,7 +10,7 @@ from ..sim.ir.operations import Register
 from .costs import FLOAT64_WEIGHT, Waste, waste
 from .listing import is_float64
 from .results import Line
-from .runs import Run
+from .runs import RunCounts
 
 _MESSAGE = "{instructions} instructions are in float64, though no float64 result is stored"
 _MEND = (
@@ -19,7 +19,7 @@ _MEND = (
 )
 
 
-def wastes(run: Run) -> Iterator[Waste]:
+def wastes(run: RunCounts) -> Iterator[Waste]:
     """Lines that pass doubles to one another are judged together."""
     links: defaultdict[Line | Register, list[Line | Register]] = defaultdict(list)
     deeds: defaultdict[Line | Register, set[str]] = defaultdict(set)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from .costs import WEIGHTS, Waste, cost_of, used, waste
-from .runs import Run
+from .runs import RunCounts
 
 #: Of the threads that a multiprocessor can hold.
 _LEAST_OCCUPANCY = 0.3
@@ -42,14 +42,14 @@ _LIMITS = {
 }
 
 
-def wastes(run: Run) -> Iterator[Waste]:
+def wastes(run: RunCounts) -> Iterator[Waste]:
     yield from _spills(run)
     yield from _local_arrays(run)
     if not _needs_few_warps(run):
         yield from sorted(_occupancy(run), key=lambda each: -each.cost)[:1]
 
 
-def _spills(run: Run) -> Iterator[Waste]:
+def _spills(run: RunCounts) -> Iterator[Waste]:
     """The PTX has no spills to count. Each word is taken to be stored and loaded once."""
     kernel = run.program.kernel
     for routine in run.program.routines:
@@ -61,7 +61,7 @@ def _spills(run: Run) -> Iterator[Waste]:
             yield waste(run, "spills", routine.body[0], cost, _SPILLS, _SPILLS_MEND, **numbers)
 
 
-def _local_arrays(run: Run) -> Iterator[Waste]:
+def _local_arrays(run: RunCounts) -> Iterator[Waste]:
     """printf's arguments are only stored, and the assembler may yet find registers for an array."""
     program = run.program
     if run.total.local_load_requests and any(
@@ -77,7 +77,7 @@ def _local_arrays(run: Run) -> Iterator[Waste]:
                 yield waste(run, "spills", line, cost, _ARRAY, _ARRAY_MEND, **numbers)
 
 
-def _needs_few_warps(run: Run) -> bool:
+def _needs_few_warps(run: RunCounts) -> bool:
     """Whether it copies asynchronously, uses tensor cores, or multiplies tiles in registers."""
     opcodes = Counter[str]()
     for instruction, rank in run.listing.rank.items():
@@ -86,7 +86,7 @@ def _needs_few_warps(run: Run) -> bool:
     return is_tiled or any(opcodes[each] for each in ("cp", "mma", "wmma", "wgmma"))
 
 
-def _bytes_in_flight(run: Run) -> int:
+def _bytes_in_flight(run: RunCounts) -> int:
     """Return the most that a thread loads from global memory with no branch in between."""
     sizes = Counter[int]()
     for each in run.traffic():
@@ -95,7 +95,7 @@ def _bytes_in_flight(run: Run) -> int:
     return max(sizes.values(), default=0)
 
 
-def _occupancy(run: Run) -> Iterator[Waste]:
+def _occupancy(run: RunCounts) -> Iterator[Waste]:
     """A grid's size is not held against it, since those on the simulator are small."""
     kernel, model = run.program.kernel, run.program.kernel.model
     # One small block is a step that has little to do.

@@ -23,7 +23,7 @@ _VERBS = {"read": "load", "write": "store"}
 
 
 @dataclass(frozen=True)
-class Traffic:
+class SiteTraffic:
     """What one access of one instruction asked of one space."""
 
     number: int
@@ -39,7 +39,7 @@ class Traffic:
 
 
 @dataclass(eq=False)
-class Run:
+class RunCounts:
     """One launch, or the sum of several. The arrays are a `Meter`'s."""
 
     program: Program
@@ -58,12 +58,12 @@ class Run:
         """By rank."""
         return list(self.blocks["warps"].tolist())
 
-    def traffic(self) -> Iterator[Traffic]:
+    def traffic(self) -> Iterator[SiteTraffic]:
         sites = self.program.derived(Probes).sites
         for number, space in np.argwhere(self.costs["requests"]).tolist():
             site, (requests, actual, least) = sites[number], self.costs[number, space].item()
             requests *= not site.access.request.continues
-            yield Traffic(number, site, SPACES[space], requests, actual, least)
+            yield SiteTraffic(number, site, SPACES[space], requests, actual, least)
 
     def _callers(self, routine: Routine) -> dict[Instruction, int]:
         """Return how many warps made each call of a function."""
@@ -129,7 +129,7 @@ def _counts(named: Counter[str]) -> ProfileCounts:
     return ProfileCounts(*(named[name] for name in COUNTS))
 
 
-def summed(runs: Sequence[Run]) -> Run:
+def summed(runs: Sequence[RunCounts]) -> RunCounts:
     """The runs are of one program."""
     blocks, costs, nans = (
         np.zeros_like(runs[0].blocks),
@@ -140,6 +140,6 @@ def summed(runs: Sequence[Run]) -> Run:
         blocks.view(np.int64)[:] += run.blocks.view(np.int64)
         costs.view(np.int64)[:] += run.costs.view(np.int64)
         nans += run.nans
-    return Run(
+    return RunCounts(
         runs[0].program, [shape for run in runs for shape in run.shapes], blocks, costs, nans
     )

@@ -12,7 +12,7 @@ from .columns import aligned, plural, printable
 from .costs import cost_of, used
 from .listing import text_of
 from .results import ProfileCounts
-from .runs import Run
+from .runs import RunCounts
 
 COLUMNS = "Instructions", "Lanes", "Sectors", "Least", "Wavefronts", "Least"
 NOTHING = "No kernel ran on the simulator while it was profiled."
@@ -27,7 +27,7 @@ def cells(counts: ProfileCounts) -> list[str]:
     return [f"{number:,}" if number else "" for number in numbers]
 
 
-def launches(run: Run) -> str:
+def launches(run: RunCounts) -> str:
     count, shapes = len(run.shapes), {shape[:2] for shape in run.shapes}
     text = f"{count:,} {plural(count, 'launch')}"
     if len(shapes) > 1:

@@ -61,6 +61,13 @@ KERNEL(uneven_loop) {
     y[I] = value;
 }
 
+KERNEL(few_lanes) {
+    float value = x[I];
+    if (EITHER(threadIdx.x % 32 < 4, threadIdx.x < 32))  // divergence
+        for (int k = 0; k < n; ++k) value = value * value + k;
+    y[I] = value;
+}
+
 KERNEL(early_return) {
     if (EITHER(threadIdx.x % 4 != 1, threadIdx.x >= 64)) return;  // divergence
     y[EITHER(I / 4, I)] = expf(x[EITHER(I / 4, I)]) + logf(n);

@@ -22,7 +22,7 @@ Ending: type[enum.IntEnum]
 Exchange: type[enum.IntEnum]
 Fixed: type[enum.IntEnum]
 Space: type[enum.IntEnum]
-Rule: type[enum.IntEnum]
+CostRule: type[enum.IntEnum]
 
 def apply(primitive: bytes, d: Array, a: Array, b: Array, c: Array) -> None:
     """Run a primitive on arrays of uint64."""

@@ -26,7 +26,7 @@ cdef struct Meeting:
     int64_t exchange, offer, distance, bounds, result, flag
     Primitive reduction
 
-cdef struct Hold:
+cdef struct KeptTurn:
     int64_t lanes, times, progress  # How often a loop has kept its turn since it had that many.
 
 # The rows that `assemble.py` keeps after the constants.
@@ -82,7 +82,7 @@ cdef class Machine(Metered):
     cdef int64_t block_row_count, table_start, table_end
     cdef readonly int64_t first_block
     cdef int64_t goes_on
-    cdef Hold* holds  # By latch.
+    cdef KeptTurn* holds  # By latch.
 
     def __cinit__(self, code, Index blocks, Index stride, Index threads, Clock clock):
         self.clock, self.threads = clock, threads
@@ -102,7 +102,7 @@ cdef class Machine(Metered):
         self.queues = <uint32_t*>(self.parked + self.latch_count)
         self.living = self.queues + masks * self.warps
         self.part = self.living + self.warps
-        self.holds = <Hold*>allocate(self.latch_count * sizeof(Hold))
+        self.holds = <KeptTurn*>allocate(self.latch_count * sizeof(KeptTurn))
         self.unset_rows = Span(code.unset_rows[0], code.unset_rows[1])
 
     def __dealloc__(self):
@@ -136,7 +136,7 @@ cdef class Machine(Metered):
         self.reset_memory()
         if self.detailed:
             self.forget_nans()
-            memset(self.holds, 0, self.latch_count * sizeof(Hold))
+            memset(self.holds, 0, self.latch_count * sizeof(KeptTurn))
         if self.observed:
             self.recorder.restart(self.first_block)
         for at in range(self.warps):
@@ -412,7 +412,7 @@ cdef class Machine(Metered):
         On a GPU those wait for the rest. If they went ahead, what follows would count twice. But
         a loop that changes nothing, or that no lane leaves for long, may be waiting for them.
         """
-        cdef Hold* hold = self.holds + latch.items.start
+        cdef KeptTurn* hold = self.holds + latch.items.start
         cdef bint parted = False, gets_on = not latch.key or hold.progress != self.clock.progress
         cdef Index warp
         for warp in range(self.low >> 5, (self.high + 31) >> 5):

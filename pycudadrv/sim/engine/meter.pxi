@@ -3,13 +3,13 @@
 cdef struct BlockCounts:
     int64_t lanes, warps, idle, splits
 
-cdef struct Place:
+cdef struct AddressForm:
     int64_t row
     Cell offset, wrap, bias
 
 cdef struct Probe:
     int64_t size, rules
-    Place address, target
+    AddressForm address, target
     int64_t length  # A row: lanes that have 0 there take no part. Or -1.
 
 cdef struct Watch:
@@ -49,15 +49,15 @@ cdef VectorisedInt is_shifted(
     return apart == 0
 
 
-cdef inline Cell address_in(const Place* place, Cell cell) noexcept nogil:
+cdef inline Cell address_in(const AddressForm* place, Cell cell) noexcept nogil:
     return (cell + place.offset & place.wrap) + place.bias
 
 
 cdef VectorisedInt addresses_in(
-    Cell* to, const Place* place, const Cell* row, uint32_t lanes
+    Cell* to, const AddressForm* place, const Cell* row, uint32_t lanes
 ) noexcept nogil:
     """Return whether those lanes may reach several spaces."""
-    cdef Place own = place[0]
+    cdef AddressForm own = place[0]
     cdef Cell first = address_in(place, row[lowest_bit(lanes)]), apart = 0
     cdef Index i
     for i in range(32):
@@ -100,8 +100,9 @@ cdef class Metered(Memory):
 
     cdef void count_block(self, int64_t rank, Index threads) noexcept nogil:
         cdef BlockCounts* counts = self.block_counts + rank
-        cdef Index warp
+        cdef Index warp, first
         cdef uint32_t bits
+        cdef bint repeats
         counts.lanes += self.count
         if not self.detailed:
             return
@@ -111,9 +112,12 @@ cdef class Metered(Memory):
         for warp in range(self.low >> 5, (self.high + 31) >> 5):
             bits = self.mask[warp]
             counts.warps += bits != 0
-            # A warp's first lanes alone are the end of some data, which has to end somewhere.
-            if bits == 1 or bits & bits + 1:
-                counts.idle += min(threads - 32 * warp % self.stride, 32) - count_ones(bits)
+            # A warp's first lanes alone are the end of some data, which has to end somewhere;
+            # but not if they are few, and the warp before has the same ones.
+            first = 32 * warp % self.stride
+            repeats = 0 < bits <= 0xFF and first and self.mask[warp - 1] == bits
+            if bits == 1 or bits & bits + 1 or repeats:
+                counts.idle += min(threads - first, 32) - count_ones(bits)
 
     cdef void count_splits(self, int64_t rank, const uint32_t* taken) noexcept nogil:
         cdef Index warp

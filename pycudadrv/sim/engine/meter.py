@@ -9,7 +9,7 @@ import numpy as np
 from ..ir.code import Step
 from ..ir.datatypes import Array
 from ..ir.operations import Access, Address, Callback, Compute, Operation, Register, Transfer
-from ._loop import Code, Rule, Space
+from ._loop import Code, CostRule, Space
 from .primitives import width_of
 from .program import Program
 
@@ -113,7 +113,7 @@ class Probes:
             "TWICE": bool(access.expected),
             "BYPASS": bool(access.request.destination),
         }
-        return sum(Rule[name] for name, holds in applies.items() if holds)
+        return sum(CostRule[name] for name, holds in applies.items() if holds)
 
     def _is_increment(self, step: Step, transfer: Transfer) -> bool:
         """Whether it only counts, for which a GPU has an instruction of its own."""

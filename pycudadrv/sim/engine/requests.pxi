@@ -3,7 +3,7 @@
 cpdef enum Space:
     GLOBAL, LOCAL, SHARED, SPACES
 
-cpdef enum Rule:
+cpdef enum CostRule:
     SERIAL = 1  # An atomic update: lanes with one address take turns.
     PAIRS = 2  # A load that names shared memory: lanes that agree in pairs need half the phases.
     MERGES = 4  # An atomic increment: in shared memory, lanes with one address go together.
