@@ -160,7 +160,7 @@ class CudaModule:
         image, symbols = build(
             *(source, options, names, include_paths, headers, capability, backend.runs_cubins),
             compiler=compiler,
-            line_numbers=backend.finds_hazards or bool(is_checked),
+            line_numbers=not backend.runs_cubins or bool(is_checked),
         )
         module = cls.__new__(cls)
         module._load(device, File(image.label, None, (image,)), symbols, Jit(), check_bounds)

@@ -51,7 +51,8 @@ def build(
         image = _linked(units, first, cache, label)
     else:
         image = replace(units[0], label=label)
-    return replace(image, assembler_options=_for_assembler(first.options)), symbols
+    texts = {} if machine_code else first.headers | {each.file: each.source for each in requests}
+    return replace(image, texts=texts, assembler_options=_for_assembler(first.options)), symbols
 
 
 def _for_assembler(options: Sequence[str]) -> tuple[str, ...]:

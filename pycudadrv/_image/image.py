@@ -39,6 +39,8 @@ class Image:
     units: tuple[Unit, ...] = field(default=(), compare=False)
     #: What it takes to assemble its PTX again as the compiler did.
     assembler_options: tuple[str, ...] = ()
+    #: For the simulator: the sources and headers that were given, as line information names them.
+    texts: dict[str, str] = field(default_factory=dict, compare=False)
 
     def for_device(self, capability: int) -> Image:
         """Return the image as a device of that compute capability sees it."""

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from .ptx_body import Instruction
 
 #: The start of the path of a header that comes with CUDA, from pip, conda or an installer.
-_TOOLKIT = re.compile(
+TOOLKIT = re.compile(
     r".*/(?:nvidia/\w+|cuda[-\d.]*|targets/[\w-]+|pycudadrv/_compiler)/(?:bin/\.\./)?include/(?:cccl/)?"
     r"|.*/include/(?:cccl/)?(?=(?:cub|cuda|thrust|cooperative_groups|crt)[/._])"
     r"|(?:.*/)?(?=_*nv(?:_nvrtc|rtc)_builtin_header)"
@@ -24,10 +24,10 @@ def source_of(instruction: Instruction, files: Mapping[int, str]) -> str:
     Code from the toolkit's headers is named by the user's line that called it.
     """
     places = [f"{files.get(file, '?')}:{line}" for file, line in instruction.source if line]
-    own = list(itertools.dropwhile(_TOOLKIT.match, places))
+    own = list(itertools.dropwhile(TOOLKIT.match, places))
     if not own or len(own) == len(places):
         return ", inlined at ".join(places)
-    return f"{', inlined at '.join(own)} (inside {_TOOLKIT.sub('', places[0], 1)})"
+    return f"{', inlined at '.join(own)} (inside {TOOLKIT.sub('', places[0], 1)})"
 
 
 def shortened(source: str) -> str:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from ..._compiler.cache import kept_ending
 from ..._image import places, ptx
 from ..._image.names import demangle
 from ..._image.ptx_body import Instruction, parse_body
@@ -48,9 +50,16 @@ def _table(variable: ptx.Variable) -> bytes:
 class Module:
     """Checks only the syntax. What the instructions mean is left until a kernel is launched."""
 
-    def __init__(self, text: str, memory: GlobalMemory, most_registers: int = 0) -> None:
+    def __init__(
+        self,
+        text: str,
+        memory: GlobalMemory,
+        most_registers: int = 0,
+        texts: Mapping[str, str] = {},
+    ) -> None:
         self.text, self._lines, self._memory = text, text.split("\n"), memory
-        self.most_registers = most_registers
+        #: The sources that it was compiled from, as in `Image`.
+        self.most_registers, self.texts = most_registers, texts
 
         self.outline = outline = ptx.parse(text)
         self.defined = defined = {
@@ -115,6 +124,23 @@ class Module:
 
     def source(self, instruction: Instruction) -> str:
         return places.source_of(instruction, self.outline.files)
+
+    @functools.cached_property
+    def _users_files(self) -> dict[int, str]:
+        """A text gets its given name back, in place of a path in some folder or in the cache."""
+        given = sorted((name for name in self.texts if name[0] != "/"), key=len, reverse=True)
+
+        def named(path: str) -> str:
+            found = (name for name in given if path.endswith((f"/{name}", kept_ending(name))))
+            return path if path in self.texts else next(found, path)
+
+        files = self.outline.files
+        return {at: named(path) for at, path in files.items() if not places.TOOLKIT.match(path)}
+
+    def users_lines(self, instruction: Instruction) -> list[tuple[str, int]]:
+        """Return its file and line, and those that it was inlined at, without the toolkit's."""
+        files = self._users_files
+        return [(files[file], line) for file, line in instruction.source if line and file in files]
 
     def place(self, instruction: Instruction | None) -> str:
         """Return its line in the source, or else in the PTX."""
