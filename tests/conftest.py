@@ -28,6 +28,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("filterwarnings", "error::pycudadrv.GpuWarning")
+    # The suite also runs with bounds checks, and some tests are about machine code alone.
+    config.addinivalue_line("filterwarnings", "ignore:PYCUDADRV_CHECK_BOUNDS is set.*has no PTX")
     cache = tempfile.TemporaryDirectory(prefix="pycudadrv-")
     config.add_cleanup(cache.cleanup)
     if not hasattr(config, "workerinput"):  # Parallel workers inherit this one.
@@ -43,6 +45,12 @@ def quick_collections():
     """Many tests collect garbage, which takes seconds if it walks all kernels cached so far."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture
+def unchecked(monkeypatch):
+    """For a test of what bounds checks prevent or change, in a run that has them."""
+    monkeypatch.delenv("PYCUDADRV_CHECK_BOUNDS", raising=False)
 
 
 @pytest.fixture(scope="session")

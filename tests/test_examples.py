@@ -40,7 +40,7 @@ def test_saxpy_says_that_it_is_on_the_simulator(environment):
     assert "swapped arguments are refused" in output
 
 
-def test_saxpy_runs_ptx_and_a_cubin_on_a_gpu(gpu):
+def test_saxpy_runs_ptx_and_a_cubin_on_a_gpu(gpu, unchecked):
     output = run(SAXPY)
     assert output.startswith(f"Running on {gpu.get_name()}")
     assert re.search(r"\.ptx: .* matches NumPy", output)

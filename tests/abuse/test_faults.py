@@ -23,7 +23,7 @@ from support import HEADER, ROOT, backend_of, run_python, skip_without_its_libra
         "time.sleep(0.3); dropped.clear(); out.to_array()",
     ],
 )
-def test_a_fault_is_reported_once_and_cleanup_is_silent(gpu, program, notice):
+def test_a_fault_is_reported_once_and_cleanup_is_silent(gpu, program, notice, unchecked):
     script = f"""
         import gc, warnings
         warnings.simplefilter("error")
@@ -51,7 +51,7 @@ def test_a_fault_is_reported_once_and_cleanup_is_silent(gpu, program, notice):
     assert program(gpu, script) == "IllegalAddressCudaException None True\nTrue\nTrue\n"
 
 
-def test_a_fault_ends_the_large_copies_of_other_threads(gpu, program):
+def test_a_fault_ends_the_large_copies_of_other_threads(gpu, program, unchecked):
     script = """
         host = np.zeros(64 << 20, "u1")
         big, started, ended = CudaBuffer(device, host.size), threading.Semaphore(0), []
@@ -74,7 +74,7 @@ def test_a_fault_ends_the_large_copies_of_other_threads(gpu, program):
     assert program(gpu, script) == "2\n"
 
 
-def test_the_exit_does_not_wait_for_work_behind_a_fault(gpu, program):
+def test_the_exit_does_not_wait_for_work_behind_a_fault(gpu, program, unchecked):
     script = """
         CudaKernel(module, "slow_store").launch(CudaGrid(1, 1, stream), None, 1, 100_000_000)
         stream.add_callback(lambda: print("called"))
@@ -88,7 +88,7 @@ def test_the_exit_does_not_wait_for_work_behind_a_fault(gpu, program):
 @pytest.mark.parametrize(
     ("guilty", "named"), [("echo.launch(grid, None, 1)", "echo<int>"), ("bad.replay()", "a graph")]
 )
-def test_sync_blames_the_guilty_line(device, program, guilty, named):
+def test_sync_blames_the_guilty_line(device, program, guilty, named, unchecked):
     script = f"""
         grid, step = CudaGrid(1, 1, stream), "capture"
         with CudaGraph.capture(stream) as bad:

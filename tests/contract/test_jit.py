@@ -63,7 +63,7 @@ def test_every_setter_is_accepted(device):
     assert len(options.getInfoLogBuffer()) <= 100 and not options.getErrorLogBuffer()
 
 
-def test_options_take_effect_and_report(gpu):
+def test_options_take_effect_and_report(gpu, unchecked):
     options = CudaJitOptions().set_log_verbose(True).set_threads_per_block(256)
     CudaModule(gpu, fresh(), options)
     assert "registers" in options.get_info_log_buffer() and options.get_threads_per_block() >= 256

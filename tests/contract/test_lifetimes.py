@@ -135,7 +135,7 @@ def in_new_process(device, script):
     return result.stdout
 
 
-def test_fatal_error_names_recent_launches(gpu):
+def test_fatal_error_names_recent_launches(gpu, unchecked):
     script = """
 CudaKernel(module, "bump").launch(one, out)
 device.synchronize()
