@@ -72,6 +72,8 @@ def test_a_page_runs_as_printed(page, device, monkeypatch, tmp_path):
     """A page's `python` blocks are one program, and its `text` blocks are what that prints."""
     if "tensor-maps" in page and not device.is_simulated and capability(device) < 90:
         pytest.skip("needs compute capability 9.0")
+    if "simulator" in page:  # It shows an overrun without bounds checks.
+        monkeypatch.delenv("PYCUDADRV_CHECK_BOUNDS", raising=False)
     monkeypatch.chdir(tmp_path)  # It must need no file of the repository.
     program, printed = blocks(page, "python"), blocks(page, "text")
     assert printed and run("-c", program, **backend_of(device)) == printed

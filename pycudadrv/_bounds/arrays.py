@@ -41,9 +41,16 @@ class Array(NamedTuple):
     word: int = 0
 
 
-def given_register(word: int) -> str:
-    """Name the register that has a word of the hidden parameter."""
-    return f"%_given{word}"
+def _registers(start: int, end: int) -> dict[str, int]:
+    """Name a register for each word of a part of the hidden parameter, with its offset."""
+    return {f"%_given{offset}": offset for offset in range(start, end, _WORD)}
+
+
+def slot_registers(slot: int) -> dict[str, int]:
+    return _registers(layout.hidden_size(slot), layout.hidden_size(slot + 1))
+
+
+HEADER_REGISTERS = _registers(0, layout.HEADER.size)
 
 
 def depot_cuts(flat: Flat) -> list[int]:
@@ -68,8 +75,8 @@ class Arrays:
         self._module, self._kernel, self._details, self._room = module, kernel, details, room
         self.slots: dict[tuple[int, int], int] = {}
         self.variables: dict[str, int] = {}
-        #: The words of the hidden parameter that each function uses.
-        self.given: dict[str, set[int]] = {}
+        #: The slots that each function uses.
+        self.used: dict[str, set[int]] = {}
 
     def of(self, origin: Origin) -> list[Array] | None:
         """Return what the origin may be, or None if it is unknown."""
@@ -101,9 +108,12 @@ class Arrays:
         shared = self._module.variables_in("shared").values()
         return next((each.name for each in shared if each.is_dynamic_shared), "")
 
-    def _word(self, body: Body, index: int) -> str:
-        self.given.setdefault(body.name, set()).add(index)
-        return given_register(index)
+    def registers(self, functions: Iterable[str]) -> dict[str, int]:
+        """Return those of the hidden parameter that the functions use, with their offsets."""
+        slots = sorted({slot for name in functions for slot in self.used.get(name, ())})
+        return HEADER_REGISTERS | {
+            r: at for slot in slots for r, at in slot_registers(slot).items()
+        }
 
     def can_name(self, body: Body, array: Array) -> bool:
         if array.space == "argument":
@@ -114,8 +124,8 @@ class Arrays:
         """For an array that the function can name."""
         if array.space == "argument":
             slot = self.slots.setdefault((array.position, array.word), len(self.slots))
-            first = layout.hidden_size(slot) // _WORD
-            address, length, tag, directory = (self._word(body, first + at) for at in range(4))
+            address, length, tag, directory = slot_registers(slot)
+            self.used.setdefault(body.name, set()).add(slot)
             return Bounds(address, length, tag, directory, is_steady=True)
         address = body.once(f"cvta.{array.space}.u64", body.once("mov.u64", array.name))
         length = str(array.size or "") or body.once(

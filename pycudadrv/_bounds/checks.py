@@ -185,7 +185,7 @@ class Checker:
         return replace(check, span=span, tag=make("mov.b64", check.tag))
 
     def tally(self) -> None:
-        """Sum up what is held now. That takes more time than a later `flush`, but fewer registers."""
+        """Sum up what is held. That takes more time than a later `flush`, but fewer registers."""
         self._sum_up()
         if len(self._tallies) >= _MOST_TALLIES:
             self.flush()

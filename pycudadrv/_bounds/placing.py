@@ -155,9 +155,9 @@ class Placer:
         ends = [at for at, each in enumerate(piece) if each.label or each.name.startswith(_LEAVING)]
         if ends and len(conditions) == 1 and "" not in conditions:
             # Behind their branch, the checks cost the other threads nothing.
-            for start, end in itertools.pairwise([-1, *ends, len(piece)]):
-                self._all_pieces(piece[start + 1 : end], covered)
-                self._write(piece[end : end + 1], covered)
+            for last, at in itertools.pairwise([-1, *ends, len(piece)]):
+                self._all_pieces(piece[last + 1 : at], covered)
+                self._write(piece[at : at + 1], covered)
             return
         is_few = len(merged) < _FEWEST_IN_STRAIGHT_CODE and not ends
         if is_few or len(merged) * _STATEMENTS_FOR_A_CHECK <= len(piece):

@@ -150,7 +150,7 @@ class Ranges:
         return None if None in sources else rule(*sources)
 
     def _assign(self, statement: Statement, *, may_count: bool) -> bool:
-        """Return whether anything has changed. What still grows after one pass may do so for ever."""
+        """Return whether anything changed. What still grows after one pass may never stop."""
         if not (result := self._result(statement)):
             return False
         has_grown = False

@@ -82,7 +82,7 @@ class Terms:
         self._now: dict[str, Term | None] = {}
         self._formulas: dict[tuple[str, tuple[Term, ...]], Formula] = {}
         self._assigned: list[str] = []
-        #: For each label ahead: how many assignments the first branch to it had seen, and all paths.
+        #: For each label ahead: the assignments before the first branch to it, and all its paths.
         self._jumps: dict[str, tuple[int, list[Path]]] = {}
         self.path, self._falls_through = Path(), True
 

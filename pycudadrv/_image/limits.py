@@ -6,6 +6,7 @@ MAX_UNPACKED_BYTES = 32 << 30  # Of all the entries that are read to list a file
 MAX_PTX_BYTES = 512 << 20
 MAX_OUTLINED_BYTES = 256 << 10  # Beside a cubin, longer PTX is read one kernel at a time.
 MAX_CONSULTED_BYTES = 16 << 20  # Longer PTX is not unpacked for a kernel whose name has its types.
+MAX_CHECKED_BYTES = 16 << 20  # Of PTX that gets bounds checks, which takes minutes at this size.
 MAX_BRACE_NESTING = 128
 MAX_INSTRUCTION_LENGTH = 1 << 20
 MAX_OPERAND_NESTING = 64

@@ -89,6 +89,7 @@ class Function:
 
 @dataclass(slots=True)
 class Module:
+    version: str = ""
     target: int = 0
     target_suffix: str = ""  # "a" in sm_90a, and "f" in sm_100f.
     address_size: int = 32
@@ -307,7 +308,7 @@ def parse(text: str) -> Module:
 
 def _directive(scanner: Scanner, module: Module) -> None:
     if scanner.accept(".version"):
-        scanner.take()
+        module.version = scanner.take()
     elif scanner.accept(".target"):
         name = scanner.name()
         module.target = int(re.sub(r"\D", "", name)[:4] or 0)

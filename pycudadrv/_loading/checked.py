@@ -15,7 +15,9 @@ from .._compiler import link
 from .._compiler.cache import Cache
 from .._image import externals, merge, ptx
 from .._image.image import Image, read
+from .._image.limits import MAX_CHECKED_BYTES
 from ..errors import (
+    GpuNotSupportedException,
     InvalidPtxCudaException,
     InvalidSourceCudaException,
     UnsupportedPtxVersionCudaException,
@@ -48,9 +50,8 @@ def _digest(text: str) -> str:
 def _rewritten(text: str, cache: Cache) -> tuple[str, dict[str, layout.Checked]]:
     key = "bounds", _digest(text)
     if entry := cache.get(key, dict[str, layout.CHECKED_AS_JSON]):
-        return entry[1].decode(), {
-            symbol: layout.Checked(*each) for symbol, each in entry[0].items()
-        }
+        described, data = entry
+        return data.decode(), {name: layout.Checked(*each) for name, each in described.items()}
     from .._bounds.rewrite import rewrite  # Only now, since most programs never ask.
 
     text, kernels = rewrite(read(text).data.decode())
@@ -62,6 +63,10 @@ def load(
     backend: Backend, image: Image, load_plain: Callable[[], int], hand_over: Callable[[bytes], int]
 ) -> dict[str, layout.Checked]:
     """Load the PTX with its checks, and return what describes each kernel."""
+    if (size := sum(each.ptx_size for each in image.objects or [image])) > MAX_CHECKED_BYTES:
+        raise GpuNotSupportedException(
+            f"its PTX has {size} bytes, and the limit is {MAX_CHECKED_BYTES}"
+        )
     cache = Cache.from_environment()
     text, kernels = _rewritten(_ptx_of(image), cache)
     twins = {symbol: each.twin for symbol, each in kernels.items()}

@@ -118,7 +118,8 @@ class Code(Memory):
         except (GpuNotSupportedException, CudaException) as error:
             if isinstance(error, OutOfMemoryCudaException | FatalCudaException):
                 raise
-            return f"{getattr(error, 'log', '') or error}. Run it on the simulator"
+            cause = getattr(error, "log", "") or error
+            return f"{cause}. Build fewer kernels into it, run it on the simulator"
         return ""
 
     def _load_as_it_is(self, part: int, image: Image) -> int:
@@ -190,6 +191,6 @@ class Code(Memory):
         if self.free and self.backend.alive:
             for handle in self._handles.values():
                 self.free(handle)
-        if self.enrolled and self.backend.alive:
+        if self.enrolled:
             self.context.overruns.forget([*self.enrolled.values()])
         self.backend.let_go(self, "kept")

@@ -16,6 +16,7 @@ from .._backend.locks import locked
 from .._bounds import layout
 from .._native import fail_at_exit
 from ..errors import GpuException, OutOfBoundsException
+from . import callbacks
 from .shutdown import PATIENCE_SECONDS
 
 #: Words one kernel's `layout.REPORT`, as lines.
@@ -45,22 +46,24 @@ class Overruns:
 
     def enrol(self, describer: Describer) -> int:
         """Return the number by which a kernel signs its reports."""
-        self._describers[number := next(self._numbers) % (1 << 64 - layout.KERNEL_SHIFT)] = (
-            describer
-        )
+        locked(self._lock, self._drop_forgotten)
+        number = next(self._numbers) % (1 << 64 - layout.KERNEL_SHIFT)
+        self._describers[number] = describer
         return number
 
     def forget(self, numbers: Sequence[int]) -> None:
         """For kernels whose work is done. What they have reported must still be worded."""
         self._forgotten += numbers
-        if not self.alarm[0]:
-            while self._forgotten:
-                self._describers.pop(self._forgotten.pop(), None)
+
+    def _drop_forgotten(self) -> None:
+        while self._forgotten and not self.alarm[0]:
+            self._describers.pop(self._forgotten.pop(), None)
 
     def report(self) -> None:
         """Raise what has been reported, unless a capture forbids the wait for the rest of it."""
         context = self._context
         if not (context.captures or context.capturing_stream()):
+            callbacks.forbid()
             context.wait_unless_capturing()
             if error := locked(self._lock, self._take):
                 raise error
@@ -86,7 +89,6 @@ class Overruns:
         if ended:
             most = layout.MOST_OF_A_THREAD
             lines.append(f"{ended} of the threads made {most} bad accesses, and were ended there")
-        self.forget(())
         return OutOfBoundsException("\n".join(lines)) if lines else None
 
     @classmethod

@@ -8,9 +8,10 @@ import pytest
 
 from pycudadrv import CudaBuffer, CudaGrid, CudaKernel, CudaModule, OutOfBoundsException
 
-SEED, COUNT = int(os.environ.get("BOUNDS_SEED", "0")), 16
+SEED, COUNT = int(os.environ.get("BOUNDS_SEED", "0")), 16  # Another seed makes other kernels.
 PRELUDE = """
-template <bool BY_HAND> __device__ unsigned get(const unsigned* p, long long i, int length, unsigned& bad) {
+template <bool BY_HAND>
+__device__ unsigned get(const unsigned* p, long long i, int length, unsigned& bad) {
   if (BY_HAND && (i < 0 || i >= length)) { bad = 1; return 0; }
   return p[i];
 }
@@ -86,7 +87,8 @@ class Writer:
 def kernel(number):
     return f"""
 template <bool BY_HAND>
-__global__ void k{number}(const unsigned* x, int nx, const unsigned* y, int ny, int a, int b, uint2* out) {{
+__global__ void k{number}(const unsigned* x, int nx, const unsigned* y, int ny,
+    int a, int b, uint2* out) {{
   __shared__ unsigned tile[32];
   const unsigned* p = x;
   int t = threadIdx.x, np = nx;

@@ -307,3 +307,31 @@ def test_a_cupy_view_has_its_own_bounds(gpu):
         scale.launch(GRID, x, memory[:1024], 1100)
         assert raised(gpu.synchronize) == REPORT
     assert memory.sum() == 2048
+
+
+def test_ptx_past_the_limit_is_refused(device, checked, monkeypatch):
+    monkeypatch.setattr("pycudadrv._loading.checked.MAX_CHECKED_BYTES", 100)
+    with pytest.raises(IllegalArgumentException, match="the limit is 100. Build fewer kernels"):
+        CudaModule(device, checked.ptx, check_bounds=True)
+
+
+def test_a_recursion_goes_as_deep_as_without_checks(device):
+    source = """
+    __device__ __noinline__ float down(const float* x, int n) {
+      return n ? down(x, n - 1) * x[n] : 1;
+    }
+    __global__ void k(const float* x, float* y, int n) { *y = down(x, n); }"""
+    x, y = CudaBuffer.from_array(device, np.ones(32, np.float32)), zeros(device, 1)
+    stack = device.get_limit(device.Limit.STACK_SIZE)
+    kernel = CudaKernel(CudaModule.compile(device, source, check_bounds=True), "k")
+    kernel.launch(CudaGrid(1, 1), x, y, 20)
+    assert y.item() == 1 and device.get_limit(device.Limit.STACK_SIZE) == stack
+
+
+def test_the_fixture_checks_its_gpu_run(gpu, tmp_path, unchecked):
+    (tmp_path / "test_mine.py").write_text(
+        "import os\ndef test(cuda_device):\n"
+        "    assert cuda_device.is_simulated != ('PYCUDADRV_CHECK_BOUNDS' in os.environ)"
+    )
+    alone = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    assert "2 passed" in run_python("-m", "pytest", "-p", "pycudadrv", tmp_path, **alone).stdout
