@@ -9,7 +9,7 @@ from typing import NamedTuple
 from .._image import ptx
 from .._image.names import demangle
 from .._image.origins import Details
-from .._image.provenance import WINDOWS, Origin
+from .._image.provenance import HEAP, WINDOWS, Origin
 from . import layout
 from .code import Body, Flat
 
@@ -32,7 +32,7 @@ class Bounds(NamedTuple):
 class Array(NamedTuple):
     """A pointer among the arguments, or a variable."""
 
-    space: str  # Or "argument".
+    space: str  # Or "argument" or "heap".
     name: str = ""
     #: The function that declares it, unless the module does.
     function: str = ""
@@ -89,8 +89,8 @@ class Arrays:
         function, variable = self._details.declared.get(origin, ("", None))
         if origin.kind == "shared" and not origin.number:
             return [Array("shared", self._dynamic_shared)] if self._dynamic_shared else None
-        if origin == Origin("local", "alloca"):
-            return [Array("local")]
+        if origin in (HEAP, Origin("local", "alloca")):  # Only a shadow has their bounds.
+            return [Array(origin.kind)]
         variable = variable or self._module.variables.get(origin.name)
         if not (variable and origin.kind in (*WINDOWS, "global") and ptx.type_bits(variable.type)):
             return None
@@ -142,6 +142,8 @@ def _label(array: Array) -> str:
     name = str(demangle(array.name)).rpartition("::" if array.function else ")::")[2]
     if array.space == "shared":
         return f"the shared array {name}" if array.size else "the dynamic shared memory"
+    if array.space == "heap":
+        return "the block from malloc()"
     if array.space == "local":
         is_named = name and not name.startswith("__local_depot")
         return f"the local array {name}" if is_named else "a local array"

@@ -287,6 +287,9 @@ class Pointers:
         offset = address.offset + 8 * access.targets.index(target)
         if body.flat.reads_argument(instruction) and not body.flat.function.is_entry:
             return None if offset % 8 else step([Holder(body.name, address.name, offset)], _copied)
+        if size := self._heap_size(body, address.name):
+            tag = self._arrays.tag(Array("heap"))
+            return step([], partial(shadows.from_heap, target.name, size, tag))
         from_table = any(
             each.loaded and each.kind == "argument" for each in provenance.bases(value)
         )
@@ -294,6 +297,17 @@ class Pointers:
             write = partial(shadows.from_table, address.name, offset, target.name)
             return step([self._operand(body, instruction, address)], write)
         return None
+
+    def _heap_size(self, body: Body, result: str) -> str:
+        """If a call's result is that of malloc, return the operand that was its argument."""
+        calls = [statement for statement, *_ in self._setters[Holder(body.name, result)]]
+        parts = (
+            call_parts(calls[0].instruction) if len(calls) == 1 and calls[0].instruction else None
+        )
+        if not (parts and parts[1].name == "malloc" and isinstance(given := parts[2][0], Name)):
+            return ""
+        stores = [statement for statement, *_ in self._setters[Holder(body.name, given.name)]]
+        return stores[0].operands.rpartition(",")[2].strip() if len(stores) == 1 else ""
 
     def _recognised(self, body: Body, statement: Statement, register: str, value: Value) -> _Step:
         """An argument that was only stored and loaded back is known by its value."""

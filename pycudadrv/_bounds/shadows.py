@@ -57,6 +57,10 @@ def allocated(pointer: str, size: str, tag: str, before: Code, after: Code) -> B
     return Bounds(after.make("cvta.local.u64", pointer), before.make("mov.u64", size), tag)
 
 
+def from_heap(pointer: str, size: str, tag: str, before: Code, after: Code) -> Bounds:
+    return _unless_null(after, pointer, Bounds(pointer, before.make("mov.u64", size), tag))
+
+
 def _unless_null(code: Code, pointer: str, bounds: Bounds) -> Bounds:
     null = Bounds(str(_NULL_REACH), UNKNOWN.length, str(layout.NULL_POINTER))
     return choose(code, code.make("setp.eq.u64", pointer, 0), null, bounds)

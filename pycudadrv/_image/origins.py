@@ -20,7 +20,7 @@ from .effects import TEMPORARIES, Access, Call, Compute, Effect, Leaf, effects_o
 from .limits import MAX_REPEATED_INSTRUCTIONS, MAX_STEPS_PER_INSTRUCTION
 from .names import demangle
 from .parked import Memory
-from .provenance import NUMBER, UNKNOWN, WINDOWS, Origin, Rank, Source, Value
+from .provenance import HEAP, NUMBER, UNKNOWN, WINDOWS, Origin, Rank, Source, Value
 from .ptx_body import Instruction, Scope, parse_body
 from .ptx_operands import Name
 
@@ -335,7 +335,8 @@ class _Tracer:
         if name not in _HARMLESS:
             self._handed_over += map(self._held, arguments)
             self._calls_missing_code = True
-        given = provenance.pointer(UNKNOWN if name in _HARMLESS else _FOREIGN, Rank.POSSIBLE)
+        origin = HEAP if name == "malloc" else UNKNOWN if name in _HARMLESS else _FOREIGN
+        given = provenance.pointer(origin, Rank.POSSIBLE)
         for result in results:
             self._pass(result, _Passed(Node(given), None))
 

@@ -20,8 +20,8 @@ _remembered = lru_cache(1024)  # Unrolled code asks the same again and again.
 class Origin(NamedTuple):
     """What an address was made from."""
 
-    #: "argument"; one of `WINDOWS`, or "global", for a variable; "foreign" for the result of a
-    #: function whose code is missing; or "unknown".
+    #: "argument"; one of `WINDOWS`, or "global", for a variable; "heap"; "foreign" for the
+    #: result of a function whose code is missing; or "unknown".
     kind: str
     name: str = ""
     #: An argument's position. It also tells apart variables of one name.
@@ -33,7 +33,8 @@ class Origin(NamedTuple):
 
     @property
     def is_one_value(self) -> bool:
-        return not self.loaded and self.word is not None and self.kind not in ("foreign", "unknown")
+        is_any = self.kind in ("heap", "foreign", "unknown")
+        return not (self.loaded or is_any) and self.word is not None
 
 
 class Rank(IntEnum):
@@ -58,7 +59,7 @@ class Source(NamedTuple):
 Value = frozenset[Source]
 Rule = Callable[..., Value]
 
-UNKNOWN = Origin("unknown")
+UNKNOWN, HEAP = Origin("unknown"), Origin("heap")
 _PLAIN = Source(Rank.NUMBER, UNKNOWN)
 NUMBER: Value = frozenset([_PLAIN])
 #: Of a register that no value has reached yet.

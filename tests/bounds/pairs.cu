@@ -227,6 +227,14 @@ PAIR(local_neighbours) {
   y[i] = a[n / 16] + c[n / 32] + b[i % (8 + BAD)];  // here
 }
 
+// write of 4 bytes at element 4 of the block from malloc(), which has 4
+PAIR(heap) {
+  volatile int* own = static_cast<int*>(malloc(n / 4));
+  own[0] = own[i % (4 + BAD)] = i;  // here
+  y[i] = own[0];
+  free(const_cast<int*>(own));
+}
+
 // Calls, choices and generic addresses.
 
 __device__ __noinline__ void put(float* p, int i) { p[i] = 1; }  // called
