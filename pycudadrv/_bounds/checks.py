@@ -54,7 +54,8 @@ def span_of(
     spans, offset = [], touch.address.offset
     for bounds in alternatives:
         start, length = _in_space(code, bounds, space, bits)
-        start = code.make(mapping, start, rank) if is_remote else start
+        if is_remote:
+            start = (body.once if bounds.is_steady else code.make)(mapping, start, rank)
         where = address, start, length, offset + touch.skipped, touch.size, bits
         spans.append((Span(*where, touch.alignment, offset, bounds.is_steady), bounds.tag))
     best, tag = spans[0]

@@ -44,7 +44,10 @@ def merge(units: Sequence[tuple[str, str]]) -> str:
         if isinstance(symbol, ptx.Variable):
             variables[text] = None  # One declaration may name several.
         else:
-            prototypes.append(text.partition("{")[0].rstrip() + ";")
+            head = text.partition("{")[0].rstrip()
+            if symbol.is_entry:  # The assembler takes its directives only with its body.
+                head = head[: head.rfind(")") + 1] or head
+            prototypes.append(head + ";")
             bodies += [text] * (symbol.body is not None)
     headers = [found.groups() for code in codes if (found := _HEADER.search(code))]
     version, target = max(headers, key=lambda each: [*map(int, re.findall(r"\d+", "-".join(each)))])

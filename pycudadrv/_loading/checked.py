@@ -18,6 +18,7 @@ from .._image.image import Image, read
 from .._image.limits import MAX_CHECKED_BYTES
 from ..errors import (
     GpuNotSupportedException,
+    InvalidImageCudaException,
     InvalidPtxCudaException,
     InvalidSourceCudaException,
     UnsupportedPtxVersionCudaException,
@@ -65,7 +66,7 @@ def load(
     """Load the PTX with its checks, and return what describes each kernel."""
     if (size := sum(each.ptx_size for each in image.objects or [image])) > MAX_CHECKED_BYTES:
         raise GpuNotSupportedException(
-            f"its PTX has {size} bytes, and the limit is {MAX_CHECKED_BYTES}"
+            f"its PTX has {size} bytes, and the limit is {MAX_CHECKED_BYTES}; split it"
         )
     cache = Cache.from_environment()
     text, kernels = _rewritten(_ptx_of(image), cache)
@@ -90,10 +91,13 @@ def load(
 
 def _register_limits(backend: Backend, plain: int, twins: dict[str, str]) -> dict[str, int]:
     """A twin with no more registers than its kernel takes the same blocks, and as many of them."""
-    limits = {}
+    limits = dict.fromkeys(twins.values(), _OF_ANY_BLOCK)
     try:
         for symbol, twin in twins.items():
-            function = backend.function(plain, symbol)
+            try:
+                function = backend.function(plain, symbol)
+            except InvalidImageCudaException:  # It is relocatable.
+                continue
             count = backend.function_attribute(function, FunctionAttributes.ATTRIBUTE_NUM_REGS)
             # The hardware hands them out in eights.
             limits[twin] = min(max(count + -count % 8, _OF_FULL_OCCUPANCY), _MOST_REGISTERS)

@@ -118,8 +118,7 @@ class Code(Memory):
         except (GpuNotSupportedException, CudaException) as error:
             if isinstance(error, OutOfMemoryCudaException | FatalCudaException):
                 raise
-            cause = getattr(error, "log", "") or error
-            return f"{cause}. Build fewer kernels into it, run it on the simulator"
+            return f"{getattr(error, 'log', '') or error}. Run it on the simulator"
         return ""
 
     def _load_as_it_is(self, part: int, image: Image) -> int:

@@ -249,7 +249,8 @@ def test_read_only_arrays_reach_kernels_as_pointers_to_const(sim, monkeypatch):
     launched, launch = [], Call.launch
 
     def watched(call, program, kernel, *arguments):
-        launched.append(re.search(rf"\.entry (\w+{kernel}E\w+)", program.kernels._module.ptx)[1])
+        entry = re.search(rf"\.entry \w+{kernel}_\w+?E(P\w+)", program.kernels._module.ptx)
+        launched.append(entry[1])
         launch(call, program, kernel, *arguments)
 
     monkeypatch.setattr(Call, "launch", watched)
@@ -259,4 +260,4 @@ def test_read_only_arrays_reach_kernels_as_pointers_to_const(sim, monkeypatch):
     alg.for_each(alg.ExecutionPolicy(sim), frozen, "atomicAdd(total, x * table[1])", values=values)
     assert total.item() == 6
     # As C++ mangles (const void*, long long, const void*, void*).
-    assert launched == ["_ZN10algorithms8for_eachEPKvxS1_Pv"]
+    assert launched == ["PKvxS1_Pv"]

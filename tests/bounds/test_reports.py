@@ -311,7 +311,7 @@ def test_a_cupy_view_has_its_own_bounds(gpu):
 
 def test_ptx_past_the_limit_is_refused(device, checked, monkeypatch):
     monkeypatch.setattr("pycudadrv._loading.checked.MAX_CHECKED_BYTES", 100)
-    with pytest.raises(IllegalArgumentException, match="the limit is 100. Build fewer kernels"):
+    with pytest.raises(IllegalArgumentException, match="the limit is 100; split it"):
         CudaModule(device, checked.ptx, check_bounds=True)
 
 
@@ -335,3 +335,32 @@ def test_the_fixture_checks_its_gpu_run(gpu, tmp_path, unchecked):
     )
     alone = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     assert "2 passed" in run_python("-m", "pytest", "-p", "pycudadrv", tmp_path, **alone).stdout
+
+
+@pytest.mark.parametrize("options", [[], ["-G"]], ids=" ".join)
+def test_another_blocks_shared_memory_has_its_bounds_too(device90, options):
+    source = """__global__ void k(int* out, int step) {
+      __shared__ int cells[32], other[32];
+      cells[threadIdx.x] = other[threadIdx.x] = blockIdx.x;
+      __cluster_barrier_arrive(), __cluster_barrier_wait();
+      int* theirs = (int*)__cluster_map_shared_rank(cells, 1 - blockIdx.x);
+      out[32 * blockIdx.x + threadIdx.x] = theirs[threadIdx.x + step] + 2 * other[step];
+      __cluster_barrier_arrive(), __cluster_barrier_wait();
+    }"""
+    kernel = CudaKernel(CudaModule.compile(device90, source, options, check_bounds=True), "k")
+    out, grid = zeros(device90, 64, "i4"), CudaGrid(2, 32, cluster=2)
+    kernel.launch(grid, out, 0)
+    assert out.to_array().tolist() == [1] * 32 + [2] * 32
+    kernel.launch(grid, out, 1)
+    assert "element 32 of the shared array cells" in raised(device90.synchronize)
+
+
+def test_linked_sources_still_assemble(sim):
+    """Only a GPU's assembler is given the text that they are merged into."""
+    from pycudadrv._bounds.rewrite import rewrite
+    from pycudadrv._compiler import link
+
+    bounded = "__global__ void __launch_bounds__(64) bounded(int* out) { out[threadIdx.x] = 1; }"
+    text, _ = rewrite(CudaModule.compile(sim, [SOURCE, bounded], check_bounds=False).ptx)
+    cubin, _ = link.link_inputs([("merged", "PTX", text.encode() + b"\0")], "sm_90", "merged")
+    assert cubin.count(b"_bounded") + cubin.count(b"7bounded") > 1

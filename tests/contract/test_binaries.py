@@ -116,7 +116,7 @@ def test_a_part_for_another_gpu_fails_alone(device):
             module.get_function("saxpy")
 
 
-def test_a_fatbin_whose_entries_are_packed_as_one(device):
+def test_a_fatbin_whose_entries_are_packed_as_one(device, unchecked):
     module = CudaModule(device, KERNELS / "targets.concat.fatbin")
     assert str(CudaKernel(module, "target").signature) == "target(int8, float64, pointer)"
     assert module.get_global("weights").get_length() == 16
