@@ -98,7 +98,7 @@ def test_damaged_maps_fail_cleanly():
             LaunchFailedCudaException,
         ) as error:
             outcomes.add(type(error))
-    assert len(outcomes) == 4
+    assert len(outcomes) == 5  # Success, those three, and OutOfBoundsException.
 
 
 @pytest.mark.parametrize("adds", [0, 1])
