@@ -144,6 +144,7 @@ class StrictDriver(StandIn):
         if stream:
             self._outside_captures(name, stream)
             users -= self._before(stream)
+        users.intersection_update(self.pending)  # A finalizer may just have seen some finish.
         self._require(not users, f"{name} of what is in use")
         if name == "cuStreamDestroy":
             self._outside_captures(name, handle)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._bounds import layout, wording
@@ -70,27 +70,24 @@ class Describer(NamedTuple):
         more = f"; {report['count'] - 1} more like it" * bool(report["count"] > 1)
         what = wording.access(verb, int(report["size"]))
         return [
-            f"{self.signature.name}: " + "; ".join(self._problem(report, what, item_size)),
+            f"{self.signature.name}: {self._problem(report, what, item_size)}",
             f"  block {block}, thread {thread}, at {places.shortened(place)}{more}",
         ]
 
-    def _problem(self, report: Any, what: str, item_size: int) -> Iterator[str]:
+    def _problem(self, report: Any, what: str, item_size: int) -> str:
         offset, length, size, tag = (int(report[e]) for e in ("offset", "length", "size", "tag"))
-        if length in (layout.UNBOUNDED, layout.UNBOUNDED_IN_A_WINDOW):
-            if offset >= 0:
-                yield from (f"misaligned {what}", _ALIGN)
-            else:
-                yield f"{what} through a null pointer"
-                yield "check where it was read from: a read that is skipped gives 0"
-            return
-        own_size, name = tag >> layout.ITEM_SHIFT, self._name(tag)
-        where = wording.position(
-            offset, length, name, own_size or item_size, is_typed=bool(own_size)
-        )
-        if 0 <= offset <= length - size:
-            yield from (f"misaligned {what} at {wording.position(offset, length, name, 0)}", _ALIGN)
-        else:
-            yield from (f"{what} at {where}", wording.ADVICE)
+        is_inside = 0 <= offset <= length - size
+        if length not in (layout.UNBOUNDED, layout.UNBOUNDED_IN_A_WINDOW):
+            own_size, name = tag >> layout.ITEM_SHIFT, self._name(tag)
+            unit = 0 if is_inside else own_size or item_size
+            what += f" at {wording.position(offset, length, name, unit, is_typed=bool(own_size))}"
+        elif not is_inside and tag == layout.NULL_POINTER:
+            return f"{what} through a null pointer; see where that was read: a skipped read is 0"
+        elif not is_inside:
+            what += " at an address that no memory has"
+        if is_inside:
+            return f"misaligned {what}; align the address, or use a narrower type"
+        return f"{what}; {wording.ADVICE}"
 
     def _name(self, tag: int) -> str:
         number, depth = (
@@ -102,6 +99,3 @@ class Describer(NamedTuple):
         name = refusals.label(_places(self.signature, self.checked)[number])
         entry = tag % (1 << layout.ITEM_SHIFT) >> layout.ENTRY_SHIFT
         return f"buffer {entry} of {'a table in ' * (depth > 1)}{name}" if depth else name
-
-
-_ALIGN = "align the address, or use a narrower type"

@@ -176,6 +176,14 @@ def test_a_graph_follows_its_changes(device, scale, arrays):
     stream.synchronize()
 
 
+def test_a_pointer_that_could_not_be_read_is_not_followed(device, checked):
+    table = CudaBuffer.from_array(device, [zeros(device, 8)])
+    CudaKernel(checked, "by_memory").launch(CudaGrid(1, 1), table[:0], 4)
+    lines = raised(device.synchronize).splitlines()
+    assert "read of 8 bytes at element 0 of at (argument 1), which has 0" in lines[0]
+    assert "write of 4 bytes through a null pointer" in lines[2]
+
+
 def test_a_table_may_first_be_used_in_a_capture(device, checked):
     memory, stream = zeros(device, 8), CudaStream(device)
     table = CudaBuffer.from_array(device, [memory, memory[:4]])

@@ -40,7 +40,7 @@ def test_a_block_is_reached_through_a_generic_address_and_is_given_back(strict):
 @pytest.mark.parametrize(
     ("statements", "message"),
     [
-        ("st.local.u8 [at], 1;", "(?s)in local memory.*0 bytes past .* from alloca of 3 bytes"),
+        ("st.local.u8 [at], 1;", "(?s)check the index.*0 bytes past .* from alloca of 3 bytes"),
         ("ld.local.u8 r, [block+-1];", "1 bytes before the start of the block from alloca"),
         ("ld.local.u8 r, [block];", "uninitialised read of 1 byte in local memory"),
         ("stackrestore.u64 saved; ld.local.u8 r, [at+-1];", "(?s)freed memory.*from alloca"),

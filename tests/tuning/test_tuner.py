@@ -210,7 +210,8 @@ tuning.tune(out.device, "__global__ void put(long* out) { out[AT] = 1; }", "put"
     space={"AT": [0, 1 << 40]}, grid=lambda p: CudaGrid(1, 1), arguments=[out], expected={0: [1]})
 """
     errors = run_python("-c", script, **backend_of(device)).stderr
-    assert errors.count("Traceback") == 1 and "IllegalAddressCudaException" in errors
+    name = "OutOfBoundsException" if device.is_simulated else "IllegalAddressCudaException"
+    assert errors.count("Traceback") == 1 and name in errors
     assert f"The candidate was AT={1 << 40}. Before it:\nrank" in errors
 
 
