@@ -235,15 +235,11 @@ class CudaModule:
 
         With `check_bounds`, it also counts each kernel's unchecked accesses, if it has any.
         """
-        lines = [self._file.parts[0].log or self._resource.jit.info_log]
-        code, listed = (
-            self._resource,
-            self._catalog.kernels.listed if self._resource.checked else {},
-        )
-        for function in (
-            self.get_function(name) for name, at in listed.items() if at in code.checked
-        ):
-            if function._checked:
+        code = self._resource
+        lines = [self._file.parts[0].log or code.jit.info_log]
+        listed = self._catalog.kernels.listed if code.checked else {}
+        for name, part in listed.items():
+            if part in code.checked and (function := self.get_function(name))._checked:
                 lines.append(bounds.summary(function._signature, function._checked))
         return "\n".join(filter(None, lines)) or None
 

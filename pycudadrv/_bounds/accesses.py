@@ -5,12 +5,11 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from .._image.ptx import type_bits
+from .._image.ptx import spaces_in, type_bits, vector_length
 from .._image.ptx_body import Instruction
 from .._image.ptx_operands import Name, Number, Operand, address_in
 from .code import Code, Statement, negated
 
-_SPACES = ("global", "shared", "local", "param", "const")
 _VERBS = {
     "ld": "read",
     "ldu": "read",
@@ -43,10 +42,6 @@ def _text(operand: Operand) -> str:
     return operand.name if isinstance(operand, Name) else str(getattr(operand, "value", ""))
 
 
-def _spaces(instruction: Instruction) -> list[str]:
-    return [each for each in instruction.modifiers if each.partition("::")[0] in _SPACES]
-
-
 def touches(statement: Statement, code: Code) -> list[Touch] | None:
     """Return None for an access that has no check. `code` takes what must be computed first."""
     if not (instruction := statement.instruction) or instruction.opcode in _HARMLESS:
@@ -58,7 +53,8 @@ def touches(statement: Statement, code: Code) -> list[Touch] | None:
     places = [each for each in found if isinstance(each, Name)]
     if places != found:
         return None
-    space = next(iter(_spaces(instruction)), "")
+    spaces = spaces_in(modifiers)
+    space = spaces[0] if spaces else ""
     if opcode in _VERBS and len(places) == 1 and not {"async", "bulk"} & {*modifiers}:
         is_named = space.startswith("param") and not code.body.flat.bits(places[0].name)
         return [] if is_named else _plain(instruction, places[0], space)
@@ -70,7 +66,7 @@ def touches(statement: Statement, code: Code) -> list[Touch] | None:
         return [Touch(places[0], space, verb, _ROW_BYTES, _ROW_BYTES, 2, gives)]
     if opcode == "wmma":
         return _matrix(instruction, places[0], space, code)
-    if opcode == "cp" and len(_spaces(instruction)) == 2 <= len(places):
+    if opcode == "cp" and len(spaces) == 2 <= len(places):
         return _copy(instruction, places, code)
     return None
 
@@ -78,7 +74,7 @@ def touches(statement: Statement, code: Code) -> list[Touch] | None:
 def _plain(instruction: Instruction, address: Name, space: str) -> list[Touch] | None:
     modifiers = instruction.modifiers
     item_size = next(filter(None, map(type_bits, modifiers)), 0) // 8
-    size = item_size * next((int(each[1]) for each in modifiers if each in ("v2", "v4", "v8")), 1)
+    size = item_size * vector_length(modifiers)
     used = instruction.used_bytes & (1 << size) - 1 or 1
     first, verb = (used & -used).bit_length() - 1, _VERBS[instruction.opcode]
     touch = Touch(address, space, verb, used.bit_length() - first, size, item_size, "", first)
@@ -104,7 +100,8 @@ def _matrix(instruction: Instruction, address: Name, space: str, code: Code) -> 
 
 
 def _copy(instruction: Instruction, places: list[Name], code: Code) -> list[Touch] | None:
-    modifiers, (to, source) = instruction.modifiers, _spaces(instruction)
+    modifiers = instruction.modifiers
+    to, source = spaces_in(modifiers)
     if {"tensor", "multicast::cluster", "cp_mask"} & {*modifiers} or not instruction.operands[2:]:
         return None
     length, *rest = instruction.operands[
@@ -153,18 +150,17 @@ def clear_results(statement: Statement, code: Code, guard: str) -> None:
 def stand_in(statement: Statement, code: Code, skipped: str, target_is_bad: str) -> None:
     """Finish a skipped copy into shared memory: with zeros, and a signal to those who wait."""
     instruction = statement.instruction
-    if not (instruction and instruction.opcode == "cp" and "shared" in _spaces(instruction)[0]):
+    if not (instruction and instruction.opcode == "cp"):
         return
-    space, (_, _, size, *rest) = _spaces(instruction)[0], statement.operands.split(",")
+    if "shared" not in (space := spaces_in(instruction.modifiers)[0]):
+        return
+    _, _, size, *rest = statement.operands.split(",")
     place, end = address_in(instruction.operands[0]), code.body.label()
     assert isinstance(place, Name)
     code.jump(end, negated(skipped))
     if "reduce" not in instruction.modifiers:
-        again, filled, bits = (
-            code.body.label(),
-            code.body.label(),
-            code.body.flat.bits(place.name) or 32,
-        )
+        again, filled = code.body.label(), code.body.label()
+        bits = code.body.flat.bits(place.name) or 32
         at, left = code.make(f"mov.u{bits}", place.name), code.make("mov.u32", size.strip())
         if target_is_bad:
             code.jump(filled, target_is_bad)

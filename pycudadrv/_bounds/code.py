@@ -11,7 +11,7 @@ from .._image import ptx
 from .._image.ptx_body import Instruction, Scope, call_parts, parse_body
 from .._image.ptx_operands import Name, address_in, names_in, parse_operands
 
-NAME = re.compile(rf"(?<![\w$%.]){ptx.IDENTIFIER}")
+NAME = re.compile(ptx.NAME)
 _DECLARATION = re.compile(rf"\.(?:extern|{'|'.join(ptx.SPACES)})\b")
 _LABEL = re.compile(rf"({ptx.IDENTIFIER})\s*:")
 _INTEGER_TYPE = re.compile(r"\.(?:[bsu](8|16|32|64)|pred)\b")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from . import provenance
 from .provenance import NUMBER, Origin, Rule, Value
-from .ptx import type_bits
+from .ptx import spaces_in, type_bits, vector_length
 from .ptx_body import Instruction, call_parts
 from .ptx_operands import Group, Name, Number, Operand, address_in
 
@@ -47,7 +47,6 @@ _DATA, _MAPPED = Name("the data"), Name("the mapped address")
 TEMPORARIES = (_DATA.name, _MAPPED.name)
 _ZERO = Number(0)
 _TENSOR_MAP_BYTES = 128
-_SPACES = ("global", "shared", "local", "param", "const")
 _FLOATS = ("f16", "bf16", "f32", "f64", "f16x2", "bf16x2", "f32x2", "tf32")
 #: These pass on so many of their first operands unchanged, whatever the type.
 _CHOICES = {"mov": 1, "shfl": 1, "selp": 2, "slct": 2}
@@ -75,10 +74,9 @@ class _Form(NamedTuple):
 
 @lru_cache(1024)
 def _form(modifiers: tuple[str, ...]) -> _Form:
-    spaces = tuple(s for each in modifiers if (s := each.partition("::")[0]) in _SPACES)
+    spaces = tuple(each.partition("::")[0] for each in spaces_in(modifiers))
     bits = next(filter(None, map(type_bits, modifiers)), 64) * (1 + ("wide" in modifiers))
-    count = next((int(each[1]) for each in modifiers if each in ("v2", "v4", "v8")), 1)
-    return _Form(spaces, bits, count, any(each in _FLOATS for each in modifiers))
+    return _Form(spaces, bits, vector_length(modifiers), any(each in _FLOATS for each in modifiers))
 
 
 def effects_of(instruction: Instruction) -> Sequence[Effect]:

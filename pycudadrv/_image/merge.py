@@ -9,7 +9,7 @@ from ..errors import InvalidSourceCudaException
 from . import externals, ptx
 from .names import demangle
 
-_NAME = re.compile(rf"{ptx.STRING}|(?<![\w$%.]){ptx.IDENTIFIER}")
+_NAME = re.compile(rf"{ptx.STRING}|{ptx.NAME}")
 _FILE_NUMBER = re.compile(r"(\.file|\.loc|inlined_at)(\s+)(\d+)")
 _FILE = re.compile(rf"\.file\s+\d+\s+{ptx.STRING}")
 _INLINED_NAMES = re.compile(r"\.section\s+\.debug_str\s*\{[^}]*\}")

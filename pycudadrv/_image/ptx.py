@@ -16,10 +16,13 @@ from ..errors import InvalidPtxCudaException
 from .limits import MAX_BRACE_NESTING, MAX_DIMENSIONS, MAX_NUMBER_LENGTH
 
 IDENTIFIER = r"[A-Za-z_$%][\w$]*+"
+#: An identifier in running text, where it is not the end of a number, a directive or a member.
+NAME = rf"(?<![\w$%.]){IDENTIFIER}"
 WARP_SIZE = "WARP_SZ"  # Spelled like a name, but an integer literal.
 # One that is never closed ends with its line, or a search would read it again from every quote.
 STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
-SPACES = {"reg", "param", "local", "shared", "global", "const", "tex"}
+_MEMORY_SPACES = {"param", "local", "shared", "global", "const"}
+SPACES = {"reg", "tex", *_MEMORY_SPACES}
 
 _COMMENT = re.compile(rf"({STRING})|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
 _LINE_COMMENT = re.compile(r"//[^\n]*")
@@ -34,6 +37,7 @@ _TYPE_BITS = {
     "b128": 128,
     "pred": 1,
 }
+_VECTORS = {"v2": 2, "v4": 4, "v8": 8}
 _OPAQUE = {"texref", "surfref", "samplerref"}
 _LINKAGE = {".visible", ".extern", ".weak", ".common"}
 
@@ -113,6 +117,16 @@ class Declarations(Protocol):
 def type_bits(name: str) -> int:
     """Return the width of a type such as `u32` or `f16x2`: 1 for a predicate, 0 for no type."""
     return _TYPE_BITS.get(name, 0)
+
+
+def vector_length(modifiers: Iterable[str]) -> int:
+    """Return the 4 of `ld.v4.f32`, or 1 for an instruction without a vector."""
+    return next((_VECTORS[each] for each in modifiers if each in _VECTORS), 1)
+
+
+def spaces_in(modifiers: Iterable[str]) -> list[str]:
+    """Return those that name a space of memory, as they are spelled: `shared::cta`, `global`."""
+    return [each for each in modifiers if each.partition("::")[0] in _MEMORY_SPACES]
 
 
 def lay_out(variables: Iterable[Variable]) -> list[tuple[int, int]]:
@@ -237,8 +251,8 @@ class Scanner:
             elif word == "attribute":
                 self.until(")")
                 self.take()
-            elif word in ("v2", "v4", "v8"):
-                vector = int(word[1])
+            elif word in _VECTORS:
+                vector = _VECTORS[word]
             elif word == "ptr":
                 pointer = True
             elif type_bits(word) or word in _OPAQUE:

@@ -17,8 +17,9 @@ class DeviceLimits:
         self._stack: int | None = None
 
     def __getitem__(self, limit: int) -> int:
-        is_raised = limit == _STACK_SIZE and self._stack is not None
-        return (self._stack or 0) if is_raised else self._backend.limit(limit)
+        if limit == _STACK_SIZE and self._stack is not None:
+            return self._stack
+        return self._backend.limit(limit)
 
     def __setitem__(self, limit: int, value: int) -> None:
         self._backend.set_limit(limit, value)

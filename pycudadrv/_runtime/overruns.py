@@ -8,6 +8,7 @@ import itertools
 import threading
 import traceback
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -33,7 +34,7 @@ class Overruns:
         self._context, backend = context, context.backend
         self.alarm_address = backend.allocate_pinned(_ALARM_BYTES)
         interface = {"data": (self.alarm_address, False), "shape": (1,), "typestr": "<u4"}
-        self.alarm = np.asarray(type("Alarm", (), {"__array_interface__": interface})).data
+        self.alarm = np.asarray(SimpleNamespace(__array_interface__=interface)).data
         self.alarm[0] = 0
         self.address = backend.allocate(layout.REPORTS.itemsize)
         self._blank = np.zeros(1, layout.REPORTS)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ..._bounds import wording
 from .datatypes import Array, DType
 
 #: Special registers that PTX lacks: a thread's number within its block; what its own block adds to
@@ -119,7 +120,7 @@ class Access:
         return self.order in ("release", "acq_rel")
 
     def __str__(self) -> str:
-        return f"{self.verb} of {self.size} byte{'s' * (self.size > 1)}"
+        return wording.access(self.verb, self.size)
 
 
 class Transfer(NamedTuple):
