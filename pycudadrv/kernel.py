@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, cast
 
@@ -13,7 +13,7 @@ from ._backend.protocol import Shape, View
 from ._bases import stream_of
 from ._launch import keywords, pack, refusals, rules
 from ._launch.bounds import Hidden
-from ._launch.signature import KernelSignature, declare
+from ._launch.signature import KernelParameter, KernelSignature, declare
 from ._memory import bounds, operands
 from ._memory.interop import foreign
 from ._native import Launcher, Region
@@ -183,6 +183,10 @@ class CudaKernel(Launcher, FunctionAttributes):
     setCacheConfig = set_cache_config
     setSharedMemConfig = set_shared_mem_config
 
+    def _launch_target(self) -> tuple[CudaFunction, Hidden | None]:
+        """Return the code, and what a launch adds to its arguments for bounds checks."""
+        return self.__function, self.__hidden
+
     def _launch_checked(
         self, grid: object, args: tuple[object, ...], named: dict[str, object]
     ) -> None:
@@ -201,13 +205,30 @@ class CudaKernel(Launcher, FunctionAttributes):
             on = None if grid._stream is None else stream_of(grid._stream, context)
         elif on.context is not context:
             context.require(on.context, f"{name}: the grid's stream")
-        if named:
-            args = keywords.bind(signature, args, named)
-            self._positions = self._positions or keywords.positions(signature)
-        elif len(args) == 1 and isinstance(args[0], _Parameters):
-            args = args[0]._complete(name)
+        args = self._bind_arguments(args, named)
         function._resource.check()
-        places, values = pack.spread(signature, args)
+        self._launch_spread(grid, on, *pack.spread(signature, args), args)
+
+    def _bind_arguments(self, args: tuple[object, ...], named: Mapping[str, object]) -> tuple[object, ...]:
+        """Return all the arguments in their order."""
+        if named:
+            args = keywords.bind(self.__signature, args, named)
+            self._positions = self._positions or keywords.positions(self.__signature)
+        elif len(args) == 1 and isinstance(args[0], _Parameters):
+            args = args[0]._complete(self.__signature.name)
+        return args
+
+    def _launch_spread(
+        self,
+        grid: CudaGrid,
+        on: Stream | None,
+        places: Sequence[KernelParameter],
+        values: Sequence[object],
+        args: Sequence[object],
+    ) -> None:
+        """Launch with what `pack.spread` has made of `args`."""
+        function, signature = self.__function, self.__signature
+        name, context = signature.name, function._resource.context
         on = on or context.stream_for(values)
         if needs_look := not operands.are_plain(values):
             borrow = partial(_borrow, on, grid._on is not None and grid._stream is not None)

@@ -46,6 +46,7 @@ _BY_ADDRESS = {
     "cuMemsetD8Async": 4,
     "cuMemsetD16Async": 4,
     "cuMemsetD32Async": 4,
+    "cuStreamGetCtx": 2,
 }
 _CREATING = ("cuModuleLoadDataEx", "cuMemAlloc", "cuMemAllocFromPoolAsync", "cuCtxGetCurrent")
 _CREATING += ("cuEventCreate",)
@@ -90,6 +91,9 @@ class StandIn:
             return status
         if name == "cuStreamIsCapturing":
             status, ctypes.c_int.from_address(args[1]).value = self.cuStreamIsCapturing(args[0])
+            return status
+        if name == "cuStreamGetCtx":
+            status, _WORD.from_address(args[1]).value = self.cuStreamGetCtx(args[0])
             return status
         if name == "cuPointerGetAttributes":
             asked, answer = ctypes.c_int.from_address(args[1]), _WORD.from_address(args[2])

@@ -383,6 +383,35 @@ class Launcher:
         the word that a report sets.
         """
 
+class XlaLaunch:
+    """A launch on one GPU that lacks only XLA's stream and addresses.
+
+    `offsets` has a word for each parameter. `placements` has three for each address in `block`:
+    which of XLA's buffers it is, its offset, and the bits that must be 0. `alarm` is the address of
+    the word that a report of bounds sets, or 0.
+    """
+
+    context: Any
+
+    def __init__(
+        self,
+        context: Any,
+        function: int,
+        grid: Geometry,
+        block: bytes,
+        offsets: bytes,
+        placements: bytes,
+        alarm: int,
+    ) -> None: ...
+
+class XlaPlan:
+    """What an XLA executable runs and keeps alive. What is unusual goes to a method `finish`."""
+
+    def __init__(self, launches: Sequence[XlaLaunch]) -> None: ...
+
+def xla_capsules(find_plan: Callable[[str], XlaPlan]) -> dict[str, object]:
+    """Return the handlers and the type of their state, for JAX to register."""
+
 def fail_at_exit() -> None:
     """Make the process end with status 1, once the interpreter has shut down."""
 

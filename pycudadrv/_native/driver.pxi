@@ -59,6 +59,7 @@ cdef class Driver:
         "cuGraphLaunch", "cuGraphExecKernelNodeSetParams", "cuTensorMapEncodeTiled",
         "cuMemcpy2DAsync", "cuPointerGetAttributes", "cuEventCreate", "cuStreamWaitEvent",
         "cuMemcpyDtoDAsync", "cuMemsetD8Async", "cuMemsetD16Async", "cuMemsetD32Async",
+        "cuStreamGetCtx",
     )
 
     cdef public Word pool
@@ -71,7 +72,7 @@ cdef class Driver:
     cdef Call1 get_current, set_current, exchange_mode, query, synchronize, synchronize_stream
     cdef Call1 free_plain
     cdef Call2 allocate_plain, capture_status, record, record_context, free_async
-    cdef Call2 launch_graph, copy_2d, create_event
+    cdef Call2 launch_graph, copy_2d, create_event, stream_context
     cdef Call3 launch_host, set_node, wait_event
     cdef Encode encode
     cdef Call4 allocate_async, to_device, to_host, launch_kernel, examine, on_device
@@ -102,6 +103,7 @@ cdef class Driver:
         self.copy_2d = <Call2><Word>at["cuMemcpy2DAsync"]
         self.examine = <Call4><Word>at["cuPointerGetAttributes"]
         self.create_event = <Call2><Word>at["cuEventCreate"]
+        self.stream_context = <Call2><Word>at["cuStreamGetCtx"]
         self.wait_event = <Call3><Word>at["cuStreamWaitEvent"]
         self.on_device = <Call4><Word>at["cuMemcpyDtoDAsync"]
         for size in 1, 2, 4:

@@ -429,27 +429,33 @@ cdef class Launcher:
     @cython.final
     cdef inline int submit(self, Geometry grid, Word stream, char* block) noexcept nogil:
         cdef LaunchAttribute[4] attributes
-        cdef LaunchAttribute* attribute = attributes
-        if grid._cooperative:
-            attribute.id, attribute.value[0] = COOPERATIVE, 1
-            attribute += 1
-        if grid._cluster_x:
-            attribute.id, attribute.value[0] = CLUSTER_DIMENSION, grid._cluster_x
-            attribute.value[1], attribute.value[2] = grid._cluster_y, grid._cluster_z
-            attribute += 1
-        if grid._dependent:
-            attribute.id, attribute.value[0] = STREAM_SERIALIZATION, 1
-            attribute += 1
-        if grid._has_priority:
-            attribute.id, attribute.value[0] = PRIORITY, <unsigned>grid._priority
-            attribute += 1
-        cdef LaunchConfig config = LaunchConfig(
-            grid._grid_x, grid._grid_y, grid._grid_z, grid._block_x, grid._block_y, grid._block_z,
-            grid._shared, stream, &attributes[0], attribute - attributes)
+        cdef LaunchConfig config = config_of(grid, stream, attributes)
         cdef size_t size = self.block_size
         # CU_LAUNCH_PARAM_BUFFER_POINTER, _BUFFER_SIZE and _END.
         cdef (void*)[5] extra = [<void*>1, block, <void*>2, &size, NULL]
         return self.driver.launch(<Word>&config, self.function, stream, <Word>extra if size else 0)
+
+
+cdef inline LaunchConfig config_of(
+    Geometry grid, Word stream, LaunchAttribute* attributes
+) noexcept nogil:
+    cdef LaunchAttribute* attribute = attributes
+    if grid._cooperative:
+        attribute.id, attribute.value[0] = COOPERATIVE, 1
+        attribute += 1
+    if grid._cluster_x:
+        attribute.id, attribute.value[0] = CLUSTER_DIMENSION, grid._cluster_x
+        attribute.value[1], attribute.value[2] = grid._cluster_y, grid._cluster_z
+        attribute += 1
+    if grid._dependent:
+        attribute.id, attribute.value[0] = STREAM_SERIALIZATION, 1
+        attribute += 1
+    if grid._has_priority:
+        attribute.id, attribute.value[0] = PRIORITY, <unsigned>grid._priority
+        attribute += 1
+    return LaunchConfig(
+        grid._grid_x, grid._grid_y, grid._grid_z, grid._block_x, grid._block_y, grid._block_z,
+        grid._shared, stream, attributes, attribute - attributes)
 
 
 # Written against the C API, because `def launch(self, grid, *args)` would build a tuple.

@@ -68,10 +68,21 @@ class SharingErrors:
 
     def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
         if isinstance(error, Exception) and not isinstance(error, GpuException):
+            if _is_jax_tracer(self._given):
+                raise IllegalArgumentException(
+                    "the array has no memory while JAX traces a function; launch a kernel there "
+                    "with pycudadrv.jax.launch(kernel, grid, ...), which returns its outputs, and "
+                    "make any other call outside jit, grad and vmap"
+                ) from None
             cause = str(error).partition("\n")[0]  # PyTorch adds a C++ backtrace.
             raise IllegalArgumentException(
                 f"the {name_of(self._given)} cannot be shared: {type(error).__name__}: {cause}"
             ) from error
+
+
+def _is_jax_tracer(given: object) -> bool:
+    bases = type(given).__mro__
+    return any(each.__name__ == "Tracer" and each.__module__.startswith("jax") for each in bases)
 
 
 def refuse_negated(given: object) -> None:

@@ -1,0 +1,130 @@
+"""A call made ready for its devices, which an XLA executable finds by name and keeps alive.
+
+Only the name is compiled in. So an executable from JAX's persistent cache runs the plan that this
+process has made under that name, whatever was there when it was stored.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import threading
+import weakref
+from array import array as packed
+from collections.abc import Callable, Sequence
+
+from .._launch import pack, pointees
+from .._memory import bounds
+from .._memory.interop import arrays, foreign, host_arrays
+from .._memory.operands import Placed
+from .._native import XlaLaunch, XlaPlan
+from .._runtime.context import Context
+from ..errors import CudaException, IllegalArgumentException, IllegalStateException
+from ..kernel import CudaKernel
+from ._call import Array, Call, function_of
+
+_plans: weakref.WeakValueDictionary[str, Plan] = weakref.WeakValueDictionary()
+_naming = threading.RLock()
+
+
+class Plan(XlaPlan):
+    def __init__(self, call: Call, kernels: Sequence[CudaKernel]) -> None:
+        self.call, self.kernels = call, list(kernels)
+        codes = [function_of(kernel)._resource for kernel in kernels]
+        self._leases = [code.acquire() for code in codes]
+        self._contexts: list[Context] = [code.context for code in codes]
+        on_gpus = [] if call.covers_nothing or self._contexts[0].ordinal is None else kernels
+        # A captured launch could not look for reports, or wait.
+        is_checked = any(kernel._launch_target()[1] for kernel in kernels)
+        self.may_be_captured = not (is_checked or self._contexts[0].launches_wait)
+        super().__init__([*map(self._prepared, on_gpus)])
+
+    def _prepared(self, kernel: CudaKernel) -> XlaLaunch:
+        call, (function, hidden) = self.call, kernel._launch_target()
+        code, context = function._resource, function._resource.context
+        call.check_grid(kernel)
+        code.export()  # Its release, and copies of its variables, must wait for XLA's streams.
+        code.shared = True
+        values = self._values(lambda array: array.at(0, context))
+        block, used = pack.pack(kernel.signature, call.places, values, context, ())
+        offsets, placements = [each.offset for each in kernel.signature], list[int]()
+        for (place, _), array in zip(used, call.arrays, strict=True):
+            placements += call.buffer(array), place.offset, pointees.alignment(place._ctype) - 1
+            if hidden and (slot := hidden.slots.get(place.offset)) is not None:
+                placements += call.buffer(array), hidden.start_of(slot), 0
+        if hidden:
+            block = bounds.added(block, hidden, call.places, values, used)
+            offsets.append(hidden.offset)
+        tables = (packed("Q", each).tobytes() for each in (offsets, placements))
+        alarm = context.overruns.alarm_address if hidden else 0
+        return XlaLaunch(context, function._launched, call.grid, block, *tables, alarm)
+
+    def _values(self, place: Callable[[Array], Placed]) -> list[object]:
+        return [place(each) if isinstance(each, Array) else each for each in self.call.values]
+
+    def finish(self, addresses: Sequence[int], launch: XlaLaunch | None, status: int) -> None:
+        """Do what the compiled handler cannot: simulate, or word an error."""
+        call, signature = self.call, self.kernels[0].signature
+        if call.covers_nothing:
+            return
+        if self._contexts[0].ordinal is None:
+            values = self._values(lambda array: self._mapped(array, addresses[call.buffer(array)]))
+            self.kernels[0]._launch_spread(call.grid, None, call.places, values, ())
+            return
+        if launch is None:
+            raise IllegalArgumentException(
+                f"{signature.name} is on {' and '.join(map(str, self._contexts))}, and JAX runs it "
+                "on another GPU; give a kernel of a CudaProgram, which runs on any"
+            )
+        context = launch.context
+        # This words the refusal of an address.
+        values = self._values(lambda array: array.at(addresses[call.buffer(array)], context))
+        pack.pack(signature, call.places, values, context, ())
+        if status:
+            error: CudaException = context.backend._failure(status, f"launching {signature.name}")
+            raise error
+        context.report_overruns()
+
+    def _mapped(self, array: Array, address: int) -> Placed:
+        """Return a buffer of XLA's on the CPU as the simulator's memory."""
+        context, data = self._contexts[0], (address, array.result is None)
+        found = arrays.from_interface(None, {"shape": array.shape, "typestr": array.dtype, "data": data})
+        mapped = host_arrays.mapped(found, context)
+        return Placed(foreign.region(mapped, context.default_stream, hold=True), "a jax.Array")
+
+
+def enrol(call: Call, kernels: Sequence[CudaKernel]) -> tuple[str, Plan]:
+    """Return a plan and its name, which is the same in each run of a program, for JAX's cache."""
+    function = function_of(kernels[0])
+    digest = hashlib.sha256(function._image.data)
+    digest.update(repr((function.symbol, call.shape, call.block, call.arrays)).encode())
+    with _naming:
+        for number in itertools.count():  # Two modules of the same code have their own variables.
+            name = f"{kernels[0].signature.name} {digest.hexdigest()[:32]} {number}"
+            if (plan := _plans.get(name)) is None:
+                plan = _plans[name] = Plan(call, kernels)
+            if plan.call == call and plan.kernels == list(kernels):
+                break
+    return name, plan
+
+
+def find(name: str) -> Plan:
+    if (plan := _plans.get(name)) is None:
+        raise IllegalStateException(
+            f"this process has not lowered the launch {name!r}, and an executable does not carry "
+            "its kernels; compile the function here"
+        )
+    return plan
+
+
+def kernels_for(call: Call, platform: str) -> list[CudaKernel]:
+    """Return the kernel for each device of a platform of JAX's."""
+    device = function_of(call.kernel)._module.device
+    if platform == ("cpu" if device.is_simulated else "cuda"):
+        return [call.kernel]
+    fix = "put them on a GPU with jax.device_put, or load its module on CudaDevice.simulated()"
+    if device.is_simulated:
+        fix = 'put them on jax.devices("cpu")[0] with jax.device_put, or load its module on a GPU'
+    raise IllegalArgumentException(
+        f"{call} is on {device}, and its arrays are on JAX's platform {platform!r}; {fix}"
+    )
