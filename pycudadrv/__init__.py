@@ -9,7 +9,7 @@ errors; `GpuException` tells what any call may raise. Members that Java's `com.i
 answer to their camelCase names.
 
 The subpackages `gpu`, `algorithms`, `loops`, `blas` and `tuning` are built on these classes, and
-are imported separately. The other modules are an implementation detail.
+are imported separately, as is `jax`. The other modules are an implementation detail.
 
 Example:
     import numpy as np

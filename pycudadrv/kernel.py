@@ -209,7 +209,9 @@ class CudaKernel(Launcher, FunctionAttributes):
         function._resource.check()
         self._launch_spread(grid, on, *pack.spread(signature, args), args)
 
-    def _bind_arguments(self, args: tuple[object, ...], named: Mapping[str, object]) -> tuple[object, ...]:
+    def _bind_arguments(
+        self, args: tuple[object, ...], named: Mapping[str, object]
+    ) -> tuple[object, ...]:
         """Return all the arguments in their order."""
         if named:
             args = keywords.bind(self.__signature, args, named)

@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 
 os.environ.pop("PYCUDADRV_BACKEND", None)  # The suite names its devices itself.
 os.environ.pop("PYCUDADRV_SIM_CAPABILITY", None)
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Several processes share a GPU.
 
 settings.register_profile(
     "seeded",

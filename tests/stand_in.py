@@ -46,7 +46,7 @@ _BY_ADDRESS = {
     "cuMemsetD8Async": 4,
     "cuMemsetD16Async": 4,
     "cuMemsetD32Async": 4,
-    "cuStreamGetCtx": 2,
+    "cuStreamGetCtx": 3,
 }
 _CREATING = ("cuModuleLoadDataEx", "cuMemAlloc", "cuMemAllocFromPoolAsync", "cuCtxGetCurrent")
 _CREATING += ("cuEventCreate",)
@@ -94,6 +94,7 @@ class StandIn:
             return status
         if name == "cuStreamGetCtx":
             status, _WORD.from_address(args[1]).value = self.cuStreamGetCtx(args[0])
+            _WORD.from_address(args[2]).value = 0  # Its green context.
             return status
         if name == "cuPointerGetAttributes":
             asked, answer = ctypes.c_int.from_address(args[1]), _WORD.from_address(args[2])
@@ -240,12 +241,17 @@ class StandIn:
         assert len(block) == sum(self.layout[-1])
         return [block[offset : offset + size] for offset, size in self.layout]
 
-    def _launch_from_c(self, config, _function, _pointers, extra):
+    def _launch_from_c(self, config, _function, pointers, extra):
         if self.script.get("cuLaunchKernel"):
             return self.script["cuLaunchKernel"][0][0]
         *dims, shared, stream, first, count = struct.unpack("7IPPI", ctypes.string_at(config, 52))
         given = dict(_attribute(first + index * _ATTRIBUTE_BYTES) for index in range(count))
         self._record("compiled", dims, shared, stream, extra, given)
+        if pointers:
+            places = zip(
+                (_WORD * len(self.layout)).from_address(pointers), self.layout, strict=True
+            )
+            self.launches[-1].arguments.extend(ctypes.string_at(at, n) for at, (_, n) in places)
         return 0
 
     def _record(self, path, dims, shared, stream, extra, attributes):

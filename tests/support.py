@@ -76,6 +76,7 @@ def fenced(markdown):
 
 def skip_without_its_library(example):
     needs = {"dask_pi": "distributed", "torch_op": "torch", "triton_ptx": "triton"}
+    needs["jax_op"] = "jax"
     if (library := needs.get(example.stem)) and not importlib.util.find_spec(library):
         pytest.skip(f"needs {library}")
 

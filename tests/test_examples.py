@@ -20,11 +20,13 @@ def run(*args, **environment):
 
 
 def blocks(page, language):
-    """Join a page's blocks, without an example that needs PyTorch if that is not installed."""
+    """Join a page's blocks, without an example whose library is not installed."""
     text, found, runs = (ROOT / page).read_text(encoding="utf-8"), [], True
     for kind, block in fenced(text):
         if kind != "text":  # What an example prints shares its fate.
-            runs = "import torch" not in block or importlib.util.find_spec("torch")
+            runs = all(map(importlib.util.find_spec, re.findall(r"import (torch|jax)\b", block)))
+        if kind == "python" == language and not (runs or found):  # The rest builds on the first.
+            return ""
         if kind == language and runs:
             found.append(block)
     return "".join(found)

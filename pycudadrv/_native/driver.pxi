@@ -72,8 +72,8 @@ cdef class Driver:
     cdef Call1 get_current, set_current, exchange_mode, query, synchronize, synchronize_stream
     cdef Call1 free_plain
     cdef Call2 allocate_plain, capture_status, record, record_context, free_async
-    cdef Call2 launch_graph, copy_2d, create_event, stream_context
-    cdef Call3 launch_host, set_node, wait_event
+    cdef Call2 launch_graph, copy_2d, create_event
+    cdef Call3 launch_host, set_node, wait_event, stream_context
     cdef Encode encode
     cdef Call4 allocate_async, to_device, to_host, launch_kernel, examine, on_device
     cdef Call4[3] set_memory  # By half the pattern's size.
@@ -103,7 +103,7 @@ cdef class Driver:
         self.copy_2d = <Call2><Word>at["cuMemcpy2DAsync"]
         self.examine = <Call4><Word>at["cuPointerGetAttributes"]
         self.create_event = <Call2><Word>at["cuEventCreate"]
-        self.stream_context = <Call2><Word>at["cuStreamGetCtx"]
+        self.stream_context = <Call3><Word>at["cuStreamGetCtx"]
         self.wait_event = <Call3><Word>at["cuStreamWaitEvent"]
         self.on_device = <Call4><Word>at["cuMemcpyDtoDAsync"]
         for size in 1, 2, 4:

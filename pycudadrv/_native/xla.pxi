@@ -143,8 +143,9 @@ cdef class XlaLaunch:
         self.placement_count = len(placements) // sizeof(Placement)
 
     cdef bint runs_on(self, Word stream) noexcept nogil:
-        cdef Word context = 0
-        return not self.driver.stream_context(stream, <Word>&context) and context == self.driver.context
+        cdef Word context = 0, green_context  # Drivers from CUDA 12.5 on give both.
+        cdef int status = self.driver.stream_context(stream, <Word>&context, <Word>&green_context)
+        return status == 0 and context == self.driver.context
 
     cdef int run(self, XlaFrame* frame, Word stream) noexcept nogil:
         cdef LaunchAttribute[4] attributes

@@ -7,7 +7,6 @@ process has made under that name, whatever was there when it was stored.
 from __future__ import annotations
 
 import hashlib
-import itertools
 import threading
 import weakref
 from array import array as packed
@@ -55,7 +54,7 @@ class Plan(XlaPlan):
         if hidden:
             block = bounds.added(block, hidden, call.places, values, used)
             offsets.append(hidden.offset)
-        tables = (packed("Q", each).tobytes() for each in (offsets, placements))
+        tables = packed("Q", offsets).tobytes(), packed("Q", placements).tobytes()
         alarm = context.overruns.alarm_address if hidden else 0
         return XlaLaunch(context, function._launched, call.grid, block, *tables, alarm)
 
@@ -88,7 +87,9 @@ class Plan(XlaPlan):
     def _mapped(self, array: Array, address: int) -> Placed:
         """Return a buffer of XLA's on the CPU as the simulator's memory."""
         context, data = self._contexts[0], (address, array.result is None)
-        found = arrays.from_interface(None, {"shape": array.shape, "typestr": array.dtype, "data": data})
+        found = arrays.from_interface(
+            None, {"shape": array.shape, "typestr": array.dtype, "data": data}
+        )
         mapped = host_arrays.mapped(found, context)
         return Placed(foreign.region(mapped, context.default_stream, hold=True), "a jax.Array")
 
@@ -99,13 +100,13 @@ def enrol(call: Call, kernels: Sequence[CudaKernel]) -> tuple[str, Plan]:
     digest = hashlib.sha256(function._image.data)
     digest.update(repr((function.symbol, call.shape, call.block, call.arrays)).encode())
     with _naming:
-        for number in itertools.count():  # Two modules of the same code have their own variables.
-            name = f"{kernels[0].signature.name} {digest.hexdigest()[:32]} {number}"
+        name = f"{kernels[0].signature.name} {digest.hexdigest()[:32]}"
+        while True:
             if (plan := _plans.get(name)) is None:
                 plan = _plans[name] = Plan(call, kernels)
             if plan.call == call and plan.kernels == list(kernels):
-                break
-    return name, plan
+                return name, plan
+            name += "'"  # Two modules of the same code have their own variables.
 
 
 def find(name: str) -> Plan:

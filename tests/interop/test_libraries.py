@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import os
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -24,7 +23,6 @@ from pycudadrv import (
 )
 from support import CONTRACT_PTX, SLOW, pinned, run_python, zeros
 
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 N = 256
 
 

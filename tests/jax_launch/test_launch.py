@@ -1,9 +1,9 @@
 """`pycudadrv.jax.launch`, under each of JAX's transformations."""
 
 import gc
-import os
 import time
 import weakref
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +25,6 @@ from pycudadrv import (
 )
 from support import backend_of, run_python
 
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 jax = pytest.importorskip("jax")
 jnp, launch = jax.numpy, pytest.importorskip("pycudadrv.jax").launch
 
@@ -150,8 +149,17 @@ def test_a_long_chain_follows_its_arrays(saxpy):
         same(y, 21 * np.asarray(x) + 20)
 
 
+def test_a_cooperative_launch_may_be_captured(kernel):
+    reverse, grid = kernel("reverse"), CudaGrid(1, 1, cooperative=True)
+    chain = jax.jit(lambda x: reduce(lambda x, _: launch(reverse, grid, N, x, NEW), range(9), x))
+    for offset in range(3):
+        same(chain(X + offset), X[::-1] + offset)
+
+
 def test_a_gradient_needs_custom_vjp(saxpy, run):
-    with pytest.raises(IllegalArgumentException, match="differentiate the kernel saxpy.*custom_vjp"):
+    with pytest.raises(
+        IllegalArgumentException, match="differentiate the kernel saxpy.*custom_vjp"
+    ):
         jax.grad(lambda x: saxpy(x, x).sum())(X)
     same(jax.grad(lambda x: x @ saxpy(*jax.lax.stop_gradient((x, x))))(X), 3 * X)
     function = jax.custom_vjp(saxpy)
@@ -184,7 +192,9 @@ def test_it_refuses_in_the_words_of_a_plain_launch(case, kernel):
 
     def refusal(call):
         with pytest.raises(IllegalArgumentException) as caught:
-            call(*[jnp.array(each) if isinstance(each, np.ndarray) else each for each in WRONG[case]])
+            call(
+                *[jnp.array(each) if isinstance(each, np.ndarray) else each for each in WRONG[case]]
+            )
         return str(caught.value).replace("jaxlib.ArrayImpl", "jax.Array")
 
     traced = refusal(lambda *args: jax.eval_shape(lambda: launch(saxpy, ROW, *args)))
@@ -310,3 +320,23 @@ def test_the_persistent_cache_is_used_and_runs_todays_kernel(device, tmp_path):
         cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
         result = run_python("-c", CACHED, *values, **cache, **environment(device))
         assert (result.returncode, result.stdout) == (0, printed), result.stderr
+
+
+SHARDED = """
+import sys, jax, numpy as np, pycudadrv.jax
+from pathlib import Path
+from pycudadrv import *
+jax.config.update("jax_num_cpu_devices", 4)
+reverse = CudaKernel(CudaModule.compile(CudaDevice(0), Path(sys.argv[1])), "reverse")
+run = lambda x: pycudadrv.jax.launch(reverse, CudaGrid(1, 1), x.size, x, x)
+with jax.set_mesh(jax.make_mesh((4,), ("rows",))):
+    x = jax.device_put(np.arange(8, dtype="f4"), jax.P("rows"))
+    print(jax.jit(jax.shard_map(run, out_specs=jax.P("rows")))(x), jax.jit(run)(x))
+"""
+
+
+def test_several_devices_each_take_their_shard_or_else_the_whole(device):
+    if not device.is_simulated:
+        pytest.skip("only the CPU can pose as several devices")
+    result = run_python("-c", SHARDED, SOURCE, **environment(device))
+    assert result.stdout == "[1. 0. 3. 2. 5. 4. 7. 6.] [7. 6. 5. 4. 3. 2. 1. 0.]\n", result.stderr

@@ -38,6 +38,7 @@ RANKS = {
     for rank, names in enumerate([*LAYERS, *UPPER_LAYERS, {"_coverage"}, {"_cli"}, {"__main__"}])
     for name in names
 }
+RANKS["jax"] = RANKS["_coverage"]
 SOURCES = [*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.pyi")]
 FILES = {path.relative_to(PACKAGE).with_suffix("").parts: path for path in SOURCES}
 
