@@ -2,7 +2,8 @@
 
 A program takes a `CudaDevice`, loads or compiles a `CudaModule`, puts its data in `CudaBuffer`s,
 and launches a `CudaKernel` on a `CudaGrid`. A launch only queues work; a copy without `stream=`
-waits for it. Without a GPU, use `CudaDevice.simulated()` or set `PYCUDADRV_BACKEND=sim`.
+waits for it. Without a GPU, use `CudaDevice.simulated()` or set `PYCUDADRV_BACKEND=sim`. A
+`CudaProgram` is code for any device, whose templates are compiled as they are used.
 
 Call `help()` on a class, such as `help(pycudadrv.CudaBuffer)`, for its arguments, units, waits and
 errors; `GpuException` tells what any call may raise. Members that Java's `com.ibm.cuda` has also
@@ -50,6 +51,8 @@ from .parameters import Parameters as Parameters
 from .permission import CudaPermission as CudaPermission
 from .profile import CudaProfile as CudaProfile
 from .profile import ProfiledLaunch as ProfiledLaunch
+from .program import CudaProgram as CudaProgram
+from .program_kernel import CudaProgramKernel as CudaProgramKernel
 from .stream import CudaStream as CudaStream
 from .surface import CudaSurface as CudaSurface
 from .tensor_map import CudaTensorMap as CudaTensorMap

@@ -7,7 +7,8 @@ import numbers
 import operator
 import reprlib
 from collections.abc import Callable, Container, Iterable
-from typing import Any, TypeVar
+from types import GenericAlias
+from typing import Any, TypeVar, get_args, get_origin
 
 import numpy as np
 
@@ -103,3 +104,15 @@ def function(value: Any, what: str) -> Callable[[], object]:
     if not callable(value) or inspect.iscoroutinefunction(value):
         raise refusal(what, "a plain function of no arguments", value)
     return value  # type: ignore[no-any-return]
+
+
+def has_form(value: object, kind: Any) -> bool:
+    """As `isinstance`, but looks into a `list[...]`, `dict[str, ...]` or `tuple[...]` of JSON."""
+    if type(kind) is not GenericAlias:  # Asked first, for each of an entry's many files.
+        return isinstance(value, kind)
+    container, parts = get_origin(kind), get_args(kind)
+    if container is dict:
+        return isinstance(value, dict) and all(has_form(item, parts[1]) for item in value.values())
+    if container is list:
+        return isinstance(value, list) and all(has_form(item, parts[0]) for item in value)
+    return isinstance(value, list) and len(value) == len(parts) and all(map(has_form, value, parts))

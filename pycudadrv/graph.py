@@ -11,13 +11,13 @@ from functools import partial
 from typing import Any, Self, TypeVar, cast
 
 from . import _checks
-from ._backend import loader
 from ._backend.locks import locked
-from ._backend.protocol import DEFAULT_STREAM, Condition
+from ._backend.protocol import Condition
 from ._bases import Unique, driver_handle, stream_of
+from ._homes import device_of_stream
 from ._memory.allocation import open_memory
 from ._native import GraphState, Region
-from ._runtime import adopted, callbacks, host_work
+from ._runtime import callbacks, host_work
 from ._runtime.capture import Capture
 from ._runtime.resources import Asset
 from ._runtime.streams import Stream
@@ -102,9 +102,7 @@ class CudaGraph(Unique):
         """
         graph = CudaGraph.__new__(CudaGraph)
         if not isinstance(stream, CudaStream):
-            handle = adopted.handle_of(stream)
-            ordinal = 0 if handle == DEFAULT_STREAM else loader.device_of_stream(handle)
-            stream = CudaStream.wrap(CudaDevice._gpu(ordinal), stream)
+            stream = CudaStream.wrap(device_of_stream(stream), stream)
         graph._stream = stream
         graph._state = graph._capture = None
         return graph

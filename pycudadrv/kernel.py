@@ -12,12 +12,13 @@ from ._backend.attributes import FunctionAttributes
 from ._backend.protocol import Shape, View
 from ._bases import stream_of
 from ._launch import keywords, pack, refusals, rules
+from ._launch.arguments import Packed
 from ._launch.bounds import Hidden
 from ._launch.signature import KernelParameter, KernelSignature, declare
 from ._memory import bounds, operands
 from ._memory.interop import foreign
 from ._native import Launcher, Region
-from ._runtime import adopted, host_work
+from ._runtime import adopted, host_work, watching
 from ._runtime.context import Context
 from ._runtime.resources import Resource
 from ._runtime.streams import Stream
@@ -41,6 +42,14 @@ class Captured(NamedTuple):
     grid: CudaGrid
     block: bytes
     operands: list[operands.Operand]
+
+
+class Watched(NamedTuple):
+    """A launch, as a tuner needs it."""
+
+    function: CudaFunction
+    on: Stream
+    used: list[tuple[KernelParameter, Packed]]
 
 
 # The modules as attributes. torch.compile would walk the dict, and fail if an import came.
@@ -141,6 +150,10 @@ class CudaKernel(Launcher, FunctionAttributes):
     def signature(self) -> KernelSignature:
         """A `KernelSignature`: each parameter's offset and size, and what else is known of it."""
         return self.__signature
+
+    @property
+    def _function(self) -> CudaFunction:
+        return self.__function
 
     @property
     def handle(self) -> int:
@@ -258,7 +271,10 @@ class CudaKernel(Launcher, FunctionAttributes):
             ]
             facts = self, function, signature, self.__strided, self.__hidden, grid, block, each
             work.launch = Captured(*facts), fixed
-        on.submit(work)
+        if watcher := watching.current.watcher:
+            watcher(Watched(function, on, used), partial(on.submit, work))
+        else:
+            on.submit(work)
         if needs_look and not on.capture:  # Our own graph reports them at each replay.
             for report in pack.on_write(used):
                 report()

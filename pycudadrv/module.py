@@ -14,14 +14,16 @@ import numpy as np
 from . import _checks, jit
 from ._backend.protocol import Jit
 from ._bases import Texelled, driver_handle
-from ._compiler.build import build
-from ._compiler.request import Source
+from ._compiler.build import image_of
+from ._compiler.request import Request, Source, checked
 from ._image.files import File, read_parts
+from ._image.names import are_alike, demangle
 from ._image.sources import ImageSource
 from ._launch import bounds
 from ._loading import declared, snapshot
 from ._loading.catalog import Catalog
 from ._loading.code import Code
+from ._loading.origin import Origin
 from ._memory.allocation import region_of
 from ._runtime import settings
 from .buffer import CudaGlobal
@@ -38,6 +40,22 @@ _Reference = TypeVar("_Reference", bound=Texelled)
 
 def _switch(check_bounds: bool | None) -> bool | None:
     return None if check_bounds is None else _checks.instance(check_bounds, bool, "check_bounds")
+
+
+def _target(device: CudaDevice, check_bounds: bool | None) -> tuple[int, bool, bool]:
+    """Return what to compile for: the capability, and whether machine code and line numbers."""
+    machine_code = device._context.backend.runs_cubins
+    is_checked = settings.checks_bounds() if check_bounds is None else check_bounds
+    capability = device.get_attribute(device.ATTRIBUTE_COMPUTE_CAPABILITY)
+    return capability, machine_code, is_checked or not machine_code
+
+
+def _compiled(
+    requests: Iterable[Request], capability: int, machine_code: bool, line_numbers: bool
+) -> File:
+    aimed = [each._replace(capability=capability, machine_code=machine_code) for each in requests]
+    image = image_of(aimed, line_numbers=line_numbers)
+    return File(image.label, None, (image,))
 
 
 class _Cache:
@@ -114,7 +132,7 @@ class CudaModule:
         check_bounds: bool | None = None,
     ) -> None:
         device = _checks.instance(device, CudaDevice, "device")
-        self._load(device, read_parts(image), {}, jit._use(options), _switch(check_bounds))
+        self._load(device, read_parts(image), jit._use(options), _switch(check_bounds))
 
     @classmethod
     def compile(
@@ -154,37 +172,39 @@ class CudaModule:
             module = CudaModule.compile(device, source, names=["fill<float>"])
             CudaKernel(module, "fill<float>").launch(CudaGrid(1, 32), x, 0.5)
         """
-        backend = _checks.instance(device, CudaDevice, "device")._context.backend
-        capability = device.get_attribute(device.ATTRIBUTE_COMPUTE_CAPABILITY)
-        is_checked = settings.checks_bounds() if _switch(check_bounds) is None else check_bounds
-        image, symbols = build(
-            *(source, options, names, include_paths, headers, capability, backend.runs_cubins),
-            compiler=compiler,
-            line_numbers=not backend.runs_cubins or bool(is_checked),
-        )
+        target = _target(_checks.instance(device, CudaDevice, "device"), _switch(check_bounds))
+        origin = checked(source, options, names, include_paths, headers, *target[:2], compiler)
+        return cls._of(device, _compiled(origin, *target), Jit(), check_bounds, origin)
+
+    @classmethod
+    def _of(
+        cls,
+        device: CudaDevice,
+        file: File,
+        options: Jit,
+        check_bounds: bool | None,
+        origin: Origin | None = None,
+    ) -> Self:
         module = cls.__new__(cls)
-        module._load(device, File(image.label, None, (image,)), symbols, Jit(), check_bounds)
+        module._load(device, file, options, check_bounds)
+        module._origin = origin or file
         return module
 
     def _load(
-        self,
-        device: CudaDevice,
-        file: File,
-        aliases: dict[str, str],
-        options: Jit,
-        check_bounds: bool | None,
+        self, device: CudaDevice, file: File, options: Jit, check_bounds: bool | None
     ) -> None:
         for part in file.parts:
             for image in (part,) if part.data else part.objects:
                 audit("loadModule", device, image.data)
         capability = device.get_attribute(device.ATTRIBUTE_COMPUTE_CAPABILITY)
-        self._device, self._file, self._aliases = device, file, aliases
-        self._check_bounds = check_bounds
+        self._device, self._file, self._check_bounds = device, file, check_bounds
+        self._origin: Origin = file
         blame = partial(jit._blame_target, jit=options, capability=capability)
         self._resource = Code(
             device._context, file.label, file.parts, capability, options, blame, check_bounds
         )
         self._resource.owned_by(self)
+        self._aliases = {k: v for part in self._resource.parts for k, v in part.aliases.items()}
         self._catalog = Catalog(self._resource, file.container)
         self._catalog.load_at_once()
         # Weak, because children hold the module, and a cycle would delay its release.
@@ -199,13 +219,7 @@ class CudaModule:
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._resource.check()
-        image = (
-            self._device,
-            self._file,
-            self._aliases,
-            self._resource.jit.settings,
-            self._check_bounds,
-        )
+        image = self._device, self._file, self._resource.jit.settings, self._check_bounds
         return _reload, (*image, self._tuning, self._changed_variables(partial(_reload, *image)))
 
     def _changed_variables(
@@ -293,13 +307,25 @@ class CudaModule:
             NotFoundCudaException: There is no such kernel. The message has the nearest names.
             IllegalArgumentException: The name fits several, which the message lists.
         """
-        name = _checks.symbol(name, "a kernel's name")
-        self._resource.check()
-        kernels = self._catalog.kernels
-        listed = kernels.find(self._aliases.get(name, name))
+        listed = self._kernel(_checks.symbol(name, "a kernel's name"))
         return self._functions.get(listed) or self._functions.setdefault(
-            listed, CudaFunction(self, listed, kernels.place(listed))
+            listed, CudaFunction(self, listed, self._catalog.kernels.place(listed))
         )
+
+    def _kernel(self, name: str) -> str:
+        """Return the one of `function_names` that `name` means."""
+        self._resource.check()
+        try:
+            return self._catalog.kernels.find(self._aliases.get(name, name))
+        except NotFoundCudaException:  # The symbol has what typedefs and defaults stand for.
+            if not (alike := [v for k, v in self._aliases.items() if are_alike(k, name)]):
+                raise
+        return self._catalog.kernels.find(alike[0])
+
+    def _instances_of(self, template: str) -> list[str]:
+        spelled = {symbol: name for name, symbol in self._aliases.items()}
+        found = (spelled.get(each) or demangle(each).name for each in self.function_names)
+        return sorted(each for each in found if f"::{template.strip(': ')}<" in f"::{each}")
 
     def get_global(self, name: str) -> CudaGlobal:
         """Return a `__device__` or `__constant__` variable, as an untyped `CudaGlobal` view.
@@ -316,7 +342,7 @@ class CudaModule:
             view = self._globals.get(name)
             if view is None or view._region.closed:
                 place, address, size = self._catalog.variable(self._aliases.get(name, name))
-                units = self._file.parts[place.part].units
+                units = self._resource.parts[place.part].units
                 ctype = cache(partial(declared.variable, units, place.symbol, size))
                 region = region_of(self._resource, address, size, owner=self)
                 self._globals[name] = view = CudaGlobal._of_variable(self._device, region, ctype)
@@ -336,7 +362,7 @@ class CudaModule:
             IllegalArgumentException: The name fits several.
         """
         self._resource.check()
-        units = [unit for part in self._file.parts for unit in part.units]
+        units = [unit for part in self._resource.parts for unit in part.units]
         return declared.dtype(units, _checks.symbol(name, "a struct's name"), self._file.label)
 
     def get_texture(self, name: str) -> CudaTexture:
@@ -394,14 +420,12 @@ class CudaModule:
 def _reload(
     device: CudaDevice,
     file: File,
-    aliases: dict[str, str],
     options: Mapping[int, int],
     check_bounds: bool | None,
     tuning: Mapping[tuple[Any, ...], object] = {},
     variables: Mapping[str, snapshot.SavedValue] = {},
 ) -> CudaModule:
-    module = CudaModule.__new__(CudaModule)
-    module._load(device, file, aliases, Jit(options), check_bounds)
+    module = CudaModule._of(device, file, Jit(options), check_bounds)
     for (symbol, setter, *args), value in tuning.items():
         getattr(module.get_function(symbol), setter)(*args, value)
     for name, carried in variables.items():

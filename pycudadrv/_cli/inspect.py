@@ -29,22 +29,21 @@ _ATTRIBUTES = {
     "const_size_bytes": CudaKernel.ATTRIBUTE_CONST_SIZE_BYTES,
     "local_size_bytes": CudaKernel.ATTRIBUTE_LOCAL_SIZE_BYTES,
 }
+_HINT = "A template has no code until an instance is named, as in --name 'fill<float>'"
 
 
 def add_arguments(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("file", metavar="FILE", help="a path, or - for standard input")
     add("--device", type=int, metavar="N", help="load it on this device (default: 0)")
-    add("--arch", type=_architecture, metavar="sm_NN", help="look at the code for such a GPU")
+    add(
+        "--arch",
+        type=subjects.architecture,
+        metavar="sm_NN",
+        help="look at the code for such a GPU",
+    )
     add("--sass", action="store_true", help="show the machine code")
-    add("-I", action="append", default=[], metavar="DIR", help="search here for a source's headers")
-    add("-D", action="append", default=[], metavar="MACRO", help="define this for a source")
-
-
-def _architecture(text: str) -> str:
-    if not (found := re.fullmatch(r"(?:sm_?|compute_)?(\d{1,2})\.?(\d[af]?)", text, re.ASCII)):
-        raise argparse.ArgumentTypeError(f"{text!r} is no architecture such as sm_90 or sm_90a")
-    return f"sm_{found[1]}{found[2]}"
+    subjects.add_arguments(command)
 
 
 def report(arguments: argparse.Namespace) -> dict[str, Any]:
@@ -64,6 +63,7 @@ def report(arguments: argparse.Namespace) -> dict[str, Any]:
         "ptx_version": version and version[1],
         "device": None,
         "note": None,
+        "hint": _HINT if subject.has_templates and not arguments.name else None,
         "kernels": sorted(kernels, key=lambda kernel: kernel["symbol"]),
         "globals": [
             {"symbol": symbol, "name": demangle(symbol).name, "space": space, "size": size}
@@ -107,6 +107,8 @@ def lines(report: dict[str, Any]) -> Iterator[str]:
                 f"{best['block_size']} threads on a multiprocessor"
             )
         yield from (f"      {line}" for line in kernel.get("sass", ()))
+    if report["hint"]:
+        yield f"  {report['hint']}"
     yield from ("", f"Globals: {len(report['globals'])}")
     for each in report["globals"]:
         symbol = f", symbol {each['symbol']}" * (each["symbol"] != each["name"])
@@ -118,17 +120,11 @@ def _kernels(
 ) -> Iterator[dict[str, Any]]:
     """Describe each kernel without a device."""
     symbols = contents.kernels(image, machine_code=True)
-    if not (cubin := contents.cubin_to_read(image, machine_code=True)):
+    if not contents.cubin_to_read(image, machine_code=True):
         _require_whole(image)
     wanted = symbols and (arguments.arch or arguments.sass or subject.format == "source")
     more = machine_code.describe(image, subject.target, sass=arguments.sass) if wanted else {}
-    for symbol in symbols:
-        entry = image.entry(symbol)
-        if cubin:
-            layout = cubin.parameter_layout(symbol)
-        else:
-            layout = ptx.lay_out(entry.parameters if entry else ())
-        known = signature.infer(symbol, layout, entry, image)
+    for symbol, known in subjects.signatures(image):
         yield _kernel(symbol, known) | more.get(symbol, {})
 
 
@@ -146,7 +142,9 @@ def _kernel(symbol: str, known: signature.KernelSignature) -> dict[str, Any]:
         "name": known.name,
         "signature": str(known),
         "parameters": [
-            {"offset": p.offset, "size": p.size, "type": p.type, "name": p.name} for p in known
+            {"offset": p.offset, "size": p.size, "type": p.type, "name": p.name}
+            | {"const": p._ctype.is_const}
+            for p in known
         ],
         "attributes": None,
         "occupancy": None,
@@ -154,9 +152,8 @@ def _kernel(symbol: str, known: signature.KernelSignature) -> dict[str, Any]:
 
 
 def _loaded(device: CudaDevice, file: File, rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    module, by_symbol = CudaModule.__new__(CudaModule), {row["symbol"]: row for row in rows}
-    module._load(device, file, {}, Jit(), check_bounds=False)
-    with module:
+    by_symbol = {row["symbol"]: row for row in rows}
+    with CudaModule._of(device, file, Jit(), check_bounds=False) as module:
         return [by_symbol.get(name, {}) | _measured(module, name) for name in module.function_names]
 
 

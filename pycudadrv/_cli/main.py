@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from .._profiling.columns import printable
 from ..errors import GpuException
-from . import devices, doctor, inspect, profile, tune
+from . import build, devices, doctor, inspect, profile, tune
 
 
 class _ArgumentParser(argparse.ArgumentParser):
@@ -27,6 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             lines = devices.lines(report := devices.report())
         elif arguments.command == "inspect":
             lines = inspect.lines(report := inspect.report(arguments))
+        elif arguments.command == "build":
+            lines = build.lines(report := build.report(arguments))
         elif arguments.command == "profile":
             lines = profile.lines(report := profile.report(arguments))
         elif arguments.command == "tune":
@@ -49,12 +51,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser() -> _ArgumentParser:
     parser = _ArgumentParser(
-        prog="pycudadrv", description="Look at GPUs and modules, and tune for them."
+        prog="pycudadrv", description="Look at GPUs and modules, and build and tune for them."
     )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in {
         "devices": "list the GPUs",
         "inspect": "show the kernels and variables of CUDA source, PTX or a binary",
+        "build": "compile CUDA source to a fatbin that keeps its types, and needs no compiler",
         "doctor": "check the driver, the bindings, NVRTC and the compiled launcher",
         "profile": "run a script on the simulator, and tell what slows its kernels",
         "tune": "find the fastest matrix product for a GPU, and store it",
@@ -63,6 +66,8 @@ def _parser() -> _ArgumentParser:
         command.add_argument("--json", action="store_true", help="print JSON")
         if name == "inspect":
             inspect.add_arguments(command)
+        elif name == "build":
+            build.add_arguments(command)
         elif name == "profile":
             profile.add_arguments(command)
         elif name == "tune":

@@ -69,7 +69,10 @@ def _advice(error: str, log: str, request: Request) -> Iterator[str]:
     elif missing := re.search(r'open source file "(.*?)"|error: (.*): No such file', first):
         yield _for_header(missing[1] or missing[2], first, request)
     elif first.startswith("__nv_name_map"):
-        yield "Each of names= must be a kernel of the source, or a variable's address."
+        yield (
+            "The source must have such a kernel, or a template that takes those arguments. "
+            "Each of names= may also be a variable's address."
+        )
     elif "unrecognized token" in first and (
         hidden := [c for c in error if not c.isprintable() and c not in "\t\r\n"]
     ):

@@ -12,10 +12,10 @@ from dataclasses import replace
 from .._image import externals, merge
 from .._image.image import Image
 from ..errors import CompilationException, CudaException
-from . import link, nvcc, resources, unit
+from . import link, nvcc, resources, templates, unit
 from .cache import Cache
 from .output import Output
-from .request import Request, Source, as_bytes, checked, line_directive
+from .request import Request, Source, as_bytes, checked, label_of, line_directive
 
 
 def build(
@@ -29,12 +29,19 @@ def build(
     *,
     compiler: str = "nvrtc",
     line_numbers: bool = False,
-) -> tuple[Image, dict[str, str]]:
-    """Return the image, and the symbol of each of `names`."""
+) -> Image:
     requests = checked(
         source, options, names, include_paths, headers, capability, machine_code, compiler
     )
-    cache, first = Cache.from_environment(), requests[0]
+    return image_of(requests, line_numbers=line_numbers)
+
+
+def image_of(requests: Sequence[Request], *, line_numbers: bool) -> Image:
+    requests = [
+        each._replace(source=each.source + templates.includes(each.names, each.source))
+        for each in requests
+    ]
+    cache, first, machine_code = Cache.from_environment(), requests[0], requests[0].machine_code
     outputs = [_output(request, cache, line_numbers) for request in requests]
     if not machine_code:  # For the simulator, which assembles it later to count its registers.
         outputs = [_with_register_limit(each, first.options) for each in outputs]
@@ -44,15 +51,15 @@ def build(
             f"no source has {absent[0]!r}. Each of names= must be a kernel, or a variable's address"
         )
     units = [_image(each, request.file) for each, request in zip(outputs, requests, strict=True)]
-    files = [request.file for request in requests]
-    label = " and ".join(files) if all(map(os.path.isabs, files)) else "the compiled source"
+    label = label_of(requests)
     # With -rdc=true, one source may leave symbols for a CudaLinker to find.
     if first.is_linked or (units[0].cubin and externals.lacks_only_runtime(units[0].undefined)):
         image = _linked(units, first, cache, label)
     else:
         image = replace(units[0], label=label)
     texts = {} if machine_code else first.headers | {each.file: each.source for each in requests}
-    return replace(image, texts=texts, assembler_options=_for_assembler(first.options)), symbols
+    for_assembler = _for_assembler(first.options)
+    return replace(image, texts=texts, aliases=symbols, assembler_options=for_assembler)
 
 
 def _for_assembler(options: Sequence[str]) -> tuple[str, ...]:

@@ -8,9 +8,9 @@ import json
 import os
 import re
 import time
-from types import GenericAlias
-from typing import Any, NamedTuple, get_args, get_origin
+from typing import Any, NamedTuple
 
+from .._checks import has_form
 from ..errors import IllegalArgumentException
 
 #: Starts every entry and every key. Count it up when the same key should give other contents.
@@ -58,7 +58,7 @@ class Cache(NamedTuple):
         except (OSError, ValueError, RecursionError):
             return None
         _mark_used(self._path(name))
-        return (value, attached) if _is_a(value, kind) else None
+        return (value, attached) if has_form(value, kind) else None
 
     def put(self, key: object, value: object, attached: bytes = b"") -> None:
         name, body = _name(key), json.dumps(value).encode() + b"\n" + attached
@@ -111,18 +111,6 @@ class Cache(NamedTuple):
 
     def _path(self, name: str) -> str:
         return os.path.join(self.folder, f"{name}.entry")
-
-
-def _is_a(value: object, kind: Any) -> bool:
-    """As `isinstance`, but looks into a `list[...]`, `dict[str, ...]` or `tuple[...]` of JSON."""
-    if type(kind) is not GenericAlias:  # Asked first, for each of an entry's many files.
-        return isinstance(value, kind)
-    container, parts = get_origin(kind), get_args(kind)
-    if container is dict:
-        return isinstance(value, dict) and all(_is_a(item, parts[1]) for item in value.values())
-    if container is list:
-        return isinstance(value, list) and all(_is_a(item, parts[0]) for item in value)
-    return isinstance(value, list) and len(value) == len(parts) and all(map(_is_a, value, parts))
 
 
 def _name(key: object) -> str:

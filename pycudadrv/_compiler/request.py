@@ -61,6 +61,11 @@ def checked(
     return _each_of(source, common._replace(is_linked=True))
 
 
+def label_of(requests: Sequence[Request]) -> str:
+    files = [request.file for request in requests]
+    return " and ".join(files) if all(map(os.path.isabs, files)) else "the compiled source"
+
+
 def _each_of(given: Sequence[object], common: Request) -> list[Request]:
     if not given:
         raise IllegalArgumentException("the list of sources is empty; give at least one")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -51,6 +51,15 @@ class Unit:
         return Unit, (self._ptx, partial(Declarations, *self.declarations))
 
 
+def stored_units(sources: Sequence[Declarations]) -> tuple[Unit, ...]:
+    """Return those of a built file. The last has no text, and so stands for any symbol."""
+    units = []
+    for at, known in enumerate(sorted(sources, key=lambda each: bool(each.problem)), 1):
+        symbols = [" ", *(f".entry {symbol}(" for symbol in known.kernels), *known.variables]
+        units.append(Unit(" ".join(symbols) * (at < len(sources)), partial(Declarations, *known)))
+    return tuple(units)
+
+
 def mentioning(units: Iterable[Unit], text: str) -> list[Unit]:
     """Return the sources whose code has that text, so that no other need be compiled again."""
-    return [unit for unit in units if text in unit._ptx]
+    return [unit for unit in units if text in (unit._ptx or text)]

@@ -9,11 +9,13 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..errors import InvalidImageCudaException
+from . import stored_types
 from .binary import ELF_MAGIC
 from .limits import MAX_IMAGE_BYTES
 from .reader import Reader
 
 PTX, CUBIN = 1, 2
+TYPES = -1  # Our own kind, for the entry of `stored_types.py`.
 
 _GROUP = 0x100  # From nvcc --concat: several entries that are compressed as one.
 _HEADER = struct.Struct("<4x2xHQ")
@@ -50,6 +52,8 @@ class Entry(NamedTuple):
     @property
     def name(self) -> str:
         """The target as nvcc spells it, such as "compute_90a"."""
+        if self.kind == TYPES:
+            return "types"
         suffix = "a" if self.flags & _ONE_ARCHITECTURE else "f" if self.flags & _ONE_FAMILY else ""
         return f"{_PREFIXES.get(self.kind, 'unknown')}_{self.architecture}{suffix}"
 
@@ -122,6 +126,10 @@ def read_entries(data: memoryview, label: str) -> tuple[tuple[Entry, ...], int]:
             *(header.packed_size or header.padded_size, header.full_size * packed),
             readable=legible and header.kind in (PTX, CUBIN),
         )
+        name = reader.data[at + header.name_at :][: header.name_length]
+        # Either tells, so that damage to one does not make the types vanish.
+        if name == stored_types.IDENTIFIER or header.architecture == stored_types.ARCHITECTURE:
+            entry = entry._replace(kind=TYPES)
         is_group = legible and header.kind == _GROUP
         entries += _members(reader, at + _ENTRY.size, entry) if is_group else [entry]
         at = stop

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ..errors import InvalidImageCudaException, InvalidPtxCudaException
-from . import binary, externals, fatbin, ptx, usage
-from .declarations import Unit
+from . import binary, externals, fatbin, ptx, stored_types, usage
+from .declarations import Unit, stored_units
 from .excerpts import Excerpts
-from .limits import MAX_OUTLINED_BYTES, MAX_PTX_BYTES
+from .limits import MAX_OUTLINED_BYTES, MAX_PTX_BYTES, MAX_TYPE_BYTES
 from .sources import CUDA_SOURCE, ImageSource, check_size, contents
 
 _PTX_START = re.compile(r"(?:\s++|#[^\n]*+)*+\.(?:version|target)\b")
@@ -37,6 +37,10 @@ class Image:
     #: The compiler's messages, and the sources that it was given.
     log: str | None = None
     units: tuple[Unit, ...] = field(default=(), compare=False)
+    #: The symbol of each of `names=`.
+    aliases: dict[str, str] = field(default_factory=dict, compare=False)
+    #: Of a built fatbin: those two for each of its PTX entries.
+    stored: dict[str, stored_types.Stored] = field(default_factory=dict, compare=False)
     #: What it takes to assemble its PTX again as the compiler did.
     assembler_options: tuple[str, ...] = ()
     #: For the simulator: the sources and headers that were given, as line information names them.
@@ -45,7 +49,11 @@ class Image:
     def for_device(self, capability: int) -> Image:
         """Return the image as a device of that compute capability sees it."""
         objects = tuple(each.for_device(capability) for each in self.objects)
-        return replace(self, capability=capability, objects=objects)
+        image = replace(self, capability=capability, objects=objects)
+        if self.stored and image.ptx_entry:
+            aliases, sources = self.stored[image.ptx_entry.name]
+            return replace(image, aliases=aliases, units=stored_units(sources))
+        return image
 
     def as_ptx(self) -> Image:
         """Return a compiler's output without its cubin."""
@@ -190,8 +198,20 @@ def read_first(label: str, data: memoryview) -> tuple[Image, int]:
         return Image(label, _first(data, cubin.size), own_cubin=cubin), cubin.size
     if start and binary.FATBIN_MAGIC.startswith(start):
         entries, size = fatbin.read_entries(data, label)
-        return Image(label, _first(data, size), entries=entries), size
+        return _with_types(Image(label, _first(data, size), entries=entries)), size
     return read_ptx(label, _first(data, len(data))), len(data)
+
+
+def _with_types(image: Image) -> Image:
+    if not (found := [entry for entry in image.entries if entry.kind == fatbin.TYPES]):
+        return image
+    if found[0].full_size > MAX_TYPE_BYTES:
+        raise stored_types.damaged(image.label, f"they exceed {MAX_TYPE_BYTES >> 20} MiB")
+    stored = stored_types.read(found[0].contents(image.data, image.label), image.label)
+    code = tuple(entry for entry in image.entries if entry.kind != fatbin.TYPES)
+    if not code or any(entry.kind == fatbin.PTX and entry.name not in stored for entry in code):
+        raise stored_types.damaged(image.label, "they are for other architectures than its code")
+    return replace(image, entries=code, stored=stored).for_device(image.capability)
 
 
 def _first(data: memoryview, size: int) -> bytes:

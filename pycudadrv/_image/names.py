@@ -127,6 +127,16 @@ def canonical(text: str, keep_qualifiers: bool = False, typedefs: bool = True) -
     return tokens
 
 
+def are_alike(first: str, second: str) -> bool:
+    """Return whether two spellings of an instance differ only as typedefs and spaces make them."""
+    tokens = (
+        canonical(each.strip().lstrip("&:"), keep_qualifiers=True) for each in (first, second)
+    )
+    # int64_t is the one for NVRTC, and the other for nvcc.
+    one, other = ("|".join(each).replace("long long", "long") for each in tokens)
+    return one == other
+
+
 def split_call(text: str) -> CppName:
     """Split `void ns::f<T>(A, B)` into its name and parameters."""
     outer = list(outer_level(text))

@@ -1,11 +1,14 @@
-"""Gets the bytes of an image from a path, a file or text."""
+"""Gets the bytes of an image from a path, a file or text, and writes them to a file."""
 
 from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable
+from pathlib import Path
 from typing import IO, Any
 
+from .._checks import refusal
 from ..errors import (
     FileNotFoundCudaException,
     IllegalArgumentException,
@@ -70,3 +73,31 @@ def read_file(path: str | os.PathLike[str], what: str) -> bytes:
         ) from error
     check_size(os.fsdecode(path), len(data), MAX_IMAGE_BYTES)
     return data
+
+
+def place_to_write(path: object, sources: Iterable[str]) -> Path:
+    """Check the name of a file to write, which must be none of the `sources`."""
+    if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
+        raise refusal("path", "the name of a file", path)
+    found = os.path.realpath(os.fsdecode(path))  # A symbolic link stays one.
+    if found in (os.path.realpath(each) for each in sources if os.path.isabs(each)):
+        raise IllegalArgumentException(f"{found} is also an input; write to another file")
+    if os.path.exists(found) and not os.path.isfile(found):
+        raise IllegalArgumentException(f"{found} is no plain file; give the name of one")
+    return Path(found)
+
+
+def write_file(path: Path, data: bytes) -> None:
+    """Whoever reads the file sees the old one or the new."""
+    draft = path.with_name(f"{os.urandom(8).hex()}.draft")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(data)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise FileNotFoundCudaException(
+            f"cannot write {path}: {error.strerror}; mend that, or name another file"
+        ) from error

@@ -34,18 +34,23 @@ def variable(units: Sequence[Unit], symbol: str, size: int) -> CType | None:
     return None
 
 
-def dtype(units: Sequence[Unit], name: str, label: str) -> np.dtype[Any]:
-    structs = [
+def structs(units: Sequence[Unit]) -> list[tuple[str, CType]]:
+    """Return each under its own name, and under those of its typedefs."""
+    return [
         (own.name, table[index])
         for unit in units
         for table in [Types(unit.declarations)]
         for index, own in enumerate(unit.declarations.types)
         if own.kind in ("struct", "union", "typedef") and _is_struct(table[index])
     ]
+
+
+def dtype(units: Sequence[Unit], name: str, label: str) -> np.dtype[Any]:
+    known = structs(units)
     # The debug information has the namespaces only of the structs that are parameters.
-    found = [each for each in structs if _spelled(each[0]) == _spelled(name)] or [
+    found = [each for each in known if _spelled(each[0]) == _spelled(name)] or [
         (own, ctype)
-        for own, ctype in structs
+        for own, ctype in known
         if _spelled(_SCOPES.sub("", own)) == _spelled(_SCOPES.sub("", name))
         and not ("::" in own and "::" in name.partition("<")[0])
     ]
@@ -59,12 +64,16 @@ def dtype(units: Sequence[Unit], name: str, label: str) -> np.dtype[Any]:
         return next(iter(dtypes))
     problems = [unit.declarations.problem for unit in units if unit.declarations.problem]
     if problems or not units:
-        cause = problems[0] if problems else "only CudaModule.compile learns them"
+        cause = (
+            problems[0]
+            if problems
+            else "only compile() learns them, and only a program's save() keeps them"
+        )
         raise NotFoundCudaException(
             f"the structs of {label} are not known, because {cause}; write the dtype yourself, "
             "with np.dtype(..., align=True)"
         )
-    nearest = difflib.get_close_matches(name[:200], {own for own, _ in structs}, _LISTED, 0)
+    nearest = difflib.get_close_matches(name[:200], {own for own, _ in known}, _LISTED, 0)
     raise NotFoundCudaException(
         f"no kernel's parameter or variable in {label} uses a struct {name!r}; "
         + (f"the nearest are: {', '.join(nearest)}" if nearest else "they use none")

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 #: The driver takes an ordinary array up to this size without waiting for the stream.
 INLINE_BYTES: int
@@ -411,6 +411,34 @@ class XlaPlan:
 
 def xla_capsules(find_plan: Callable[[str], XlaPlan]) -> dict[str, object]:
     """Return the handlers and the type of their state, for JAX to register."""
+
+def count_watchers(change: int) -> None:
+    """While the count is above 0, all launches go to Python, where they can be watched."""
+
+class Dispatcher:
+    """The base of `CudaProgramKernel`, which finds an instance and a device's kernel by itself."""
+
+    #: For what it has been indexed with: that, and the instance.
+    _instances: dict[Any, tuple[Any, Any]]
+    #: For a context, and for a GPU's ordinal: the kernel there, and its module's resource.
+    _launchers: dict[Any, tuple[Launcher, Any]]
+
+    @classmethod
+    def _use_shortcuts(cls) -> None: ...
+    def __getitem__(self, arguments: object) -> Self: ...
+
+def call_tuned(
+    winners: dict[Any, dict[str, Any]],
+    function: Callable[..., Any],
+    key_of: Callable[..., Any] | None,
+    otherwise: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any],
+    args: tuple[Any, ...],
+    keywords: dict[str, Any],
+) -> Any:
+    """Call `function` with the winner for such arguments, or else `otherwise` with their key.
+
+    That key is None for unusual arguments. Calls that share one have the same `tuning.Key`.
+    """
 
 def fail_at_exit() -> None:
     """Make the process end with status 1, once the interpreter has shut down."""

@@ -15,7 +15,7 @@ from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.number cimport PyNumber_AsSsize_t
-from cpython.object cimport Py_TYPE, PyObject, PyObject_TypeCheck, PyTypeObject
+from cpython.object cimport Py_TYPE, PyObject, PyObject_Call, PyObject_TypeCheck, PyTypeObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_New
 from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport Py_DECREF, Py_INCREF, Py_XDECREF
@@ -56,7 +56,9 @@ cdef extern from *:
     #define call_class PyType_Type.tp_call
     #define count_up(place) __atomic_fetch_add((place), 1, __ATOMIC_SEQ_CST)
     #define multiply_overflows __builtin_mul_overflow
+    #define leading_zeros __builtin_clzll
     """
+    int leading_zeros(uint64_t number)
     bint multiply_overflows(int64_t a, int64_t b, int64_t* product)
     void count_up(uint32_t* place)
     void set_constructor(object kind, void* function)
@@ -178,3 +180,4 @@ include "views.pxi"
 include "lending.pxi"
 include "buffers.pxi"
 include "plans.pxi"
+include "programs.pxi"

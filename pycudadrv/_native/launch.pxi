@@ -33,6 +33,7 @@ cdef struct Call:
     Py_ssize_t kept_count, written_count, on_write_count
     PyObject* told
 
+cdef int watchers = 0
 cdef object handle_of
 cdef object Buffer  # Quicker to recognise than its base.
 # For the array behind a tensor map.
@@ -70,6 +71,20 @@ cdef bint note_write(Call* call, Rule* rule, Handle memory) except -1:
     call.on_write[call.on_write_count] = keep(call, memory.on_write)
     call.on_write_count += 1
     return not memory.read_only
+
+
+cdef bytes take_over_launch(cls, PyMethodDef* method):
+    """Return the docstring, which the caller must keep."""
+    text = f"launch($self, grid, /, *args, **keywords)\n--\n\n{cls.launch.__doc__}".encode()
+    method.ml_doc = text
+    # CPython calls a C method directly only if it belongs to the instance's exact class.
+    cls.launch = PyDescr_NewMethod(<PyTypeObject*>cls, method)
+    return text
+
+
+def count_watchers(int change):
+    global watchers
+    watchers += change
 
 
 cdef class Launcher:
@@ -122,10 +137,7 @@ cdef class Launcher:
     def _use_shortcuts(cls, find_handle):
         global handle_of, LAUNCH_DOC
         handle_of = find_handle
-        LAUNCH_DOC = f"launch($self, grid, /, *args, **keywords)\n--\n\n{cls.launch.__doc__}".encode()
-        LAUNCH.ml_doc = LAUNCH_DOC
-        # CPython calls a C method directly only if it belongs to the instance's exact class.
-        cls.launch = PyDescr_NewMethod(<PyTypeObject*>cls, &LAUNCH)
+        LAUNCH_DOC = take_over_launch(cls, &LAUNCH)
 
     @cython.final
     cdef bint bind(self, PyObject** args, Py_ssize_t count, tuple names, PyObject** bound) except -1:
@@ -462,7 +474,7 @@ cdef inline LaunchConfig config_of(
 cdef object launch(Launcher self, PyObject** args, Py_ssize_t count, PyObject* names):
     cdef PyObject** given = args + 1
     cdef PyObject* bound[MAX_ARGUMENTS]
-    cdef bint is_usual = self.prepared and count > 0 and isinstance(<object>args[0], Geometry)
+    cdef bint is_usual = self.prepared and not watchers and count and isinstance(<object>args[0], Geometry)
     cdef list values
     if names != NULL:
         is_usual, given = is_usual and self.bind(given, count - 1, <tuple>names, bound), bound
@@ -472,9 +484,13 @@ cdef object launch(Launcher self, PyObject** args, Py_ssize_t count, PyObject* n
     else:
         is_usual = is_usual and count - 1 == self.count
     if not (is_usual and self.attempt(<Geometry>args[0], given)):
-        everything = positional(args, count) or (None,)
-        keywords = {} if names == NULL else named(args + count, <tuple>names)
-        self._launch_checked(everything[0], everything[1:], keywords)
+        launch_in_python(self, args, count, names)
+
+
+cdef launch_in_python(kernel, PyObject** args, Py_ssize_t count, PyObject* names):
+    everything = positional(args, count) or (None,)
+    keywords = {} if names == NULL else named(args + count, <tuple>names)
+    kernel._launch_checked(everything[0], everything[1:], keywords)
 
 
 cdef bytes LAUNCH_DOC

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import statistics
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from .. import (
     CudaBuffer,
@@ -19,14 +20,9 @@ from .. import (
 )
 from .._checks import integer, refusal
 from .._common.arrays import is_array, opened
-from ._reference import Reference
+from ._reference import Reference, converted
 from ._space import sequence
-from ._timing import times
-
-#: A candidate runs for about this long, within these numbers of launches.
-_MILLISECONDS, _FEWEST, _MOST = 5.0, 5, 25
-#: One launch shows that a candidate this many times slower than the best cannot win.
-_HOPELESS = 1.5
+from ._timing import MOST_TRIES, milliseconds, times
 
 
 class Bench:
@@ -50,14 +46,21 @@ class Bench:
                     writable[index] = buffer
         if not isinstance(expected, Mapping) or not expected:
             raise refusal("expected", "a mapping from outputs' positions to values", expected)
-        policy, self._references = algorithms.ExecutionPolicy(device, stream), []
+        policy = algorithms.ExecutionPolicy(device, stream)
+        self._checks: list[Callable[[], str | None]] = []
         for index, value in expected.items():
             if integer(index, "a key of expected") not in writable:
                 raise IllegalArgumentException(
                     f"expected[{index}] is for no writable device array; counted from 0, the "
                     f"arguments have them at {list(writable)}"
                 )
-            self._references.append(Reference(policy, writable[index], index, value, rtol, atol))
+            output, name = writable[index], f"arguments[{index}]"
+            if callable(value):
+                self._checks.append(partial(_judged, value, output, name))
+            else:
+                wanted = converted(value, output, f"expected[{index}]")
+                reference = Reference(policy, name, wanted, rtol, atol)
+                self._checks.append(partial(reference.mismatch, output))
         device.synchronize()
         if self._mismatch() is None:
             raise IllegalArgumentException(
@@ -66,7 +69,7 @@ class Bench:
             )
         # Inputs too, since a wrong candidate may write anywhere in them.
         self._saved = [(each, CudaBuffer.from_array(device, each)) for each in writable.values()]
-        self._events = [(CudaEvent(device), CudaEvent(device)) for _ in range(_MOST)]
+        self._events = [(CudaEvent(device), CudaEvent(device)) for _ in range(MOST_TRIES)]
 
     def restore(self) -> None:
         for buffer, saved in self._saved:
@@ -84,19 +87,13 @@ class Bench:
         return self._mismatch()
 
     def milliseconds(self, kernel: CudaKernel, grid: CudaGrid, best: float) -> float:
-        grid = self._on_stream(grid)
-        (once,) = self._times(kernel, grid, 1)
-        if once > _HOPELESS * best or once > 1000:
-            return once
-        count = min(max(int(_MILLISECONDS / once), _FEWEST), _MOST)
-        return statistics.median(self._times(kernel, grid, count))
-
-    def _times(self, kernel: CudaKernel, grid: CudaGrid, count: int) -> list[float]:
-        launch = partial(kernel.launch, grid, *self._arguments)
-        return times(self._stream, self._events[:count], self.restore, launch)
+        launch = partial(kernel.launch, self._on_stream(grid), *self._arguments)
+        return milliseconds(
+            lambda n: times(self._stream, self._events[:n], self.restore, launch), best
+        )
 
     def _mismatch(self) -> str | None:
-        return next(filter(None, (each.mismatch() for each in self._references)), None)
+        return next(filter(None, (check() for check in self._checks)), None)
 
     def _on_stream(self, grid: Any) -> CudaGrid:
         if not isinstance(grid, CudaGrid):
@@ -116,3 +113,7 @@ class Bench:
             l2_window=grid.l2_window,
             l2_hit_ratio=grid.l2_hit_ratio,
         )
+
+
+def _judged(judge: Callable[[Any], Any], output: CudaBuffer, name: str) -> str | None:
+    return None if np.all(judge(output.to_array())) else f"{name} fails its check"

@@ -2,61 +2,84 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import numbers
-from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from .. import CudaBuffer, IllegalArgumentException, algorithms
+from .. import CudaBuffer, GpuException, IllegalArgumentException, algorithms
 from .._checks import refusal
+from .._common.arrays import is_array
 
+DType = np.dtype[Any]
 # In this order of terms, nothing finite is close to an infinity.
 _FAR = "!(a == b || (a != a && b != b) || abs(a - b) - rtol * abs(b) <= atol)"
 
 
+def _kind(dtype: DType) -> str:
+    """As `dtype.kind`, by which most floats of ml_dtypes would be raw bytes."""
+    return "f" if "float" in dtype.name else dtype.kind
+
+
+def is_number(dtype: DType | None) -> bool:
+    return dtype is not None and _kind(dtype) in "biufc"
+
+
 class Reference:
-    """`expected` is an array, or a function that says whether a host copy is right."""
+    """The right values for an output, which messages call `name`. It keeps `expected`."""
 
     def __init__(
         self,
         policy: algorithms.ExecutionPolicy,
-        output: CudaBuffer,
-        index: int,
-        expected: Any,
+        name: str,
+        expected: CudaBuffer,
         rtol: float | None,
         atol: float | None,
     ) -> None:
-        self._policy, self._output, self._name = policy, output, f"arguments[{index}]"
-        self._judge: Callable[[Any], object] | None = expected if callable(expected) else None
-        if self._judge:
-            return
-        wanted = _converted(expected, output, f"expected[{index}]")
-        self._expected, self._dtype = CudaBuffer.from_array(output.device, wanted), wanted.dtype
-        self._differs, self._values = "a != b", {}
-        if wanted.dtype.kind in "fc":
-            rtol = float(np.finfo(wanted.dtype).eps) ** (2 / 3) if rtol is None else rtol
-            if atol is None:
-                sizes = np.abs(wanted[np.isfinite(wanted) & (wanted != 0)])
-                atol = rtol * float(np.median(sizes)) if sizes.size else 0.0
-            self._differs, self._values = _FAR, {"rtol": float(rtol), "atol": float(atol)}
+        self._policy, self._name, self._atol = policy, name, atol
+        self._dtype: DType = np.dtype(expected.dtype)
+        self._expected, self._is_exact = self._operand(expected), _kind(self._dtype) in "biu"
+        if rtol is None and not self._is_exact:
+            library = "numpy" if self._dtype.isbuiltin == 1 else "ml_dtypes"
+            rtol = float(importlib.import_module(library).finfo(self._dtype).eps) ** (2 / 3)
+        self._rtol = rtol or 0.0
 
-    def mismatch(self) -> str | None:
+    def _operand(self, buffer: CudaBuffer) -> CudaBuffer:
+        """C++ has no arithmetic for the smallest floats."""
+        if _kind(self._dtype) == "f" and self._dtype.itemsize == 1:
+            return CudaBuffer.from_array(buffer.device, buffer.to_array().astype(np.float32))
+        return buffer
+
+    @cached_property
+    def _default_atol(self) -> float:
+        sizes = np.abs(self._expected.to_array())
+        sizes = sizes[np.isfinite(sizes) & (sizes != 0)]
+        return self._rtol * float(np.median(sizes.astype(np.float64))) if sizes.size else 0.0
+
+    def mismatch(self, output: CudaBuffer) -> str | None:
         """Return what is wrong with the output, if anything."""
-        if self._judge:
-            right = np.all(self._judge(self._output.to_array()))  # type: ignore[call-overload]
-            return None if right else f"{self._name} fails its check"
-        pair = self._output, self._expected
-        wrong = algorithms.transform(
-            self._policy, *pair, self._differs, dtype=np.bool_, values=self._values
-        )
-        first = algorithms.find_if(self._policy, wrong, "x").item()
-        if first == wrong.get_length():
+        if (output.dtype, output.shape) != (self._dtype, self._expected.shape):
+            return f"{self._name} is {output}, not {self._dtype} of shape {self._expected.shape}"
+        pair = self._operand(output), self._expected
+        first = self._first_wrong(pair, self._atol or 0.0)
+        if first is not None and self._atol is None and not self._is_exact:
+            first = self._first_wrong(pair, self._default_atol)  # Only now, as it needs a sort.
+        if first is None:
             return None
-        found, wanted = (each.view(self._dtype)[first : first + 1].to_array()[0] for each in pair)
-        place = "".join(f"[{i}]" for i in np.unravel_index(first, self._output.shape or ()))
+        found, wanted = (each.view(each.dtype)[first : first + 1].to_array()[0] for each in pair)
+        place = "".join(f"[{i}]" for i in np.unravel_index(first, output.shape or ()))
         return f"{self._name}{place} is {found!s}, not {wanted!s}"
+
+    def _first_wrong(self, pair: tuple[CudaBuffer, CudaBuffer], atol: float) -> int | None:
+        differs, values = _FAR, {"rtol": self._rtol, "atol": atol}
+        if self._is_exact:
+            differs, values = "a != b", {}
+        wrong = algorithms.transform(self._policy, *pair, differs, dtype=np.bool_, values=values)
+        first = int(algorithms.find_if(self._policy, wrong, "x").item())
+        return None if first == wrong.get_length() else first
 
 
 def amount(given: object, what: str) -> float:
@@ -66,18 +89,29 @@ def amount(given: object, what: str) -> float:
     return float(given)
 
 
-def _converted(expected: Any, output: CudaBuffer, what: str) -> np.ndarray[Any, Any]:
-    if output.dtype is None or output.dtype.kind not in "biufc":
+def tolerances(rtol: object, atol: object) -> tuple[float | None, float | None]:
+    return (
+        None if rtol is None else amount(rtol, "rtol"),
+        None if atol is None else amount(atol, "atol"),
+    )
+
+
+def converted(expected: Any, output: CudaBuffer, what: str) -> CudaBuffer:
+    """Return a copy of an array of expected values, with the dtype and shape of `output`."""
+    if output.dtype is None or not is_number(output.dtype):
         raise IllegalArgumentException(
             f"{what} is for {output}, which holds no plain numbers; give the buffer a dtype with "
             "view(), or make it a function that checks a host copy"
         )
     try:
-        given = expected.to_array() if isinstance(expected, CudaBuffer) else np.asarray(expected)
-    except (TypeError, ValueError, RuntimeError):
+        if is_array(expected) and not isinstance(expected, np.ndarray):
+            given = CudaBuffer.from_array(output.device, expected).to_array()
+        else:
+            given = np.asarray(expected)
+    except (TypeError, ValueError, GpuException):
         given = np.array(None)
-    if given.dtype.kind not in ("biufc" if output.dtype.kind == "c" else "biuf"):
-        raise refusal(what, f"a host array or a buffer of values for {output.dtype}", expected)
+    if _kind(given.dtype) not in ("biufc" if output.dtype.kind == "c" else "biuf"):
+        raise refusal(what, f"an array of values for {output.dtype}", expected)
     if given.squeeze().shape != tuple(n for n in output.shape or () if n != 1):
         raise IllegalArgumentException(
             f"{what} has the shape {given.shape} and its argument {output.shape}; reshape it"
@@ -86,4 +120,4 @@ def _converted(expected: Any, output: CudaBuffer, what: str) -> np.ndarray[Any, 
         wanted = given.astype(output.dtype).reshape(output.shape or ())
     if output.dtype.kind in "biu" and not np.array_equal(wanted.ravel(), given.ravel()):
         raise IllegalArgumentException(f"{what} has values that {output.dtype} cannot hold")
-    return wanted
+    return CudaBuffer.from_array(output.device, wanted)

@@ -19,7 +19,7 @@ _ENDINGS = {
 
 
 class TuningException(GpuException):
-    """No candidate of a search gave the right result. The message has the first reasons."""
+    """No candidate of a search is known to be right. The message has the first reasons."""
 
 
 class Trial(NamedTuple):

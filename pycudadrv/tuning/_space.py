@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from .. import CudaBuffer, IllegalArgumentException
-from .._checks import refusal
+from .._checks import instance, refusal
 from ._entries import Value, parameters_of, value_of
 
 Point = dict[str, Value]
@@ -49,6 +49,19 @@ def sequence(given: Any, what: str, wanted: str) -> list[Any]:
     return list(given)
 
 
+def axes_of(space: object) -> dict[str, list[Value]]:
+    if not isinstance(space, Mapping):
+        raise refusal("space", 'a mapping, such as {"BLOCK": [64, 128]}', space)
+    axes = {}
+    for name, given in space.items():
+        what = f"space[{name!r}]"
+        values = [value_of(each, what) for each in sequence(given, what, "a list of values")]
+        if not values:
+            raise IllegalArgumentException(f"{what} is empty; give it at least one value")
+        axes[instance(name, str, "a parameter's name")] = list(dict.fromkeys(values))
+    return axes
+
+
 class Search:
     """Tries `first`, and then mostly the neighbours of the fastest: those that differ in one value.
 
@@ -56,15 +69,7 @@ class Search:
     """
 
     def __init__(self, space: object, constraints: object, first: object) -> None:
-        if not isinstance(space, Mapping):
-            raise refusal("space", 'a mapping, such as {"BLOCK": [64, 128]}', space)
-        self._axes: dict[str, list[Value]] = {}
-        for name, given in space.items():
-            what = f"space[{name!r}]"
-            values = [value_of(each, what) for each in sequence(given, what, "a list of values")]
-            if not values:
-                raise IllegalArgumentException(f"{what} is empty; give it at least one value")
-            self._axes[name] = list(dict.fromkeys(values))
+        self._axes = axes_of(space)
         self._constraints = sequence(constraints, "constraints", "a list of functions")
         for constraint in self._constraints:
             if not callable(constraint):

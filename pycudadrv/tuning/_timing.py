@@ -21,6 +21,10 @@ _MILLISECONDS, _FEWEST, _MOST = 100.0, 5, 100
 _BATCH = 10
 #: Even an empty kernel puts two events further apart than this, against no work at all.
 _IDLE = 1.25
+#: A candidate of a search runs for about this long, within these numbers of tries.
+_CANDIDATE_MILLISECONDS, FEWEST_TRIES, MOST_TRIES = 5.0, 5, 25
+#: One try shows that a candidate this many times slower than the best cannot win.
+_HOPELESS = 1.5
 
 
 class Measurement(NamedTuple):
@@ -60,6 +64,15 @@ def times(
         gate.set()
     stream.synchronize()
     return [max(end.elapsed_time_since(start), 1e-6) for start, end in events]
+
+
+def milliseconds(timed: Callable[[int], list[float]], best: float) -> float:
+    """Return a candidate's time. `timed` gives the times of so many tries."""
+    (once,) = timed(1)
+    if once > _HOPELESS * best or once > 1000:
+        return once
+    count = min(max(int(_CANDIDATE_MILLISECONDS / once), FEWEST_TRIES), MOST_TRIES)
+    return statistics.median(timed(count))
 
 
 def measure(

@@ -6,7 +6,7 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -24,14 +24,16 @@ from .._checks import instance, integer, refusal
 from .._common.devices import require_real_times
 from ._bench import Bench
 from ._entries import Value
-from ._reference import amount
+from ._reference import amount, tolerances
 from ._results import Ending, Results, Trial, spelled
 from ._space import Constraint, Point, Search, defines, sequence
+
+_Source = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
 def tune(
     device: CudaDevice,
-    source: str | Callable[[Point], str],
+    source: _Source | Callable[[Point], _Source],
     name: str,
     *,
     space: Mapping[str, Iterable[Value]],
@@ -60,13 +62,13 @@ def tune(
 
     Args:
         device: The GPU to tune on.
-        source: CUDA C++ in which each parameter is a macro, or a function from the parameters to
-            the source, which may be called from several threads at once.
+        source: As for `CudaModule.compile`, where each parameter is a macro. Or a function from the
+            parameters to the source, which may be called from several threads at once.
         name: The kernel's, such as `"scale"` or `"scale<float>"`.
         space: The values to try for each parameter, such as `{"BLOCK": [64, 128, 256]}`.
         grid: A function from the parameters to a `CudaGrid`, whose stream is not used.
         arguments: The kernel's, as for `CudaKernel.launch`.
-        expected: For each output, by its position in `arguments` from 0: a host array or buffer of
+        expected: For each output, by its position in `arguments` from 0: any library's array of
             its right values, or a function that takes a host copy and says whether it is right.
         constraints: Functions of the parameters, all of which must be true of a candidate.
         first: Sets of parameters to try before any others, even if they are outside `space`.
@@ -92,8 +94,8 @@ def tune(
         FatalCudaException: A candidate faulted. A note on it names the candidate.
     """
     require_real_times(device)
-    if not (isinstance(source, str) or callable(source)):
-        raise refusal("source", "CUDA C++, or a function that returns it", source)
+    if not (isinstance(source, str | os.PathLike | list | tuple) or callable(source)):
+        raise refusal("source", "CUDA C++, a path, or a function that returns either", source)
     if not callable(grid):
         raise refusal("grid", "a function from the parameters to a CudaGrid", grid)
     flags = sequence(options, "options", "a list of strings")
@@ -116,9 +118,7 @@ def tune(
 
     count = min(os.cpu_count() or 1, 16) if workers is None else integer(workers, "workers", 1, 256)
     run = _Run(Search(space, constraints, first), amount(budget, "budget"), count, build, grid)
-    rtol = None if rtol is None else amount(rtol, "rtol")
-    atol = None if atol is None else amount(atol, "atol")
-    results = run.through(Bench(device, arguments, expected, rtol, atol), name, quiet)
+    results = run.through(Bench(device, arguments, expected, *tolerances(rtol, atol)), name, quiet)
     if results.ending != "interrupted":
         if not results.trials:
             raise IllegalArgumentException("the constraints allow no candidate; loosen them")

@@ -131,7 +131,7 @@ extern "C" __global__ void k(S s, float3 v, __half h, Pair* pairs, unsigned long
 @pytest.fixture(scope="module")
 def typed():
     """Compiled ahead, because NVRTC's bindings cannot be imported beside the stand-in driver."""
-    image, _ = compiler.build(TYPED, [], [], [], None, 80, False)
+    image = compiler.build(TYPED, [], [], [], None, 80, False)
     linked = Linked(image.data)
     linked.text, linked.units = image.text, image.units
     assert image.units[0].declarations.kernels

@@ -37,7 +37,7 @@ def test_a_headers_name_stays_text(device, name):
 def test_line_information_names_a_header_as_it_is_spelled(tmp_path):
     (folder := tmp_path / 'é "中" \\').mkdir()
     (folder / "k.h").write_text(put(1))
-    image, _ = build('#include "k.h"', ["-lineinfo"], [], [folder], None, 80, False)
+    image = build('#include "k.h"', ["-lineinfo"], [], [folder], None, 80, False)
     assert str(folder / "k.h") in image.outline.files.values()
 
 
@@ -124,9 +124,9 @@ def test_cub_and_half_precision(device):
 
 
 def test_a_gpu_gets_a_cubin_and_keeps_the_ptx():
-    image, _ = build(put(1), [], [], [], None, 90, True)
+    image = build(put(1), [], [], [], None, 90, True)
     assert (image.architectures, image.outline.target) == (("sm_90",), 90)
-    assert build(put(1), [], [], [], None, 90, False)[0].cubin is None
+    assert build(put(1), [], [], [], None, 90, False).cubin is None
 
 
 def test_an_architecture_that_nvrtc_lacks():

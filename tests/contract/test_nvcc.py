@@ -66,7 +66,7 @@ def test_line_information_may_name_a_path_with_a_quote(tmp_path):
         header := tmp_path / AWKWARD / "a.h", "__device__ __noinline__ int a(int* p) { return *p; }"
     )
     source = put("a(out)", "#include <a.h>")
-    image, _ = build(source, ["-lineinfo"], [], [header.parent], None, 90, True, compiler="nvcc")
+    image = build(source, ["-lineinfo"], [], [header.parent], None, 90, True, compiler="nvcc")
     assert image.cubin and "\\134e\\042f/a.h" in image.own_text
 
 

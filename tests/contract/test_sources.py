@@ -140,7 +140,7 @@ def test_a_kernel_launches_another(device, compiler, options):
 @pytest.mark.parametrize("more", ["", "__global__ void k() { extern __shared__ int s[]; *s = 1; }"])
 def test_the_device_runtime_is_linked_without_a_gpu(more):
     try:
-        cubin = build(PARENT + more, [], [], [], None, 90, True)[0].cubin
+        cubin = build(PARENT + more, [], [], [], None, 90, True).cubin
     except GpuNotSupportedException as error:
         assert "upgrade cuda-python" in str(error)
         pytest.skip(str(error))
@@ -330,7 +330,7 @@ def test_advice_that_holds_code_works(sim, tmp_path):
         assert stored(CudaModule.compile(sim, put(value, include))) == 7
     source = '__global__ void k() { asm("wgmma.fence.sync.aligned;"); }'
     options = eval(advised(source, r"options=(\[.*\])"))
-    assert build(source, options, [], [], None, 90, True)[0].architectures == ("sm_90a",)
+    assert build(source, options, [], [], None, 90, True).architectures == ("sm_90a",)
 
 
 def test_thrusts_complex_compiles_or_has_a_replacement(sim):

@@ -15,6 +15,7 @@ def timeable(device, monkeypatch):
     """Lets the simulator tune, so that all but the ranking is tested without a GPU."""
     for module in tuning._tuner, blas._tune:
         monkeypatch.setattr(module, "require_real_times", lambda device: None)
+    monkeypatch.setattr(tuning._autotune, "_can_time", lambda device: True)
     if device.is_simulated:
-        monkeypatch.setattr(tuning._bench, "_FEWEST", 1)
+        monkeypatch.setattr(tuning._timing, "FEWEST_TRIES", 1)
     return device

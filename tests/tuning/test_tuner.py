@@ -4,9 +4,11 @@ import itertools
 import threading
 import types
 
+import ml_dtypes
 import numpy as np
 import pytest
 
+from producer import OnCpu
 from pycudadrv import (
     CudaBuffer,
     CudaGrid,
@@ -51,6 +53,21 @@ def tune(timeable):
             assert np.array_equal(data.to_array(), START) and one.item() == 1
 
     return run
+
+
+def test_the_source_may_be_a_file_and_the_expected_values_any_array(tune, timeable, tmp_path):
+    (path := tmp_path / "increment.cu").write_text(SOURCE)
+    assert len(tune(path, expected={1: OnCpu(START + 1)}).trials) == 2
+    source = "#include <cuda_bf16.h>\n__global__ void set(__nv_bfloat16* x) { *x = (float)N; }"
+    results = tuning.tune(
+        *(timeable, source, "set"),
+        space={"N": [2, 3]},
+        grid=lambda _: CudaGrid(1, 1),
+        arguments=[CudaBuffer.zeros(timeable, 1, ml_dtypes.bfloat16)],
+        expected={0: np.array([3], ml_dtypes.bfloat16)},
+        quiet=True,
+    )
+    assert [trial[:2] for trial in results.trials] == [({"N": 3}, "ok"), ({"N": 2}, "wrong")]
 
 
 def test_it_ranks_the_right_candidates_and_says_why_the_others_fell(tune, capsys):
@@ -146,6 +163,8 @@ def test_tolerances_and_check_functions_decide_what_is_right(tune):
     [
         ("f4", 1e-20, 1.00001e-20, [1.001e-20, 0, np.nan]),
         ("f2", 1, 1.002, [1.1]),
+        (ml_dtypes.bfloat16, 1, 1.01, [1.1]),
+        (ml_dtypes.float8_e4m3fn, 1, 1.125, [2, np.nan]),
         ("f8", np.inf, np.inf, [1e308, -np.inf]),
         ("f8", np.nan, np.nan, [0]),
         ("c8", 1j, 1.00001j, [1, -1j]),
@@ -155,13 +174,13 @@ def test_tolerances_and_check_functions_decide_what_is_right(tune):
 )
 def test_closeness_suits_the_dtype(device, dtype, right, near, wrong):
     from pycudadrv.algorithms import ExecutionPolicy
-    from pycudadrv.tuning._reference import Reference
+    from pycudadrv.tuning._reference import Reference, converted
 
     output = CudaBuffer.empty(device, 1, dtype)
-    reference = Reference(ExecutionPolicy(device), output, 0, [right], None, None)
+    reference = Reference(ExecutionPolicy(device), "x", converted([right], output, "e"), None, None)
     for value in near, *wrong:
         output.copy_from(np.array([value], dtype))
-        assert (reference.mismatch() is None) == (value is near)
+        assert (reference.mismatch(output) is None) == (value is near)
 
 
 @pytest.mark.parametrize(
@@ -181,7 +200,7 @@ def test_closeness_suits_the_dtype(device, dtype, right, near, wrong):
         ({"expected": START}, "expected must be a mapping"),
         ({"expected": {0: 1}}, r"expected\[0\] is for no writable device array.*\[1, 2\]"),
         ({"expected": {1: START.T}}, r"shape \(50, 2\) and its argument \(2, 50\)"),
-        ({"expected": {1: "text"}}, "must be a host array"),
+        ({"expected": {1: "text"}}, "must be an array"),
         ({"expected": {1: START}}, "a kernel that does nothing would win"),
         ({"budget": float("nan")}, "budget must be a number that is not negative"),
         ({"rtol": -1}, "rtol must be"),

@@ -14,7 +14,7 @@ from support import ROOT, run_python
 UPPER = "gpu", "algorithms", "loops", "blas", "tuning"
 MODULES = ["pycudadrv", *(f"pycudadrv.{name}" for name in UPPER)]
 #: Classes whose constructors only the package calls.
-NOT_CONSTRUCTED = {"CudaFunction"}
+NOT_CONSTRUCTED = {"CudaFunction", "Autotuned"}
 
 
 def is_ours(kind):

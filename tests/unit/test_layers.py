@@ -11,7 +11,12 @@ import pycudadrv
 from support import run_python
 
 PACKAGE = Path(pycudadrv.__file__).parent
-PUBLIC = {path.stem for path in PACKAGE.glob("[!_]*.py")} | {"_bases", "__init__"}
+PUBLIC = {path.stem for path in PACKAGE.glob("[!_]*.py")} | {
+    "_bases",
+    "_homes",
+    "_trials",
+    "__init__",
+}
 LAYERS = [{"errors"}, {"_checks"}, {"_native"}, {"_backend"}, {"_image"}, {"_bounds"}]
 LAYERS += [{"_compiler"}, {"sim"}, {"_runtime"}, {"_launch"}, {"_memory"}, {"_loading"}]
 LAYERS += [{"_profiling"}, PUBLIC]
@@ -25,6 +30,7 @@ REACHED = {
     "algorithms": {"_device", "_stream", "_target"},
     "blas": {"_replace"},
     "gpu": {"_create", "_depth", "_elements", "_launch", "_pointee", "_pointer", "_set_up"},
+    "tuning": {"_replace"},
     "loops": {
         *("_arrays", "_block", "_blocks", "_body", "_children", "_condition", "_counter", "_head"),
         *("_index", "_mapping", "_name", "_operator", "_others", "_param", "_scope", "_size"),
@@ -61,7 +67,12 @@ def nodes(package, *kinds):
 
 def test_every_folder_has_a_rank_and_the_top_level_is_public():
     assert {module[0] for module in FILES} == set(RANKS)
-    assert {path.stem for path in PACKAGE.glob("_[!_]*.py")} == {"_bases", "_checks"}
+    assert {path.stem for path in PACKAGE.glob("_[!_]*.py")} == {
+        "_bases",
+        "_checks",
+        "_homes",
+        "_trials",
+    }
 
 
 def test_imports_point_downwards():
@@ -104,7 +115,8 @@ def test_it_imports_only_the_bindings_exports(package):
     shared = ("_common", "_checks", *["_native"] * (package == "_common"))
     outward = [n for n in found if n.level > 1 and not (n.module or "").startswith(shared)]
     assert outward and all(node.module is None for node in outward)
-    assert {alias.name for node in outward for alias in node.names} <= {*pycudadrv.__all__, *ABOVE}
+    allowed = {*pycudadrv.__all__, *ABOVE, *["_trials"] * (package == "tuning")}
+    assert {alias.name for node in outward for alias in node.names} <= allowed
     absolute = [node.module for node in found if not node.level]
     absolute += [alias.name for node in nodes(package, ast.Import) for alias in node.names]
     assert not [name for name in absolute if name.startswith(("pycudadrv", "cuda"))]

@@ -1,0 +1,293 @@
+"""`autotune`: a function's parameters, tuned at its first call with each kind of arguments."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+import math
+import threading
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import cached_property, partial
+from typing import Any, Protocol, TypeVar, cast
+
+from .. import (
+    Cuda,
+    CudaBuffer,
+    CudaDevice,
+    GpuWarning,
+    IllegalArgumentException,
+    IllegalStateException,
+    _trials,
+)
+from .._checks import refusal
+from .._common.arrays import is_array
+from .._common.tracing import untraced
+from . import _keys
+from ._contest import Contest, has_failed
+from ._database import Database
+from ._entries import Key, TuningFileException, Value
+from ._reference import tolerances
+from ._results import Results, spelled
+from ._space import Point, axes_of
+
+R = TypeVar("R", covariant=True)
+_MOST_CANDIDATES, _MOST_KEYS = 4096, 4096
+
+
+class Autotuned(Protocol[R]):
+    """What `autotune` makes of a function. Call it without the space's keywords."""
+
+    @property
+    def results(self) -> dict[Key, Results]:
+        """The `Results` of each search in this process, by its `Key`."""
+
+    def __call__(self, *args: Any, **keywords: Any) -> R: ...
+
+    def key(self, *args: Any, **keywords: Any) -> Key:
+        """Return the `Key` under which the database keeps the winner for a call.
+
+        It takes the `args` and `keywords` of that call.
+        """
+
+
+def autotune(
+    space: Mapping[str, Iterable[Value]],
+    key: Callable[..., Hashable] | Iterable[str] | None = None,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> Callable[[Callable[..., R]], Autotuned[R]]:
+    """Return a decorator that gives a function the fastest values for some of its keywords.
+
+        @autotune(space={"block": [64, 256, 1024]})
+        def scale(x, a, *, block):
+            kernel[x.dtype].launch(CudaGrid.covering(len(x), block), x, a, len(x))
+
+    The first call with a key waits for the device and tries each candidate. It drops those that
+    raise or that disagree with most others, and keeps the fastest in the default `Database`. After
+    each try it restores the arrays among the arguments, and all that the kernels could write, so
+    the call's effect happens once. What else the function does happens many times.
+
+    On the simulator, in a capture and under a tracer nothing is timed: the call takes the stored
+    winner, or else the first candidate that can launch. A call that gives the space's keywords
+    itself is passed on as it is.
+
+    Args:
+        space: The values to try for each keyword, in all their combinations, up to 4,096.
+        key: What tells calls apart, besides their arrays' device and dtypes: a list of parameters'
+            names, or a function of a call's arguments. None means the arrays' extents, rounded up
+            to powers of two.
+        rtol: How far two candidates' floats may differ, as for `tune`.
+        atol: Likewise.
+
+    Raises:
+        IllegalArgumentException: The function lacks one of the keywords, or a call has no array.
+        TuningException: In a call, if the candidates disagree and no result has a majority. If all
+            fail, the call raises the first one's error.
+    """
+    axes, limits = axes_of(space), tolerances(rtol, atol)
+    if (count := math.prod(map(len, axes.values()))) > _MOST_CANDIDATES:
+        raise IllegalArgumentException(
+            f"the space has {count} candidates, and autotune tries each, up to {_MOST_CANDIDATES}; "
+            "narrow it down with tune first"
+        )
+
+    def decorate(function: Callable[..., R]) -> Autotuned[R]:
+        tuner = _Tuner(function, axes, key, limits)
+        quick = partial(_trials.call_tuned, tuner.quick, function, tuner.key_of, tuner.call)
+        tuned: Any = functools.wraps(function)(untraced(lambda *a, **k: quick(a, k), quick))
+        tuned.key, tuned.results, tuned.__signature__ = tuner.key, tuner.results, tuner.signature
+        return cast(Autotuned[R], tuned)
+
+    return decorate
+
+
+class _Tuner:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        axes: dict[str, list[Value]],
+        key: object,
+        limits: tuple[float | None, float | None],
+    ) -> None:
+        if not callable(function) or inspect.iscoroutinefunction(function):
+            raise refusal("what autotune decorates", "a plain function", function)
+        self._function, self._axes, self._limits = function, axes, limits
+        self._name = getattr(function, "__qualname__", type(function).__name__)
+        self._points = [dict(zip(axes, p, strict=True)) for p in itertools.product(*axes.values())]
+        whole = inspect.signature(function)
+        try:
+            whole.bind_partial(**self._points[0])
+        except TypeError as error:
+            raise IllegalArgumentException(
+                f"{self._name} must take each name of the space as a keyword, but {error}"
+            ) from None
+        others = [each for each in whole.parameters.values() if each.name not in axes]
+        self.signature = whole.replace(parameters=others)
+        self.key_of = _keys.key_function(key, self.signature)
+        self.results: dict[Key, Results] = {}
+        #: The winners, also by the keys that compiled code makes.
+        self._winners: dict[Key, Point] = {}
+        self.quick: dict[Hashable, Point] = {}
+        self._lock = threading.RLock()
+
+    @cached_property
+    def _version(self) -> str:
+        return _keys.version(self._function, self._axes)
+
+    def _arrays(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
+        """Return the arrays among the arguments, by names for messages."""
+        try:
+            bound = self.signature.bind(*args, **keywords).arguments
+        except TypeError as error:
+            raise IllegalArgumentException(f"{self._name}{self.signature}: {error}") from None
+        found = {}
+        for name, given in bound.items():
+            arrays = [each for each in _trials.leaves(given) if _is_traced(each) or is_array(each)]
+            for at, each in enumerate(arrays, 1):
+                found[name if each is given else f"array {at} of {name}"] = each
+        return found
+
+    def _device(self, arrays: dict[str, Any]) -> CudaDevice:
+        if any(map(_is_traced, arrays.values())):  # It has yet to be placed.
+            return CudaDevice(0) if Cuda.get_device_count() else CudaDevice.simulated()
+        if device := _trials.device_of(arrays, None, self._name):
+            return device
+        raise IllegalArgumentException(
+            f"{self._name} is autotuned, and none of its arguments is an array; pass it the arrays "
+            "that its kernels work on"
+        )
+
+    def key(self, *args: Any, **keywords: Any) -> Key:
+        arrays = self._arrays(args, keywords)
+        return self._key(self._device(arrays), [*arrays.values()], args, keywords)
+
+    def _key(self, device: CudaDevice, arrays: list[Any], args: Any, keywords: Any) -> Key:
+        size = _keys.spelled(self.key_of(*args, **keywords)) if self.key_of else _keys.sizes(arrays)
+        capability = device.get_attribute(device.ATTRIBUTE_COMPUTE_CAPABILITY)
+        operation = f"{self._function.__module__}.{self._name}"
+        dtypes = _keys.dtypes(arrays)
+        return Key(operation, capability, device.get_name(), dtypes, self._version, size)
+
+    def call(self, quick_key: Hashable, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        call = partial(self._function, *args, **keywords)
+        if given := self._axes.keys() & keywords.keys():
+            if missing := [name for name in self._axes if name not in given]:
+                raise IllegalArgumentException(
+                    f"{self._name} was given {min(given)} but not {missing[0]}; give all of the "
+                    "space's keywords, or none"
+                )
+            return call()
+        arrays = self._arrays(args, keywords)
+        device = self._device(arrays)
+        key = self._key(device, [*arrays.values()], args, keywords)
+        if key not in self._winners:
+            if any(map(_is_traced, arrays.values())):
+                return self._first_that_launches(key, lambda point: call(**point))[1]
+            if capturing := _trials.Capturing.find(device, args):
+                return self._first_that_launches(key, partial(_captured, capturing, call))[1]
+            if not _can_time(device):
+                attempt = partial(_simulated, device, arrays, call)
+                self._winners[key], result = self._first_that_launches(key, attempt)
+                return result
+            with (
+                self._lock
+            ):  # A second thread waits for the winner, and does not disturb the times.
+                self._winners[key] = self._winners.get(key) or self._tuned(
+                    key, device, arrays, call
+                )
+        if quick_key is not None:
+            if len(self.quick) >= _MOST_KEYS:
+                self.quick.clear()
+            self.quick[quick_key] = self._winners[key]
+        return call(**self._winners[key])
+
+    def _stored(self, key: Key) -> tuple[Point, bool]:
+        """Return the best match, and whether it was measured on such a device."""
+
+        def check(parameters: Point) -> None:
+            if parameters not in self._points:
+                raise ValueError(f"{spelled(parameters)} is not in the space")
+
+        match = Database().lookup(key, self._points[0], check)
+        return self._points[self._points.index(match.parameters)], match.level == "device"
+
+    def _first_that_launches(self, key: Key, attempt: Callable[[Point], Any]) -> tuple[Point, Any]:
+        stored, errors = self._stored(key)[0], list[Exception]()
+        for point in stored, *(each for each in self._points if each is not stored):
+            try:
+                return point, attempt(point)
+            except Exception as error:
+                if not has_failed(error) or isinstance(error, _CannotUndo):
+                    raise
+                errors = errors or [error]
+        errors[0].add_note(f"None of the {len(self._points)} candidates can run.")
+        raise errors[0]
+
+    def _tuned(
+        self, key: Key, device: CudaDevice, arrays: dict[str, Any], call: Callable[..., Any]
+    ) -> Point:
+        stored, is_ours = self._stored(key)
+        if is_ours or len(self._points) == 1:
+            return stored
+        contest = Contest(device, _writable(device, arrays), call, self._limits)
+        self.results[key] = results = contest.hold(self._name, self._points)
+        try:
+            if not contest.is_checked:
+                Database().store(key, results.best.parameters, results.best.milliseconds)
+        except TuningFileException as error:
+            warnings.warn(f"{error}. Until then, each process tunes", GpuWarning, stacklevel=4)
+        return results.best.parameters
+
+
+def _can_time(device: CudaDevice) -> bool:
+    return not device.is_simulated
+
+
+class _CannotUndo(IllegalStateException):
+    pass
+
+
+def _captured(capturing: _trials.Capturing, call: Callable[..., Any], point: Point) -> Any:
+    try:
+        return capturing.watch(partial(call, **point))
+    except Exception as error:
+        if capturing.has_grown:
+            raise _CannotUndo(
+                f"{spelled(point)} failed after it had added work to the graph; call the function "
+                f"once before the capture. It failed with: {error}"
+            ) from error
+        raise
+
+
+def _simulated(
+    device: CudaDevice, arrays: dict[str, Any], call: Callable[..., Any], point: Point
+) -> Any:
+    undo = _trials.Undo(device, _writable(device, arrays).values())
+    try:
+        return undo.watch(partial(call, **point))
+    except Exception as error:
+        if has_failed(error):
+            undo.finish()
+        raise
+
+
+def _writable(device: CudaDevice, arrays: dict[str, Any]) -> dict[str, CudaBuffer]:
+    """Return those that lie on the device. What else is wrong with one, its launch will say."""
+    found = {}
+    for name, given in arrays.items():
+        try:
+            buffer = CudaBuffer.wrap(given, device=device, strided=True)
+        except (IllegalArgumentException, IllegalStateException):
+            continue
+        if buffer.device == device and not buffer.is_read_only:
+            found[name] = buffer
+    return found
+
+
+def _is_traced(given: object) -> bool:
+    """Return whether it is JAX's or PyTorch's stand-in for an array."""
+    kinds = [kind.__name__ for kind in type(given).__mro__]
+    return bool({"Tracer", "FakeTensor", "FunctionalTensor"}.intersection(kinds))

@@ -1,0 +1,320 @@
+"""`autotune`. With the fixture `timeable`, the simulator searches as a GPU does."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from producer import OnCpu
+from pycudadrv import (
+    CudaBuffer,
+    CudaDevice,
+    CudaGraph,
+    CudaGrid,
+    CudaProgram,
+    CudaStream,
+    CudaSurface,
+    GpuWarning,
+    IllegalAddressCudaException,
+    IllegalArgumentException,
+    IllegalStateException,
+    InvalidValueCudaException,
+    tuning,
+)
+from support import zeros
+
+SOURCE = """
+__device__ int calls;
+extern "C" __global__ void add(float* x, int n, float a, int cycles) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) x[i] += a;
+    if (i == 0) ++calls;
+    for (long long start = clock64(); clock64() - start < cycles;) {}
+}
+extern "C" __global__ void add_through(float** table) { *table[1] += 1; }
+extern "C" __global__ void add_texel(cudaSurfaceObject_t s) {
+    surf1Dwrite(surf1Dread<float>(s, 0) + 1, s, 0);
+}
+"""
+PROGRAM = CudaProgram.compile(SOURCE)
+ADD = PROGRAM.get_kernel("add", strided=True)
+pytestmark = pytest.mark.usefixtures("database")
+
+
+def add(x, a=1, block=32, cycles=0, stream=None):
+    grid = CudaGrid(-(-x.size // block), block, 0, stream)
+    ADD.launch(grid, x, x.size, a, cycles)
+
+
+def blocks(*values, **more):
+    """An autotuned function that adds 1, and notes each block that it is given."""
+    seen = []
+
+    @tuning.autotune(space={"block": values}, **more)
+    def increment(x, stream=None, label=None, *, block):
+        """Add one."""
+        seen.append(block)
+        add(x, 1, block, stream=stream)
+        return block
+
+    return increment, seen
+
+
+@tuning.autotune(space={"block": [32]})
+def importable(x, *, block):
+    add(x, 1, block)
+
+
+def test_the_first_call_searches_and_has_its_effect_once(timeable, database):
+    increment, seen = blocks(2048, 32, 64)
+    x, calls = zeros(timeable, 100), PROGRAM.on(timeable).get_global("calls")
+    calls.fill(0)
+    winner = increment(x)
+    assert x.to_array().tolist() == [1] * 100 and calls.item() == 1
+    assert {*seen} == {2048, 32, 64} and winner != 2048
+    ((key, results),) = increment.results.items()
+    assert [trial.status for trial in results.trials] == ["ok", "ok", "failed"]
+    assert (key.dtype, key.size_class) == ("float32", "128") and key == increment.key(x)
+    assert [entry[:2] for entry in database.entries()] == [(key, {"block": winner})]
+    seen.clear()
+    for each in x, x, x[:65]:
+        increment(each)
+    assert seen == [winner] * 3 and x.to_array()[0] == 4
+
+
+def test_the_fastest_wins(gpu):
+    @tuning.autotune(space={"cycles": [400_000, 0, 100_000]})
+    def wait(x, stream, *, cycles):
+        add(x, cycles=cycles, stream=stream)
+        return cycles
+
+    assert wait(zeros(gpu, 1), None) == 0
+    assert wait(zeros(gpu, 2), CudaStream(gpu, CudaStream.FLAG_NON_BLOCKING)) == 0
+
+
+def test_another_process_takes_the_stored_winner(timeable, database):
+    (first, _), (second, seen), (wider, tried) = blocks(32, 64), blocks(32, 64), blocks(32, 64, 96)
+    x = zeros(timeable, 4)
+    database.store(first.key(x), {"block": 64})
+    assert second(x) == 64 and seen == [64] and not second.results
+    wider(x)
+    assert {*tried} == {32, 64, 96}
+
+
+def test_a_change_of_the_function_or_a_header_makes_another_key(sim, tmp_path):
+    (header := tmp_path / "a.cuh").write_text("// 1")
+    x, keys = zeros(sim, 1), []
+    for text, body in ("// 1", "n"), ("// 1", "n"), ("// 2", "n"), ("// 2", "n + 1"):
+        header.write_text(text)
+        program = CudaProgram.compile('#include "a.cuh"', include_paths=[tmp_path])
+        function = eval(f"lambda x, n: k.launch({body})", {"k": program.get_kernel("k")})
+        keys.append(tuning.autotune(space={"n": [1]})(function).key(x))
+    assert keys[0] == keys[1] and len({*keys}) == 3
+
+
+def test_keys_tell_dtypes_buckets_and_devices_apart(sim):
+    seen = []
+    note = tuning.autotune(space={"n": [1, 2]})(lambda x, more=(), *, n: seen.append(n))
+    other = CudaDevice.simulated(capability=86)
+    shapes = [(0,), (1,), (2,), (3,), (4,), (5,), (2, 2), ()]
+    calls = [(zeros(sim, shape),) for shape in shapes] + [(zeros(other, 4),)]
+    calls += [(zeros(sim, 4, "i4"),), (CudaBuffer(sim, 4),), (zeros(sim, 4), [{1: zeros(sim, 3)}])]
+    keys = [note.key(*each) for each in calls]
+    assert [key.size_class for key in keys[:8]] == ["0", "1", "2", "4", "4", "8", "2x2", "scalar"]
+    assert len({*keys}) == len(keys) - 1
+    for at, key in enumerate(keys):  # The compiled keys must tell apart whatever these do.
+        tuning.Database().store(key, {"n": 1 + (at in (1, 3, 4, 6, 8, 9, 10, 11))})
+    for _ in range(3):
+        seen.clear()
+        for each in calls:
+            note(*each)
+        assert seen == [1, 2, 1, 2, 2, 1, 2, 1, 2, 2, 2, 2]
+
+
+def test_a_key_of_ones_own_replaces_the_extents(sim):
+    for key in ["label"], lambda x, stream=None, label=None: (label,):
+        increment, _ = blocks(32, key=key)
+        small, large = zeros(sim, 1), zeros(sim, 9)
+        assert increment.key(small, label=3) == increment.key(large, None, 3)
+        assert increment.key(small).size_class == "(None)"
+        with pytest.raises(IllegalArgumentException, match="key gave a object"):
+            increment(small, label=object())
+
+
+def test_those_that_disagree_with_most_are_dropped(timeable):
+    @tuning.autotune(space={"a": [5.0, 1.0, 1.000001]})
+    def increment(x, *, a):
+        add(x, a)
+        return a
+
+    x = zeros(timeable, 3)
+    assert increment(x) != 5 and x.to_array() == pytest.approx(1)
+    (results,) = increment.results.values()
+    assert results.trials[-1] == ({"a": 5.0}, "wrong", None, "it disagrees with most of the others")
+
+
+@pytest.mark.parametrize("is_returned", [False, True])
+def test_without_a_majority_nothing_is_guessed(timeable, database, is_returned):
+    def increment(x, *, a):
+        add(out := zeros(timeable, 3) if is_returned else x, a)
+        return out
+
+    x, name = zeros(timeable, 3), "result 1" if is_returned else "x"
+    with pytest.raises(
+        tuning.TuningException, match=rf"a=1.25, {name}\[0\] is 1.25, not 1.0.*rtol"
+    ):
+        tuning.autotune(space={"a": [1, 1.25]})(increment)(x)
+    assert not x.to_array().any() and not database.entries()
+    assert tuning.autotune(space={"a": [1, 1.25]}, rtol=0.5)(increment)(x).to_array()[0] >= 1
+
+
+def test_what_kernels_write_besides_the_arguments_is_restored_too(timeable):
+    state, entry, grid = zeros(timeable, 2), zeros(timeable, 1), CudaGrid(1, 1)
+    table = CudaBuffer.from_array(timeable, [state, entry])
+    surface = CudaSurface.from_array(timeable, np.zeros(1, "f4"))
+
+    @tuning.autotune(space={"block": [32, 64]})
+    def step(column, records, *, block):
+        add(state, 1, block)
+        add(column[:1])
+        add(records.view("f4"))
+        with zeros(timeable, block) as scratch:
+            add(scratch)
+        PROGRAM.get_kernel("add_through").launch(grid, table)
+        PROGRAM.get_kernel("add_texel").launch(grid, surface)
+
+    matrix, records = zeros(timeable, (2, 2)), zeros(timeable, 1, "f4,f4")
+    step(matrix[:, 1], records)
+    found = state.to_array().tolist(), entry.item(), surface.to_array()[0], records.item()
+    assert found == ([1, 1], 1, 1, (1, 1)) and matrix.to_array().tolist() == [[0, 1], [0, 0]]
+
+
+def test_if_all_fail_the_first_error_is_raised(timeable):
+    increment, _ = blocks(32, 64)
+    with pytest.raises(IllegalArgumentException, match=r"x \(argument 1\)") as caught:
+        increment(zeros(timeable, 4, "i4"))
+    assert "None of the 2 candidates can run." in caught.value.__notes__
+
+
+def test_ctrl_c_leaves_the_arrays_as_they_were(timeable):
+    @tuning.autotune(space={"block": [32, 64]})
+    def increment(x, *, block):
+        add(x)
+        if block == 64:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        increment(x := zeros(timeable, 1))
+    assert x.item() == 0
+
+
+def test_threads_search_once(timeable):
+    (increment, _), start = blocks(32, 64), threading.Barrier(4)
+
+    def run(_):
+        x = zeros(timeable, 4)
+        start.wait()
+        return increment(x), x.to_array()[0], *map(id, increment.results.values())
+
+    with ThreadPoolExecutor(4) as pool:
+        ((_, value, _),) = {*pool.map(run, range(4))}
+    assert value == 1
+
+
+def test_a_database_that_cannot_be_written_costs_only_a_warning(timeable, database):
+    database.path.parent.write_text("a file")
+    with pytest.warns(GpuWarning, match="tuning file"):
+        blocks(32, 64)[0](x := zeros(timeable, 1))
+    assert x.item() == 1
+
+
+def test_the_simulator_takes_the_first_that_launches(sim, database, monkeypatch):
+    monkeypatch.setenv("PYCUDADRV_BACKEND", "sim")
+
+    @tuning.autotune(space={"block": [2048, 64, 32]})
+    def twice(x, *, block):
+        ADD.launch(CudaGrid(1, 4), x, 4, 1, 0)
+        ADD.launch(CudaGrid(1, block), x, 4, 1, 0)
+        return block
+
+    host = np.zeros(4, "f4")
+    (given := OnCpu(host)).shape, given.dtype = host.shape, host.dtype
+    assert twice(given) == twice(given) == 64 and host.tolist() == [4] * 4
+    assert not database.path.exists()
+
+
+def test_the_simulator_takes_a_gpus_winner_and_hides_no_fault(sim, database):
+    (increment, seen), x = blocks(32, 64), zeros(sim, 4)
+    key = vars(increment.key(x)) | {"architecture": 90, "device": "A GPU"}
+    database.store(tuning.Key(**key), {"block": 64})
+    assert increment(x) == 64 and seen == [64]
+
+    @tuning.autotune(space={"n": [1 << 20, 4]})
+    def overrun(x, *, n):
+        ADD.launch(CudaGrid(1, 1024), x, n, 1, 0)
+
+    with pytest.raises(IllegalAddressCudaException):
+        overrun(zeros(sim, 4))
+
+
+def test_a_capture_takes_the_first_that_launches_and_settles_nothing(timeable):
+    (increment, seen), x, stream = blocks(2048, 64, 32), zeros(timeable, 4), CudaStream(timeable)
+    with CudaGraph.capture(stream) as graph:
+        increment(x, stream)
+    graph.replay()
+    assert seen == [2048, 64] and x.to_array().tolist() == [1] * 4
+    increment(x, stream)
+    assert 32 in seen and x.to_array().tolist() == [2] * 4
+
+
+def test_a_capture_never_gets_work_twice(device):
+    @tuning.autotune(space={"block": [2048, 64]})
+    def twice(x, *, block):
+        add(x, stream=stream)
+        add(x, block=block, stream=stream)
+
+    x, stream = zeros(device, 4), CudaStream(device)
+    refused = pytest.raises(IllegalStateException, match="once before the capture")
+    with refused, CudaGraph.capture(stream):
+        twice(x)
+
+
+def test_a_call_may_choose_for_itself(sim):
+    (increment, _), x = blocks(32, 64), zeros(sim, 1)
+    assert [increment(x), increment(x), increment(x, block=96), increment(x)] == [32, 32, 96, 32]
+    with pytest.raises(InvalidValueCudaException):
+        increment(x, block=2048)
+    both = tuning.autotune(space={"a": [1], "b": [1]})(lambda x, a, b: 0)
+    with pytest.raises(IllegalArgumentException, match="given a but not b"):
+        both(x, a=1)
+
+
+def test_it_stays_a_function(sim):
+    class Model:
+        @tuning.autotune(space={"block": [32]})
+        def step(self, x, *, block):
+            return self, block
+
+    model = Model()
+    assert model.step(zeros(sim, 1)) == (model, 32)
+    assert blocks(32)[0].__doc__ == "Add one." and importable.__name__ == "importable"
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: tuning.autotune(lambda x: 0), "space must be a mapping"),
+        (lambda: tuning.autotune(space={"n": []}), "is empty"),
+        (lambda: tuning.autotune(space={"a": range(99), "b": range(99)}), "9801 candidates"),
+        (lambda: tuning.autotune(space={"n": [1]})(lambda x: 0), "as a keyword.*'n'"),
+        (lambda: tuning.autotune(space={"n": [1]}, key=["m"])(lambda x, n: 0), "one of x"),
+        (lambda: tuning.autotune(space={"n": [1]}, key="x")(lambda x, n: 0), "list of their"),
+        (lambda: tuning.autotune(space={"n": [1]}, rtol=-1), "rtol"),
+        (lambda: importable(3), "none of its arguments is an array"),
+        (lambda: importable(), "missing a required argument: 'x'"),
+    ],
+)
+def test_wrong_uses_are_refused(make, message):
+    with pytest.raises(IllegalArgumentException, match=message):
+        make()
