@@ -28,3 +28,5 @@ wheels: .venv/installed
 images:
 	sh examples/kernels/build.sh
 	sh tests/kernels/build.sh
+	nvcc -ptx -arch=compute_75 -o - pycudadrv/tuning/compare.cu \
+		| sed 's/^\.version .*/.version 8.0/' > pycudadrv/tuning/compare.ptx

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import keyword
 import pprint
 import re
@@ -16,6 +17,7 @@ from .._launch import layouts, narrow, types
 from .._launch.signature import KernelSignature
 from .._launch.types import CType, Kind
 from .._loading import declared
+from ..errors import IllegalArgumentException
 
 MARK = "# Written by `pycudadrv build --stubs`. Build it again, rather than edit it."
 _START = '''"""Typed launches of the kernels in a fatbin, and the dtypes of their structs."""
@@ -172,11 +174,12 @@ class _Writer:
         return self._dicts[key]
 
     def dtypes(self, views: Iterable[Image]) -> None:
-        found = defaultdict(set)
+        found: dict[str, set[layouts.DType]] = defaultdict(set)
         for name, ctype in declared.structs([unit for each in views for unit in each.units]):
             is_users = re.match("[^_]", name) and not types.from_cpp(name, compiled=True).size
             if is_users and ctype.list_members and ctype.members:
-                found[name].add(layouts.dtype_of(ctype))
+                with contextlib.suppress(IllegalArgumentException):  # It is too large for one.
+                    found[name].add(layouts.dtype_of(ctype))
         # One with several layouts has only those of `program.on(device).get_dtype`.
         settled = {name: each.pop() for name, each in sorted(found.items()) if len(each) == 1}
         for name, dtype in zip(self.names.for_each([*settled]), settled.values(), strict=True):

@@ -52,7 +52,9 @@ def fatbin(requests: Sequence[Request], architectures: Iterable[int | str] | Non
         architectures = [*filter(None, named)][-1:] or DEFAULT_ARCHITECTURES
     if isinstance(architectures, str | bytes) or not isinstance(architectures, Iterable):
         raise _checks.refusal("architectures", "a list such as [80, 90]", architectures)
-    if not (targets := sorted({*map(target_of, architectures)}, key=lambda t: (len(t), t))):
+    if not (
+        targets := sorted({*map(target_of, architectures)}, key=lambda t: (capability_of(t), t))
+    ):
         raise IllegalArgumentException("architectures is empty; give at least one, such as 90")
     library, types = _library(), {}
     entries: list[tuple[str, bytes, str, bytes]] = []

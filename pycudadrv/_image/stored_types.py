@@ -86,10 +86,13 @@ def _checked(source: Declarations) -> Declarations:
     sizes, counts = {VOID: 0}, {VOID: 0}
     for at in _inside_out({at: _parts(own) for at, own in enumerate(table)}):
         own = table[at]
-        sizes[at] = math.prod(own.extents) * sizes[own.of] if own.kind in _WRAPPERS else own.size
+        if own.kind in _WRAPPERS:
+            sizes[at] = math.prod(own.extents) * sizes[own.of]
+        else:
+            sizes[at] = 8 if own.kind == "pointer" else own.size
         counts[at] = 1 + sum(counts[part] for part in _parts(own))
         ends = [first + (width or 8 * sizes[index]) for _, index, first, width in own.members]
-        if sizes[at] > _MOST_SIZE or max(ends, default=0) > 8 * own.size + 8:
+        if max(ends, default=0) > 8 * own.size or sizes[at] > _MOST_SIZE:
             raise ValueError(f"{own.name[:80] or 'one'} does not fit its size")
         if counts[at] > MAX_TYPE_PARTS:
             raise ValueError(f"{own.name[:80] or 'one'} has over {MAX_TYPE_PARTS} parts")

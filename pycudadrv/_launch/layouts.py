@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..errors import IllegalArgumentException
 from . import elements, narrow, types
 from .types import CType, Kind, Member
 
@@ -25,6 +26,17 @@ _INTEGERS = {
 @functools.lru_cache(maxsize=256)
 def dtype_of(ctype: CType) -> DType:
     """Pointers are `uint64`, and neighbouring bit-fields share one unsigned field."""
+    try:
+        return _dtype_of(ctype)
+    except IllegalArgumentException:
+        raise
+    except (ValueError, TypeError) as error:  # It has none of 2 GiB or more.
+        raise IllegalArgumentException(
+            f"NumPy has no dtype for {ctype.name}, of {ctype.size} bytes ({error}); use its bytes"
+        ) from None
+
+
+def _dtype_of(ctype: CType) -> DType:
     if ctype.item:
         item = np.dtype("S1") if ctype.item is types.CHAR else dtype_of(ctype.item)
         return np.dtype((item.base, (ctype.count, *item.shape)))

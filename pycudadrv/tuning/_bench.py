@@ -16,7 +16,6 @@ from .. import (
     CudaKernel,
     CudaStream,
     IllegalArgumentException,
-    algorithms,
 )
 from .._checks import integer, refusal
 from .._common.arrays import is_array, opened
@@ -46,7 +45,6 @@ class Bench:
                     writable[index] = buffer
         if not isinstance(expected, Mapping) or not expected:
             raise refusal("expected", "a mapping from outputs' positions to values", expected)
-        policy = algorithms.ExecutionPolicy(device, stream)
         self._checks: list[Callable[[], str | None]] = []
         for index, value in expected.items():
             if integer(index, "a key of expected") not in writable:
@@ -59,7 +57,7 @@ class Bench:
                 self._checks.append(partial(_judged, value, output, name))
             else:
                 wanted = converted(value, output, f"expected[{index}]")
-                reference = Reference(policy, name, wanted, rtol, atol)
+                reference = Reference(name, wanted, rtol, atol)
                 self._checks.append(partial(reference.mismatch, output))
         device.synchronize()
         if self._mismatch() is None:

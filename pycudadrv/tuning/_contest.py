@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .. import CudaBuffer, CudaDevice, CudaEvent, FatalCudaException, _trials, algorithms
+from .. import CudaBuffer, CudaDevice, CudaEvent, FatalCudaException, _trials
 from .._common.arrays import is_array
 from ._reference import Reference, is_number
 from ._results import Results, Trial, TuningException, spelled
@@ -50,7 +50,6 @@ class Contest:
         tolerances: tuple[float | None, float | None],
     ) -> None:
         self._device, self._arrays, self._call, self._tolerances = device, arrays, call, tolerances
-        self._policy = algorithms.ExecutionPolicy(device)
         self._events = [(CudaEvent(device), CudaEvent(device)) for _ in range(MOST_TRIES)]
         #: Each distinct result, and the candidates that gave it.
         self._groups: list[tuple[dict[str, Reference], list[int]]] = []
@@ -106,7 +105,7 @@ class Contest:
 
     def _reference(self, name: str, output: CudaBuffer) -> Reference:
         copy = CudaBuffer.from_array(self._device, output)
-        return Reference(self._policy, name, copy, *self._tolerances)
+        return Reference(name, copy, *self._tolerances)
 
     def _numbers(self, name: str, given: Any) -> Iterator[tuple[str, CudaBuffer]]:
         """Yield an array in contiguous pieces that hold one kind of number."""

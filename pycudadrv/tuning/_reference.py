@@ -6,17 +6,29 @@ import importlib
 import math
 import numbers
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .. import CudaBuffer, GpuException, IllegalArgumentException, algorithms
+from .. import CudaBuffer, CudaGrid, CudaProgram, GpuException, IllegalArgumentException
 from .._checks import refusal
 from .._common.arrays import is_array
 
 DType = np.dtype[Any]
-# In this order of terms, nothing finite is close to an infinity.
-_FAR = "!(a == b || (a != a && b != b) || abs(a - b) - rtol * abs(b) <= atol)"
+_COMPARE = CudaProgram(Path(__file__).with_name("compare.ptx"), check_bounds=False).get_kernel(
+    "compare", "const void*, const void*, long long, int, int, double, double, uint64_t*"
+)
+#: Its `kind` and `parts` for each dtype. Integers are compared as bytes.
+_FORMS = {
+    "float16": (1, 1),
+    "bfloat16": (2, 1),
+    "float32": (3, 1),
+    "float64": (4, 1),
+    "complex64": (3, 2),
+    "complex128": (4, 2),
+}
+_NONE, _THREADS, _MOST_BLOCKS = (1 << 64) - 1, 256, 4096
 
 
 def _kind(dtype: DType) -> str:
@@ -33,13 +45,12 @@ class Reference:
 
     def __init__(
         self,
-        policy: algorithms.ExecutionPolicy,
         name: str,
         expected: CudaBuffer,
         rtol: float | None,
         atol: float | None,
     ) -> None:
-        self._policy, self._name, self._atol = policy, name, atol
+        self._name, self._atol = name, atol
         self._dtype: DType = np.dtype(expected.dtype)
         self._expected, self._is_exact = self._operand(expected), _kind(self._dtype) in "biu"
         if rtol is None and not self._is_exact:
@@ -48,7 +59,7 @@ class Reference:
         self._rtol = rtol or 0.0
 
     def _operand(self, buffer: CudaBuffer) -> CudaBuffer:
-        """C++ has no arithmetic for the smallest floats."""
+        """The kernel does not know the smallest floats."""
         if _kind(self._dtype) == "f" and self._dtype.itemsize == 1:
             return CudaBuffer.from_array(buffer.device, buffer.to_array().astype(np.float32))
         return buffer
@@ -74,12 +85,13 @@ class Reference:
         return f"{self._name}{place} is {found!s}, not {wanted!s}"
 
     def _first_wrong(self, pair: tuple[CudaBuffer, CudaBuffer], atol: float) -> int | None:
-        differs, values = _FAR, {"rtol": self._rtol, "atol": atol}
-        if self._is_exact:
-            differs, values = "a != b", {}
-        wrong = algorithms.transform(self._policy, *pair, differs, dtype=np.bool_, values=values)
-        first = int(algorithms.find_if(self._policy, wrong, "x").item())
-        return None if first == wrong.get_length() else first
+        (found, wanted), dtype = pair, np.dtype(pair[0].dtype)
+        kind, parts = _FORMS.get(dtype.name, (0, 1))
+        width, limits = (1, (self._rtol, atol)) if kind else (dtype.itemsize, (0, 0))
+        count, first = found.size * width, CudaBuffer.from_array(found.device, np.uint64(_NONE))
+        grid = CudaGrid(min(count // _THREADS + 1, _MOST_BLOCKS), _THREADS)
+        _COMPARE.launch(grid, found, wanted, count, kind, parts, *limits, first)
+        return None if (at := int(first.item())) == _NONE else at // width
 
 
 def amount(given: object, what: str) -> float:

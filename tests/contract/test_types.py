@@ -176,7 +176,7 @@ def test_a_dtype_has_the_compilers_layout(typed, untyped):
         typed.get_dtype("Twin")
     with pytest.raises(NotFoundCudaException, match="the nearest are: Pair"):
         typed.get_dtype("Pairs")
-    with pytest.raises(NotFoundCudaException, match=r"only CudaModule\.compile"):
+    with pytest.raises(NotFoundCudaException, match=r"only compile.*save"):
         untyped.get_dtype("Pair")
 
 

@@ -14,6 +14,7 @@ import re
 import struct
 import tempfile
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -31,6 +32,7 @@ from pycudadrv import (
     HazardWarning,
     InvalidPtxCudaException,
 )
+from pycudadrv._cli import stubs, subjects
 from pycudadrv._compiler import build, cache, nvrtc, resources, toolchain
 from pycudadrv._image import (
     binary,
@@ -43,11 +45,14 @@ from pycudadrv._image import (
     ptx,
     usage,
 )
+from pycudadrv._image import fatbin as fatbins
+from pycudadrv._image import stored_types as stored_types_
 from pycudadrv._image.excerpts import Excerpts
 from pycudadrv._image.files import read_parts
 from pycudadrv._image.image import read
 from pycudadrv._image.lookup import Index
-from pycudadrv._launch import signature
+from pycudadrv._launch import layouts, rules, signature
+from pycudadrv._loading import declared
 from pycudadrv.sim.engine.scheduler import Scheduler
 from support import CONTRACT_PTX, EXAMPLE_KERNELS, HEADER, KERNELS
 
@@ -369,10 +374,10 @@ def _use_entry(rng, which):
         body = value + b"\n" + attached
         path.write_bytes(cache._head(path.stem, body) + body)  # The checksum is right.
         try:
-            image, symbols = compile_it()
+            image = compile_it()
         except GpuException as error:
             raise AssertionError("a bad entry must be a miss") from error
-        assert isinstance(image.text, str) and isinstance(symbols["k<1>"], str)
+        assert isinstance(image.text, str) and isinstance(image.aliases["k<1>"], str)
         _use_image(image)
 
 
@@ -380,7 +385,58 @@ def cache_entry(rng):
     return rng.choice((0, 1, 1)), functools.partial(_use_entry, rng)
 
 
+@functools.cache
+def _built():
+    data = (KERNELS.parent / "programs" / "version_1.fatbin").read_bytes()
+    entries, _ = fatbins.read_entries(memoryview(data), "it")
+    text = bytes(entries[-1].contents(data, "it")).rstrip(b"\0")
+    document = json.loads(json.dumps(read(data).stored))
+    return data, (entries[-2].start + entries[-2].size, len(data)), text, document
+
+
+def _use_types(text):
+    image = read(_built()[0])
+    stored = stored_types_.read(memoryview(text), "it")
+    if "compute_80" in stored:
+        _use_built(replace(image, stored=stored).for_device(80))
+
+
+def _use_built(image):
+    kernels = dict(subjects.signatures(image))
+    for known in kernels.values():
+        rules.rules(known, (), None), str(known), [each.writes for each in known]
+    for symbol, (_, size) in contents.sized_variables(image, True).items():
+        with warnings.catch_warnings(action="ignore"):
+            if ctype := declared.variable(image.units, symbol, size):
+                layouts.dtype_of(ctype)
+    compile(stubs.module("k.fatbin", kernels, [image]), "k.py", "exec")
+
+
+def _edit_number(rng, document):
+    """Most damage to JSON breaks its form. This keeps that, and reaches the checks behind it."""
+    text = json.dumps(document)
+    place = rng.choice([*re.finditer(r"(?<=[ \[])-?\d+|(?<=\[\")[a-z]+(?=\")", text)])
+    kinds = stored_types_._KINDS
+    numbers = -1, 0, 1, 3, 8, 64, rng.randrange(40), 1 << 31, 1 << 47
+    other = rng.choice(kinds if place[0].isalpha() else numbers)
+    return json.loads(f"{text[: place.start()]}{other}{text[place.end() :]}")
+
+
+def stored_types(rng):
+    data, entry, text, document = _built()
+    match rng.randrange(8):
+        case 0:
+            damaged = _repeatedly(rng, mutations.edit_fields, data, [entry])
+            return damaged, lambda each: _use_built(read(each))
+        case 1:
+            edited = mutations.edit_tokens(rng, text.decode(), "1")
+            return edited.encode(errors="replace"), _use_types
+    edit = rng.choice((mutations.edit_json, _edit_number, _edit_number))
+    document = _repeatedly(rng, edit, {"compute_80": document["compute_80"]})
+    return stored_types_.write(document), _use_types
+
+
 TARGETS = (
     *(module, instruction, operand, cubin, fatbin, host_file, library, units),
-    *(symbol, declaration, cache_entry),
+    *(symbol, declaration, cache_entry, stored_types),
 )

@@ -20,6 +20,7 @@ RUNS = {
     targets.symbol: (500, 400, 0),
     targets.declaration: (500, 50, 50),
     targets.cache_entry: (400, 400, 0),
+    targets.stored_types: (400, 40, 100),
 }
 
 

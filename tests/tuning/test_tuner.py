@@ -173,11 +173,10 @@ def test_tolerances_and_check_functions_decide_what_is_right(tune):
     ],
 )
 def test_closeness_suits_the_dtype(device, dtype, right, near, wrong):
-    from pycudadrv.algorithms import ExecutionPolicy
     from pycudadrv.tuning._reference import Reference, converted
 
     output = CudaBuffer.empty(device, 1, dtype)
-    reference = Reference(ExecutionPolicy(device), "x", converted([right], output, "e"), None, None)
+    reference = Reference("x", converted([right], output, "e"), None, None)
     for value in near, *wrong:
         output.copy_from(np.array([value], dtype))
         assert (reference.mismatch(output) is None) == (value is near)

@@ -1,0 +1,43 @@
+// `make images` turns this into compare.ptx, so that a wheel's users can tune without a compiler.
+
+enum Kind { BYTES, FLOAT16, BFLOAT16, FLOAT32, FLOAT64 };
+
+__device__ inline double number(const void* data, Kind kind, long long at) {
+    float value;
+    switch (kind) {
+    case BYTES:
+        return ((const unsigned char*)data)[at];
+    case FLOAT16:
+        asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(((const unsigned short*)data)[at]));
+        return value;
+    case BFLOAT16:
+        return __uint_as_float((unsigned)((const unsigned short*)data)[at] << 16);
+    case FLOAT32:
+        return ((const float*)data)[at];
+    default:
+        return ((const double*)data)[at];
+    }
+}
+
+// Lowers `first` to the first number that is not close to the wanted one. A complex has 2 `parts`.
+extern "C" __global__ void compare(const void* found, const void* wanted, long long count, Kind kind,
+                                   int parts, double rtol, double atol, unsigned long long* first) {
+    long long step = (long long)gridDim.x * blockDim.x;
+#pragma unroll 1
+    for (long long i = (long long)blockIdx.x * blockDim.x + threadIdx.x; i < count; i += step) {
+        double distance = 0, size = 0;
+        bool same = true, found_nan = false, wanted_nan = false;
+#pragma unroll 1
+        for (int part = 0; part < parts; ++part) {
+            double a = number(found, kind, i * parts + part), b = number(wanted, kind, i * parts + part);
+            same &= a == b, found_nan |= a != a, wanted_nan |= b != b;
+            distance = part ? hypot(distance, a - b) : fabs(a - b);
+            size = part ? hypot(size, b) : fabs(b);
+        }
+        // In this order of terms, nothing finite is close to an infinity.
+        if (!(same || (found_nan && wanted_nan) || distance - rtol * size <= atol)) {
+            atomicMin(first, (unsigned long long)i);
+            return;
+        }
+    }
+}
