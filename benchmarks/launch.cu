@@ -21,3 +21,9 @@ extern "C" __global__ void axpy3(int n, float a, const float* x, const float* y,
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < n) z[i] += a * x[i] + y[i];
 }
+
+template <class T, int BLOCK>
+__global__ void axpy3_of(int n, float a, const T* x, const T* y, T* z) {
+    int i = blockIdx.x * BLOCK + threadIdx.x;
+    if (i < n) z[i] += a * x[i] + y[i];
+}

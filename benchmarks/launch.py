@@ -10,6 +10,7 @@ take turns, in a shuffled order, so that drift in the machine's speed reaches al
 
 import ctypes
 import importlib.util
+import os
 import subprocess
 import tempfile
 import timeit
@@ -150,6 +151,7 @@ def main():
     describe(device, core, cupy, torch, launch_arrays.triton, launch_arrays.tvm_ffi)
     on_cupy = cupy.cuda.Stream.from_external(core.Stream.from_handle(stream._resource.handle))
     with tempfile.TemporaryDirectory() as folder, on_cupy:
+        os.environ["PYCUDADRV_TUNING_FILE"] = f"{folder}/tuning.json"
         ptx, c_batch = build(folder)
         for count in (0, 4, 16):
             timers, verify = callers(count, ptx, c_batch, stream)

@@ -13,6 +13,7 @@ import tvm_ffi.cpp
 from cuda.bindings import driver
 
 import pycudadrv as drv
+from pycudadrv import tuning
 
 TVM_FFI = """
 #include <tvm/ffi/container/tensor.h>
@@ -31,6 +32,16 @@ def axpy3(n, a, x, y, z):
     i = tl.arange(0, 32)
     total = tl.load(z + i, i < n) + a * tl.load(x + i, i < n) + tl.load(y + i, i < n)
     tl.store(z + i, total, i < n)
+
+
+CONFIGS = [triton.Config({}, num_warps=n) for n in (1, 2, 8)]
+triton_tuned = triton.autotune(CONFIGS, key=["n"], restore_value=["z"])(axpy3)
+template = drv.CudaProgram.compile(Path(__file__).with_name("launch.cu")).get_kernel("axpy3_of")
+
+
+@tuning.autotune(space={"block": [32, 64, 256]})
+def tuned(n, a, x, y, z, *, block):
+    template[x.dtype, block].launch(drv.CudaGrid(1, block), n, a, x, y, z)
 
 
 def callers(ptx, c_batch, device, batch):
@@ -55,6 +66,9 @@ def callers(ptx, c_batch, device, batch):
         "stream": stream,
         "CudaGrid": drv.CudaGrid,
         "axpy3": axpy3,
+        "triton_tuned": triton_tuned,
+        "template": template,
+        "tuned": tuned,
         **dict(zip(["cx", "cy", "cz", "bx", "by", "bz"], arrays + buffers, strict=True)),
         "kernel": drv.CudaKernel(module, "axpy3", types),
         "grid": drv.CudaGrid(1, 32),
@@ -71,10 +85,13 @@ def callers(ptx, c_batch, device, batch):
         "  CudaGrid.covering": "kernel.launch(CudaGrid.covering(32, 32), 32, 1.0, x, y, z)",
         "  stream= PyTorch's": "kernel.launch(named, 32, 1.0, x, y, z)",
         "  stream= a CudaStream": "kernel.launch(wrapped, 32, 1.0, x, y, z)",
+        "  a template, indexed": "template[x.dtype, 256].launch(grid, 32, 1.0, x, y, z)",
+        "  autotuned, with all that": "tuned(32, 1.0, x, y, z)",
         "pycudadrv, CuPy arrays": "kernel.launch(grid, 32, 1.0, cx, cy, cz)",
         "pycudadrv, buffers": "kernel.launch(wrapped, 32, 1.0, bx, by, bz)",
         "tvm-ffi, tensors": "tvm_ffi(32, 1.0, x, y, z)",
         "Triton, tensors": "axpy3[(1,)](32, 1.0, x, y, z, num_warps=1)",
+        "Triton, autotuned": "triton_tuned[(1,)](32, 1.0, x, y, z)",
         "CuPy RawKernel": "raw_kernel((1,), (32,), (n, a, cx, cy, cz))",
     }
     timers = {"C": lambda: c_batch(int(function), stream.cuda_stream, packed, batch)}
