@@ -137,7 +137,8 @@ class Capturing:
     def watch(self, function: Callable[[], T]) -> T:
         return watching.watched(self._launch, function)
 
-    def _launch(self, _: Watched, queue: Callable[[], object]) -> None:
+    def _launch(self, launch: Watched, queue: Callable[[], object]) -> None:
+        launch.function._require_fit(launch.grid._shape())  # The driver would end the capture.
         queue()
         self._launches += 1
 

@@ -286,6 +286,14 @@ class CudaFunction(FunctionAttributes):
             self._most_shared = most
         return True
 
+    def _require_fit(self, shape: Shape) -> None:
+        """Refuse what the driver would, where its own refusal would come too late or do harm."""
+        with self._resource.acquire():
+            self._allow_shared(shape.shared)
+            facts = self._backend, self._launched, self._required_block(), shape
+            if broken := next(limits.broken_limits(*facts), None):
+                raise InvalidValueCudaException(f"cannot launch {self._signature.name}: {broken}")
+
     def _explain(self, error: CudaException, action: str, shape: Shape) -> CudaException:
         """Return the driver's refusal of `shape` with the limit that it breaks."""
         if isinstance(error, FatalCudaException):

@@ -9,7 +9,7 @@ from . import _checks
 from ._backend.locks import locked
 from ._backend.protocol import Shape
 from ._bases import Unique
-from ._launch import keywords, limits, pack, refusals, structs
+from ._launch import keywords, pack, refusals, structs
 from ._launch.bounds import Hidden
 from ._launch.signature import KernelSignature
 from ._memory import bounds, operands
@@ -17,7 +17,7 @@ from ._memory.interop import foreign
 from ._memory.operands import Operand
 from ._native import GraphState, LaunchNode, Region
 from ._runtime import callbacks
-from .errors import IllegalArgumentException, InvalidValueCudaException
+from .errors import IllegalArgumentException
 from .function import CudaFunction
 from .grid import CudaGrid
 from .kernel import Captured, CudaKernel
@@ -160,13 +160,7 @@ class CudaGraphLaunch(Unique, LaunchNode):
         graph, function = self._state.graph, self._function
         with graph.acquire() as handle, function._resource.acquire():
             if not grid._covers_nothing:
-                # The driver checks less here than at a launch.
-                function._allow_shared(shape.shared)
-                required, backend = function._required_block(), graph.backend
-                for broken in limits.broken_limits(backend, function._launched, required, shape):
-                    raise InvalidValueCudaException(
-                        f"cannot launch {self._signature.name}: {broken}"
-                    )
+                function._require_fit(shape)  # The driver checks less here than at a launch.
                 if shape.shared < self._kernel._least_shared:
                     raise IllegalArgumentException(refusals.without_shared(self._signature.name))
                 self._update(shape, self._block, self._views)

@@ -48,6 +48,7 @@ class Watched(NamedTuple):
     """A launch, as a tuner needs it."""
 
     function: CudaFunction
+    grid: CudaGrid
     on: Stream
     used: list[tuple[KernelParameter, Packed]]
 
@@ -272,7 +273,7 @@ class CudaKernel(Launcher, FunctionAttributes):
             facts = self, function, signature, self.__strided, self.__hidden, grid, block, each
             work.launch = Captured(*facts), fixed
         if watcher := watching.current.watcher:
-            watcher(Watched(function, on, used), partial(on.submit, work))
+            watcher(Watched(function, grid, on, used), partial(on.submit, work))
         else:
             on.submit(work)
         if needs_look and not on.capture:  # Our own graph reports them at each replay.

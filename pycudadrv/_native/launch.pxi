@@ -470,8 +470,9 @@ cdef inline LaunchConfig config_of(
         grid._shared, stream, attributes, attribute - attributes)
 
 
-# Written against the C API, because `def launch(self, grid, *args)` would build a tuple.
-cdef object launch(Launcher self, PyObject** args, Py_ssize_t count, PyObject* names):
+cdef inline bint launch_quickly(
+    Launcher self, PyObject** args, Py_ssize_t count, PyObject* names
+) except -1:
     cdef PyObject** given = args + 1
     cdef PyObject* bound[MAX_ARGUMENTS]
     cdef bint is_usual = self.prepared and not watchers and count and isinstance(<object>args[0], Geometry)
@@ -483,7 +484,12 @@ cdef object launch(Launcher self, PyObject** args, Py_ssize_t count, PyObject* n
         is_usual, given = is_usual and len(values) == self.count, PySequence_Fast_ITEMS(values)
     else:
         is_usual = is_usual and count - 1 == self.count
-    if not (is_usual and self.attempt(<Geometry>args[0], given)):
+    return is_usual and self.attempt(<Geometry>args[0], given)
+
+
+# Written against the C API, because `def launch(self, grid, *args)` would build a tuple.
+cdef object launch(Launcher self, PyObject** args, Py_ssize_t count, PyObject* names):
+    if not launch_quickly(self, args, count, names):
         launch_in_python(self, args, count, names)
 
 

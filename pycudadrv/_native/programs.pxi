@@ -51,8 +51,21 @@ cdef inline bint have_same_types(first, second) except -1:
     return True
 
 
+cdef inline bint are_identical(first, second) noexcept:
+    cdef Py_ssize_t index
+    if type(first) is not tuple or type(second) is not tuple:
+        return first is second
+    for index in range(min(PyTuple_GET_SIZE(first), PyTuple_GET_SIZE(second))):
+        if PyTuple_GET_ITEM(first, index) != PyTuple_GET_ITEM(second, index):
+            return False
+    return PyTuple_GET_SIZE(first) == PyTuple_GET_SIZE(second)
+
+
 cdef class Dispatcher:
     cdef readonly dict _instances, _launchers
+    # What was last found in each, which the next call nearly always needs again.
+    cdef tuple last_instance
+    cdef Launcher last_launcher
 
     def __cinit__(self):
         self._instances, self._launchers = {}, {}
@@ -63,17 +76,28 @@ cdef class Dispatcher:
         DISPATCH_DOC = take_over_launch(cls, &DISPATCH)
 
     def __getitem__(self, arguments):
+        if self.last_instance is not None and are_identical(self.last_instance[0], arguments):
+            return self.last_instance[1]
         try:
             found = self._instances.get(arguments)
         except TypeError:
             found = None
         if found is not None and have_same_types((<tuple>found)[0], arguments):
+            self.last_instance = arguments, (<tuple>found)[1]
             return (<tuple>found)[1]
         return self._instance(arguments)
 
 
 cdef object dispatch(Dispatcher self, PyObject** args, Py_ssize_t count, PyObject* names):
     cdef Py_ssize_t index, total = count + (0 if names == NULL else len(<tuple>names))
+    cdef Launcher last = self.last_launcher
+    if last is not None:
+        for index in range(1, total):
+            # The launch reads it anyway, and declines if it is another device's.
+            if type(<object>args[index]) is last.array_type or type(<object>args[index]) is Buffer:
+                if launch_quickly(last, args, count, names):
+                    return None
+                break
     home = None
     if count and isinstance(<object>args[0], Geometry):
         try:
@@ -86,7 +110,8 @@ cdef object dispatch(Dispatcher self, PyObject** args, Py_ssize_t count, PyObjec
             home = (<Geometry>args[0])._on.context
     found = self._launchers.get(home)
     if found is not None and (<Handle>(<tuple>found)[1]).lease is not None:
-        return launch(<Launcher>(<tuple>found)[0], args, count, names)
+        self.last_launcher = last = (<tuple>found)[0]
+        return launch(last, args, count, names)
     launch_in_python(self, args, count, names)
 
 

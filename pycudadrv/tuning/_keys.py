@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import CodeType, ModuleType
 from typing import Any
 
-from .. import CudaProgram, IllegalArgumentException, _trials
+from .. import CudaBuffer, CudaProgram, IllegalArgumentException, _trials
 from .._checks import refusal
 from ._entries import Value
 
@@ -34,12 +34,21 @@ def key_function(key: object, signature: inspect.Signature) -> Callable[..., Any
 
 
 def dtypes(arrays: Iterable[Any]) -> str:
-    return ",".join(_trials.dtype_name(getattr(each, "dtype", None)) or "bytes" for each in arrays)
+    found = (each.dtype for each in map(_described, arrays))
+    return ",".join("bytes" if d is None else _trials.dtype_name(d) or str(d) for d in found)
+
+
+def _described(array: Any) -> Any:
+    """A protocol for sharing is all that some arrays have."""
+    has_both = hasattr(array, "dtype") and hasattr(array, "shape")
+    return array if has_both else CudaBuffer.wrap(array, strided=True)
 
 
 def sizes(arrays: Iterable[Any]) -> str:
     """Return text such as "4096x1024,4096", with each extent rounded up to a power of two."""
-    shapes = ((len(each),) if each.shape is None else each.shape for each in arrays)
+    shapes = (
+        (len(each),) if each.shape is None else each.shape for each in map(_described, arrays)
+    )
     return ",".join(
         "x".join(str(n and 1 << (n - 1).bit_length()) for n in map(int, shape)) or "scalar"
         for shape in shapes

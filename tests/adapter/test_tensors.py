@@ -25,6 +25,7 @@ from pycudadrv import (
     CudaGrid,
     CudaKernel,
     CudaModule,
+    CudaProgram,
     CudaStream,
     GpuException,
     IllegalArgumentException,
@@ -33,7 +34,8 @@ from pycudadrv import (
 )
 from pycudadrv._common import memo
 from pycudadrv._memory.interop import dlpack
-from support import launch_in_python
+from stand_in import PRIMARY
+from support import HEADER, launch_in_python
 
 ONE, DEFAULT = CudaGrid(1, 1), 1
 KINDS = ["table", "torch", "old torch", "cupy"]
@@ -43,6 +45,22 @@ both_ways = pytest.mark.parametrize("take", [lambda x: x, CudaBuffer.wrap], ids=
 
 def events(cu):
     return cu.names("cuEventRecord", "cuStreamWaitEvent")
+
+
+@every_library
+def test_a_program_is_launched_on_the_gpu_of_its_arrays(cu, library, kind):
+    cu.symbol, cu.layout, lib = "k", [(0, 8)], library(kind)
+    program = CudaProgram(f"{HEADER}.entry k(.param .u64 p) {{ret;}}")
+    kernel, devices = program.get_kernel("k", "float*"), [CudaDevice(0), CudaDevice(1)]
+    arrays = [(n, lib.Tensor(device=(2, n))) for n in (0, 1)]
+    arrays += [(n, CudaBuffer(devices[n], 4)) for n in (0, 1)]
+    order = [*arrays, *random.Random(0).choices(arrays, k=20)]
+    for _, array in order:
+        kernel.launch(ONE, array)
+    assert [each.context - PRIMARY for each in cu.launches] == [n for n, _ in order]
+    assert {each.path for each in cu.launches[4:]} == {"compiled"}
+    with pytest.raises(IllegalArgumentException, match="no argument is on a device"):
+        kernel.launch(ONE, None)
 
 
 @every_library

@@ -239,8 +239,7 @@ def test_the_simulator_takes_the_first_that_launches(sim, database, monkeypatch)
         return block
 
     host = np.zeros(4, "f4")
-    (given := OnCpu(host)).shape, given.dtype = host.shape, host.dtype
-    assert twice(given) == twice(given) == 64 and host.tolist() == [4] * 4
+    assert twice(OnCpu(host)) == twice(OnCpu(host)) == 64 and host.tolist() == [4] * 4
     assert not database.path.exists()
 
 

@@ -12,7 +12,7 @@ from ..._native import ForeignArray
 from ..._runtime.context import Context
 from ..layout import reach
 from . import libraries
-from .arrays import SharingErrors
+from .arrays import SharingErrors, from_capsule
 
 
 def _span(array: ForeignArray) -> tuple[int, int]:
@@ -43,14 +43,15 @@ def mapped(array: ForeignArray, context: Context) -> ForeignArray:
 
 
 def for_numpy(given: Any) -> Any:
-    """Return a CPU array of a known library as NumPy's, and any other CPU array as it is.
+    """Return a CPU array as NumPy's, or as it is if NumPy can convert it.
 
     PyTorch's own conversion refuses bfloat16, and a tensor that requires a gradient.
     """
-    if not (library := libraries.of_type(type(given))):
+    library = libraries.of_type(type(given))
+    if not library and (hasattr(given, "__array__") or not hasattr(given, "__dlpack__")):
         return given
     with SharingErrors(given):
-        array = ForeignArray.read(given, library)
+        array = ForeignArray.read(given, library) if library else from_capsule(given, None)
         if array.dtype is None:
             raise BufferError(f"NumPy has no {array.name} type; view it as bytes")
     if not array.length:
