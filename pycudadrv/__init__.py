@@ -10,7 +10,7 @@ errors; `GpuException` tells what any call may raise. Members that Java's `com.i
 answer to their camelCase names.
 
 The subpackages `gpu`, `algorithms`, `loops`, `blas` and `tuning` are built on these classes, and
-are imported separately, as is `jax`. The other modules are an implementation detail.
+are imported separately, as are `jax` and `torch`. The other modules are an implementation detail.
 
 Example:
     import numpy as np

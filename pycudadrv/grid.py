@@ -296,13 +296,16 @@ class CudaGrid(Geometry):
             given["l2_window"], given["l2_hit_ratio"] = self._window
         return given
 
+    @property
+    def _recipe(self) -> tuple[bool, tuple[Any, ...], dict[str, Any]]:
+        """Whether it takes `covering` to make this grid again, and the arguments."""
+        shape, covers = self._shape(), self._covers_nothing
+        first = tuple(map(int.__mul__, shape.grid, shape.block)) if covers else shape.grid
+        return covers, (first, *shape[1:3], self._stream, *shape[3:5]), self._keywords()
+
     def __reduce__(self) -> tuple[Any, ...]:
-        shape, keywords = self._shape(), self._keywords()
-        rest = *shape[1:3], self._stream, *shape[3:5]
-        if self._covers_nothing:
-            extent = tuple(map(int.__mul__, shape.grid, shape.block))
-            return partial(_covering, **keywords), (extent, *rest)
-        return partial(CudaGrid, **keywords), (shape.grid, *rest)
+        covers, arguments, keywords = self._recipe
+        return partial(_covering if covers else CudaGrid, **keywords), arguments
 
     def __repr__(self) -> str:
         shown = [*map(repr, self._shape()[:3]), repr(self._stream)]

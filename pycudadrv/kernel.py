@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias, cast
@@ -23,6 +22,7 @@ from ._runtime.context import Context
 from ._runtime.resources import Resource
 from ._runtime.streams import Stream
 from ._runtime.work import Work
+from ._tracing import untraced
 from .device import CudaDevice
 from .errors import CudaException, IllegalArgumentException, IllegalStateException
 from .function import CudaFunction
@@ -51,11 +51,6 @@ class Watched(NamedTuple):
     grid: CudaGrid
     on: Stream
     used: list[tuple[KernelParameter, Packed]]
-
-
-# The modules as attributes. torch.compile would walk the dict, and fail if an import came.
-_IMPORTED = type("Imported", (), {})()
-_IMPORTED.__dict__ = sys.modules
 
 
 class CudaKernel(Launcher, FunctionAttributes):
@@ -201,14 +196,10 @@ class CudaKernel(Launcher, FunctionAttributes):
         """Return the code, and what a launch adds to its arguments for bounds checks."""
         return self.__function, self.__hidden
 
+    @untraced
     def _launch_checked(
         self, grid: object, args: tuple[object, ...], named: dict[str, object]
     ) -> None:
-        # torch.compile would trace into this, with tensors that are fakes.
-        compiler: Any = getattr(getattr(_IMPORTED, "torch", None), "compiler", None)
-        if hasattr(compiler, "is_dynamo_compiling") and compiler.is_dynamo_compiling():
-            compiler.disable(CudaKernel._launch_checked)(self, grid, args, named)
-            return
         function, signature = self.__function, self.__signature
         name = signature.name
         context = function._resource.context

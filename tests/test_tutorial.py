@@ -60,4 +60,4 @@ def test_the_steps_print_what_the_page_shows(device):
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
 def test_the_step_with_torch_does_too(device):
     follow(WITHOUT_PYTORCH)
-    assert follow(WITH_PYTORCH, device) == 1
+    assert follow(WITH_PYTORCH, device) == 2

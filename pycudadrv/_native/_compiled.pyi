@@ -324,6 +324,9 @@ class MapOwner:
     _address: int
     _data: bytes
 
+def watch_exports(state: dict[str, Any], key: str, make_grid: Callable[..., object]) -> None:
+    """Offer unusual grids to `make_grid`, and leave launches to Python while `state[key]` holds."""
+
 class Geometry:
     """A launch's dimensions, dynamic shared memory and stream."""
 

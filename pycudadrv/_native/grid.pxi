@@ -11,6 +11,23 @@ cdef tuple GRID_NAMES = ("grid", "block", "shared_mem_bytes", "stream")
 cdef object DEPENDENT = "dependent"
 cdef tuple COVERING_NAMES = ("extent", *GRID_NAMES[1:])
 
+# `torch.export` runs a program on symbolic sizes, and what it launches must be recorded, not run.
+cdef dict export_state = None
+cdef object export_key, make_symbolic
+
+
+def watch_exports(dict state, key, make_grid):
+    global export_state, export_key, make_symbolic
+    export_state, export_key, make_symbolic = state, key, make_grid
+
+
+cdef inline bint is_exporting() except -1:
+    return export_state is not None and export_state[export_key] is True
+
+
+cdef object symbolic_grid(covers, tuple given):
+    return make_symbolic(covers, *given) if make_symbolic is not None else None
+
 
 cdef inline bint read_size(given, int64_t* size) except -1:
     cdef int overflow
@@ -100,7 +117,8 @@ cdef object construct_grid(kind, PyObject** args, size_t flagged_count, PyObject
     grid = build(args, count, names, False)
     if grid is not None:
         return grid
-    return call_class(kind, positional(args, count), named(args + count, names))
+    given = positional(args, count), named(args + count, names)
+    return symbolic_grid(False, given) or call_class(kind, given[0], given[1])
 
 
 cdef object covering(PyObject* _, PyObject** args, Py_ssize_t count, PyObject* keywords):
@@ -108,7 +126,8 @@ cdef object covering(PyObject* _, PyObject** args, Py_ssize_t count, PyObject* k
     grid = build(args, count, names, True)
     if grid is not None:
         return grid
-    return cover_in_python(*positional(args, count), **named(args + count, names))
+    given = positional(args, count), named(args + count, names)
+    return symbolic_grid(True, given) or cover_in_python(*given[0], **given[1])
 
 
 cdef bytes COVERING_DOC

@@ -484,7 +484,7 @@ cdef inline bint launch_quickly(
         is_usual, given = is_usual and len(values) == self.count, PySequence_Fast_ITEMS(values)
     else:
         is_usual = is_usual and count - 1 == self.count
-    return is_usual and self.attempt(<Geometry>args[0], given)
+    return is_usual and not is_exporting() and self.attempt(<Geometry>args[0], given)
 
 
 # Written against the C API, because `def launch(self, grid, *args)` would build a tuple.

@@ -14,7 +14,7 @@ import numpy as np
 
 from .. import CudaBuffer, CudaGrid, CudaKernel
 from .._common.memo import LaunchPlan, Memo
-from .._common.tracing import untraced
+from .._tracing import untraced
 from ._policy import ExecutionPolicy
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -14,7 +14,7 @@ from .. import CudaBuffer, CudaDevice, CudaStream, IllegalArgumentException, tun
 from .._checks import flag, instance, refusal
 from .._common.arrays import check_stream, opened
 from .._common.memo import REFUSALS, Memo
-from .._common.tracing import untraced
+from .._tracing import untraced
 from . import _choice
 from ._layout import WIDEST, DType, Form
 from ._parameters import GemmParameters

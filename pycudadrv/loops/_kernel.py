@@ -21,7 +21,7 @@ from .._checks import instance, integer, refusal
 from .._common.arrays import check_stream
 from .._common.cpp import GENERATED
 from .._common.memo import REFUSALS, Memo
-from .._common.tracing import untraced
+from .._tracing import untraced
 from . import _code
 from ._generate import Generator
 from ._segments import GENERAL, INSTANCES, Segment, segment, with_arrays

@@ -23,7 +23,7 @@ from .. import (
 )
 from .._checks import refusal
 from .._common.arrays import is_array
-from .._common.tracing import untraced
+from .._tracing import untraced
 from . import _keys
 from ._contest import Contest, has_failed
 from ._database import Database

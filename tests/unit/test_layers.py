@@ -17,7 +17,7 @@ PUBLIC = {path.stem for path in PACKAGE.glob("[!_]*.py")} | {
     "_trials",
     "__init__",
 }
-LAYERS = [{"errors"}, {"_checks"}, {"_native"}, {"_backend"}, {"_image"}, {"_bounds"}]
+LAYERS = [{"errors"}, {"_checks", "_tracing"}, {"_native"}, {"_backend"}, {"_image"}, {"_bounds"}]
 LAYERS += [{"_compiler"}, {"sim"}, {"_runtime"}, {"_launch"}, {"_memory"}, {"_loading"}]
 LAYERS += [{"_profiling"}, PUBLIC]
 UPPER_LAYERS = [{"_common"}, {"algorithms", "gpu", "loops"}, {"tuning"}, {"blas"}]
@@ -44,7 +44,7 @@ RANKS = {
     for rank, names in enumerate([*LAYERS, *UPPER_LAYERS, {"_coverage"}, {"_cli"}, {"__main__"}])
     for name in names
 }
-RANKS["jax"] = RANKS["_coverage"]
+RANKS["jax"] = RANKS["torch"] = RANKS["_coverage"]
 SOURCES = [*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.pyi")]
 FILES = {path.relative_to(PACKAGE).with_suffix("").parts: path for path in SOURCES}
 
@@ -71,6 +71,7 @@ def test_every_folder_has_a_rank_and_the_top_level_is_public():
         "_bases",
         "_checks",
         "_homes",
+        "_tracing",
         "_trials",
     }
 
@@ -112,7 +113,7 @@ def test_it_is_imported_on_demand_and_loads_no_driver(package):
 @pytest.mark.parametrize("package", ABOVE)
 def test_it_imports_only_the_bindings_exports(package):
     found = nodes(package, ast.ImportFrom)
-    shared = ("_common", "_checks", *["_native"] * (package == "_common"))
+    shared = ("_common", "_checks", "_tracing", *["_native"] * (package == "_common"))
     outward = [n for n in found if n.level > 1 and not (n.module or "").startswith(shared)]
     assert outward and all(node.module is None for node in outward)
     allowed = {*pycudadrv.__all__, *ABOVE, *["_trials"] * (package == "tuning")}

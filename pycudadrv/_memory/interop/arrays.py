@@ -14,7 +14,7 @@ from ..._native import ForeignArray
 from ...errors import GpuException, IllegalArgumentException
 from .. import host
 from ..layout import unless_contiguous
-from . import dlpack
+from . import dlpack, torch_tracers
 
 INTERFACE = "__cuda_array_interface__"
 _OURS = (int, float, Argument, np.ndarray, np.generic, type(None))
@@ -74,9 +74,10 @@ class SharingErrors:
                     "with pycudadrv.jax.launch(kernel, grid, ...), which returns its outputs, and "
                     "make any other call outside jit, grad and vmap"
                 ) from None
-            cause = str(error).partition("\n")[0]  # PyTorch adds a C++ backtrace.
+            said = str(error).partition("\n")[0]  # PyTorch adds a C++ backtrace.
+            cause = torch_tracers.advice(self._given) or f"{type(error).__name__}: {said}"
             raise IllegalArgumentException(
-                f"the {name_of(self._given)} cannot be shared: {type(error).__name__}: {cause}"
+                f"the {name_of(self._given)} cannot be shared: {cause}"
             ) from error
 
 
