@@ -15,8 +15,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 _IMPORTED = type("Imported", (), {})()
 _IMPORTED.__dict__ = sys.modules
 
-#: Set by `pycudadrv.torch`. While a program runs on fakes, as under `torch.export`, it returns
-#: what to call in place of an untraced function. At other times it returns None.
+#: Set by `pycudadrv.torch`. Returns what to call in place of a function while PyTorch traces it,
+#: or None.
 stand_in_for: Callable[[Callable[..., Any]], Callable[..., Any] | None] | None = None
 
 
@@ -34,10 +34,10 @@ def untraced(function: F, quick: Callable[..., Any] | None = None) -> F:
             is_traced = torch is not None and torch.compiler.is_dynamo_compiling()
         except AttributeError:  # It is being imported, or is older than 2.3.
             is_traced = False
-        if is_traced:
-            return torch.compiler.disable(function)(*args, **keywords)
         if stand_in_for and (stand_in := stand_in_for(function)):
             return stand_in(*args, **keywords)
+        if is_traced:
+            return torch.compiler.disable(function)(*args, **keywords)
         return quick(args, keywords) if quick else function(*args, **keywords)
 
     return cast(F, call)

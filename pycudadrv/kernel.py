@@ -10,7 +10,7 @@ from . import _checks
 from ._backend.attributes import FunctionAttributes
 from ._backend.protocol import Shape, View
 from ._bases import stream_of
-from ._launch import keywords, pack, refusals, rules
+from ._launch import keywords, limits, pack, refusals, rules
 from ._launch.arguments import Packed
 from ._launch.bounds import Hidden
 from ._launch.signature import KernelParameter, KernelSignature, declare
@@ -24,7 +24,12 @@ from ._runtime.streams import Stream
 from ._runtime.work import Work
 from ._tracing import untraced
 from .device import CudaDevice
-from .errors import CudaException, IllegalArgumentException, IllegalStateException
+from .errors import (
+    CudaException,
+    IllegalArgumentException,
+    IllegalStateException,
+    InvalidValueCudaException,
+)
 from .function import CudaFunction
 from .grid import CudaGrid, Extents
 from .module import CudaModule
@@ -195,6 +200,19 @@ class CudaKernel(Launcher, FunctionAttributes):
     def _launch_target(self) -> tuple[CudaFunction, Hidden | None]:
         """Return the code, and what a launch adds to its arguments for bounds checks."""
         return self.__function, self.__hidden
+
+    def _check_grid(self, grid: CudaGrid) -> None:
+        """Raise what a launch on that grid would, for one that is only being traced."""
+        function, name, shape = self.__function, self.__signature.name, grid._shape()
+        if grid._covers_nothing:
+            return
+        if shape.shared < self._least_shared:
+            raise IllegalArgumentException(refusals.without_shared(name))
+        with function._resource.acquire():
+            function._allow_shared(shape.shared)
+            facts = function._backend, function._launched, function._required_block(), shape
+            if broken := next(limits.broken_limits(*facts), None):
+                raise InvalidValueCudaException(f"cannot launch {name}: {broken}")
 
     @untraced
     def _launch_checked(

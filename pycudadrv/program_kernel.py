@@ -8,6 +8,7 @@ from typing import Any, Protocol, Self, cast
 from . import _checks, _homes
 from ._compiler import templates
 from ._native import Dispatcher
+from ._tracing import untraced
 from .device import CudaDevice
 from .errors import IllegalArgumentException
 from .grid import CudaGrid
@@ -85,6 +86,7 @@ class CudaProgramKernel(Dispatcher):
                 self._launchers[context.ordinal] = found
         return cast(CudaKernel, found[0])
 
+    @untraced
     def _instance(self, arguments: object) -> CudaProgramKernel:
         if self._name.rstrip().endswith((">", ")")):
             raise IllegalArgumentException(
@@ -95,17 +97,21 @@ class CudaProgramKernel(Dispatcher):
         self._instances[arguments] = arguments, found
         return found
 
+    @untraced
     def _launch_checked(
         self, grid: Any, args: tuple[object, ...], named: dict[str, object]
     ) -> None:
         _checks.instance(grid, CudaGrid, f"{self._name}: launch's first argument")
-        device = _homes.device_of((args, named), grid._stream, self._name)
+        self._for_arguments((args, named), grid._stream).launch(grid, *args, **named)
+
+    def _for_arguments(self, arguments: object, stream: object) -> CudaKernel:
+        device = _homes.device_of(arguments, stream, self._name)
         if device is None:
             raise IllegalArgumentException(
                 f"{self._name}: no argument is on a device, and the grid has no stream; pass a "
                 "CudaBuffer or a tensor, or name the device, as in kernel.on(device).launch(...)"
             )
-        self.on(device).launch(grid, *args, **named)
+        return self.on(device)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _kernel_of, (self._program, self._name, self._signature, self._strided)

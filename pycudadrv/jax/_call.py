@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import _checks
 from .._backend.protocol import Shape
-from .._launch import elements, limits, pack, refusals
+from .._launch import elements, pack, refusals
 from .._launch.arguments import Argument
 from .._launch.refusals import Refusal
 from .._launch.scalars import takes_pointer
@@ -21,7 +21,7 @@ from .._memory.allocation import Borrowed, region_of
 from .._memory.operands import Placed
 from .._native import RegionOwner
 from .._runtime.context import Context
-from ..errors import IllegalArgumentException, InvalidValueCudaException
+from ..errors import IllegalArgumentException
 from ..function import CudaFunction
 from ..grid import CudaGrid
 from ..kernel import CudaKernel
@@ -76,19 +76,6 @@ class Call:
             return sum(each.operand is not None for each in self.arrays) + array.result
         assert array.operand is not None
         return array.operand
-
-    def check_grid(self, kernel: CudaKernel) -> None:
-        """Raise what the launch would, while an exception can still reach the caller."""
-        function, name = function_of(kernel), kernel.signature.name
-        if self.covers_nothing:
-            return
-        if self.shape.shared < kernel._least_shared:
-            raise IllegalArgumentException(refusals.without_shared(name))
-        with function._resource.acquire():
-            function._allow_shared(self.shape.shared)
-            facts = function._backend, function._launched, function._required_block(), self.shape
-            if broken := next(limits.broken_limits(*facts), None):
-                raise InvalidValueCudaException(f"cannot launch {name}: {broken}")
 
     def __repr__(self) -> str:
         return self.kernel.signature.name  # As a printed jaxpr shows it.

@@ -41,7 +41,7 @@ class Plan(XlaPlan):
     def _prepared(self, kernel: CudaKernel) -> XlaLaunch:
         call, (function, hidden) = self.call, kernel._launch_target()
         code, context = function._resource, function._resource.context
-        call.check_grid(kernel)
+        kernel._check_grid(call.grid)
         code.export()  # Its release, and copies of its variables, must wait for XLA's streams.
         code.shared = True
         values = self._values(lambda array: array.at(0, context))

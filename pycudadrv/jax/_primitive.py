@@ -33,7 +33,7 @@ def _run_eagerly(*operands: Any, call: Call) -> Any:
 
 
 def _result_types(*operands: Any, call: Call) -> list[Any]:
-    call.check_grid(call.kernel)
+    call.kernel._check_grid(call.grid)
     # In shard_map, any result may differ between devices wherever any operand does.
     varying = frozenset().union(*(each.manual_axis_type.varying for each in operands))
     placement = {

@@ -19,16 +19,23 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from .. import CudaKernel, GpuNotSupportedException, _tracing
-from . import _internals, _operators
+import torch
 
-_LAUNCH = vars(CudaKernel)["_launch_checked"].__wrapped__
+from .. import GpuNotSupportedException, _tracing
+from . import _internals, _operators, _tuned
 
 
-def _stand_in_for(function: Callable[..., Any]) -> Callable[..., Any] | None:
-    if not _internals.runs_on_fakes():
+def _stand_in_for(function: Any) -> Callable[..., Any] | None:
+    is_compiling = torch.compiler.is_dynamo_compiling()
+    if not (is_compiling or _internals.runs_on_fakes()):
         return None
-    return _operators.record if function is _LAUNCH else partial(_refuse, function.__name__)
+    if hasattr(function, "tuner"):
+        return partial(_tuned.call, function)
+    if is_compiling or function.__name__ == "_instance":
+        return None
+    if function.__name__ == "_launch_checked":
+        return _tuned.check_launch if _tuned.is_trying() else _operators.record
+    return partial(_refuse, function.__name__)
 
 
 def _refuse(name: str, /, *_: object, **__: object) -> None:
@@ -39,3 +46,4 @@ def _refuse(name: str, /, *_: object, **__: object) -> None:
 
 _tracing.stand_in_for = _stand_in_for
 _internals.install(_operators.record)
+_internals.call_while_tracing(_tuned.candidate)

@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
 from itertools import compress
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._dynamo import variables
 from torch._dynamo.decorators import substitute_in_graph
 from torch._dynamo.exc import Unsupported
 from torch._dynamo.guards import GuardBuilder, install_guard
-from torch._dynamo.source import AttrSource
+from torch._dynamo.source import AttrSource, GlobalSource
 from torch._dynamo.variables.builder import VariableBuilder
 from torch._library.effects import EffectType
 from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.utils._pytree import tree_map, tree_map_only
 
-from .. import CudaGrid, CudaKernel, Dim3, GpuException, GpuNotSupportedException, Parameters
+from .. import (
+    CudaGrid,
+    CudaKernel,
+    CudaProgramKernel,
+    Dim3,
+    GpuException,
+    GpuNotSupportedException,
+    Parameters,
+)
 from .._native import watch_exports
 from . import _grid
 from ._source import NumPyScalar
@@ -25,6 +36,8 @@ from ._source import NumPyScalar
 Variable = Any
 is_contiguous = torch._prims_common.is_contiguous_or_false
 _build = variables.VariableTracker.build
+_LAUNCHES = CudaKernel.launch, CudaProgramKernel.launch
+_LOOKUPS = CudaProgramKernel.__getitem__, CudaProgramKernel.on
 
 
 def runs_on_fakes() -> bool:
@@ -33,6 +46,20 @@ def runs_on_fakes() -> bool:
 
 def base_of(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor._base is None else tensor._base
+
+
+def example_of(arguments: Any) -> Any:
+    """Return other fakes, with the sizes of the traced call. Using those fixes no symbolic size."""
+
+    def example(given: Any) -> Any:
+        if isinstance(given, _grid.SymbolicGrid):
+            return _grid.build(*example_of(given._recipe))
+        if isinstance(given, torch.Tensor):
+            layout = example_of(([*given.shape], given.stride()))
+            return torch.empty_strided(*layout, dtype=given.dtype, device=given.device)
+        return given.node.hint if isinstance(given, torch.SymInt | torch.SymFloat) else given
+
+    return tree_map(example, arguments)
 
 
 def keep_in_order(library: torch.library.Library, name: str) -> None:
@@ -161,34 +188,84 @@ def _symbolic_grid(*recipe: Any) -> object:
     return _grid.SymbolicGrid(*recipe) if is_traced and _grid.is_symbolic(recipe) else None
 
 
+@contextlib.contextmanager
+def _breaking_the_graph() -> Iterator[None]:
+    """Our refusal breaks the graph. The call then runs as it is, or raises for itself."""
+    try:
+        yield
+    except GpuException as error:
+        raise Unsupported(str(error)) from None
+
+
+def _replace_calls(function: Callable[..., Any], handler: Callable[..., Variable]) -> None:
+    def wrap(builder: Any, _: object) -> Variable:
+        return _Function(function, handler, source=builder.source)
+
+    VariableBuilder._id_dispatch()[id(function)] = wrap
+
+
+class _Function(variables.UserFunctionVariable):  # type: ignore[misc]
+    def __init__(self, fn: Any, handler: Callable[..., Variable], **options: Any) -> None:
+        super().__init__(fn, **options)
+        self.handler = handler
+
+    def call_function(self, tx: Any, args: Any, keywords: Any) -> Variable:
+        return self.handler(tx, *args)
+
+
+def call_while_tracing(function: Callable[..., Any]) -> None:
+    """Have Dynamo call `function` on fakes, and take the plain value that it returns as fixed."""
+
+    def handle(tx: Any, *args: Variable) -> Variable:
+        with _breaking_the_graph():
+            given = [*map(_Values(tx).of, args)]
+            try:
+                with tx.fake_mode, mock.patch.object(tx.fake_mode, "allow_non_fake_inputs", True):
+                    return _build(tx, function(*given))
+            except Exception as error:  # The user's own code may raise anything.
+                raise Unsupported(f"{type(error).__name__}: {error}") from None
+
+    _replace_calls(function, handle)
+
+
 def install(record: Callable[..., None]) -> None:
-    """Make Dynamo trace grids, and give each launch to `record`."""
+    """Make Dynamo trace grids and kernels, and give each launch to `record`."""
 
     class Kernel(variables.UserDefinedObjectVariable):  # type: ignore[misc]
         def call_method(self, tx: Any, name: str, args: Any, keywords: Any) -> Variable:
-            if getattr(type(self.value), name, None) is not CudaKernel.launch:
+            method, values = getattr(type(self.value), name, None), _Values(tx)
+            if method not in _LAUNCHES + _LOOKUPS:
                 return super().call_method(tx, name, args, keywords)
-            values = _Values(tx)
             if len(args) == 2 and args[1].python_type() is Parameters:
                 args = [args[0], *values.attribute(args[1], "_values").unpack_var_sequence(tx)]
-            try:
-                grid, *given = [*map(values.of, args)] or [None]
-                named = {name: values.of(each) for name, each in keywords.items()}
-                record(values.of(self), grid, tuple(given), named, values.call)
-            except GpuException as error:  # The graph breaks, and the launch runs as it is.
-                raise Unsupported(f"{self.value.signature.name}: {error}") from None
-            return _build(tx, None)
+            with _breaking_the_graph():
+                given = [*map(values.of, args)]
+                named = {key: values.of(each) for key, each in keywords.items()}
+                if method in _LAUNCHES:
+                    grid, *given = given or [None]
+                    record(values.of(self), grid, tuple(given), named, values.call)
+                    return _build(tx, None)
+                given = tree_map_only(torch.SymInt, int, given)  # A template needs the number.
+                found = method(values.of(self), *given, **named)
+            return _build(tx, found, GlobalSource(tx.output.install_global_by_id("kernel", found)))
+
+        def var_getattr(self, tx: Any, name: str) -> Variable:
+            if getattr(type(self.value), name, None) in _LOOKUPS:  # Or Dynamo would trace into it.
+                return variables.GetAttrVariable(self, name)
+            return super().var_getattr(tx, name)
+
+        def mp_subscript_impl(self, tx: Any, key: Variable) -> Variable:
+            return self.call_method(tx, "__getitem__", [key], {})
 
     def wrap(builder: Any, value: object) -> Variable:
-        if not isinstance(value, CudaKernel):
+        if not isinstance(value, CudaKernel | CudaProgramKernel):
             return wrap_others(builder, value)
         builder.install_guards(GuardBuilder.TYPE_MATCH)
         kernel = Kernel(value, source=builder.source)
         return builder.tx.output.side_effects.track_object_existing(value, kernel)
 
     wrap_others, VariableBuilder.wrap_user_defined = VariableBuilder.wrap_user_defined, wrap
-    make = variables.LambdaVariable(lambda *recipe: _Grid(variables.TupleVariable([*recipe])))
-    VariableBuilder._id_dispatch()[id(_as_grid)] = lambda *_: make.clone()
+    _replace_calls(_as_grid, lambda _, *recipe: _Grid(variables.TupleVariable([*recipe])))
     substitute_in_graph(CudaGrid.covering)(lambda *args, **named: _as_grid(True, args, named))
     substitute_in_graph(CudaGrid, is_embedded_type=True)(
         lambda *args, **named: _as_grid(False, args, named)

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from .. import CudaGrid, CudaKernel, IllegalArgumentException, Parameters
+from .. import CudaGrid, CudaKernel, CudaProgramKernel, IllegalArgumentException, Parameters
 from .._image import contents
-from .._launch import keywords, pack
+from .._launch import pack
 from .._launch.arguments import Argument
 from .._launch.types import Kind
 from . import _internals
@@ -25,7 +25,8 @@ _library = torch.library.Library("pycudadrv", "FRAGMENT")
 _lock = threading.Lock()
 #: By a hash of what they run, and then by the identities of the objects that they run it with.
 _defined: dict[str, dict[tuple[object, ...], Any]] = {}
-_FUNCTIONS = {"launch": CudaKernel.launch, "grid": CudaGrid, "covering": CudaGrid.covering}
+_FUNCTIONS: dict[str, Any] = {"launch": CudaKernel.launch, "dispatch": CudaProgramKernel.launch}
+_FUNCTIONS |= {"grid": CudaGrid, "covering": CudaGrid.covering}
 #: A CUDA graph would keep the value that such an argument had when it was captured.
 _MAY_CHANGE = (NumPyScalar, np.void, bytearray, ctypes.Structure, ctypes.Union, ctypes._SimpleCData)
 
@@ -43,8 +44,12 @@ for _name, _function in (("begin", _new_token), ("end", lambda token: None)):
     _internals.keep_in_order(_library, f"pycudadrv::{_name}")
 
 
+def placed(kernel: CudaKernel | CudaProgramKernel, *arguments: object) -> CudaKernel:
+    return kernel if isinstance(kernel, CudaKernel) else kernel._for_arguments(arguments, None)
+
+
 def record(
-    kernel: CudaKernel,
+    launched: CudaKernel | CudaProgramKernel,
     grid: object,
     args: tuple[object, ...],
     named: dict[str, object],
@@ -54,10 +59,11 @@ def record(
 
     Nothing is checked here. The operator makes the same launch, which refuses what it always does.
     """
-    if len(args) == 1 and not named and isinstance(args[0], Parameters):
-        args = args[0]._complete(kernel.signature.name)
-    source = Source()
-    text = "launch" + source.call((kernel, grid, *args), named)
+    kernel, source = placed(launched, args, named), Source()
+    if len(args) == 1 and isinstance(args[0], Parameters):
+        args = kernel._bind_arguments(args, named)
+    method = "launch" if launched is kernel else "dispatch"
+    text = method + source.call((launched, grid, *args), named)
     written, has_effects = _effects(kernel, args, named, source)
     bases = {id(_internals.base_of(each)) for each in written}
     # PyTorch may give the kernel a copy of what it writes. Views of that must be of the copy too.
@@ -80,9 +86,8 @@ def _effects(
     kernel: CudaKernel, args: tuple[object, ...], named: dict[str, object], source: Source
 ) -> tuple[list[torch.Tensor], bool]:
     """Return the tensors that it may write, and whether it has effects that PyTorch cannot see."""
-    signature = kernel.signature
     try:
-        places, values = pack.spread(signature, keywords.bind(signature, args, named))
+        places, values = pack.spread(kernel.signature, kernel._bind_arguments(args, named))
     except IllegalArgumentException:  # The launch must be kept, so that it can say so.
         return source.tensors, True
     written, has_effects = [], _has_variables(kernel)

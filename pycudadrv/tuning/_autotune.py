@@ -97,7 +97,9 @@ def autotune(
     def decorate(function: Callable[..., R]) -> Autotuned[R]:
         tuner = _Tuner(function, axes, key, limits)
         quick = partial(_trials.call_tuned, tuner.quick, function, tuner.key_of, tuner.call)
-        tuned: Any = functools.wraps(function)(untraced(lambda *a, **k: quick(a, k), quick))
+        plain: Any = lambda *args, **keywords: quick(args, keywords)  # noqa: E731
+        plain.tuner = tuner  # For `pycudadrv.torch`, which traces the function with a candidate.
+        tuned: Any = functools.wraps(function)(untraced(plain, quick))
         tuned.key, tuned.results, tuned.__signature__ = tuner.key, tuner.results, tuner.signature
         return cast(Autotuned[R], tuned)
 
@@ -171,14 +173,27 @@ class _Tuner:
         dtypes = _keys.dtypes(arrays)
         return Key(operation, capability, device.get_name(), dtypes, self._version, size)
 
+    def _names_a_candidate(self, keywords: dict[str, Any]) -> bool:
+        given = self._axes.keys() & keywords.keys()
+        if given and (missing := [name for name in self._axes if name not in given]):
+            raise IllegalArgumentException(
+                f"{self._name} was given {min(given)} but not {missing[0]}; give all of the "
+                "space's keywords, or none"
+            )
+        return bool(given)
+
+    def untimed(
+        self, args: tuple[Any, ...], keywords: dict[str, Any], attempt: Callable[[Point], Any]
+    ) -> Point:
+        """Return the keywords to add to a traced call. `attempt` raises for those that fail."""
+        if self._names_a_candidate(keywords):
+            return {}
+        key = self.key(*args, **keywords)
+        return self._winners.get(key) or self._first_that_launches(key, attempt)[0]
+
     def call(self, quick_key: Hashable, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         call = partial(self._function, *args, **keywords)
-        if given := self._axes.keys() & keywords.keys():
-            if missing := [name for name in self._axes if name not in given]:
-                raise IllegalArgumentException(
-                    f"{self._name} was given {min(given)} but not {missing[0]}; give all of the "
-                    "space's keywords, or none"
-                )
+        if self._names_a_candidate(keywords):
             return call()
         arrays = self._arrays(args, keywords)
         device = self._device(arrays)

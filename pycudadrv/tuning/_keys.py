@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import inspect
+import itertools
 import numbers
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -49,10 +50,12 @@ def sizes(arrays: Iterable[Any]) -> str:
     shapes = (
         (len(each),) if each.shape is None else each.shape for each in map(_described, arrays)
     )
-    return ",".join(
-        "x".join(str(n and 1 << (n - 1).bit_length()) for n in map(int, shape)) or "scalar"
-        for shape in shapes
-    )
+    return ",".join("x".join(str(_rounded(n)) for n in shape) or "scalar" for shape in shapes)
+
+
+def _rounded(extent: Any) -> int:
+    # By comparisons, so that a symbolic size of PyTorch's is held only to its range.
+    return next(bound for bound in (1 << k >> 1 for k in itertools.count()) if extent <= bound)
 
 
 def spelled(value: Any) -> str:
@@ -61,6 +64,8 @@ def spelled(value: Any) -> str:
         return f"({','.join(map(spelled, value))})"
     if value is None or isinstance(value, str):
         return repr(value)
+    if type(value).__name__ == "SymInt":
+        value = int(value)
     if isinstance(value, numbers.Real):
         return str(int(value) if isinstance(value, numbers.Integral) else float(value))
     if name := _trials.dtype_name(value):

@@ -13,14 +13,16 @@ from pycudadrv import (
     CudaGrid,
     CudaKernel,
     CudaModule,
+    CudaProgram,
     CudaStream,
     Dim3,
     GpuNotSupportedException,
     IllegalArgumentException,
     Parameters,
     algorithms,
+    tuning,
 )
-from support import SLOW
+from support import SLOW, backend_of
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("pycudadrv.torch")
@@ -313,7 +315,7 @@ def test_what_cannot_be_traced_breaks_the_graph_and_says_why(
     def run(y):
         kernels.scale.launch(CudaGrid.covering(len(y), stream=stream), given, y, 2.0, N)
 
-    with pytest.raises(torch._dynamo.exc.Unsupported, match=f"scale: .*{case}"):
+    with pytest.raises(torch._dynamo.exc.Unsupported, match=case):
         whole(run)(ramp())
     torch.compile(run, backend=backend)(y := ramp())
     device.synchronize()
@@ -365,6 +367,69 @@ def test_the_operators_name_follows_the_code(device, ramp):
 
     first, again, other = (name(SOURCE.replace("= a *", f"= {k} * a *")) for k in (2, 2, 3))
     assert first[1] == again[1] != other[1]
+
+
+@pytest.fixture
+def add(device, monkeypatch, tmp_path):
+    """A template of a program's, which tells its own `BLOCK` by adding that."""
+    monkeypatch.setenv(*backend_of(device).popitem())
+    monkeypatch.setenv("PYCUDADRV_TUNING_FILE", str(tmp_path / "tuning.json"))
+    source = """template <class T, int BLOCK> __global__ void add(T* x, int n, int times) {
+        static_assert(BLOCK != 13);
+        if (int i = blockIdx.x * BLOCK + threadIdx.x; i < n) x[i] += times * BLOCK;
+    }"""
+    return CudaProgram.compile(source).get_kernel("add")
+
+
+def test_a_programs_instances_are_traced(device, add, ramp, whole):
+    def run(x, block=4):
+        y, n = x + 1, x.numel()
+        add[x.dtype, block].launch(CudaGrid.covering(n, block), y, n, times=1)
+        add[x.dtype, 32].on(device).launch(CudaGrid(1, 32), y, n, 1)
+        return y
+
+    compiled = whole(run, dynamic=True)
+    for x, block in ((ramp(), 4), (ramp(20), 4), (ramp().int(), 4), (ramp(), 2)):
+        same(compiled(x, block), x + 33 + block)
+    program = exported(run, ramp(), dynamic_shapes=[{0: torch.export.Dim("n")}])
+    same(program.module()(ramp(20)), ramp(20) + 37)
+    with pytest.raises(torch._dynamo.exc.Unsupported, match="static assertion failed"):
+        compiled(ramp(), 13)
+
+
+def tuned_adder(add, *blocks):
+    @tuning.autotune(space={"block": blocks})
+    def tuned(x, *, block):
+        x += 100
+        if block < len(x):
+            raise ValueError("one block must hold it all")
+        add[x.dtype, block].launch(CudaGrid.covering(len(x), block), x, len(x), 1)
+        return x
+
+    return tuned
+
+
+def test_autotune_takes_the_first_candidate_that_can_launch(add, ramp, whole):
+    tuned = tuned_adder(add, 4, 13, 2048, 8, 64)
+    compiled = whole(lambda x: tuned(x * 1), dynamic=True)
+    same(compiled(ramp(7)), ramp(7) + 108)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        same(compiled(ramp(8)), ramp(8) + 108)
+    same(compiled(ramp(40)), ramp(40) + 164)
+    same(exported(lambda x: tuned(x * 1), ramp()).module()(ramp()), ramp() + 108)
+    same(whole(lambda x: tuned(x, block=16))(ramp()), ramp() + 116)
+
+
+def test_autotune_takes_the_stored_winner(add, ramp, whole):
+    tuned = tuned_adder(add, 8, 16, 32)
+    tuning.Database().store(tuned.key(ramp()), {"block": 16}, 1.0)
+    same(whole(tuned)(ramp()), ramp() + 116)
+
+
+def test_autotune_without_a_candidate_raises_as_it_does_eagerly(add, ramp, backend):
+    tuned = tuned_adder(add, 2, 4)
+    with pytest.raises(ValueError, match="one block must hold it all"):
+        torch.compile(lambda x: tuned(x + 1), backend=backend)(ramp())
 
 
 def inductor(function, *args, **options):

@@ -16,7 +16,7 @@ from ..._runtime.streams import Stream
 from ..._runtime.work import Work
 from ...errors import IllegalArgumentException
 from ..allocation import Borrowed, region_of
-from . import arrays, dlpack, host_arrays, libraries
+from . import arrays, dlpack, host_arrays, libraries, torch_tracers
 from .arrays import INTERFACE, SharingErrors, name_of
 
 _ON_HOST = (dlpack.CPU, dlpack.CUDA_HOST)
@@ -34,6 +34,8 @@ def peek(given: Any) -> ForeignArray | None:
 def ordinal_of(given: Any) -> int | None:
     """Return which GPU has an array, or None if the host does."""
     callbacks.forbid()
+    if torch_tracers.is_fake(given):
+        return int(given.device.index) if given.is_cuda else None
     if array := peek(given):
         return _ordinal_in(given, array.device_type, array.ordinal)
     if not arrays.is_array(given):

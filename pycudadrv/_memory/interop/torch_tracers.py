@@ -13,15 +13,19 @@ TRANSFORMED = (
 
 
 def is_transformed(given: Any) -> bool:
-    torch = sys.modules.get("torch")
-    unwrap = torch and isinstance(given, torch.Tensor) and getattr(torch.func, "debug_unwrap", None)
-    return bool(unwrap and unwrap(given, recurse=False) is not given)
+    torch: Any = sys.modules.get("torch")
+    unwrap = getattr(getattr(torch, "func", None), "debug_unwrap", None)  # From version 2.7.
+    return bool(unwrap and isinstance(given, torch.Tensor) and unwrap(given) is not given)
+
+
+def is_fake(given: object) -> bool:
+    return type(given).__name__ in ("FakeTensor", "FunctionalTensor")
 
 
 def advice(given: object) -> str | None:
     if is_transformed(given):
         return TRANSFORMED
-    if type(given).__name__ in ("FakeTensor", "FunctionalTensor"):
+    if is_fake(given):
         return (
             "it is a fake for tracing, and has no memory; import pycudadrv.torch to have launches "
             "traced, and make any other call inside a torch.library.custom_op"
