@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
+from ._backend.locks import locked as locked
 from ._backend.protocol import FOREVER
 from ._compiler.templates import dtype_name as dtype_name
 from ._homes import device_of as device_of
@@ -16,7 +17,7 @@ from ._memory import layout
 from ._memory.allocation import region_of
 from ._memory.transfer import queued
 from ._native import Region
-from ._native import call_tuned as call_tuned
+from ._native import Winners as Winners
 from ._runtime import watching
 from ._runtime.streams import Stream
 from .buffer import CudaBuffer

@@ -9,7 +9,7 @@ from . import _checks
 from ._backend.locks import locked
 from ._backend.protocol import Shape
 from ._bases import Unique
-from ._launch import keywords, pack, refusals, structs
+from ._launch import keywords, pack, structs
 from ._launch.bounds import Hidden
 from ._launch.signature import KernelSignature
 from ._memory import bounds, operands
@@ -159,10 +159,8 @@ class CudaGraphLaunch(Unique, LaunchNode):
     def _reshape(self, grid: CudaGrid, shape: Shape) -> None:
         graph, function = self._state.graph, self._function
         with graph.acquire() as handle, function._resource.acquire():
+            self._kernel._check_grid(grid)  # The driver checks less here than at a launch.
             if not grid._covers_nothing:
-                function._require_fit(shape)  # The driver checks less here than at a launch.
-                if shape.shared < self._kernel._least_shared:
-                    raise IllegalArgumentException(refusals.without_shared(self._signature.name))
                 self._update(shape, self._block, self._views)
                 self._geometry = grid
             if grid._covers_nothing or self._grid._covers_nothing:

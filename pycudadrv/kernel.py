@@ -10,7 +10,7 @@ from . import _checks
 from ._backend.attributes import FunctionAttributes
 from ._backend.protocol import Shape, View
 from ._bases import stream_of
-from ._launch import keywords, limits, pack, refusals, rules
+from ._launch import keywords, pack, refusals, rules
 from ._launch.arguments import Packed
 from ._launch.bounds import Hidden
 from ._launch.signature import KernelParameter, KernelSignature, declare
@@ -28,7 +28,6 @@ from .errors import (
     CudaException,
     IllegalArgumentException,
     IllegalStateException,
-    InvalidValueCudaException,
 )
 from .function import CudaFunction
 from .grid import CudaGrid, Extents
@@ -202,17 +201,11 @@ class CudaKernel(Launcher, FunctionAttributes):
         return self.__function, self.__hidden
 
     def _check_grid(self, grid: CudaGrid) -> None:
-        """Raise what a launch on that grid would, for one that is only being traced."""
-        function, name, shape = self.__function, self.__signature.name, grid._shape()
-        if grid._covers_nothing:
-            return
-        if shape.shared < self._least_shared:
-            raise IllegalArgumentException(refusals.without_shared(name))
-        with function._resource.acquire():
-            function._allow_shared(shape.shared)
-            facts = function._backend, function._launched, function._required_block(), shape
-            if broken := next(limits.broken_limits(*facts), None):
-                raise InvalidValueCudaException(f"cannot launch {name}: {broken}")
+        """Raise what a launch on that grid would, without making one."""
+        if not grid._covers_nothing:
+            self.__function._require_fit(grid._shape())
+            if grid._shared < self._least_shared:
+                raise IllegalArgumentException(refusals.without_shared(self.__signature.name))
 
     @untraced
     def _launch_checked(

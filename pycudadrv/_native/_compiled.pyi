@@ -430,18 +430,25 @@ class Dispatcher:
     def _use_shortcuts(cls) -> None: ...
     def __getitem__(self, arguments: object) -> Self: ...
 
-def call_tuned(
-    winners: dict[Any, dict[str, Any]],
-    function: Callable[..., Any],
-    key_of: Callable[..., Any] | None,
-    otherwise: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any],
-    args: tuple[Any, ...],
-    keywords: dict[str, Any],
-) -> Any:
-    """Call `function` with the winner for such arguments, or else `otherwise` with their key.
+class Winners:
+    """An autotuned function's winners, by keys that compiled code makes of a call's arguments.
 
-    That key is None for unusual arguments. Calls that share one have the same `tuning.Key`.
+    Calls that share such a key have the same `tuning.Key`. It is None for unusual arguments.
     """
+
+    def __init__(self, function: Callable[..., Any], key_of: Callable[..., Any] | None) -> None: ...
+    def keep(self, key: object, winner: dict[str, Any]) -> None: ...
+    def call(
+        self, otherwise: Callable[..., Any], args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Any:
+        """Call the function with its winner, or else `otherwise` with the key and those two."""
+
+    def take_over(self, wrapper: Callable[..., Any]) -> None:
+        """Have a Python function skip its own code where the winner is known.
+
+        It stays a function, which binds, pickles and is traced as any other. Python 3.11 runs its
+        code all the same, unless the caller is compiled.
+        """
 
 def fail_at_exit() -> None:
     """Make the process end with status 1, once the interpreter has shut down."""

@@ -1,12 +1,7 @@
-# A program's kernels, which find their instance and their device, and the keys of `autotune`.
+# A program's kernels, which find their instance and their device.
 
 cdef enum:
     MOST_NESTING = 8
-    MOST_KEY_WORDS = 256
-
-cdef struct KeyWords:
-    Word words[MOST_KEY_WORDS]
-    int count
 
 
 cdef inline bint is_number(given) noexcept:
@@ -118,77 +113,3 @@ cdef object dispatch(Dispatcher self, PyObject** args, Py_ssize_t count, PyObjec
 cdef bytes DISPATCH_DOC
 cdef PyMethodDef DISPATCH = PyMethodDef(
     b"launch", <void*>dispatch, METH_FASTCALL | METH_KEYWORDS, NULL)
-
-
-cdef inline int add_word(KeyWords* key, Word word) except -1:
-    if key.count == MOST_KEY_WORDS:
-        raise LookupError
-    key.words[key.count] = word
-    key.count += 1
-    return 0
-
-
-cdef inline int add_extent(KeyWords* key, Word extent) except -1:
-    return add_word(key, 0 if not extent else 1 if extent == 1 else 65 - leading_zeros(extent - 1))
-
-
-cdef int add_sizes(KeyWords* key, given, int depth) except -1:
-    cdef Facts facts
-    cdef Region region
-    cdef int axis
-    cdef Word element
-    if is_number(given) or type(given) is str:
-        return 0
-    shape = None
-    if (library := libraries_by_type.get(type(given))) is not None:
-        read_array(library, given, None, &facts)
-        element = facts.element
-        add_word(key, facts.tensor.device_type << 16 | facts.tensor.device_id)
-        if (<LibraryState>library).is_cupy:
-            shape = given.shape
-        else:
-            for axis in range(facts.tensor.ndim):
-                add_extent(key, facts.tensor.shape[axis])
-    elif isinstance(given, RegionOwner):
-        region = region_of(<RegionOwner>given)
-        element, shape = region.element, (region.length,) if region.shape is None else region.shape
-        add_word(key, <Word><PyObject*>region.memory.context)  # Which lasts for ever.
-    elif depth < MOST_NESTING and (parts := parts_of(given)) is not None:
-        for part in parts:
-            add_sizes(key, part, depth + 1)
-        return 0
-    elif isinstance(given, (Geometry, Launcher, Dispatcher, GENERIC, DTYPE)):
-        return 0
-    elif hasattr(type(given), "__dlpack__") or hasattr(given, "__cuda_array_interface__"):
-        raise LookupError
-    else:
-        return 0
-    for extent in shape or ():
-        add_extent(key, extent)
-    if not element:
-        raise LookupError
-    add_word(key, <Word>-1)
-    return add_word(key, element)
-
-
-def call_tuned(dict winners, function, key_of, otherwise, tuple args, dict keywords):
-    cdef KeyWords words
-    words.count = 0
-    try:
-        for given in args:
-            add_sizes(&words, given, 0)
-        for name, given in keywords.items():
-            add_word(&words, hash(name))
-            add_sizes(&words, given, 0)
-        key = PyBytes_FromStringAndSize(<char*>words.words, 8 * words.count)
-        if key_of is not None:
-            key = key, key_of(*args, **keywords)
-        winner = winners.get(key)
-    except Exception:  # Python will meet it too, unless it only kept this from making a key.
-        key = winner = None
-    if winner is None:
-        return otherwise(key, args, keywords)
-    if keywords:
-        keywords.update(<dict>winner)
-        return PyObject_Call(function, args, keywords)
-    return PyObject_Call(function, args, (<dict>winner).copy())

@@ -33,7 +33,7 @@ from ._results import Results, spelled
 from ._space import Point, axes_of
 
 R = TypeVar("R", covariant=True)
-_MOST_CANDIDATES, _MOST_KEYS = 4096, 4096
+_MOST_CANDIDATES = 4096
 
 
 class Autotuned(Protocol[R]):
@@ -96,11 +96,12 @@ def autotune(
 
     def decorate(function: Callable[..., R]) -> Autotuned[R]:
         tuner = _Tuner(function, axes, key, limits)
-        quick = partial(_trials.call_tuned, tuner.quick, function, tuner.key_of, tuner.call)
+        quick = partial(tuner.quick.call, tuner.call)
         plain: Any = lambda *args, **keywords: quick(args, keywords)  # noqa: E731
         plain.tuner = tuner  # For `pycudadrv.torch`, which traces the function with a candidate.
         tuned: Any = functools.wraps(function)(untraced(plain, quick))
         tuned.key, tuned.results, tuned.__signature__ = tuner.key, tuner.results, tuner.signature
+        tuner.quick.take_over(tuned)
         return cast(Autotuned[R], tuned)
 
     return decorate
@@ -132,7 +133,7 @@ class _Tuner:
         self.results: dict[Key, Results] = {}
         #: The winners, also by the keys that compiled code makes.
         self._winners: dict[Key, Point] = {}
-        self.quick: dict[Hashable, Point] = {}
+        self.quick = _trials.Winners(function, self.key_of)
         self._lock = threading.RLock()
 
     @cached_property
@@ -207,16 +208,9 @@ class _Tuner:
                 attempt = partial(_simulated, device, arrays, call)
                 self._winners[key], result = self._first_that_launches(key, attempt)
                 return result
-            with (
-                self._lock
-            ):  # A second thread waits for the winner, and does not disturb the times.
-                self._winners[key] = self._winners.get(key) or self._tuned(
-                    key, device, arrays, call
-                )
-        if quick_key is not None:
-            if len(self.quick) >= _MOST_KEYS:
-                self.quick.clear()
-            self.quick[quick_key] = self._winners[key]
+            # A second thread waits for the winner, and does not disturb the times.
+            _trials.locked(self._lock, self._tune, key, device, arrays, call)
+        self.quick.keep(quick_key, self._winners[key])
         return call(**self._winners[key])
 
     def _stored(self, key: Key) -> tuple[Point, bool]:
@@ -241,20 +235,21 @@ class _Tuner:
         errors[0].add_note(f"None of the {len(self._points)} candidates can run.")
         raise errors[0]
 
-    def _tuned(
+    def _tune(
         self, key: Key, device: CudaDevice, arrays: dict[str, Any], call: Callable[..., Any]
-    ) -> Point:
+    ) -> None:
         stored, is_ours = self._stored(key)
-        if is_ours or len(self._points) == 1:
-            return stored
+        if key in self._winners or is_ours or len(self._points) == 1:
+            self._winners.setdefault(key, stored)
+            return
         contest = Contest(device, _writable(device, arrays), call, self._limits)
         self.results[key] = results = contest.hold(self._name, self._points)
+        self._winners[key] = results.best.parameters
         try:
             if not contest.is_checked:
                 Database().store(key, results.best.parameters, results.best.milliseconds)
         except TuningFileException as error:
-            warnings.warn(f"{error}. Until then, each process tunes", GpuWarning, stacklevel=4)
-        return results.best.parameters
+            warnings.warn(f"{error}. Until then, each process tunes", GpuWarning, stacklevel=5)
 
 
 def _can_time(device: CudaDevice) -> bool:

@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -125,10 +126,10 @@ def test_keys_tell_dtypes_buckets_and_devices_apart(sim):
     assert len({*keys}) == len(keys) - 1
     for at, key in enumerate(keys):  # The compiled keys must tell apart whatever these do.
         tuning.Database().store(key, {"n": 1 + (at in (1, 3, 4, 6, 8, 9, 10, 11))})
-    for _ in range(3):
+    for function in note, note, note, partial(note):  # That is a compiled caller.
         seen.clear()
         for each in calls:
-            note(*each)
+            function(*each)
         assert seen == [1, 2, 1, 2, 2, 1, 2, 1, 2, 2, 2, 2]
 
 
@@ -297,6 +298,7 @@ def test_it_stays_a_function(sim):
 
     model = Model()
     assert model.step(zeros(sim, 1)) == (model, 32)
+    assert [partial(model.step, x=zeros(sim, 1))() for _ in range(3)] == [(model, 32)] * 3
     assert blocks(32)[0].__doc__ == "Add one." and importable.__name__ == "importable"
 
 
