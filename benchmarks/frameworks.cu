@@ -2,20 +2,21 @@
 // moves 8 numbers at once.
 #include <cuda_bf16.h>
 using Half = __nv_bfloat16;
-struct alignas(16) Packed { Half at[8]; };
+struct alignas(16) Packed { __nv_bfloat162 at[4]; };
 struct Eight { float at[8]; };
 #define EACH for (int k = 0; k < 8; k++)
 
 __device__ Eight load(const Half* from, long long index) {
     Packed packed = ((const Packed*)from)[index];
     Eight values;
-    EACH values.at[k] = packed.at[k];
+    EACH values.at[k] = k % 2 ? packed.at[k / 2].y : packed.at[k / 2].x;
     return values;
 }
 
 __device__ void store(Half* to, long long index, Eight values) {
     Packed packed;
-    EACH packed.at[k] = values.at[k];
+    for (int k = 0; k < 4; k++)
+        packed.at[k] = __floats2bfloat162_rn(values.at[2 * k], values.at[2 * k + 1]);
     ((Packed*)to)[index] = packed;
 }
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from ..errors import InvalidImageCudaException, InvalidPtxCudaException
 from . import binary, externals, fatbin, ptx, stored_types, usage
@@ -15,6 +16,9 @@ from .declarations import Unit, stored_units
 from .excerpts import Excerpts
 from .limits import MAX_OUTLINED_BYTES, MAX_PTX_BYTES, MAX_TYPE_BYTES
 from .sources import CUDA_SOURCE, ImageSource, check_size, contents
+
+if TYPE_CHECKING:
+    from .origins import Origins
 
 _PTX_START = re.compile(r"(?:\s++|#[^\n]*+)*+\.(?:version|target)\b")
 _FOREIGN = re.compile(r"[^\x01-\x7f]")
@@ -139,13 +143,16 @@ class Image:
 
         Integers may be among them. None where there is no PTX, or none that we can follow.
         """
+        return found.written if (found := self.origins(symbol)) else None
+
+    def origins(self, symbol: str) -> Origins | None:
+        """Return where a kernel's addresses come from, if its PTX tells."""
         from . import origins  # Only now, since most programs never ask.
 
         code = self._excerpts or self.outline
         with contextlib.suppress(InvalidPtxCudaException):
             if code and (kernel := code.functions.get(symbol)) and kernel.body is not None:
-                found = origins.trace(code, kernel)
-                return found.written if found else None
+                return origins.trace(code, kernel)
         return None
 
     def uses_dynamic_shared(self, symbol: str) -> bool:

@@ -21,6 +21,9 @@ from typing import Any
 
 import torch
 
+if torch.__version__ < "2.11":  # PyTorch's class of strings compares versions.
+    raise ImportError(f"pycudadrv.torch needs PyTorch 2.11, not {torch.__version__}; upgrade it")
+
 from .. import GpuNotSupportedException, _tracing
 from . import _internals, _operators, _tuned
 

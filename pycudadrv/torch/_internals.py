@@ -15,6 +15,7 @@ from torch._dynamo.exc import Unsupported
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import AttrSource, GlobalSource
 from torch._dynamo.variables.builder import VariableBuilder
+from torch._inductor.codegen import custom_extern_kernel_codegen as extern
 from torch._library.effects import EffectType
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.utils._pytree import tree_map, tree_map_only
@@ -64,6 +65,16 @@ def example_of(arguments: Any) -> Any:
 
 def keep_in_order(library: torch.library.Library, name: str) -> None:
     library._register_effectful_op(name, EffectType.ORDERED)
+
+
+def call_directly(op: Any, run: Callable[..., None]) -> None:
+    """Have Inductor's code call `run` for `op`. PyTorch's dispatcher takes as long as a launch."""
+
+    def write(node: Any, write_line: Callable[[str], None]) -> None:
+        write_line(f"torch.ops.{op}.run({', '.join(node.codegen_args())})")
+
+    op.run = run
+    extern.CUSTOM_EXTERN_KERNEL_CODEGEN[f"torch.ops.{op}"] = extern.CustomCodegen(python=write)
 
 
 def report_writes(op: Any, writes: list[bool]) -> None:

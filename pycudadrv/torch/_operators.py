@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import hashlib
 import operator
 import re
@@ -90,7 +91,7 @@ def _effects(
         places, values = pack.spread(kernel.signature, kernel._bind_arguments(args, named))
     except IllegalArgumentException:  # The launch must be kept, so that it can say so.
         return source.tensors, True
-    written, has_effects = [], _has_variables(kernel)
+    written, has_effects = [], _uses_other_memory(kernel)
     for place, value in zip(places, values, strict=True):
         if isinstance(value, torch.Tensor):
             written += [value] * (place.writes is not False)
@@ -101,12 +102,19 @@ def _effects(
     return written, has_effects or not written
 
 
-def _has_variables(kernel: CudaKernel) -> bool:
-    """Return whether kernels may leave values for each other in the module."""
+@functools.cache  # Its operators keep the kernel alive anyway.
+def _uses_other_memory(kernel: CudaKernel) -> bool:
+    """Return whether it may use a `__device__` variable, or an address that it finds in memory."""
     function = kernel._function
-    found = contents.sized_variables(function._image, function._backend.runs_cubins)
+    declared = contents.sized_variables(function._image, function._backend.runs_cubins)
     # The maths library's tables never change.
-    return any(space == "global" and "__cudart_" not in name for name, (space, _) in found.items())
+    variables = {
+        n for n, (space, _) in declared.items() if space == "global" and "__cudart_" not in n
+    }
+    if not (found := function._image.origins(function.symbol)):
+        return bool(variables)
+    origins = (origin for each in found.accesses.values() for origin in each)
+    return any(each.loaded or each.name in variables for each in origins)
 
 
 def _operator(
@@ -145,5 +153,6 @@ def _define(
     _library.impl(name, run, "CompositeExplicitAutograd")
     torch.library.register_fake(f"pycudadrv::{name}", lambda *_: None, lib=_library)
     op = getattr(torch.ops.pycudadrv, name).default
+    _internals.call_directly(op, run)
     _internals.report_writes(op, writes)
     return op

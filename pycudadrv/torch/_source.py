@@ -16,7 +16,7 @@ from .._native import MapOwner, RegionOwner
 from .._runtime import adopted
 from ._grid import SymbolicGrid
 
-_SCHEMA_TYPES = {torch.SymInt: "SymInt", torch.SymFloat: "Scalar", torch.SymBool: "SymBool"}
+_SCHEMA_TYPES = {torch.SymInt: "SymInt", torch.SymFloat: "Scalar"}
 
 
 @dataclass
@@ -56,6 +56,8 @@ class Source:
             return self._input(value, "Tensor")
         if type(value) in _SCHEMA_TYPES:
             return self._input(value, _SCHEMA_TYPES[type(value)])
+        if isinstance(value, torch.SymBool):  # Inductor cannot pass one.
+            return repr(bool(value))
         if value is None or type(value) in (bool, int, str, bytes):
             return repr(value)
         if type(value) is float:

@@ -31,6 +31,7 @@ SOURCE = """
 #define EACH int i = blockIdx.x * blockDim.x + threadIdx.x; if (i < n)
 struct Affine { const float* x; float* y; float a, b; };
 struct Pair { float a, b; };
+__device__ int unused;
 __global__ void scale(const float* x, float* y, float a, int n) { EACH y[i] = a * x[i]; }
 __global__ void unmarked(float* x, float* y, float a, int n) { EACH y[i] = a * x[i]; }
 __global__ void affine(Affine p, int n) { EACH p.y[i] = p.a * p.x[i] + p.b; }
@@ -178,7 +179,10 @@ def test_what_changes_between_calls_is_not_baked_in(device, kernels, ramp, whole
 
 
 def test_a_number_that_follows_from_a_size_stays_symbolic(kernels, ramp, whole):
-    compiled = whole(lambda x: scaled(kernels.scale, x, 1 / len(x)), dynamic=True)
+    def run(x):
+        return scaled(kernels.scale, scaled(kernels.scale, x, 1 / len(x)), len(x) > 2)
+
+    compiled = whole(run, dynamic=True)
     with torch._dynamo.config.patch(error_on_recompile=True):
         for n in (4, 16):
             same(compiled(ramp(n)), ramp(n) / n)
@@ -268,6 +272,17 @@ def test_launches_on_our_buffers_stay_and_keep_their_order(device, kernels, ramp
         each(ramp())
         same(each(-ramp()), 2 * ramp())
         assert second.to_array().tolist() == (-10 * ramp()).tolist()
+
+
+def test_a_launch_that_writes_by_a_stored_address_stays(device, ramp, whole):
+    source = "__global__ void put(const float* const* at, float* y) { *(float*)*at = *y = 5; }"
+    put, target = (
+        CudaKernel(CudaModule.compile(device, source), "put"),
+        CudaBuffer.zeros(device, 1, "f4"),
+    )
+    table = torch.tensor([target.address], device=ramp().device)
+    whole(lambda at, x: put.launch(CudaGrid(1, 1), at, torch.empty_like(x)))(table, ramp())
+    assert target.item() == 5
 
 
 def test_launches_that_share_a_variable_stay(device, ramp, whole):
@@ -446,8 +461,8 @@ def test_inductor_adds_no_copy(kernels, ramp):
 
     _, code = inductor(run, x := ramp())
     assert x.tolist() == [1, 2, 3, 4, 4, 8, 12, 16]
-    assert code.count("torch.ops.pycudadrv.scale") >= 3
-    assert not re.search(r"fused|copy_\(|clone", code)
+    assert len(re.findall(r"pycudadrv\.scale_\w+\.default\.run\(", code)) == 3
+    assert not re.search(r"fused|copy_\(|clone|pycudadrv.begin", code)
 
 
 def test_inductor_gives_the_layout_that_the_launch_had_eagerly(kernels, ramp):
@@ -507,3 +522,19 @@ def test_cuda_graphs_do_not_keep_a_value_that_may_change(device, kernels, ramp):
     for step in range(5):
         pair.b = step
         same(compiled(ramp(), np.float32(step)), 2 * (step * (ramp() + 1) + step))
+
+
+@on_a_gpu
+def test_a_graph_takes_the_winner_of_an_eager_call(device, add, ramp, whole):
+    seen = []
+
+    @tuning.autotune(space={"block": [1, 256]})
+    def tuned(x, *, block):
+        seen.append(block)
+        add[x.dtype, block].launch(CudaGrid.covering(len(x), block), x, len(x), 256 // block)
+
+    tuned(x := ramp(1 << 20))
+    (results,), _ = tuned.results.values(), seen.clear()
+    whole(tuned)(x)
+    same(x, ramp(1 << 20) + 512)
+    assert seen == [results.best.parameters["block"]]
