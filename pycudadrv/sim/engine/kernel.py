@@ -187,10 +187,11 @@ class Kernel:
         reserved = self.model.reserved_shared
         return (self.model.shared + reserved) // max(self.total_shared(dynamic) + reserved, 1)
 
-    def active_blocks(self, threads: int, shared: int) -> int:
+    def active_blocks(self, threads: int, shared: int, wanted: int = 0) -> int:
+        """Count no further than `wanted`, if given. Few blocks fit whatever their registers."""
         model, warps = self.model, -(-threads // 32)
         most = min(self.blocks_by_shared(shared), model.threads // 32 // warps, model.blocks)
-        return self._warps_by_registers(most * warps) // warps
+        return self._warps_by_registers(min(most, wanted or most) * warps) // warps
 
     def best_block_size(self, shared: int) -> int:
         most = self._most_threads()
@@ -254,7 +255,10 @@ class Kernel:
             raise InvalidValueCudaException(InvalidValueCudaException.code)
         if not cooperative:
             return
-        resident = self.model.multiprocessors * self.active_blocks(math.prod(block), shared)
+        count = self.model.multiprocessors
+        resident = count * self.active_blocks(
+            math.prod(block), shared, -(-math.prod(grid) // count)
+        )
         if math.prod(grid) > (size * self.active_clusters(shape) if size else resident):
             raise CooperativeLaunchTooLargeCudaException
 
