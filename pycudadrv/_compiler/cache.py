@@ -20,6 +20,10 @@ _SIZE = re.compile(r"(\d{1,20}(?:\.\d+)?) *(?:([KMGT])i?)?B?", re.IGNORECASE | r
 # The directory may hold other files, which are never touched. A killed writer leaves a .tmp.
 _OURS = re.compile(r"[0-9a-f]{64}\.(?:entry|\w+\.tmp|source\.[\w.-]*)")
 _CHECKSUM_SIZE = 32
+# Listing a full folder takes as long as a small compilation. So a process lists it again only when
+# it has written this share of the limit, or all the room that it last saw.
+_UNLISTED_SHARE = 256
+_allowances: dict[Cache, int] = {}
 
 
 class Cache(NamedTuple):
@@ -87,7 +91,9 @@ class Cache(NamedTuple):
             os.replace(draft, path)
         except OSError:
             _remove(draft)
-        self._evict()
+        _allowances[self] = _allowances.get(self, 0) - len(entry)
+        if _allowances[self] < 0:
+            _allowances[self] = min(self._evict(), self.limit // _UNLISTED_SHARE)
 
     def files(self) -> list[tuple[int, int, str]]:
         """Return each file's last use, size and path, least recently used first."""
@@ -100,7 +106,8 @@ class Cache(NamedTuple):
                         found.append((status.st_mtime_ns, status.st_size, file.path))
         return sorted(found)
 
-    def _evict(self) -> None:
+    def _evict(self) -> int:
+        """Return the room that is left."""
         files = self.files()
         excess = sum(size for _, size, _ in files) - self.limit
         for _, size, path in files:
@@ -108,6 +115,7 @@ class Cache(NamedTuple):
                 break
             _remove(path)
             excess -= size
+        return -excess
 
     def _path(self, name: str) -> str:
         return os.path.join(self.folder, f"{name}.entry")

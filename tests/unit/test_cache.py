@@ -311,6 +311,17 @@ def test_the_least_recently_used_goes(run, folder, monkeypatch):
     assert (folder / "notes.txt").exists() and not abandoned.exists()
 
 
+def test_it_keeps_to_its_size_without_listing_its_files_at_each_write(tmp_path, monkeypatch):
+    store, listings, files = cache.Cache(str(tmp_path), 1 << 20), [], cache.Cache.files
+    monkeypatch.setattr(cache.Cache, "files", lambda self: listings.append(1) or files(self))
+    for key in range(100):
+        store.put(key, None)
+    assert len(listings) == 2
+    for key, size in enumerate([1_040_000, *[200] * 50]):
+        store.put(-key, None, bytes(size))
+        assert sum(size for _, size, _ in files(store)) <= store.limit
+
+
 def test_a_size_of_zero_turns_it_off(run, folder, monkeypatch):
     run(put(1))
     monkeypatch.setenv("PYCUDADRV_CACHE_SIZE", "0")
