@@ -37,6 +37,7 @@ def pytest_configure(config):
         os.environ["PYCUDADRV_CACHE_DIR"] = config.getoption("--kernel-cache") or cache.name
     os.environ["PYCUDADRV_TUNING_FILE"] = os.path.join(cache.name, "tuning.json")
     os.environ.pop("PYCUDADRV_CACHE_SIZE", None)
+    gc.set_threshold(100_000)  # Decoding a kernel makes many objects, and no garbage.
     # A shell's background job starts with Ctrl-C ignored, and its tests would wait for ever.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
