@@ -4,20 +4,18 @@ It is the twin of torch_op.py, with the same kernels. Without a GPU, it runs on 
 simulator. Needs JAX and NVRTC.
 """
 
+import os
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from pycudadrv import Cuda, CudaDevice, CudaGrid, CudaKernel, CudaModule
+from pycudadrv import CudaGrid, CudaProgram
 from pycudadrv.jax import launch
 
-has_gpu = jax.default_backend() == "gpu" and Cuda.get_device_count()
-device = CudaDevice(0) if has_gpu else CudaDevice.simulated(strict=True)
-jax.config.update("jax_default_device", "cpu" if device.is_simulated else "gpu")
-module = CudaModule.compile(device, Path(__file__).parent / "kernels/rms_norm.cu")
-forward, backward = CudaKernel(module, "forward"), CudaKernel(module, "backward")
+program = CudaProgram.compile(Path(__file__).parent / "kernels/rms_norm.cu")
+forward, backward = program.get_kernel("forward"), program.get_kernel("backward")
 EPSILON, THREADS = 1e-6, 128
 
 
@@ -47,7 +45,9 @@ def differentiate(saved, dy):
 rms_norm.defvjp(normalise, differentiate)
 
 # The rest checks the function against one of JAX's own operations.
-ROWS, WIDTH = (6, 200) if device.is_simulated else (4096, 1024)
+if jax.default_backend() == "cpu":
+    os.environ["PYCUDADRV_BACKEND"] = "sim-strict"
+ROWS, WIDTH = (6, 200) if jax.default_backend() == "cpu" else (4096, 1024)
 generator = np.random.default_rng(0)
 
 
@@ -76,6 +76,6 @@ def check(how, transform, *batch):
     print(f"{how}: the result and both gradients match JAX's")
 
 
-check(f"Eager, on {device.get_name()}", lambda function: function)
+check(f"Eager, on {jax.devices()[0].device_kind}", lambda function: function)
 check("Under jit", jax.jit)
 check("Under jit and vmap", lambda function: jax.jit(jax.vmap(function)), 2)

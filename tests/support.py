@@ -39,7 +39,9 @@ def finish_releases(device):
 
 def backend_of(device):
     """The environment in which another process's device 0 is of the same kind."""
-    return {"PYCUDADRV_BACKEND": "sim" if device.is_simulated else "gpu"}
+    if device.is_simulated:
+        return {"PYCUDADRV_BACKEND": "sim", "JAX_PLATFORMS": "cpu"}
+    return {"PYCUDADRV_BACKEND": "gpu"}
 
 
 def capability(device):

@@ -13,13 +13,13 @@ T = TypeVar("T")
 
 class _Watching(threading.local):
     #: Is given a launch's description, and a function that queues it, which it must call.
-    watcher: Callable[[Any, Callable[[], object]], None] | None = None
+    watcher: Callable[[Any, Callable[[], object]], object] | None = None
 
 
 current = _Watching()
 
 
-def watched(watcher: Callable[[Any, Callable[[], object]], None], function: Callable[[], T]) -> T:
+def watched(watcher: Callable[[Any, Callable[[], object]], object], function: Callable[[], T]) -> T:
     outer = current.watcher
     try:
         current.watcher = watcher

@@ -9,19 +9,26 @@ from typing import Any
 
 from ..grid import CudaGrid
 from ..kernel import CudaKernel
+from ..program_kernel import CudaProgramKernel
 from . import _call, _primitive
 
 __all__ = ["launch"]
 
 
-def launch(kernel: CudaKernel, grid: CudaGrid, /, *arguments: object, **keywords: object) -> Any:
+def launch(
+    kernel: CudaKernel | CudaProgramKernel,
+    grid: CudaGrid,
+    /,
+    *arguments: object,
+    **keywords: object,
+) -> Any:
     """Run a kernel on JAX's arrays, or add it to the function that JAX is tracing.
 
     The arguments are checked at once, as by `CudaKernel.launch`. Arrays on the CPU run on the
     simulator. For a gradient, use `jax.custom_vjp`.
 
     Args:
-        kernel: A `CudaKernel` on the arrays' device.
+        kernel: A `CudaProgramKernel`, which runs on any device, or a `CudaKernel` on the arrays'.
         grid: A `CudaGrid` without a stream. The kernel runs on XLA's.
         *arguments: One value for each parameter, as for `CudaKernel.launch`. A pointer, also in a
             struct, takes a JAX or NumPy array, None, or a `jax.ShapeDtypeStruct` for a new output,

@@ -25,6 +25,7 @@ from ..errors import IllegalArgumentException
 from ..function import CudaFunction
 from ..grid import CudaGrid
 from ..kernel import CudaKernel
+from ._devices import Kernel, for_tracing
 
 
 def function_of(kernel: CudaKernel) -> CudaFunction:
@@ -55,6 +56,8 @@ class Array(NamedTuple):
 class Call:
     """JAX compiles equal calls only once."""
 
+    #: As it was given, and as it was checked.
+    source: Kernel
     kernel: CudaKernel
     shape: Shape
     #: The packed arguments, with 0 for each array's address.
@@ -82,10 +85,10 @@ class Call:
 
 
 def checked(
-    kernel: CudaKernel, grid: CudaGrid, args: tuple[object, ...], named: Mapping[str, object]
+    source: Kernel, grid: CudaGrid, args: tuple[object, ...], named: Mapping[str, object]
 ) -> tuple[Call, list[Any]]:
     """Return the call, and the arrays that are its operands."""
-    kernel = _checks.instance(kernel, CudaKernel, "the kernel")
+    kernel = for_tracing(source)
     signature, code = kernel.signature, function_of(kernel)._resource
     grid = _checks.instance(grid, CudaGrid, f"{signature.name}: the grid")
     if grid.stream is not None or grid.l2_window is not None:
@@ -107,7 +110,8 @@ def checked(
             raise IllegalArgumentException(f"{where} {refusal.fix}") from None
         is_new, is_written = isinstance(array, jax.ShapeDtypeStruct), place.writes is not False
         roles = None if is_new else len(operands), result_count if is_written else None
-        arrays.append(Array(place.offset, tuple(array.shape), array.dtype, *roles))
+        shape = tuple(_checks.size(n, "an extent of an output") for n in array.shape)
+        arrays.append(Array(place.offset, shape, array.dtype, *roles))
         values[at] = arrays[-1]
         operands += [] if is_new else [array]
         result_count += is_written
@@ -120,7 +124,7 @@ def checked(
         )
     values = [each if isinstance(each, Array) else pack.snapshot(each) for each in values]
     facts = grid._shape(), block, tuple(arrays), grid._covers_nothing
-    return Call(kernel, *facts, grid, places, values), operands
+    return Call(source, kernel, *facts, grid, places, values), operands
 
 
 def _array(place: KernelParameter, given: Any) -> Any:
@@ -130,8 +134,12 @@ def _array(place: KernelParameter, given: Any) -> Any:
         if isinstance(given, RegionOwner):
             fix = "pass jax.numpy.from_dlpack(buffer)"
         raise Refusal(f"is {refusals.describe(given)}, whose use XLA cannot order; {fix}")
-    if isinstance(given, np.ndarray) and takes_pointer(place) and given.dtype.fields is None:
-        given = jax.numpy.asarray(given)
+    if isinstance(given, np.ndarray) and takes_pointer(place):
+        try:
+            given = jax.numpy.asarray(given)
+        except TypeError:
+            fix = f"got an array of {given.dtype}, which JAX lacks; pass its view(np.uint8)"
+            raise Refusal(fix) from None
     if not isinstance(given, jax.Array | jax.ShapeDtypeStruct):
         return None
     is_new, dtype = isinstance(given, jax.ShapeDtypeStruct), given.dtype

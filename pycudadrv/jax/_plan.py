@@ -11,14 +11,16 @@ import threading
 import weakref
 from array import array as packed
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from .._launch import pack, pointees
 from .._memory import bounds
 from .._memory.interop import arrays, foreign, host_arrays
 from .._memory.operands import Placed
 from .._native import XlaLaunch, XlaPlan
+from .._runtime import watching
 from .._runtime.context import Context
-from ..errors import CudaException, IllegalArgumentException, IllegalStateException
+from ..errors import IllegalArgumentException, IllegalStateException
 from ..kernel import CudaKernel
 from ._call import Array, Call, function_of
 
@@ -68,7 +70,9 @@ class Plan(XlaPlan):
             return
         if self._contexts[0].ordinal is None:
             values = self._values(lambda array: self._mapped(array, addresses[call.buffer(array)]))
-            self.kernels[0]._launch_spread(call.grid, None, call.places, values, ())
+            run = partial(self.kernels[0]._launch_spread, call.grid, None, call.places, values, ())
+            # A tuner must not see it: that would restore memory which XLA has taken back.
+            watching.watched(lambda _, queue: queue(), run)
             return
         if launch is None:
             raise IllegalArgumentException(
@@ -80,8 +84,7 @@ class Plan(XlaPlan):
         values = self._values(lambda array: array.at(addresses[call.buffer(array)], context))
         pack.pack(signature, call.places, values, context, ())
         if status:
-            error: CudaException = context.backend._failure(status, f"launching {signature.name}")
-            raise error
+            raise context.backend._failure(status, f"launching {signature.name}")
         context.report_overruns()
 
     def _mapped(self, array: Array, address: int) -> Placed:
@@ -116,16 +119,3 @@ def find(name: str) -> Plan:
             "its kernels; compile the function here"
         )
     return plan
-
-
-def kernels_for(call: Call, platform: str) -> list[CudaKernel]:
-    """Return the kernel for each device of a platform of JAX's."""
-    device = function_of(call.kernel)._module.device
-    if platform == ("cpu" if device.is_simulated else "cuda"):
-        return [call.kernel]
-    fix = "put them on a GPU with jax.device_put, or load its module on CudaDevice.simulated()"
-    if device.is_simulated:
-        fix = 'put them on jax.devices("cpu")[0] with jax.device_put, or load its module on a GPU'
-    raise IllegalArgumentException(
-        f"{call} is on {device}, and its arrays are on JAX's platform {platform!r}; {fix}"
-    )

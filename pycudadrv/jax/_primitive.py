@@ -12,7 +12,7 @@ from jax.interpreters import ad, batching, mlir
 
 from .._native import xla_capsules
 from ..errors import GpuNotSupportedException, IllegalArgumentException
-from . import _plan
+from . import _devices, _plan
 from ._call import Call
 
 LAUNCH = Primitive("pycudadrv_launch")
@@ -81,7 +81,7 @@ def _lower(context: Any, *operands: Any, call: Call) -> Any:
             f"jax.export cannot carry the kernel {call}; use jax.jit in the process that runs it"
         )
     (platform,) = context.platforms or module.platforms
-    name, plan = _plan.enrol(call, _plan.kernels_for(call, platform))
+    name, plan = _plan.enrol(call, _devices.for_lowering(call.source, call.kernel, platform))
     module.add_keepalive(plan)  # Until an executable has it.
     aliases = {each.operand: each.result for each in call.results if each.operand is not None}
     target = _targets("CUDA" if platform == "cuda" else platform)[plan.may_be_captured]

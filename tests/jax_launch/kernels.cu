@@ -34,5 +34,3 @@ __global__ void anything(const void* x, void* y) { *(char*)y = *(const char*)x; 
 
 __device__ float gain = 1;
 __global__ void amplify(float* x) { x[threadIdx.x] *= gain; }
-
-template <class T> __global__ void twice(T* x) { x[threadIdx.x] += x[threadIdx.x]; }

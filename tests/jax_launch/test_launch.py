@@ -15,20 +15,27 @@ from pycudadrv import (
     CudaGrid,
     CudaKernel,
     CudaModule,
+    CudaProgram,
     CudaStream,
     GpuNotSupportedException,
+    HazardWarning,
     IllegalArgumentException,
     IllegalStateException,
     InvalidValueCudaException,
     OutOfBoundsException,
     Parameters,
 )
+from pycudadrv.tuning import autotune
 from support import backend_of, run_python
 
 jax = pytest.importorskip("jax")
 jnp, launch = jax.numpy, pytest.importorskip("pycudadrv.jax").launch
 
 SOURCE = Path(__file__).with_name("kernels.cu")
+TEMPLATE = """template <class T> __global__ void twice(T* x, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) x[i] += x[i];
+}"""
 N = 8
 ROW, X = CudaGrid(1, N), np.arange(N, dtype="f4") - 2.5
 NEW = jax.ShapeDtypeStruct((N,), "f4")
@@ -176,6 +183,49 @@ def test_shard_map(saxpy, run, home):
         run(jax.shard_map(saxpy, out_specs=jax.P(), **specs))(X, X)
 
 
+@pytest.fixture
+def program(device, monkeypatch):
+    monkeypatch.setenv("PYCUDADRV_BACKEND", backend_of(device)["PYCUDADRV_BACKEND"])
+    return CudaProgram.compile(TEMPLATE)
+
+
+def test_a_programs_template_follows_the_dtype(program, run):
+    twice = program.get_kernel("twice")
+    function = run(lambda x: launch(twice[x.dtype], ROW, x, N))
+    for dtype in "float32", "int8", "bfloat16":
+        same(function(x := jnp.arange(N, dtype=dtype)), 2 * x)
+
+
+def test_a_program_is_simulated_only_on_request(monkeypatch):
+    twice = CudaProgram.compile(TEMPLATE).get_kernel("twice")["float"]
+    x = jax.device_put(X, jax.devices("cpu")[0])
+    with pytest.raises(IllegalArgumentException, match="platform 'cpu'.*PYCUDADRV_BACKEND=sim"):
+        launch(twice, ROW, x, N)
+    monkeypatch.setenv("PYCUDADRV_BACKEND", "sim")
+    same(launch(twice, ROW, x, N), 2 * X)
+
+
+def test_an_autotuned_function(program, device, monkeypatch, tmp_path):
+    monkeypatch.setenv("PYCUDADRV_TUNING_FILE", str(tmp_path / "tuning.json"))
+    twice, tried = program.get_kernel("twice"), []
+
+    @autotune(space={"block": [2048, 4, 32]})
+    def fourfold(x, *, block):
+        tried.append(block)
+        x = launch(twice[x.dtype], ROW, x, N)
+        return launch(twice[x.dtype], CudaGrid.covering(N, block), x, N)
+
+    x = jnp.array(X)
+    same(jax.jit(fourfold)(x), 4 * X)
+    assert tried == [2048, 4] and not fourfold.results
+    same(fourfold(x), 4 * X)
+    same(x, X)
+    assert len(fourfold.results) == (not device.is_simulated)
+    winner, tried[:] = tried[-1], []
+    same(jax.jit(lambda x: -fourfold(x))(x), -4 * X)
+    assert tried == [winner]
+
+
 WRONG = {
     "count": (N, 2.0, X),
     "number": (2.5, 2.0, X, X),
@@ -227,6 +277,8 @@ def test_what_only_jax_refuses(kernel, device):
     refused(r"x \(argument 3\) is a new output, but", saxpy, ROW, N, 2.0, NEW, x)
     refused("writes none of the arrays", saxpy, ROW, N, 2.0, x, None)
     refused("jax_enable_x64", anything, ROW, x, jax.ShapeDtypeStruct((N,), "f8"))
+    refused(r"which JAX lacks; pass its view", anything, ROW, np.zeros(2, "i4,f4"), x)
+    refused("extent", anything, ROW, x, jax.ShapeDtypeStruct((-1,), "f4"))
     refused("key_data", anything, ROW, jax.random.key(0), x)
     refused("int4, whose packing", anything, ROW, x, jax.ShapeDtypeStruct((N,), jnp.int4))
     refused(r"pass jax.numpy.from_dlpack\(buffer\)", saxpy, ROW, N, 2.0, buffer, x)
@@ -243,8 +295,10 @@ def test_the_arrays_must_be_where_the_kernel_is(gpu, device):
 
 
 @pytest.mark.parametrize("transform", [jax.jit, jax.vmap, jax.grad])
-def test_a_plain_launch_names_the_way_that_works(transform, kernel):
-    count = kernel("count")
+def test_a_plain_launch_names_the_way_that_works(transform, kernel, program):
+    count, twice = kernel("count"), program.get_kernel("twice")["float"]
+    with pytest.raises(IllegalArgumentException, match="twice.*pycudadrv.jax.launch"):
+        transform(lambda x: twice.launch(ROW, x, N))(jnp.array(X))
     with pytest.raises(IllegalArgumentException, match=r"y \(argument 1\).*pycudadrv.jax.launch"):
         transform(lambda x: count.launch(ROW, x))(jnp.array(X))
 
@@ -258,6 +312,13 @@ def test_bounds_are_checked(device):
         run(5, X).block_until_ready()
         device.synchronize()
     same(run(4, X), 3 * X[:4])
+
+
+def test_the_strict_simulator_reports_a_race_through_jax():
+    racy = CudaKernel(CudaModule.compile(CudaDevice.simulated(strict=True), SOURCE), "amplify")
+    x = jax.device_put(X, jax.devices("cpu")[0])
+    with pytest.warns(HazardWarning, match=r"(?s)amplify: race.* of x \(argument 1\)"):
+        jax.jit(lambda x: launch(racy, CudaGrid(2, N), x))(x).block_until_ready()
 
 
 def test_modules_of_the_same_code_keep_their_own_variables(device):
@@ -311,14 +372,10 @@ run(np.zeros(1, "i4"))  # The exit does not wait for this.
 """
 
 
-def environment(device):
-    return backend_of(device) | {"JAX_PLATFORMS": "cpu" if device.is_simulated else "cuda"}
-
-
 def test_the_persistent_cache_is_used_and_runs_todays_kernel(device, tmp_path):
     for values, printed in ((1, 2), "[1] 0\n[2] 0\n"), ((3, 2, 1), "[3] 0\n[2] 1\n[1] 2\n"):
         cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
-        result = run_python("-c", CACHED, *values, **cache, **environment(device))
+        result = run_python("-c", CACHED, *values, **cache, **backend_of(device))
         assert (result.returncode, result.stdout) == (0, printed), result.stderr
 
 
@@ -327,7 +384,7 @@ import sys, jax, numpy as np, pycudadrv.jax
 from pathlib import Path
 from pycudadrv import *
 jax.config.update("jax_num_cpu_devices", 4)
-reverse = CudaKernel(CudaModule.compile(CudaDevice(0), Path(sys.argv[1])), "reverse")
+reverse = CudaProgram.compile(Path(sys.argv[1])).get_kernel("reverse")
 run = lambda x: pycudadrv.jax.launch(reverse, CudaGrid(1, 1), x.size, x, x)
 with jax.set_mesh(jax.make_mesh((4,), ("rows",))):
     x = jax.device_put(np.arange(8, dtype="f4"), jax.P("rows"))
@@ -338,5 +395,5 @@ with jax.set_mesh(jax.make_mesh((4,), ("rows",))):
 def test_several_devices_each_take_their_shard_or_else_the_whole(device):
     if not device.is_simulated:
         pytest.skip("only the CPU can pose as several devices")
-    result = run_python("-c", SHARDED, SOURCE, **environment(device))
+    result = run_python("-c", SHARDED, SOURCE, **backend_of(device))
     assert result.stdout == "[1. 0. 3. 2. 5. 4. 7. 6.] [7. 6. 5. 4. 3. 2. 1. 0.]\n", result.stderr
