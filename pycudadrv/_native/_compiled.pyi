@@ -412,6 +412,9 @@ class XlaPlan:
 
     def __init__(self, launches: Sequence[XlaLaunch]) -> None: ...
 
+def close_xla_handlers() -> bool:
+    """Let no more launches take the GIL, and return whether all that did have ended."""
+
 def xla_capsules(find_plan: Callable[[str], XlaPlan]) -> dict[str, object]:
     """Return the handlers and the type of their state, for JAX to register."""
 

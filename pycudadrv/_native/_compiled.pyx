@@ -60,7 +60,7 @@ cdef extern from *:
     """
     int leading_zeros(uint64_t number)
     bint multiply_overflows(int64_t a, int64_t b, int64_t* product)
-    void count_up(uint32_t* place)
+    void count_up(uint32_t* place) nogil
     void set_constructor(object kind, void* function)
     object call_class(object kind, tuple args, dict keywords)
 

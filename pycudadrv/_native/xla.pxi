@@ -4,8 +4,10 @@
 cdef extern from *:
     """
     #define count_down(place) __atomic_fetch_sub((place), 1, __ATOMIC_SEQ_CST)
+    #define count_in(place) __atomic_load_n((place), __ATOMIC_SEQ_CST)
     """
     void count_down(uint32_t* place) nogil
+    uint32_t count_in(uint32_t* place) nogil
     int Py_AddPendingCall(int (*function)(void*) noexcept, void* argument) nogil
 
 # Each function of XLA's takes one struct, and returns an error or NULL.
@@ -114,6 +116,7 @@ cdef int64_t PLAN_TYPE = 0x7079637564616472
 cdef XlaTypeInfo PLAN_INFO = XlaTypeInfo(sizeof(XlaTypeInfo), NULL, release_plan)
 cdef object plans_by_name
 cdef set held_plans = set()
+cdef uint32_t handlers_in_python = 0, handlers_closed = 0
 
 
 @cython.final
@@ -209,6 +212,10 @@ cdef bint answer_query(XlaFrame* frame, uint32_t traits, int64_t state_type) noe
 
 cdef void* xla_error(XlaFrame* frame, error) noexcept:
     cdef bytes message = f"{type(error).__name__}: {error}".encode(errors="replace")
+    return error_saying(frame, message)
+
+
+cdef void* error_saying(XlaFrame* frame, char* message) noexcept nogil:
     cdef XlaErrorArguments arguments = XlaErrorArguments(
         sizeof(XlaErrorArguments), NULL, message, XLA_FAILED_PRECONDITION)
     return frame.api.create_error(&arguments)
@@ -270,7 +277,13 @@ cdef void* execute(XlaFrame* frame) noexcept nogil:
             if not (status or (<XlaLaunch>launch).has_overruns()):
                 return NULL
             break
-    return finish_in_python(frame, <PyObject*>state.state, launch, status)
+    count_up(&handlers_in_python)
+    if count_in(&handlers_closed):
+        error = error_saying(frame, "the interpreter is exiting; launch the kernel earlier")
+    else:
+        error = finish_in_python(frame, <PyObject*>state.state, launch, status)
+    count_down(&handlers_in_python)
+    return error
 
 
 cdef void* finish_in_python(
@@ -291,6 +304,11 @@ cdef void* execute_or_capture(XlaFrame* frame) noexcept nogil:
 
 cdef void* execute_uncaptured(XlaFrame* frame) noexcept nogil:
     return NULL if answer_query(frame, 0, 0) else execute(frame)
+
+
+def close_xla_handlers():
+    count_up(&handlers_closed)
+    return count_in(&handlers_in_python) == 0
 
 
 def xla_capsules(find_plan):

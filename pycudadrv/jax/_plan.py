@@ -34,7 +34,8 @@ class Plan(XlaPlan):
         codes = [function_of(kernel)._resource for kernel in kernels]
         self._leases = [code.acquire() for code in codes]
         self._contexts: list[Context] = [code.context for code in codes]
-        on_gpus = [] if call.covers_nothing or self._contexts[0].ordinal is None else kernels
+        self.is_simulated = self._contexts[0].ordinal is None
+        on_gpus = [] if call.covers_nothing or self.is_simulated else kernels
         # A captured launch could not look for reports, or wait.
         is_checked = any(kernel._launch_target()[1] for kernel in kernels)
         self.may_be_captured = not (is_checked or self._contexts[0].launches_wait)
@@ -68,7 +69,7 @@ class Plan(XlaPlan):
         call, signature = self.call, self.kernels[0].signature
         if call.covers_nothing:
             return
-        if self._contexts[0].ordinal is None:
+        if self.is_simulated:
             values = self._values(lambda array: self._mapped(array, addresses[call.buffer(array)]))
             run = partial(self.kernels[0]._launch_spread, call.grid, None, call.places, values, ())
             # A tuner must not see it: that would restore memory which XLA has taken back.
@@ -110,6 +111,10 @@ def enrol(call: Call, kernels: Sequence[CudaKernel]) -> tuple[str, Plan]:
             if plan.call == call and plan.kernels == list(kernels):
                 return name, plan
             name += "'"  # Two modules of the same code have their own variables.
+
+
+def any_is_simulated() -> bool:
+    return any(plan.is_simulated for plan in [*_plans.values()])
 
 
 def find(name: str) -> Plan:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import atexit
+import contextlib
 import functools
+import time
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -10,7 +13,7 @@ import jax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from .._native import xla_capsules
+from .._native import close_xla_handlers, xla_capsules
 from ..errors import GpuNotSupportedException, IllegalArgumentException
 from . import _devices, _plan
 from ._call import Call
@@ -87,6 +90,17 @@ def _lower(context: Any, *operands: Any, call: Call) -> Any:
     target = _targets("CUDA" if platform == "cuda" else platform)[plan.may_be_captured]
     lower = jax.ffi.ffi_lowering(target, operand_output_aliases=aliases)
     return lower(context, *operands, plan=name)
+
+
+@atexit.register
+def _end_simulations() -> None:
+    """JAX's own exit comes next, and holds the GIL while it waits for threads that may need it."""
+    if _plan.any_is_simulated():
+        for wait in jax.effects_barrier, *(x.block_until_ready for x in jax.live_arrays("cpu")):
+            with contextlib.suppress(jax.errors.JaxRuntimeError):  # It is for whoever reads that.
+                wait()
+    while not close_xla_handlers():
+        time.sleep(0.001)
 
 
 LAUNCH.def_impl(_run_eagerly)

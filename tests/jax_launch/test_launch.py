@@ -368,7 +368,6 @@ for value in sys.argv[1:]:
     put = CudaKernel(CudaModule.compile(CudaDevice(0), source), "put")
     run = jax.jit(lambda x: pycudadrv.jax.launch(put, CudaGrid(1, 1), x))
     print(run(np.zeros(1, "i4")), sum(hits))
-run(np.zeros(1, "i4"))  # The exit does not wait for this.
 """
 
 
@@ -377,6 +376,24 @@ def test_the_persistent_cache_is_used_and_runs_todays_kernel(device, tmp_path):
         cache = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
         result = run_python("-c", CACHED, *values, **cache, **backend_of(device))
         assert (result.returncode, result.stdout) == (0, printed), result.stderr
+
+
+EXITING = """
+import atexit, sys, jax
+from pathlib import Path
+atexit.register(lambda: print(kept))
+from pycudadrv import *
+from pycudadrv.jax import launch
+count = CudaProgram.compile(Path(sys.argv[1])).get_kernel("count")
+slow = jax.jit(lambda x: launch(count, CudaGrid(1, 2), (x @ x @ x)[:3, 0] * 0))
+x = jax.numpy.ones((512, 512))
+kept = [slow(x) for _ in range(9)][4]
+"""
+
+
+def test_the_exit_may_come_while_launches_are_queued(device):
+    result = run_python("-c", EXITING, SOURCE, **backend_of(device))
+    assert (result.returncode, result.stdout) == (0, "[0. 1. 0.]\n"), result.stderr
 
 
 SHARDED = """
