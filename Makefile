@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint wheels images
+.PHONY: demo test quick lint wheels images
 
 demo: .venv/installed
 	$(BIN)/python examples/saxpy.py
 
 test: .venv/installed
 	$(BIN)/python -m pytest --numprocesses auto --dist worksteal $(PYTEST_FLAGS)
+
+# The binding itself, without the tests that mostly compile or start processes.
+quick:
+	$(MAKE) test PYTEST_FLAGS="tests/unit tests/adapter tests/contract \
+		-k 'not (test_sources or test_nvcc or test_binaries or test_cache or test_memo or test_copies)'"
 
 lint: .venv/installed
 	$(BIN)/ruff check .
