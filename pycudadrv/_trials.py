@@ -36,7 +36,7 @@ T = TypeVar("T")
 def code_digest(thing: object) -> str | None:
     """Return a hash of the code behind a kernel, a module or a program, or else None."""
     if isinstance(thing, CudaKernel):
-        thing = thing._function._module
+        thing = thing._cuda_function._module
     if isinstance(thing, CudaProgramKernel):
         thing = thing._program
     if isinstance(thing, CudaModule):

@@ -152,8 +152,12 @@ class CudaKernel(Launcher, FunctionAttributes):
         return self.__signature
 
     @property
-    def _function(self) -> CudaFunction:
+    def _cuda_function(self) -> CudaFunction:
         return self.__function
+
+    @property
+    def _bounds_parameter(self) -> Hidden | None:
+        return self.__hidden
 
     @property
     def handle(self) -> int:
@@ -195,10 +199,6 @@ class CudaKernel(Launcher, FunctionAttributes):
     getAttribute = get_attribute
     setCacheConfig = set_cache_config
     setSharedMemConfig = set_shared_mem_config
-
-    def _launch_target(self) -> tuple[CudaFunction, Hidden | None]:
-        """Return the code, and what a launch adds to its arguments for bounds checks."""
-        return self.__function, self.__hidden
 
     def _check_grid(self, grid: CudaGrid) -> None:
         """Raise what a launch on that grid would, without making one."""

@@ -22,14 +22,9 @@ from .._memory.operands import Placed
 from .._native import RegionOwner
 from .._runtime.context import Context
 from ..errors import IllegalArgumentException
-from ..function import CudaFunction
 from ..grid import CudaGrid
 from ..kernel import CudaKernel
 from ._devices import Kernel, for_tracing
-
-
-def function_of(kernel: CudaKernel) -> CudaFunction:
-    return kernel._launch_target()[0]
 
 
 class Array(NamedTuple):
@@ -89,7 +84,7 @@ def checked(
 ) -> tuple[Call, list[Any]]:
     """Return the call, and the arrays that are its operands."""
     kernel = for_tracing(source)
-    signature, code = kernel.signature, function_of(kernel)._resource
+    signature, code = kernel.signature, kernel._cuda_function._resource
     grid = _checks.instance(grid, CudaGrid, f"{signature.name}: the grid")
     if grid.stream is not None or grid.l2_window is not None:
         raise IllegalArgumentException(

@@ -55,7 +55,7 @@ def _on(kernel: CudaProgramKernel, device: Any) -> CudaKernel:
 
 
 def _require_platform(kernel: CudaKernel, platform: str) -> None:
-    device = kernel._launch_target()[0]._module.device
+    device = kernel._cuda_function._module.device
     if platform == ("cpu" if device.is_simulated else "cuda"):
         return
     fix = "put them on a GPU with jax.device_put, or load its module on CudaDevice.simulated()"

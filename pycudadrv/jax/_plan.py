@@ -22,7 +22,7 @@ from .._runtime import watching
 from .._runtime.context import Context
 from ..errors import IllegalArgumentException, IllegalStateException
 from ..kernel import CudaKernel
-from ._call import Array, Call, function_of
+from ._call import Array, Call
 
 _plans: weakref.WeakValueDictionary[str, Plan] = weakref.WeakValueDictionary()
 _naming = threading.RLock()
@@ -31,18 +31,18 @@ _naming = threading.RLock()
 class Plan(XlaPlan):
     def __init__(self, call: Call, kernels: Sequence[CudaKernel]) -> None:
         self.call, self.kernels = call, list(kernels)
-        codes = [function_of(kernel)._resource for kernel in kernels]
+        codes = [kernel._cuda_function._resource for kernel in kernels]
         self._leases = [code.acquire() for code in codes]
         self._contexts: list[Context] = [code.context for code in codes]
         self.is_simulated = self._contexts[0].ordinal is None
         on_gpus = [] if call.covers_nothing or self.is_simulated else kernels
         # A captured launch could not look for reports, or wait.
-        is_checked = any(kernel._launch_target()[1] for kernel in kernels)
+        is_checked = any(kernel._bounds_parameter for kernel in kernels)
         self.may_be_captured = not (is_checked or self._contexts[0].launches_wait)
         super().__init__([*map(self._prepared, on_gpus)])
 
     def _prepared(self, kernel: CudaKernel) -> XlaLaunch:
-        call, (function, hidden) = self.call, kernel._launch_target()
+        call, function, hidden = self.call, kernel._cuda_function, kernel._bounds_parameter
         code, context = function._resource, function._resource.context
         kernel._check_grid(call.grid)
         code.export()  # Its release, and copies of its variables, must wait for XLA's streams.
@@ -100,7 +100,7 @@ class Plan(XlaPlan):
 
 def enrol(call: Call, kernels: Sequence[CudaKernel]) -> tuple[str, Plan]:
     """Return a plan and its name, which is the same in each run of a program, for JAX's cache."""
-    function = function_of(kernels[0])
+    function = kernels[0]._cuda_function
     digest = hashlib.sha256(function._image.data)
     digest.update(repr((function.symbol, call.shape, call.block, call.arrays)).encode())
     with _naming:

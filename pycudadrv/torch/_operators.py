@@ -76,7 +76,7 @@ def record(
     if not has_effects:
         call(op, *source.inputs)
         return
-    module = kernel._function._module
+    module = kernel._cuda_function._module
     place = "cpu" if module.device.is_simulated else f"cuda:{module.device.get_device_id()}"
     token = call(torch.ops.pycudadrv.begin.default, torch.device(place))
     call(op, *source.inputs, token)
@@ -105,7 +105,7 @@ def _effects(
 @functools.cache  # Its operators keep the kernel alive anyway.
 def _uses_other_memory(kernel: CudaKernel) -> bool:
     """Return whether it may use a `__device__` variable, or an address that it finds in memory."""
-    function = kernel._function
+    function = kernel._cuda_function
     declared = contents.sized_variables(function._image, function._backend.runs_cubins)
     # The maths library's tables never change.
     variables = {
@@ -132,7 +132,7 @@ def _operator(
     layout = torch.Tag.needs_contiguous_strides if is_dense else torch.Tag.needs_exact_strides
     tags = [layout, torch.Tag.pt2_compliant_tag]
     tags += [torch.Tag.cudagraph_unsafe] * any(isinstance(o, _MAY_CHANGE) for o in source.objects)
-    function = kernel._function
+    function = kernel._cuda_function
     # PyTorch's caches on disk know an operator by its name alone.
     facts = function.symbol, text, schema, [tag.name for tag in tags]
     digest = hashlib.sha256(function._image.data + repr(facts).encode()).hexdigest()[:16]
