@@ -40,7 +40,7 @@ def finish_releases(device):
 def backend_of(device):
     """The environment in which another process's device 0 is of the same kind."""
     if device.is_simulated:
-        return {"PYCUDADRV_BACKEND": "sim", "JAX_PLATFORMS": "cpu"}
+        return {"JAX_PLATFORMS": "cpu", "PYCUDADRV_BACKEND": "sim"}
     return {"PYCUDADRV_BACKEND": "gpu"}
 
 
