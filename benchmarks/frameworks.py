@@ -5,6 +5,7 @@
 Both sides have the same `autograd.Function`s, blocks and algorithms. Needs a GPU.
 """
 
+import statistics
 import sys
 import time
 from functools import partial
@@ -91,6 +92,18 @@ def microseconds(function, calls):
     return (time.perf_counter() - start) / calls * 1e6
 
 
+def compared(sides, build, expected, calls):
+    torch.compiler.reset()
+    timers = {}
+    for side in sides:
+        function = build(side)
+        for found, wanted in zip(function(), expected, strict=True):
+            assert (found - wanted).norm() < 0.1 * wanted.norm()
+        timers[side] = partial(microseconds, function, calls)
+        timers[side]()
+    return medians(timers, 21)
+
+
 def in_torch():
     describe(device := CudaDevice(0), torch, triton)
     sides = in_cuda(device), in_triton()
@@ -111,17 +124,14 @@ def in_torch():
         "Training step, compiled": (training_step, compiled, 10, 1),
         "Training step, reduce-overhead": (training_step, graphed, 10, 1),
     }
-    print(f"{'µs':40}{'pycudadrv':>10}{'Triton':>10}   ratio")
+    print(f"{'µs':40}{'pycudadrv':>10}{'Triton':>10}   ratio, and with each side made first")
     for label, (make, transform, calls, launches) in cases.items():
-        torch.compiler.reset()
-        functions, expected = [make(side, transform) for side in sides], make(in_pytorch(), eager)()
-        for function in functions:
-            for found, wanted in zip(function(), expected, strict=True):
-                assert (found - wanted).norm() < 0.1 * wanted.norm(), label
-            microseconds(function, calls)
-        timers = {at: partial(microseconds, each, calls) for at, each in enumerate(functions)}
-        ours, theirs = (each / launches for each in medians(timers, 31).values())
-        print(f"{label:40}{ours:10.1f}{theirs:10.1f}   {ours / theirs:.2f}")
+        expected, build = make(in_pytorch(), eager)(), partial(make, transform=transform)
+        # PyTorch's CUDA graphs share their memory, so it may matter which side is made first.
+        runs = [compared(order, build, expected, calls) for order in (sides, sides[::-1])]
+        ours, theirs = (statistics.mean(run[side] for run in runs) / launches for side in sides)
+        ratios = [ours / theirs, *(run[sides[0]] / run[sides[1]] for run in runs)]
+        print(f"{label:40}{ours:10.1f}{theirs:10.1f}  ", *(f"{each:.2f}" for each in ratios))
 
 
 if __name__ == "__main__":
