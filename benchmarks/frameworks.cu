@@ -20,18 +20,21 @@ __device__ void store(Half* to, long long index, Eight values) {
     ((Packed*)to)[index] = packed;
 }
 
-template <class Join> __device__ float reduce(float value, Join join) {
-    __shared__ float warps[32];
+template <int THREADS, class Join> __device__ float reduce(float value, Join join) {
+    __shared__ float warps[THREADS / 32];
     for (int step = 16; step; step /= 2) value = join(value, __shfl_xor_sync(~0u, value, step));
     __syncthreads();
     if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = value;
     __syncthreads();
     value = warps[0];
-    for (int warp = 1; warp < blockDim.x / 32; warp++) value = join(value, warps[warp]);
+    for (int warp = 1; warp < THREADS / 32; warp++) value = join(value, warps[warp]);
     return value;
 }
 
-__device__ float sum(float value) { return reduce(value, [](float a, float b) { return a + b; }); }
+template <int THREADS> __device__ float sum(float value) {
+    return reduce<THREADS>(value, [](float a, float b) { return a + b; });
+}
+
 __device__ float sigmoid(float x) { return __fdividef(1, 1 + __expf(-x)); }
 
 __global__ void gate(const Half* a, const Half* b, Half* y, int n) {
@@ -60,7 +63,7 @@ __global__ void rms(const Half* x, const Half* weight, Half* y, float* scales) {
     Eight v = load(x, i), w = load(weight, threadIdx.x);
     float squares = 0;
     EACH squares += v.at[k] * v.at[k];
-    float scale = rsqrtf(sum(squares) / (8 * blockDim.x) + 1e-6f);
+    float scale = rsqrtf(sum<WIDTH / 8>(squares) / WIDTH + 1e-6f);
     if (threadIdx.x == 0) scales[blockIdx.x] = scale;
     EACH v.at[k] *= scale * w.at[k];
     store(y, i, v);
@@ -74,7 +77,7 @@ __global__ void rms_back(const Half* x, const Half* weight, const float* scales,
         Eight v = load(x, i), d = load(dy, i);
         float scale = scales[row], dot = 0;
         EACH dot += d.at[k] * w.at[k] * v.at[k], dw.at[k] += d.at[k] * v.at[k] * scale;
-        float pull = sum(dot) / (8 * blockDim.x) * scale * scale;
+        float pull = sum<WIDTH / 8>(dot) / WIDTH * scale * scale;
         EACH d.at[k] = scale * (d.at[k] * w.at[k] - v.at[k] * pull);
         store(dx, i, d);
     }
@@ -92,9 +95,9 @@ __global__ void entropy(const Half* x, const long long* target, float* loss, flo
     float most = -1e30f, total = 0;
     for (int part = 0; part < PARTS; part++) v[part] = load(x, place(part));
     for (int part = 0; part < PARTS; part++) EACH most = fmaxf(most, v[part].at[k]);
-    most = reduce(most, [](float a, float b) { return fmaxf(a, b); });
+    most = reduce<256>(most, [](float a, float b) { return fmaxf(a, b); });
     for (int part = 0; part < PARTS; part++) EACH total += __expf(v[part].at[k] - most);
-    total = most + __logf(sum(total));
+    total = most + __logf(sum<256>(total));
     if (threadIdx.x) return;
     logs[blockIdx.x] = total;
     loss[blockIdx.x] = total - float(x[blockIdx.x * (long long)VOCABULARY + target[blockIdx.x]]);

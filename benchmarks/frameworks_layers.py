@@ -88,7 +88,7 @@ def in_triton():
 
 
 def in_cuda(device):
-    options = [f"-DROWS={ROWS}", f"-DVOCABULARY={VOCABULARY}"]
+    options = [f"-DWIDTH={WIDTH}", f"-DROWS={ROWS}", f"-DVOCABULARY={VOCABULARY}"]
     module = CudaModule.compile(device, Path(__file__).with_name("frameworks.cu"), options)
     names = "gate", "gate_back", "rms", "rms_back", "entropy", "entropy_back"
     gate, gate_back, norm, norm_back, entropy, entropy_back = (CudaKernel(module, n) for n in names)
