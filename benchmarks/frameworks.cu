@@ -71,11 +71,19 @@ __global__ void rms(const Half* x, const Half* weight, Half* y, float* scales) {
 
 __global__ void rms_back(const Half* x, const Half* weight, const float* scales, const Half* dy,
                          Half* dx, float* parts) {
-    Eight w = load(weight, threadIdx.x), dw = {};
+    Eight w = load(weight, threadIdx.x), dw = {}, inputs[ROWS], gradients[ROWS];
+    float own_scales[ROWS];
+    int first = blockIdx.x * ROWS * blockDim.x + threadIdx.x;
+    for (int step = 0; step < ROWS; step++) {  // No load could start ahead of a sum's barrier.
+        int i = first + step * blockDim.x;
+        inputs[step] = load(x, i), gradients[step] = load(dy, i);
+        own_scales[step] = scales[blockIdx.x * ROWS + step];
+    }
+#pragma unroll
     for (int step = 0; step < ROWS; step++) {
-        int row = blockIdx.x * ROWS + step, i = row * blockDim.x + threadIdx.x;
-        Eight v = load(x, i), d = load(dy, i);
-        float scale = scales[row], dot = 0;
+        int i = first + step * blockDim.x;
+        Eight v = inputs[step], d = gradients[step];
+        float scale = own_scales[step], dot = 0;
         EACH dot += d.at[k] * w.at[k] * v.at[k], dw.at[k] += d.at[k] * v.at[k] * scale;
         float pull = sum<WIDTH / 8>(dot) / WIDTH * scale * scale;
         EACH d.at[k] = scale * (d.at[k] * w.at[k] - v.at[k] * pull);
