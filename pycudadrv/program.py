@@ -152,7 +152,8 @@ class CudaProgram:
                 "source"
             )
         target = place_to_write(path, [each.file for each in self._origin])
-        write_file(target, packaging.fatbin(self._origin, architectures))
+        requests = [*map(templates.with_headers, self._origin)]
+        write_file(target, packaging.fatbin(requests, architectures))
 
     def __repr__(self) -> str:
         return f"<CudaProgram of {self._label}>"
@@ -179,7 +180,8 @@ class CudaProgram:
     def _file(self, device: CudaDevice, instance: str) -> File:
         if isinstance(origin := self._origin, File):
             return origin
-        requests = [each._replace(names=[instance]) for each in origin] if instance else origin
+        named = [each._replace(names=[instance]) for each in origin] if instance else origin
+        requests = map(templates.with_headers, named)
         target = _target(device, self._check_bounds)
         return self._once(self._files, (target, instance), lambda: _compiled(requests, *target))
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
-from .._compiler import nvcc, packaging
+from .._compiler import nvcc, packaging, templates
 from .._compiler.build import image_of
 from .._compiler.request import checked
 from .._image import contents, ptx
@@ -118,6 +118,7 @@ def _compiled(
 ) -> Subject:
     flags = [f"-arch={target}", "-Xptxas=-v", *options(arguments)]
     (given,) = checked(source, flags, arguments.name, arguments.I, None, capability, True)
+    given = templates.with_headers(given)
     image = by_either_compiler(
         lambda compiler: image_of([given._replace(compiler=compiler)], line_numbers=False)
     ).for_device(capability)

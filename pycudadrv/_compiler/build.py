@@ -12,7 +12,7 @@ from dataclasses import replace
 from .._image import externals, merge
 from .._image.image import Image
 from ..errors import CompilationException, CudaException
-from . import link, nvcc, resources, templates, unit
+from . import link, nvcc, resources, unit
 from .cache import Cache
 from .output import Output
 from .request import Request, Source, as_bytes, checked, label_of, line_directive
@@ -37,10 +37,6 @@ def build(
 
 
 def image_of(requests: Sequence[Request], *, line_numbers: bool) -> Image:
-    requests = [
-        each._replace(source=each.source + templates.includes(each.names, each.source))
-        for each in requests
-    ]
     cache, first, machine_code = Cache.from_environment(), requests[0], requests[0].machine_code
     outputs = [_output(request, cache, line_numbers) for request in requests]
     if not machine_code:  # For the simulator, which assembles it later to count its registers.

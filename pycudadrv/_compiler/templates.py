@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numbers
 import re
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from .._image import contents, names
 from .._image.declarations import VOID, Declarations, mentioning
 from .._image.image import Image
 from ..errors import IllegalArgumentException
+from .request import Request
 
 _INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long long"}
 _BY_DTYPE = {
@@ -94,11 +94,15 @@ def dtype_name(given: Any) -> str:
     return str(given) if isinstance(given, np.dtype) else ""
 
 
-def includes(wanted: Iterable[str], source: str) -> str:
-    """Return the lines that declare the types in those names. A generic source need not."""
-    text = " ".join(wanted)
-    headers = [header for pattern, header in _HEADERS.items() if re.search(pattern, text)]
-    return "".join(f"\n\n#include <{each}>\n" for each in headers if f"<{each}>" not in source)
+def with_headers(request: Request) -> Request:
+    """Declare the types that its names have from dtypes, which a generic source need not."""
+    text, source = " ".join(request.names), request.source
+    lines = (
+        f"\n\n#include <{header}>\n"
+        for name, header in _HEADERS.items()
+        if re.search(name, text) and not re.search(rf"<{header}>|struct\s+{name}", source)
+    )
+    return request._replace(source=source + "".join(lines))
 
 
 def variables(image: Image) -> list[str]:

@@ -49,13 +49,14 @@ def _result_types(*operands: Any, call: Call) -> list[Any]:
 def _batch(operands: Sequence[Any], axes: Sequence[int | None], *, call: Call) -> tuple[Any, Any]:
     """Launch once for each item, since the kernel knows nothing of a batch."""
 
-    def launch_one(items: Sequence[Any]) -> Any:
+    def launch_one(_: None, items: Sequence[Any]) -> Any:
         pairs = zip(operands, items, strict=True)
-        return _bind(call, *(whole if item is None else item for whole, item in pairs))
+        return None, _bind(call, *(whole if item is None else item for whole, item in pairs))
 
     pairs = zip(operands, axes, strict=True)
     batches = [None if axis is None else jax.numpy.moveaxis(each, axis, 0) for each, axis in pairs]
-    return jax.lax.map(launch_one, batches), [0] * len(call.results)
+    # Each pass of XLA's loop costs more than a small kernel.
+    return jax.lax.scan(launch_one, None, batches, unroll=8)[1], [0] * len(call.results)
 
 
 def _refuse_gradient(*_: object, call: Call) -> NoReturn:

@@ -150,6 +150,14 @@ def test_a_dtype_brings_its_own_header(program, device, dtype):
         kernel[x.dtype].launch(FOUR, zeros(device, 4, "f4" if dtype == "i8" else "i4")[::2], y)
 
 
+def test_a_source_may_have_its_own_type_for_a_dtype(sim):
+    own = (
+        "struct __half { short bits; }; template <class T> __global__ void k(T* x) { x->bits = 1; }"
+    )
+    CudaProgram.compile(own).get_kernel("k")[np.float16].launch(ONE, x := zeros(sim, 1, "f2"))
+    assert x.to_array().view("i2")[0] == 1
+
+
 def test_numbers_flags_and_cpp_are_template_arguments(program, device):
     mix, out = program.get_kernel("mix"), zeros(device, 1, "i4")
     for arguments, wanted in [

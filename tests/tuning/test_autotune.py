@@ -38,7 +38,7 @@ extern "C" __global__ void add_texel(cudaSurfaceObject_t s) {
     surf1Dwrite(surf1Dread<float>(s, 0) + 1, s, 0);
 }
 """
-PROGRAM = CudaProgram.compile(SOURCE)
+PROGRAM = CudaProgram.compile(SOURCE, check_bounds=False)
 ADD = PROGRAM.get_kernel("add", strided=True)
 pytestmark = pytest.mark.usefixtures("database")
 
@@ -82,6 +82,17 @@ def test_the_first_call_searches_and_has_its_effect_once(timeable, database):
     for each in x, x, x[:65]:
         increment(each)
     assert seen == [winner] * 3 and x.to_array()[0] == 4
+
+
+def test_times_with_bounds_checks_are_not_stored(timeable, database):
+    checked = CudaProgram.compile(SOURCE, check_bounds=True).get_kernel("add")
+
+    @tuning.autotune(space={"block": [32, 64]})
+    def increment(x, *, block):
+        checked.launch(CudaGrid(1, block), x, len(x), 1, 0)
+
+    increment(x := zeros(timeable, 1))
+    assert x.item() == 1 and increment.results and not database.entries()
 
 
 def test_the_fastest_wins(gpu):
