@@ -153,9 +153,10 @@ def test_an_example_is_clean_under_memcheck(gpu, example, tmp_path):
     skip_without_its_library(example)
     if "repeat_while" in example.read_text() and "PYTEST_XDIST_WORKER" in os.environ:
         pytest.skip("under compute-sanitizer 2025.3, a graph's loop faults if the GPU is shared")
-    # Once PyTorch has started the driver, the tool sees cuda-python ask it for newer functions.
-    # And its Python backtraces keep tensors alive, which `torch.compile` takes for a leak.
-    less = ["--report-api-errors=no", "--show-backtrace=device"] * (example.stem == "torch_op")
+    # Once a framework has started the driver, the tool sees cuda-python ask it for newer functions.
+    less = ["--report-api-errors=no"] * (example.stem in ("torch_op", "jax_op"))
+    # Its Python backtraces keep tensors alive, which `torch.compile` takes for a leak.
+    less += ["--show-backtrace=device"] * (example.stem == "torch_op")
     result = subprocess.run(
         [tool, "--tool", "memcheck", *less, sys.executable, example],
         capture_output=True,
