@@ -203,7 +203,10 @@ class CudaProgram:
         if any(names.are_alike(name, each) for each in origin[0].names):
             return self._listed(device, name, "")
         (image,) = self._file(device, name).parts
-        if not (variables := templates.variables(image)):
+        variables = templates.variables(
+            image, lambda: self._file(device, "").parts if origin[0].names else ()
+        )
+        if not variables:
             return self._module(device, name), image.aliases[name]
         if image.aliases[name] in self.on(device).function_names:
             return self.on(device), image.aliases[name]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 import re
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -105,15 +106,28 @@ def with_headers(request: Request) -> Request:
     return request._replace(source=source + "".join(lines))
 
 
-def variables(image: Image) -> list[str]:
-    """Return the names of the variables that may change, of which a module has its own copy."""
+def variables(image: Image, listed: Callable[[], Iterable[Image]]) -> list[str]:
+    """Return the names of the variables that may change, of which a module has its own copy.
+
+    `listed` gives the code of the other instances that may change them.
+    """
     found = []
     for symbol in contents.variables(image, machine_code=False):
         name = names.demangle(symbol).name
         sources = (unit.declarations for unit in mentioning(image.units, symbol))
-        if not (_LIBRARIES.match(name) or any(_is_const(each, symbol) for each in sources)):
-            found.append(name)
+        if _LIBRARIES.match(name):
+            continue
+        if symbol.startswith("_ZZ"):  # A function's static, which the debug information omits.
+            may_change = any(_writes(each, symbol) for each in (image, *listed()))
+        else:
+            may_change = not any(_is_const(each, symbol) for each in sources)
+        found += [name] * may_change
     return found
+
+
+def _writes(image: Image, variable: str) -> bool:
+    traces = map(image.origins, contents.kernels(image, machine_code=False))
+    return any(each is None or variable in each.written_variables for each in traces)
 
 
 def _is_const(source: Declarations, symbol: str) -> bool:

@@ -58,6 +58,8 @@ class Origins(NamedTuple):
     accesses: dict[Instruction, set[Origin]]
     #: The position and byte offset of each word of the parameters that a write may go through.
     written: frozenset[tuple[int, int]]
+    #: The symbols of the global variables that it may write.
+    written_variables: frozenset[str]
 
 
 def trace(
@@ -145,7 +147,9 @@ class _Tracer:
         accesses: dict[Instruction, set[Origin]] = {}
         for instruction, _, address, _ in self._accesses:
             accesses.setdefault(instruction, set()).update(provenance.bases(address.value))
-        return Origins(accesses, frozenset(self._words(self._written())))
+        written = self._written()
+        variables = frozenset(each.name for each in written if each.kind == "global")
+        return Origins(accesses, frozenset(self._words(written)), variables)
 
     def _take_arguments(self, frame: _Frame) -> None:
         parameters = self._kernel.parameters

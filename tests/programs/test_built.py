@@ -182,7 +182,7 @@ def test_the_driver_and_cuobjdump_read_it(gpu, path, unchecked):
             CompilationException,
             "for sm_90",
         ),
-        (put(1), [50], CompilationException, "for sm_50"),
+        (put(1), [30], CompilationException, "for sm_30"),
         (put(1), [], IllegalArgumentException, "empty"),
         (put(1), 90, IllegalArgumentException, "a list"),
         (put(1), ["hopper"], IllegalArgumentException, "no architecture"),

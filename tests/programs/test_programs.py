@@ -264,6 +264,7 @@ def test_instances_share_their_variables_or_are_refused(device):
         ("static __device__ float gain[1];", "++gain[0]"),
         ("template <class T> __device__ T gain;", "gain<float>"),
         ("__device__ float next() { static float gain; return ++gain; }", "next()"),
+        ("__device__ float* at() { static float gain; return &gain; }", "!(*(float**)x = at())"),
         ("__device__ const float* gain;", "*gain"),
     ],
 )
@@ -275,10 +276,23 @@ def test_every_kind_of_variable_counts(sim, declaration, value):
 
 def test_constants_and_the_compilers_tables_do_not_count(device):
     source = """__constant__ const float table[2] = {1, 2};
-    template <int N> __global__ void k(float* x) { if (*x) printf("?"); *x = table[N] + sinf(*x); }
+    __device__ float look_up(int i) { static const float own[2] = {10, 20}; return own[i]; }
+    template <int N> __global__ void k(float* x) {
+        if (*x) printf("?");
+        *x = table[N] + sinf(*x) + look_up(*x);
+    }
     """
     CudaProgram.compile(source).get_kernel("k")[1].launch(ONE, x := zeros(device, 1))
-    assert x.item() == 2
+    assert x.item() == 12
+
+
+def test_a_functions_static_counts_if_a_listed_instance_writes_it(sim):
+    source = """inline __device__ float* last() { static float value[2]; return value; }
+    template <bool SET> __global__ void k(float* x, int i) {
+        if (SET) last()[i] = *x; else *x = last()[i];
+    }"""
+    with pytest.raises(IllegalArgumentException, match=r"variable last\(\)::value"):
+        CudaProgram.compile(source, names=["k<true>"]).get_kernel("k")[False].on(sim)
 
 
 def test_strided_and_bounds_checks_reach_the_kernel(program, device):
