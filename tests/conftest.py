@@ -129,4 +129,11 @@ def live_handles(device, monkeypatch):
     watch("create_event", "destroy_event")
     watch("allocate_pinned", "free_pinned")
     watch("end_capture", "destroy_graph")
-    return lambda: release_spares(device) or len(live)
+
+    def count():
+        # A closed block stays while it is being filled, which on a shared GPU can take long.
+        device._context.finish_setup()
+        release_spares(device)
+        return len(live)
+
+    return count
