@@ -23,6 +23,7 @@ from ._runtime.streams import Stream
 from .buffer import CudaBuffer
 from .device import CudaDevice
 from .errors import IllegalArgumentException, NotFoundCudaException
+from .graph import CudaGraph
 from .kernel import CudaKernel, Watched
 from .module import CudaModule
 from .program import CudaProgram
@@ -45,22 +46,40 @@ def code_digest(thing: object) -> str | None:
 
 
 class Undo:
-    """Copies of memory as it was, of the given buffers and of all that watched launches may write.
+    """Copies of memory as it was, of what is given and of all that watched launches may write.
 
     Restoring is no write to PyTorch, which would refuse an input that it had saved for a gradient.
     """
 
-    def __init__(self, device: CudaDevice, buffers: Iterable[CudaBuffer] = ()) -> None:
+    def __init__(self, device: CudaDevice, given: Iterable[CudaBuffer | CudaGraph] = ()) -> None:
         self._device, self._saved = device, list[tuple[Region, Region]]()
         self._surfaces: dict[CudaSurface, Any] = {}
         self._streams: dict[Stream, None] = {}
         #: Whether a watched launch had bounds checks.
         self.is_checked = False
-        for buffer in buffers:
-            self._save(buffer._region, device._context.default_stream)
+        for region in (region for each in given for region in _regions(each)):
+            if region.memory.context is device._context and not region.memory.closed:
+                self._save(region, device._context.default_stream)
+        self._given = [*self._saved]
 
     def watch(self, function: Callable[[], T]) -> T:
         return watching.watched(self._launch, function)
+
+    def spare_set_up(self, function: Callable[[], object]) -> None:
+        """Keep what the watched run wrote and a second does not, as a table made at first use."""
+        if not (written := self._saved[len(self._given) :]):
+            return
+        again = Undo(self._device)
+        again._saved = [*self._given]
+        again.finish()
+        try:
+            again.watch(function)
+        finally:
+            again.finish()
+            twice = [whole for whole, _ in again._saved]
+            self._saved = self._given + [
+                pair for pair in written if any(_overlap(pair[0], each) for each in twice)
+            ]
 
     def _launch(self, launch: Watched, queue: Callable[[], object]) -> None:
         self._streams[launch.on] = None
@@ -111,6 +130,21 @@ class Undo:
             if not surface._resource.closed:
                 surface.copy_from(texels)
         self._device.synchronize()
+
+
+def _overlap(a: Region, b: Region) -> bool:
+    return a.address < b.address + b.length and b.address < a.address + a.length
+
+
+def _regions(holder: CudaBuffer | CudaGraph) -> list[Region]:
+    if isinstance(holder, CudaBuffer):
+        return [holder._region]
+    if not holder._state or holder._state.graph.closed:
+        return []
+    kept: list[Any] = holder._state.kept
+    # The captured work comes first, and then each launch's arguments as they were last set.
+    owners = leaves([[each.owners for each in kept[0]], kept[1:]])
+    return [each for each in owners if isinstance(each, Region)]
 
 
 def _variables(launch: Watched) -> Iterator[Region]:

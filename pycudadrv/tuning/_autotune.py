@@ -16,6 +16,7 @@ from .. import (
     Cuda,
     CudaBuffer,
     CudaDevice,
+    CudaGraph,
     GpuWarning,
     IllegalArgumentException,
     IllegalStateException,
@@ -24,8 +25,8 @@ from .. import (
 from .._checks import refusal
 from .._common.arrays import is_array
 from .._tracing import untraced
-from . import _keys
-from ._contest import Contest, has_failed
+from . import _keys, _names
+from ._contest import Contest, has_failed, spare_set_up
 from ._database import Database
 from ._entries import Key, TuningFileException, Value
 from ._reference import tolerances
@@ -67,8 +68,9 @@ def autotune(
 
     The first call with a key waits for the device and tries each candidate. It drops those that
     raise or that disagree with most others, and keeps the fastest in the default `Database`. After
-    each try it restores the arrays among the arguments, and all that the kernels could write, so
-    the call's effect happens once. What else the function does happens many times.
+    each try it restores the arrays among the arguments, those that its code names, and all that
+    the kernels could write, so the call's effect happens once. What else the function does happens
+    many times.
 
     On the simulator, in a capture and under a tracer nothing is timed: the call takes the stored
     winner, or else the first candidate that can launch. A call that gives the space's keywords
@@ -205,7 +207,8 @@ class _Tuner:
             if capturing := _trials.Capturing.find(device, args):
                 return self._first_that_launches(key, partial(_captured, capturing, call))[1]
             if not _can_time(device):
-                attempt = partial(_simulated, device, arrays, call)
+                given = [*_writable(device, arrays).values(), *_named(device, call)]
+                attempt = partial(_simulated, device, given, call)
                 self._winners[key], result = self._first_that_launches(key, attempt)
                 return result
             # A second thread waits for the winner, and does not disturb the times.
@@ -236,13 +239,14 @@ class _Tuner:
         raise errors[0]
 
     def _tune(
-        self, key: Key, device: CudaDevice, arrays: dict[str, Any], call: Callable[..., Any]
+        self, key: Key, device: CudaDevice, arrays: dict[str, Any], call: partial[Any]
     ) -> None:
         stored, is_ours = self._stored(key)
         if key in self._winners or is_ours or len(self._points) == 1:
             self._winners.setdefault(key, stored)
             return
-        contest = Contest(device, _writable(device, arrays), call, self._limits)
+        own, others = _writable(device, arrays), _named(device, call)
+        contest = Contest(device, own, others, call, self._limits)
         self.results[key] = results = contest.hold(self._name, self._points)
         self._winners[key] = results.best.parameters
         try:
@@ -273,15 +277,24 @@ def _captured(capturing: _trials.Capturing, call: Callable[..., Any], point: Poi
 
 
 def _simulated(
-    device: CudaDevice, arrays: dict[str, Any], call: Callable[..., Any], point: Point
+    device: CudaDevice, given: list[CudaBuffer | CudaGraph], call: Callable[..., Any], point: Point
 ) -> Any:
-    undo = _trials.Undo(device, _writable(device, arrays).values())
+    undo, run = _trials.Undo(device, given), partial(call, **point)
     try:
-        return undo.watch(partial(call, **point))
+        return undo.watch(run)
     except Exception as error:
         if has_failed(error):
+            spare_set_up(undo, run)
             undo.finish()
         raise
+
+
+def _named(device: CudaDevice, call: partial[Any]) -> list[CudaBuffer | CudaGraph]:
+    """Return what the call may write where no launch shows it, as by another library."""
+    found = _names.arrays_and_graphs(call.func, [*call.args, *call.keywords.values()])
+    graphs = [each for each in found if isinstance(each, CudaGraph)]
+    arrays = {str(at): each for at, each in enumerate(found) if not isinstance(each, CudaGraph)}
+    return [*_writable(device, arrays).values(), *graphs]
 
 
 def _writable(device: CudaDevice, arrays: dict[str, Any]) -> dict[str, CudaBuffer]:

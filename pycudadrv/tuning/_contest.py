@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from .. import CudaBuffer, CudaDevice, CudaEvent, FatalCudaException, _trials
+from .. import CudaBuffer, CudaDevice, CudaEvent, CudaGraph, FatalCudaException, _trials
 from .._common.arrays import is_array
 from ._reference import Reference, is_number
 from ._results import Results, Trial, TuningException, spelled
@@ -39,17 +40,41 @@ def undone(undo: _trials.Undo, point: Point, work: Callable[[], T]) -> T:
         raise
 
 
+def spare_set_up(undo: _trials.Undo, call: Callable[[], object]) -> None:
+    try:
+        undo.spare_set_up(call)
+    except Exception as error:
+        if not has_failed(error):
+            raise
+
+
+@contextlib.contextmanager
+def _sparing_set_up(undo: _trials.Undo, call: Callable[[], object]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if has_failed(error):
+            spare_set_up(undo, call)
+        raise
+    spare_set_up(undo, call)
+
+
 class Contest:
-    """`arrays` are the call's own, by their names, and `call` takes a candidate as keywords."""
+    """`arrays` are the call's own, by their names, and `call` takes a candidate as keywords.
+
+    The `others` are restored too, but not compared, since they may be scratch memory.
+    """
 
     def __init__(
         self,
         device: CudaDevice,
         arrays: dict[str, CudaBuffer],
+        others: list[CudaBuffer | CudaGraph],
         call: Callable[..., Any],
         tolerances: tuple[float | None, float | None],
     ) -> None:
         self._device, self._arrays, self._call, self._tolerances = device, arrays, call, tolerances
+        self._others = others
         self._events = [(CudaEvent(device), CudaEvent(device)) for _ in range(MOST_TRIES)]
         #: Each distinct result, and the candidates that gave it.
         self._groups: list[tuple[dict[str, Reference], list[int]]] = []
@@ -72,6 +97,7 @@ class Contest:
         if not self._groups:
             errors[0].add_note(f"None of the {len(points)} candidates can run.")
             raise errors[0]
+        self._require_repeatable(name, points)
         right, best = self._majority(name, trials), math.inf
         for at in right:
             undo = self._undo()
@@ -81,16 +107,22 @@ class Contest:
         return Results(tuple(trials), "complete", time.monotonic() - start)
 
     def _undo(self) -> _trials.Undo:
-        return _trials.Undo(self._device, self._arrays.values())
+        return _trials.Undo(self._device, [*self._arrays.values(), *self._others])
 
     def _check(self, undo: _trials.Undo, at: int, point: Point) -> str:
         """Run a candidate, and put it in its group. Return how it differs from the first."""
+        with _sparing_set_up(undo, partial(self._call, **point)):
+            return self._group(at, self._outputs(undo, point))
+
+    def _outputs(self, undo: _trials.Undo, point: Point) -> dict[str, CudaBuffer]:
         returned = undo.watch(partial(self._call, **point))
         self._device.synchronize()
         self.is_checked |= undo.is_checked
         found = [each for each in _trials.leaves(returned) if is_array(each)]
         given = self._arrays | {f"result {n}": each for n, each in enumerate(found, 1)}
-        outputs = dict(part for each in given.items() for part in self._numbers(*each))
+        return dict(part for each in given.items() for part in self._numbers(*each))
+
+    def _group(self, at: int, outputs: dict[str, CudaBuffer]) -> str:
         reasons = []
         for references, members in self._groups:
             if not (reason := _difference(references, outputs)):
@@ -117,6 +149,24 @@ class Contest:
                 yield from self._numbers(f"{name}[{field!r}]", records[field])
         else:
             yield name, given if is_number(given.dtype) else given.view(np.uint8)
+
+    def _require_repeatable(self, name: str, points: Sequence[Point]) -> None:
+        """If the first differs only by being first, it is the others that are wrong."""
+        (_, (first, *alike)), *later = self._groups
+        if alike or not later:
+            return
+
+        def has_changed_sides() -> bool:
+            outputs = self._outputs(undo, point)
+            return any(not _difference(references, outputs) for references, _ in later)
+
+        undo, point = self._undo(), points[first]
+        if undone(undo, point, has_changed_sides):
+            raise TuningException(
+                f"with {spelled(point)}, {name} gave another result on its second run. If it sets "
+                "something up at its first call, autotune has undone that; do it outside the "
+                "function, before the first call. If not, its kernel has a race"
+            )
 
     def _majority(self, name: str, trials: list[Trial]) -> list[int]:
         (_, right), *others = sorted(self._groups, key=lambda group: -len(group[1]))

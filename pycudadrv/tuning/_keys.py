@@ -13,6 +13,7 @@ from typing import Any
 
 from .. import CudaBuffer, CudaProgram, IllegalArgumentException, _trials
 from .._checks import refusal
+from . import _names
 from ._entries import Value
 
 
@@ -79,18 +80,11 @@ def spelled(value: Any) -> str:
 def version(function: Callable[..., Any], space: Mapping[str, list[Value]]) -> str:
     """Return a hash of the function, the space and the kernels. A winner says nothing of others."""
     inner = inspect.unwrap(function)
-    blocks = [*_blocks(code)] if (code := getattr(inner, "__code__", None)) else []
+    blocks = [*_names.blocks(code)] if (code := getattr(inner, "__code__", None)) else []
     constants = [each for block in blocks for each in block.co_consts if _is_plain(each)]
     text = [(block.co_code, block.co_names) for block in blocks], constants, [*space.items()]
     kernels = filter(None, map(_trials.code_digest, _reached(inner, blocks)))
     return hashlib.sha256(ascii((text, sorted({*kernels}))).encode()).hexdigest()[:16]
-
-
-def _blocks(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for each in code.co_consts:
-        if isinstance(each, CodeType):
-            yield from _blocks(each)
 
 
 def _is_plain(constant: object) -> bool:
@@ -100,10 +94,7 @@ def _is_plain(constant: object) -> bool:
 
 def _reached(function: Any, blocks: list[CodeType]) -> Iterator[object]:
     """Yield what a function names, and the programs of the modules that those things come from."""
-    scope = getattr(function, "__globals__", {})
-    named = [scope.get(name) for block in blocks for name in block.co_names]
-    for cell in getattr(function, "__closure__", None) or ():
-        named += [cell.cell_contents] if cell != type(cell)() else []  # An empty one has none.
+    scope, named = getattr(function, "__globals__", {}), _names.variables(function, blocks)
     yield from named
     homes = [
         each if isinstance(each, ModuleType) else sys.modules.get(getattr(each, "__module__", ""))

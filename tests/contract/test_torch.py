@@ -435,6 +435,24 @@ def test_autotune_takes_the_first_candidate_that_can_launch(add, ramp, whole):
     same(whole(lambda x: tuned(x, block=16))(ramp()), ramp() + 116)
 
 
+def test_autotune_undoes_what_pytorch_writes_to_a_module(add, ramp, monkeypatch):
+    monkeypatch.setattr(tuning._autotune, "_can_time", lambda device: True)
+
+    class Summing(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", ramp() * 0)
+
+        @tuning.autotune(space={"block": [32, 64]})
+        def forward(self, x, *, block):
+            add[x.dtype, block].launch(CudaGrid.covering(len(x), block), x, len(x), 64 // block)
+            self.total += x
+
+    (model := Summing())(ramp())
+    same(model.total, ramp() + 64)
+    assert Summing.forward.results
+
+
 def test_autotune_takes_the_stored_winner(add, ramp, whole):
     tuned = tuned_adder(add, 8, 16, 32)
     tuning.Database().store(tuned.key(ramp()), {"block": 16}, 1.0)

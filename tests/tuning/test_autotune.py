@@ -3,6 +3,7 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -330,3 +331,94 @@ def test_it_stays_a_function(sim):
 def test_wrong_uses_are_refused(make, message):
     with pytest.raises(IllegalArgumentException, match=message):
         make()
+
+
+def test_copies_into_arrays_that_the_function_names_happen_once(timeable):
+    def advance(buffer):
+        add(ahead := CudaBuffer.from_array(timeable, buffer))
+        buffer.copy_from(ahead)
+
+    def in_a_helper():
+        advance(hidden)
+
+    class Model:
+        __slots__ = "__dict__", "slot"
+
+        @tuning.autotune(space={"block": [32, 64, 96]})
+        def step(self, x, *, block):
+            for each in enclosed, self.slot, self.inner.total, pair[1], by_name["sum"]:
+                advance(each)
+            in_a_helper()
+            self.in_a_method()
+            graph.replay()
+            stream.synchronize()
+            add(x, 1, block)
+
+        def in_a_method(self):
+            advance(self.own)
+
+    arrays = [zeros(timeable, 1) for _ in range(9)]
+    model, stream = Model(), CudaStream(timeable)
+    x, enclosed, hidden, model.slot, model.own, total, second, summed, replayed = arrays
+    model.inner, pair, by_name = SimpleNamespace(total=total), (None, second), {"sum": summed}
+    add(replayed, 0)
+    with CudaGraph.capture(stream) as graph:
+        add(replayed, stream=stream)
+    model.step(x)
+    assert [each.item() for each in arrays] == [1] * 9 and Model.step.results
+
+
+@pytest.mark.parametrize("is_timed", [False, True])
+@pytest.mark.parametrize("space", [[32, 64, 96], [2048, 32, 64]])
+def test_a_table_that_a_kernel_fills_at_first_use_is_kept(timeable, monkeypatch, is_timed, space):
+    monkeypatch.setattr(tuning._autotune, "_can_time", lambda device: is_timed)
+    made = {}
+
+    @tuning.autotune(space={"block": space})
+    def look_up(x, *, block):
+        if not made:
+            made[0], made[1] = zeros(timeable, 1), zeros(timeable, 1)
+            add(made[0], 7)
+        add(made[1])
+        x.copy_from(made[0])
+        add(x, 1, block)
+
+    look_up(x := zeros(timeable, 1))
+    assert (x.item(), made[0].item(), made[1].item()) == (8, 7, 1)
+
+
+def test_set_up_that_had_to_be_undone_is_an_error(timeable, database):
+    table, done = zeros(timeable, 1), []
+
+    @tuning.autotune(space={"block": [32, 64, 96]})
+    def look_up(x, *, block):
+        if not done:
+            done.append(table.fill(7))
+        x.copy_from(table)
+
+    with pytest.raises(tuning.TuningException, match=r"block=32.*second.*before the first call"):
+        look_up(x := zeros(timeable, 1))
+    assert x.item() == 0 and not database.entries()
+
+
+def test_named_things_that_cannot_be_restored_are_passed_over(timeable):
+    class Odd:
+        __slots__ = ("empty",)
+        risky = property(lambda self: pytest.fail("the function never asks for this"))
+
+    stream, other = CudaStream(timeable), zeros(CudaDevice.simulated(capability=86), 1)
+    with zeros(timeable, 1) as closed, CudaGraph.capture(stream) as stale:
+        add(closed, stream=stream)
+    with CudaGraph.capture(stream) as ended:
+        pass
+    ended.close()
+    things = [Odd(), Odd, CudaBuffer, np, np.ones(2), other, closed, stale, ended]
+    things.append(things)
+
+    @tuning.autotune(space={"block": [32, 64]})
+    def increment(x, *, block):
+        add(x, 1, block)
+        return None if things else (things[0].empty, things[0].risky)
+
+    increment(x := zeros(timeable, 1))
+    assert x.item() == 1
