@@ -15,6 +15,8 @@ from ._image import contents
 from ._loading.origin import digest
 from ._memory import layout
 from ._memory.allocation import region_of
+from ._memory.interop.arrays import is_jax_tracer
+from ._memory.interop.torch_tracers import is_fake
 from ._memory.transfer import queued
 from ._native import Region
 from ._native import Winners as Winners
@@ -43,6 +45,11 @@ def code_digest(thing: object) -> str | None:
     if isinstance(thing, CudaModule):
         return digest(thing._origin)
     return thing._digest if isinstance(thing, CudaProgram) else None
+
+
+def is_traced(given: object) -> bool:
+    """Return whether it is JAX's or PyTorch's stand-in for an array."""
+    return is_jax_tracer(given) or is_fake(given)
 
 
 class Undo:

@@ -13,6 +13,8 @@ import pytest
 
 from pycudadrv import Cuda, CudaBuffer, CudaGrid, CudaKernel
 from pycudadrv._compiler import nvcc, nvrtc
+from pycudadrv._compiler.build import image_of
+from pycudadrv._compiler.request import checked
 
 ROOT = Path(__file__).parent.parent
 KERNELS = ROOT / "tests" / "kernels"
@@ -20,6 +22,11 @@ EXAMPLE_KERNELS = ROOT / "examples" / "kernels"
 CONTRACT_PTX = KERNELS / "contract.ptx"
 HEADER = ".version 8.0\n.target sm_75\n.address_size 64\n"
 SLOW = 100_000_000  # Cycles: about a twentieth of a second.
+
+
+def build(*arguments, compiler="nvrtc"):
+    """Compile without a device. The arguments are those of `checked`."""
+    return image_of(checked(*arguments, compiler), line_numbers=False)
 
 
 def zeros(device, shape, dtype=np.float32):

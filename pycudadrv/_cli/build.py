@@ -38,7 +38,8 @@ def report(arguments: argparse.Namespace) -> dict[str, Any]:
 
     compiler = subjects.by_either_compiler(save)
     (image,) = read_parts(output).parts
-    views = [image.for_device(entry.architecture) for entry in image.entries]
+    capabilities = dict.fromkeys(entry.architecture for entry in image.entries)
+    views = [*map(image.for_device, capabilities)]
     kernels = {symbol: known for each in views for symbol, known in subjects.signatures(each)}
     if module:
         beside = os.path.relpath(os.path.realpath(output.parent), module.parent)

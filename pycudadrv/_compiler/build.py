@@ -6,7 +6,7 @@ import contextlib
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from .._image import externals, merge
@@ -15,25 +15,7 @@ from ..errors import CompilationException, CudaException
 from . import link, nvcc, resources, unit
 from .cache import Cache
 from .output import Output
-from .request import Request, Source, as_bytes, checked, label_of, line_directive
-
-
-def build(
-    source: Source | Sequence[Source],
-    options: Iterable[str],
-    names: Iterable[str],
-    include_paths: Iterable[str | os.PathLike[str]],
-    headers: Mapping[str, str] | None,
-    capability: int,
-    machine_code: bool,
-    *,
-    compiler: str = "nvrtc",
-    line_numbers: bool = False,
-) -> Image:
-    requests = checked(
-        source, options, names, include_paths, headers, capability, machine_code, compiler
-    )
-    return image_of(requests, line_numbers=line_numbers)
+from .request import Request, as_bytes, label_of, line_directive
 
 
 def image_of(requests: Sequence[Request], *, line_numbers: bool) -> Image:

@@ -78,13 +78,15 @@ def _compiled(requests: Sequence[Request], target: str) -> tuple[Image, str]:
     """Return the machine code, and PTX for the simulator, bounds checks and later GPUs."""
 
     def compiled(architecture: str, *, machine_code: bool) -> Image:
-        facts = {"capability": capability_of(target), "machine_code": machine_code}
-        changed = [
-            each._replace(options=[*kept, f"-arch={architecture}"], **facts)  # type: ignore[arg-type]
-            for each in requests
-            for kept in [[option for option in each.options if not _OPTION.fullmatch(option)]]
-        ]
-        return build.image_of(changed, line_numbers=not machine_code)
+        def changed(request: Request) -> Request:
+            kept = [option for option in request.options if not _OPTION.fullmatch(option)]
+            return request._replace(
+                options=[*kept, f"-arch={architecture}"],
+                capability=capability_of(target),
+                machine_code=machine_code,
+            )
+
+        return build.image_of([*map(changed, requests)], line_numbers=not machine_code)
 
     image = compiled(target, machine_code=True)
     if contents.is_incomplete(image):
@@ -99,8 +101,8 @@ def _compiled(requests: Sequence[Request], target: str) -> tuple[Image, str]:
     # Apart, because the line information of a cubin would give away the builder's folders.
     lined = compiled(target.replace("sm", "compute"), machine_code=False)
     same = all(
-        read(image, False).keys() == read(lined, False).keys()  # nvcc renames what is static.
-        for read in (contents.kernels, contents.variables)
+        listed(image, False).keys() == listed(lined, False).keys()  # nvcc renames what is static.
+        for listed in (contents.kernels, contents.variables)
     )
     text = _FILE.sub(r"\1", (lined if same else image).text or "")
     return image, _for_old_drivers(text, target, image.label)

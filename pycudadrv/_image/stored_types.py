@@ -1,4 +1,4 @@
-"""The types in a built fatbin. Users keep these files; docs/programs.md has the format."""
+"""The types in a built fatbin. Users keep these files; docs/shipping.md has the format."""
 
 from __future__ import annotations
 

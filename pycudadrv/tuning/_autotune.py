@@ -150,13 +150,15 @@ class _Tuner:
             raise IllegalArgumentException(f"{self._name}{self.signature}: {error}") from None
         found = {}
         for name, given in bound.items():
-            arrays = [each for each in _trials.leaves(given) if _is_traced(each) or is_array(each)]
+            arrays = [
+                each for each in _trials.leaves(given) if _trials.is_traced(each) or is_array(each)
+            ]
             for at, each in enumerate(arrays, 1):
                 found[name if each is given else f"array {at} of {name}"] = each
         return found
 
     def _device(self, arrays: dict[str, Any]) -> CudaDevice:
-        if any(map(_is_traced, arrays.values())):  # It has yet to be placed.
+        if any(map(_trials.is_traced, arrays.values())):  # It has yet to be placed.
             return CudaDevice(0) if Cuda.get_device_count() else CudaDevice.simulated()
         if device := _trials.device_of(arrays, None, self._name):
             return device
@@ -202,7 +204,7 @@ class _Tuner:
         device = self._device(arrays)
         key = self._key(device, [*arrays.values()], args, keywords)
         if key not in self._winners:
-            if any(map(_is_traced, arrays.values())):
+            if any(map(_trials.is_traced, arrays.values())):
                 return self._first_that_launches(key, lambda point: call(**point))[1]
             if capturing := _trials.Capturing.find(device, args):
                 return self._first_that_launches(key, partial(_captured, capturing, call))[1]
@@ -241,9 +243,11 @@ class _Tuner:
     def _tune(
         self, key: Key, device: CudaDevice, arrays: dict[str, Any], call: partial[Any]
     ) -> None:
+        if key in self._winners:  # Another thread has just found it.
+            return
         stored, is_ours = self._stored(key)
-        if key in self._winners or is_ours or len(self._points) == 1:
-            self._winners.setdefault(key, stored)
+        if is_ours or len(self._points) == 1:
+            self._winners[key] = stored
             return
         own, others = _writable(device, arrays), _named(device, call)
         contest = Contest(device, own, others, call, self._limits)
@@ -308,9 +312,3 @@ def _writable(device: CudaDevice, arrays: dict[str, Any]) -> dict[str, CudaBuffe
         if buffer.device == device and not buffer.is_read_only:
             found[name] = buffer
     return found
-
-
-def _is_traced(given: object) -> bool:
-    """Return whether it is JAX's or PyTorch's stand-in for an array."""
-    kinds = [kind.__name__ for kind in type(given).__mro__]
-    return bool({"Tracer", "FakeTensor", "FunctionalTensor"}.intersection(kinds))

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import support
 from producer import Library
 from pycudadrv import (
     CudaBuffer,
@@ -21,7 +22,6 @@ from pycudadrv import (
     GpuException,
     Parameters,
 )
-from pycudadrv._compiler import build as compiler
 from pycudadrv._image.image import Linked
 from pycudadrv._native import _compiled
 from support import launch_in_python
@@ -131,7 +131,7 @@ extern "C" __global__ void k(S s, float3 v, __half h, Pair* pairs, unsigned long
 @pytest.fixture(scope="module")
 def typed():
     """Compiled ahead, because NVRTC's bindings cannot be imported beside the stand-in driver."""
-    image = compiler.build(TYPED, [], [], [], None, 80, False)
+    image = support.build(TYPED, [], [], [], None, 80, False)
     linked = Linked(image.data)
     linked.text, linked.units = image.text, image.units
     assert image.units[0].declarations.kernels

@@ -13,8 +13,7 @@ from pycudadrv import (
     GpuNotSupportedException,
     IllegalArgumentException,
 )
-from pycudadrv._compiler.build import build
-from support import put, stored
+from support import build, put, stored
 
 USES_HEADER = put("VALUE", '#include "value.h"')
 HEADER = "// José's\n#define VALUE \\\n 7\n"

@@ -6,8 +6,7 @@ import pytest
 
 from pycudadrv import CompilationException, CudaModule, IllegalArgumentException
 from pycudadrv._compiler import nvcc
-from pycudadrv._compiler.build import build
-from support import needs_nvcc, put, stored
+from support import build, needs_nvcc, put, stored
 
 pytestmark = needs_nvcc
 AWKWARD = "a $TILE `b` $(c);*'d' #é,\\e\"f"

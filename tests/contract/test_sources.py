@@ -25,9 +25,8 @@ from pycudadrv import (
     IllegalStateException,
 )
 from pycudadrv._compiler import nvcc, nvrtc
-from pycudadrv._compiler.build import build
 from pycudadrv._image import ptx
-from support import needs_nvcc, put, stored, zeros
+from support import build, needs_nvcc, put, stored, zeros
 
 COMPILERS = ["nvrtc", pytest.param("nvcc", marks=needs_nvcc)]
 CALLER = put("twice(base) + own()", "__device__ int twice(int); extern __device__ int base;\n"

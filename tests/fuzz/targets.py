@@ -33,7 +33,7 @@ from pycudadrv import (
     InvalidPtxCudaException,
 )
 from pycudadrv._cli import stubs, subjects
-from pycudadrv._compiler import build, cache, nvrtc, resources, toolchain
+from pycudadrv._compiler import cache, nvrtc, resources, toolchain
 from pycudadrv._image import (
     binary,
     contents,
@@ -54,7 +54,7 @@ from pycudadrv._image.lookup import Index
 from pycudadrv._launch import layouts, rules, signature
 from pycudadrv._loading import declared
 from pycudadrv.sim.engine.scheduler import Scheduler
-from support import CONTRACT_PTX, EXAMPLE_KERNELS, HEADER, KERNELS
+from support import CONTRACT_PTX, EXAMPLE_KERNELS, HEADER, KERNELS, build
 
 SEED = (Path(__file__).parent / "seed.ptx").read_text()
 SYMBOLS = [name for name in ptx.parse(CONTRACT_PTX.read_text()).functions if name[:2] == "_Z"] + [
@@ -354,7 +354,7 @@ def _fresh_cache():
     ):
         disk = cache.Cache.from_environment()
         disk.put(toolchain._surroundings(), nvrtc.toolchain())
-        yield disk, lambda: build.build(_SOURCE, [], ["k<1>"], [], None, 80, True)
+        yield disk, lambda: build(_SOURCE, [], ["k<1>"], [], None, 80, True)
 
 
 def _use_entry(rng, which):

@@ -8,8 +8,7 @@ import pytest
 
 from pycudadrv import CompilationException, CudaModule, IllegalArgumentException
 from pycudadrv._compiler import cache, nvrtc
-from pycudadrv._compiler.build import build
-from support import ROOT, run_python, stored
+from support import ROOT, build, run_python, stored
 
 
 def put(expression, prelude=""):

@@ -68,7 +68,7 @@ class SharingErrors:
 
     def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
         if isinstance(error, Exception) and not isinstance(error, GpuException):
-            if _is_jax_tracer(self._given):
+            if is_jax_tracer(self._given):
                 raise IllegalArgumentException(
                     "the array has no memory while JAX traces a function; launch a kernel there "
                     "with pycudadrv.jax.launch(kernel, grid, ...), which returns its outputs, and "
@@ -81,7 +81,7 @@ class SharingErrors:
             ) from error
 
 
-def _is_jax_tracer(given: object) -> bool:
+def is_jax_tracer(given: object) -> bool:
     bases = type(given).__mro__
     return any(each.__name__ == "Tracer" and each.__module__.startswith("jax") for each in bases)
 
