@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -14,7 +15,7 @@ from ._homes import device_of as device_of
 from ._homes import leaves as leaves
 from ._image import contents
 from ._loading.origin import digest
-from ._memory import layout
+from ._memory import layout, scrambling
 from ._memory.allocation import region_of
 from ._memory.interop import torch_writes
 from ._memory.interop.arrays import is_array, is_jax_tracer
@@ -89,8 +90,6 @@ class Place:
             self._region = region_of(region.memory, start, end - start, owner=region)
             self._resource = region.memory
         self.span = range(start, end)
-        #: Whether another library has it too.
-        self.is_shared = bool(self._resource.shared)
 
     @property
     def is_saved(self) -> bool:
@@ -98,13 +97,14 @@ class Place:
 
     def covers(self, other: Place) -> bool:
         a, b = self.span, other.span
-        return a.start <= b.start and b.stop <= a.stop and self._is_open()
+        return a.start <= b.start and b.stop <= a.stop and self.is_open
 
     def overlaps(self, other: Place) -> bool:
         a, b = self.span, other.span
-        return a.start < b.stop and b.start < a.stop and self._is_open() and other._is_open()
+        return a.start < b.stop and b.start < a.stop and self.is_open and other.is_open
 
-    def _is_open(self) -> bool:
+    @property
+    def is_open(self) -> bool:
         try:
             self._resource.check()  # PyTorch's resize_ frees memory whoever holds it.
         except IllegalStateException:
@@ -112,29 +112,31 @@ class Place:
         return True
 
     def current(self) -> CudaBuffer:
-        """Wait for queued work, and return the bytes."""
-        wait_for_all(self._device)
-        if not self._is_open():
-            return self.saved()
+        """Return the bytes. Other libraries' work on them must be done."""
         if self._surface is None:
             return CudaBuffer._of(self._device, self._region).view("u1")
         self._surface.copy_to(flat := CudaBuffer(self._device, len(self.span)))
         return flat.view("u1")
 
     def save(self) -> Place:
-        if self._is_open():
-            source, copy = self.current()._region, CudaBuffer(self._device, len(self.span))
-            queued.copy(self._device._context.default_stream, copy._region, source, 0, copy.nbytes)
+        if self.is_open:
+            wait_for_all(self._device)
+            source, kept = self.current()._region, CudaBuffer(self._device, len(self.span))
+            queued.copy(self._device._context.default_stream, kept._region, source, 0, kept.nbytes)
             self._device.synchronize()
-            self._copy = copy
+            self._copy = kept
         return self
+
+    def copy(self) -> Place:
+        """Return the same place, saved as it is now."""
+        return copy.copy(self).save()
 
     def saved(self) -> CudaBuffer:
         return self._copy.view("u1")
 
     def restore(self, stream: CudaStream) -> None:
         """This is no write to PyTorch, which would refuse an input that it saved for a gradient."""
-        if not (self.is_saved and self._is_open()):
+        if not (self.is_saved and self.is_open):
             return
         if self._surface is not None:
             self._surface.copy_from(self._copy, stream=stream)
@@ -160,7 +162,7 @@ class Watch:
         self.is_checked = False
 
     def run(self, function: Callable[[], T]) -> T:
-        with torch_writes.reported_to(self._operator):
+        with torch_writes.reported_to(self._operator), scrambling.in_cupy():
             return watching.watched(self._launch, function, self._write)
 
     def streams(self) -> list[CudaStream | None]:

@@ -19,7 +19,17 @@ from ._launch import pack
 from ._launch.arguments import Argument, Packed
 from ._launch.refusals import Refusal
 from ._launch.signature import KernelParameter
-from ._memory import allocation, host, indexing, layout, mapped, tables, variables, views
+from ._memory import (
+    allocation,
+    host,
+    indexing,
+    layout,
+    mapped,
+    scrambling,
+    tables,
+    variables,
+    views,
+)
 from ._memory.allocation import open_memory
 from ._memory.host import DOWNLOAD, UPLOAD
 from ._memory.interop import addresses, arrays, dlpack, foreign, host_arrays, lending, libraries
@@ -80,6 +90,7 @@ class CudaBuffer(Unique, Argument, RegionOwner):
         length = _checks.size(byte_count, "byte_count")
         on = None if stream is None else stream_of(stream, context)
         self._device, self._region = device, allocation.allocate(context, length, on)
+        scrambling.after_allocation(self._region, on)
 
     @classmethod
     def _of(cls, device: CudaDevice, region: Region) -> Self:

@@ -25,7 +25,7 @@ cdef inline RegionOwner buffer_of(device, Region region):
 
 cdef RegionOwner allocate(device, int64_t length, StreamState stream):
     """Return a buffer from a cache, or None if it takes Python."""
-    if type(device) is not Device or length <= 0:
+    if type(device) is not Device or length <= 0 or watchers:
         return None
     cdef DeviceState state = state_of(device)
     cdef BlockCache cache = state.cache if stream is None else stream.cache

@@ -8,29 +8,23 @@ import itertools
 import math
 import threading
 import warnings
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any, Protocol, TypeVar, cast
 
-from .. import (
-    Cuda,
-    CudaBuffer,
-    CudaDevice,
-    GpuWarning,
-    IllegalArgumentException,
-    _trials,
-)
+from .. import Cuda, CudaDevice, GpuWarning, IllegalArgumentException, _trials
 from .._checks import refusal
 from .._common.arrays import is_array
 from .._tracing import untraced
-from . import _keys, _names
+from . import _keys
 from ._contest import Contest
 from ._database import Database
 from ._entries import Key, TuningFileException, Value
 from ._reference import tolerances
+from ._rehearsal import FirstRun, Rehearsal
 from ._results import Results, spelled
 from ._space import Point, axes_of
-from ._undo import CannotUndo, Named, Undo, has_failed
+from ._undo import CannotUndo, has_failed
 
 R = TypeVar("R", covariant=True)
 _MOST_CANDIDATES = 4096
@@ -67,9 +61,9 @@ def autotune(
 
     The first call with a key waits for the device and tries each candidate. It drops those that
     raise or that disagree with most others, and keeps the fastest in the default `Database`. After
-    each try it restores the arrays among the arguments, those that its code names, and all that
-    pycudadrv or PyTorch wrote, so the call's effect happens once. What the function does in Python
-    happens many times.
+    each try it restores all that pycudadrv or PyTorch wrote, and what other libraries wrote to
+    arrays that the function can get at, so the call's effect happens once. What the function does
+    in Python happens many times.
 
     On the simulator, in a capture and under a tracer nothing is timed: the call takes the stored
     winner, or else the first candidate that can launch. A call that gives the space's keywords
@@ -87,6 +81,8 @@ def autotune(
         IllegalArgumentException: The function lacks one of the keywords, or a call has no array.
         TuningException: In a call, if the candidates disagree and no result has a majority. If all
             fail, the call raises the first one's error.
+        IllegalStateException: In a call, if a candidate's first run can neither be undone nor count
+            as the call.
     """
     axes, limits = axes_of(space), tolerances(rtol, atol)
     if (count := math.prod(map(len, axes.values()))) > _MOST_CANDIDATES:
@@ -213,7 +209,8 @@ class _Tuner:
                 return result
             # A second thread waits for the winner, and does not disturb the times.
             search = partial(_trials.locked, self._lock, self._tune, key, device, arrays, call)
-            _trials.unwatched(search)  # It leaves nothing for an outer search to undo.
+            if counted := _trials.unwatched(search):  # It leaves an outer search nothing to undo.
+                return counted.redo()
         self.quick.keep(quick_key, self._winners[key])
         return call(**self._winners[key])
 
@@ -241,15 +238,15 @@ class _Tuner:
 
     def _tune(
         self, key: Key, device: CudaDevice, arrays: dict[str, Any], call: partial[Any]
-    ) -> None:
+    ) -> FirstRun | None:
+        """Find the key's winner. Return the run that has to count as the call, if one does."""
         if key in self._winners:  # Another thread has just found it.
-            return
+            return None
         stored, is_ours = self._stored(key)
         if is_ours or len(self._points) == 1:
             self._winners[key] = stored
-            return
-        own, others = _writable(device, arrays), _named(device, call)
-        contest = Contest(device, own, others, call, self._limits)
+            return None
+        contest = Contest(Rehearsal(device, arrays, call), self._limits)
         self.results[key] = results = contest.hold(self._name, self._points)
         self._winners[key] = results.best.parameters
         try:
@@ -257,6 +254,7 @@ class _Tuner:
                 Database().store(key, results.best.parameters, results.best.milliseconds)
         except TuningFileException as error:
             warnings.warn(f"{error}. Until then, each process tunes", GpuWarning, stacklevel=7)
+        return contest.counted
 
 
 def _can_time(device: CudaDevice) -> bool:
@@ -276,45 +274,13 @@ def _captured(capturing: _trials.Capturing, call: Callable[..., Any], point: Poi
 
 
 def _simulated(device: CudaDevice, arrays: dict[str, Any], call: partial[Any], point: Point) -> Any:
-    def attempt() -> Any:
-        undo = Undo(device, _writable(device, arrays), _named(device, call), may_set_up=True)
-        try:
-            result = undo.attempt(run, lambda returned: returned)
-        except Exception as error:
-            if has_failed(error):
-                undo.finish()
-            raise
-        if is_inner:  # The outer function's undoing must see the run that counts.
-            undo.keep_set_up(run)
-            undo.finish()
-        return result
+    def attempt() -> FirstRun:
+        run = FirstRun(Rehearsal(device, arrays, call), point)
+        if run.error or is_inner:  # The outer function's undoing must see the run that counts.
+            run.take_back(may_count=True)
+        return run
 
-    run, is_inner = partial(call, **point), _trials.is_watched()
-    result = _trials.unwatched(attempt)
-    return run() if is_inner else result
-
-
-def _named(device: CudaDevice, call: partial[Any]) -> Named:
-    """Return what the call may write where no watch sees it, as by CuPy or Triton."""
-    arguments = [*_trials.leaves([call.args, call.keywords]), *call.args, *call.keywords.values()]
-    seen = {*map(id, arguments)}
-
-    def more(room: float, **reach: bool) -> Iterator[CudaBuffer]:
-        for each in _names.arrays(call.func, arguments, **reach):
-            view = None if id(each) in seen else _trials.writable_view(each, device)
-            seen.add(id(each))
-            if view is not None and (size := len(_trials.Place(device, view).span)) <= room:
-                room -= size
-                yield view
-
-    sure = [*more(math.inf, any_index=False, any_key=False)]
-    items = [*more(math.inf, any_index=True, any_key=False)]
-    items += more(device.get_free_memory() // 16, any_index=True, any_key=True)  # A cache is large.
-    if threading.active_count() == 1:
-        sure, items = sure + items, []
-    return Named({f"array {at} that it names": each for at, each in enumerate(sure, 1)}, items)
-
-
-def _writable(device: CudaDevice, arrays: dict[str, Any]) -> dict[str, CudaBuffer]:
-    views = {name: _trials.writable_view(each, device) for name, each in arrays.items()}
-    return {name: each for name, each in views.items() if each is not None}
+    is_inner = _trials.is_watched()
+    if (run := _trials.unwatched(attempt)).error:
+        raise run.error
+    return call(**point) if is_inner and not run.is_unlike else run.redo()

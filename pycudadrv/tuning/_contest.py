@@ -4,98 +4,104 @@ from __future__ import annotations
 
 import math
 import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
-from .. import CudaBuffer, CudaDevice, CudaEvent, _trials
+from .. import CudaBuffer, CudaEvent, _trials
 from .._common.arrays import is_array
 from ._reference import Reference, is_number
+from ._rehearsal import FirstRun, Rehearsal
 from ._results import Results, Trial, TuningException, spelled
 from ._space import Point
 from ._timing import MOST_TRIES, milliseconds, times
-from ._undo import Named, Undo, has_failed
+from ._undo import Undo, has_failed
 
-T = TypeVar("T")
 #: Each result that differs from all before it is kept, up to this many.
 _MOST_KEPT = 8
 
 
-def undone(undo: Undo, point: Point, work: Callable[[], T]) -> T:
-    """Do one candidate's work, and then leave the memory as it was."""
+@contextmanager
+def _trying(point: Point) -> Iterator[None]:
     try:
-        try:
-            return work()
-        finally:
-            undo.finish()
+        yield
     except BaseException as error:
         error.add_note(f"autotune was trying {spelled(point)}.")
         raise
 
 
 class Contest:
-    """`arrays` are the call's own, by their names, and `call` takes a candidate as keywords.
+    """Only arguments and results are compared, since other arrays may be scratch memory."""
 
-    The `others` are restored too, but not compared, since they may be scratch memory.
-    """
-
-    def __init__(
-        self,
-        device: CudaDevice,
-        arrays: dict[str, CudaBuffer],
-        others: Named,
-        call: Callable[..., Any],
-        tolerances: tuple[float | None, float | None],
-    ) -> None:
-        self._device, self._arrays, self._call, self._tolerances = device, arrays, call, tolerances
-        self._others = others
-        self._events = [(CudaEvent(device), CudaEvent(device)) for _ in range(MOST_TRIES)]
+    def __init__(self, rehearsal: Rehearsal, tolerances: tuple[float | None, float | None]) -> None:
+        self._rehearsal, self._device, self._tolerances = rehearsal, rehearsal.device, tolerances
+        self._events = [
+            (CudaEvent(self._device), CudaEvent(self._device)) for _ in range(MOST_TRIES)
+        ]
         #: Each distinct result, and the candidates that gave it.
         self._groups: list[tuple[dict[str, Reference], list[int]]] = []
+        #: The first run that went through, and its candidate.
+        self._first: tuple[FirstRun, int] | None = None
+        #: That run, if it has to count as the call.
+        self.counted: FirstRun | None = None
         #: Whether there were bounds checks, which change the times.
         self.is_checked = False
 
     def hold(self, name: str, points: Sequence[Point]) -> Results:
         start, trials, errors = time.monotonic(), list[Trial](), list[Exception]()
-        self._device.synchronize()
         for at, point in enumerate(points):
             try:
-                undo = self._undo(may_set_up=True)
-                reason = undone(undo, point, partial(self._check, undo, at, point))
-                trials.append(Trial(point, "wrong", None, reason))
+                with _trying(point):
+                    trials.append(Trial(point, "wrong", None, self._check(at, point)))
             except Exception as error:
                 if not has_failed(error):
                     raise
+                traceback.clear_frames(error.__traceback__)  # They hold its temporaries.
                 errors = errors or [error]
                 trials.append(Trial(point, "failed", None, str(error).partition("\n")[0]))
-        if not self._groups:
+        if not (self._groups and self._first):
             errors[0].add_note(f"None of the {len(points)} candidates can run.")
             raise errors[0]
-        right, best = self._majority(name, trials), math.inf
+        right, best, (first, first_at) = self._majority(name, trials), math.inf, self._first
+        if first_at not in right:
+            first.require_undone("gave a wrong result")
+        elif first.is_unlike:
+            self.counted = first
         for at in right:
-            undo = self._undo(may_set_up=False)
-            taken = undone(undo, points[at], partial(self._time, undo, points[at], best))
+            with _trying(points[at]), self._undone() as undo:
+                taken = self._time(undo, points[at], best)
             trials[at], best = Trial(points[at], "ok", taken), min(best, taken)
         trials.sort(key=lambda trial: trial.milliseconds or math.inf)
         return Results(tuple(trials), "complete", time.monotonic() - start)
 
-    def _undo(self, *, may_set_up: bool) -> Undo:
-        return Undo(self._device, self._arrays, self._others, may_set_up=may_set_up)
+    @contextmanager
+    def _undone(self) -> Iterator[Undo]:
+        undo = self._rehearsal.undo()
+        try:
+            yield undo
+        finally:
+            undo.finish()
 
-    def _check(self, undo: Undo, at: int, point: Point) -> str:
+    def _check(self, at: int, point: Point) -> str:
         """Run a candidate, and put it in its group. Return how it differs from the first."""
-        call = partial(self._call, **point)
-        reason = undo.attempt(call, lambda returned: self._group(at, self._outputs(returned)))
-        self.is_checked |= undo.watch.is_checked
-        undo.keep_set_up(call)
-        return reason
+        run = FirstRun(self._rehearsal, point)
+        run.take_back(may_count=not self._first)
+        if run.error:
+            raise run.error
+        self._first = self._first or (run, at)
+        with self._undone() as undo:  # Its set-up is done, so this is how it would be called.
+            returned = undo.watch.run(partial(self._rehearsal.call, **point))
+            self.is_checked |= undo.watch.is_checked
+            return self._group(at, self._outputs(returned))
 
     def _outputs(self, returned: object) -> dict[str, CudaBuffer]:
-        self._device.synchronize()
+        _trials.wait_for_all(self._device)
         found = [each for each in _trials.leaves(returned) if is_array(each)]
-        given = self._arrays | {f"result {n}": each for n, each in enumerate(found, 1)}
+        given = self._rehearsal.arrays | {f"result {n}": each for n, each in enumerate(found, 1)}
         return dict(part for each in given.items() for part in self._numbers(*each))
 
     def _group(self, at: int, outputs: dict[str, CudaBuffer]) -> str:
@@ -143,7 +149,7 @@ class Contest:
         return right
 
     def _time(self, undo: Undo, point: Point, best: float) -> float:
-        call = partial(self._call, **point)
+        call = partial(self._rehearsal.call, **point)
         undo.watch.run(call)
         if len(streams := undo.watch.streams()) == 1 and (stream := streams[0]):
             restore = partial(undo.restore, stream)

@@ -13,7 +13,7 @@ from typing import Any
 
 from .. import CudaBuffer, CudaProgram, IllegalArgumentException, _trials
 from .._checks import refusal
-from . import _names
+from . import _reach
 from ._entries import Value
 
 
@@ -80,7 +80,7 @@ def spelled(value: Any) -> str:
 def version(function: Callable[..., Any], space: Mapping[str, list[Value]]) -> str:
     """Return a hash of the function, the space and the kernels. A winner says nothing of others."""
     inner = inspect.unwrap(function)
-    blocks = [*_names.blocks(code)] if (code := getattr(inner, "__code__", None)) else []
+    blocks = [*_reach.blocks(code)] if (code := getattr(inner, "__code__", None)) else []
     constants = [each for block in blocks for each in block.co_consts if _is_plain(each)]
     text = [(block.co_code, block.co_names) for block in blocks], constants, [*space.items()]
     kernels = filter(None, map(_trials.code_digest, _reached(inner, blocks)))
@@ -94,7 +94,7 @@ def _is_plain(constant: object) -> bool:
 
 def _reached(function: Any, blocks: list[CodeType]) -> Iterator[object]:
     """Yield what a function names, and the programs of the modules that those things come from."""
-    scope, named = getattr(function, "__globals__", {}), _names.variables(function, blocks)
+    scope, named = getattr(function, "__globals__", {}), _reach.variables(function, blocks)
     yield from named
     homes = [
         each if isinstance(each, ModuleType) else sys.modules.get(getattr(each, "__module__", ""))

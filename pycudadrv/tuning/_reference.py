@@ -1,22 +1,25 @@
-"""Compares an output with its expected value, on the device."""
+"""Compares an output with its expected value, or with an earlier one, on the device."""
 
 from __future__ import annotations
 
 import importlib
 import math
 import numbers
+import zlib
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .. import CudaBuffer, CudaGrid, CudaProgram, GpuException, IllegalArgumentException
+from .. import CudaBuffer, CudaDevice, CudaGrid, CudaProgram, GpuException, IllegalArgumentException
 from .._checks import refusal
 from .._common.arrays import is_array
 
 DType = np.dtype[Any]
-_COMPARE = CudaProgram(Path(__file__).with_name("compare.ptx"), check_bounds=False).get_kernel(
+_PROGRAM = CudaProgram(Path(__file__).with_name("compare.ptx"), check_bounds=False)
+_CHECKSUM = _PROGRAM.get_kernel("checksum", "const void*, long long, uint64_t*, int")
+_COMPARE = _PROGRAM.get_kernel(
     "compare", "const void*, const void*, long long, int, int, double, double, uint64_t*"
 )
 #: Its `kind` and `parts` for each dtype. Integers are compared as bytes.
@@ -92,6 +95,17 @@ class Reference:
         grid = CudaGrid(min(count // _THREADS + 1, _MOST_BLOCKS), _THREADS)
         _COMPARE.launch(grid, found, wanted, count, kind, parts, *limits, first)
         return None if (at := int(first.item())) == _NONE else at // width
+
+
+def checksums(device: CudaDevice, buffers: list[CudaBuffer]) -> list[int]:
+    """Return a hash of each contiguous buffer, which tells whether it changes."""
+    if device.is_simulated or not buffers:  # The host is quicker there than a kernel.
+        return [zlib.crc32(each.view(np.uint8).to_array().data) for each in buffers]
+    sums = CudaBuffer.zeros(device, len(buffers), np.uint64)
+    for at, each in enumerate(buffers):
+        grid = CudaGrid(min(each.nbytes // (64 * _THREADS) + 1, _MOST_BLOCKS), _THREADS)
+        _CHECKSUM.launch(grid, each, each.nbytes, sums, at)
+    return [*map(int, sums.to_array())]
 
 
 def amount(given: object, what: str) -> float:

@@ -1,24 +1,16 @@
-"""Undoes one try of an autotuned function, except for what it sets up at its first call."""
+"""Undoes the writes that a watch sees in one run of a function, except for its set-up."""
 
 from __future__ import annotations
 
+import weakref
 from collections import Counter
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, NamedTuple
 
-import numpy as np
+from .. import CudaDevice, CudaStream, FatalCudaException, IllegalStateException, _trials
+from ._reference import checksums
 
-from .. import (
-    CudaBuffer,
-    CudaDevice,
-    CudaStream,
-    FatalCudaException,
-    IllegalStateException,
-    _trials,
-)
-from ._reference import Reference
-
-T = TypeVar("T")
 Place = _trials.Place
 #: The name of a piece of work, and the span of addresses that it may write.
 Kind = tuple[str, range]
@@ -36,12 +28,18 @@ def has_failed(error: BaseException) -> bool:
     return isinstance(error, Exception) and not is_final
 
 
-class Named(NamedTuple):
-    """The arrays that a function's code reaches, besides its arguments."""
+def sums_of(device: CudaDevice, places: Iterable[Place]) -> dict[Place, int]:
+    """Return checksums of the memory as it is once all queued work is done."""
+    _trials.wait_for_all(device)
+    live = [each for each in places if each.is_open]
+    return dict(zip(live, checksums(device, [each.current() for each in live]), strict=True))
 
-    own: dict[str, CudaBuffer]
-    #: Items of its lists and dicts that may be other threads', whose writes must not be undone.
-    doubtful: list[CudaBuffer]
+
+def put_back(device: CudaDevice, places: Iterable[Place]) -> None:
+    _trials.wait_for_all(device)
+    for place in places:
+        place.restore(CudaStream.default(device))
+    device.synchronize()
 
 
 class _Write(NamedTuple):
@@ -52,125 +50,78 @@ class _Write(NamedTuple):
 
 
 class Undo:
-    """Copies of memory as it was before a run of a function.
+    """Copies of memory as it was before a run. The `given` are saved already.
 
-    The call's `arguments` and the arrays that its code has `named` are saved at once, since work
-    that no watch sees may write them. All else is saved before each write. The writes that a second
-    run does not repeat are set-up, such as filling a table, and must stay: the function will not
-    make them again.
+    All else is saved before each write. The writes that a second run does not repeat are set-up,
+    such as filling a table, and must stay: the function will not make them again.
     """
 
-    def __init__(
-        self,
-        device: CudaDevice,
-        arguments: dict[str, CudaBuffer],
-        named: Named,
-        *,
-        may_set_up: bool,
-    ) -> None:
-        self._device, self._arguments, self._named = device, arguments, named.own
-        self._given = {n: Place(device, each).save() for n, each in (arguments | named.own).items()}
-        doubtful = (Place(device, each) for each in named.doubtful if may_set_up)
-        self._doubtful = [each.save() for each in doubtful if each.is_shared]
+    def __init__(self, device: CudaDevice, given: list[Place], *, may_set_up: bool = False) -> None:
+        self._device, self._given = device, given
         self._room = device.get_free_memory() // _PARTS if may_set_up else 0
-        #: The writes outside the arguments, in order.
+        #: The writes outside the given places, in order.
         self._log: list[_Write] = []
         self._saved: dict[range, Place] = {}
         #: The writes of each kind, and how many of the first are set-up.
         self._counts, self._set_up = Counter[Kind](), Counter[Kind]()
-        self._in_arguments: dict[Kind, str] = {}
-        #: The given arrays that another library may write unseen, and those that it has written.
-        self._suspects = {n for n, each in self._given.items() if may_set_up and each.is_shared}
-        self._changed: set[str] = set()
-        self.watch = _trials.Watch(device, self._before_write)
+        #: What an earlier run's writes found, to be put back when they are repeated.
+        self._earlier: dict[Kind, Place] = {}
+        # A cycle would keep the run's temporaries, and our copies, until the next collection.
+        self.watch = _trials.Watch(device, partial(Undo._before_write, weakref.proxy(self)))
 
     def _before_write(self, name: str, place: Place) -> None:
-        kind = name, place.span
-        self._counts[kind] += 1
-        self._look_at({n for n in self._suspects if self._given[n].overlaps(place)})
-        self._require_unchanged([each for each in self._doubtful if each.overlaps(place)])
-        holder = next((n for n, each in self._given.items() if each.covers(place)), None)
-        if holder in self._arguments:
-            self._in_arguments[kind] = holder
+        if any(each.covers(place) for each in self._given):
             return
-        earlier = self._saved.get(place.span)
-        size = len(place.span) if holder or (earlier and earlier.covers(place)) else 0
+        kind, earlier = (name, place.span), self._saved.get(place.span)
+        size = len(place.span) if earlier and earlier.covers(place) else 0
         if size <= self._room:
             self._room -= size
             self._saved[place.span] = place.save()
-        self._log.append(_Write(kind, self._counts[kind] - 1, place))
+        self._log.append(_Write(kind, self._counts[kind], place))
+        self._counts[kind] += 1
+        if found := self._earlier.pop(kind, None):  # A counter that ran on could cause an overrun.
+            put_back(self._device, [found])
 
-    def _look_at(self, names: set[str]) -> None:
-        self._suspects = self._suspects - names
-        self._changed |= {name for name in names if _differs(self._given[name])}
-
-    def _require_unchanged(self, places: list[Place]) -> None:
-        self._doubtful = [each for each in self._doubtful if each not in places]
-        # What lies within the function's own arrays is undone with those.
-        others = (a for a in places if not any(b.covers(a) for b in self._given.values()))
-        if any(map(_differs, others)):
-            raise CannotUndo(
-                "an array in a list or a dict that the function names changed while it ran, and "
-                "autotune has left that, since another thread may have written it. If the function "
-                "did, make the array an argument; if not, call it once before that thread runs"
-            )
-
-    def attempt(self, function: Callable[[], Any], then: Callable[[Any], T]) -> T:
-        """Run the function, and give `then` its result. A failure leaves set-up in place."""
+    def run(self, function: Callable[[], object], then: Callable[[object], Any] = type) -> Any:
+        """Return `then` of the function's result, which is None if it fails, and undo the run."""
         try:
-            return then(self.watch.run(function))
-        except Exception as error:
-            if has_failed(error):
-                self.keep_set_up(function)
-            raise
+            try:
+                returned = self.watch.run(function)
+            except Exception as error:
+                if not has_failed(error):
+                    raise
+                returned = None
+            return then(returned)
+        finally:
+            self.finish()
 
-    def keep_set_up(self, function: Callable[[], object]) -> None:
-        """Run the function again, to learn which of its writes are not to be undone."""
-        self._look_at(self._suspects)
-        self._require_unchanged(self._doubtful)
-        self._set_up = Counter(write.kind for write in self._log)
+    def keep_set_up(self, function: Callable[[], object]) -> bool:
+        """Run the function again, to learn which writes must stay. Return whether they can."""
+        self._set_up = self._counts.copy()
         # The first pass keeps all, since a kernel may fault without its table. The second shows
         # whether a write was left out only because of what had been kept.
         for is_first in True, False:
             self.finish()
-            again, kept = self._again(function), self._set_up
+            again, kept = Undo(self._device, self._given), self._set_up
+            again._earlier = {each.kind: each.place for each in self._log if is_first}
+            again.run(function)
             self._set_up = kept & (self._counts - again._counts)
             if self._set_up == kept:
                 break
             if is_first:
                 self._forget_idle_writes()
-        if lost := self._lost_set_up(again):
-            raise CannotUndo(
-                f"the function wrote to {min(lost)} in its first run as it did not in the next, "
-                "and autotune cannot keep that apart from the rest of the call. It has been "
-                "undone; do such set-up outside the function, before the first call"
-            )
+        firsts = {each.span: each for each in reversed(self.places(is_set_up=False))}
+        unsaved, set_up = (
+            [a for a in firsts.values() if not a.is_saved],
+            self.places(is_set_up=True),
+        )
+        return not (self._overwritten() or any(a.overlaps(b) for a in unsaved for b in set_up))
 
-    def _again(self, function: Callable[[], object]) -> Undo:
-        spared, again = self._spared(), Undo(self._device, {}, Named({}, []), may_set_up=False)
-        again._arguments = self._arguments
-        again._given = self._given | {n: Place(self._device, self._named[n]).save() for n in spared}
-        again._suspects = self._changed | {name for name in spared if self._given[name].is_shared}
-        try:
-            again.watch.run(function)
-        except Exception as error:
-            if not has_failed(error):
-                raise
-        finally:
-            again._look_at(again._suspects)
-            again.finish()
-        return again
-
-    def _places(self, *, is_set_up: bool) -> list[Place]:
+    def places(self, *, is_set_up: bool) -> list[Place]:
         return [each.place for each in self._log if self._is_set_up(each) == is_set_up]
 
     def _is_set_up(self, write: _Write) -> bool:
         return write.number < self._set_up[write.kind]
-
-    def _spared(self) -> set[str]:
-        """Return the named arrays that hold set-up, so that their first copies are of no use."""
-        kept = self._places(is_set_up=True)
-        return {name for name in self._named if any(map(self._given[name].overlaps, kept))}
 
     def _overwritten(self) -> set[range]:
         """Return where set-up came after another write, whose undoing would take it away."""
@@ -186,45 +137,23 @@ class Undo:
         """A launch counts as a write to all its module's variables, but seldom changes them."""
         for span in self._overwritten():
             places = [each.place for each in self._log if each.place.span == span]
-            after = [*places[1:], None]
-            idle = {a for a, b in zip(places, after, strict=True) if not _differs(a, b)}
+            after = [*places[1:], places[-1].copy()]
+            idle = {a for a, b in zip(places, after, strict=True) if self._are_alike(a, b)}
             self._log = [each for each in self._log if each.place not in idle]
 
-    def _lost_set_up(self, again: Undo) -> set[str]:
-        spared = self._spared()
-        lost = (self._changed - again._changed - spared) | (again._changed & spared)
-        # Only at half, since rounding may vary the length of an iteration.
-        lost |= {
-            name
-            for kind, name in self._in_arguments.items()
-            if 2 * again._counts[kind] <= self._counts[kind]
-        }
-        kept = self._places(is_set_up=True) + [self._given[name] for name in spared]
-        firsts = {each.span: each for each in reversed(self._places(is_set_up=False))}
-        unsaved = [each for each in firsts.values() if not each.is_saved]
-        if self._overwritten() or any(a.overlaps(b) for a in unsaved for b in kept):
-            lost.add("memory outside its arguments")
-        return lost
+    def _are_alike(self, *places: Place) -> bool:
+        copies = [each.saved() for each in places if each.is_saved]
+        return len(copies) == len(places) and len({*checksums(self._device, copies)}) == 1
+
+    def _undone(self) -> list[Place]:
+        """Where two overlap, the earlier has the last word."""
+        return (self._given + self.places(is_set_up=False))[::-1]
 
     def restore(self, stream: CudaStream) -> None:
-        """Queue the copies back. Where two overlap, the earlier has the last word."""
-        spared = self._spared()
-        given = [each for name, each in self._given.items() if name not in spared]
-        for place in reversed(given + self._places(is_set_up=False)):
+        """Queue the copies back."""
+        for place in self._undone():
             place.restore(stream)
 
     def finish(self) -> None:
         """Restore after all queued work, and wait."""
-        _trials.wait_for_all(self._device)
-        self.restore(CudaStream.default(self._device))
-        self._device.synchronize()
-
-
-def _differs(place: Place, later: Place | None = None) -> bool:
-    """Compare a place's copy with a later one, or else with the memory as it is."""
-    if not (place.is_saved and (later is None or later.is_saved)):
-        return True
-    old, new = place.saved(), later.saved() if later else place.current()
-    if old.device.is_simulated:  # NumPy is quicker there than a kernel.
-        return not np.array_equal(old.to_array(), new.to_array())
-    return Reference("", old, None, None).mismatch(new) is not None
+        put_back(self._device, self._undone())

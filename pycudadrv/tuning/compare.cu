@@ -41,3 +41,22 @@ extern "C" __global__ void compare(const void* found, const void* wanted, long l
         }
     }
 }
+
+// SplitMix64's finaliser: each bit of the input reaches each bit of the result.
+__device__ inline unsigned long long mixed(unsigned long long value, long long position) {
+    value += 0x9e3779b97f4a7c15ull * (position + 1);
+    value = (value ^ value >> 30) * 0xbf58476d1ce4e5b9ull;
+    value = (value ^ value >> 27) * 0x94d049bb133111ebull;
+    return value ^ value >> 31;
+}
+
+// Adds a hash of `count` bytes to `sums[at]`. Only bytes with the same alignment hash alike.
+extern "C" __global__ void checksum(const unsigned char* data, long long count, unsigned long long* sums, int at) {
+    long long first = (long long)blockIdx.x * blockDim.x + threadIdx.x, step = (long long)gridDim.x * blockDim.x;
+    long long head = min(-(long long)data & 7, count), words = (count - head) / 8;
+    unsigned long long sum = 0;
+    for (long long i = first; i < words; i += step) sum += mixed(((const unsigned long long*)(data + head))[i], i);
+    if (first < count - 8 * words) sum += mixed(data[first < head ? first : first + 8 * words], words + first);
+    for (int lanes = 16; lanes; lanes /= 2) sum += __shfl_xor_sync(~0u, sum, lanes);
+    if (threadIdx.x % 32 == 0) atomicAdd(sums + at, sum);
+}

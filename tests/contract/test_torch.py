@@ -3,7 +3,6 @@
 import collections
 import ctypes
 import functools
-import itertools
 import re
 
 import numpy as np
@@ -458,16 +457,16 @@ def test_autotune_sees_what_pytorch_writes_to_any_tensor(add, ramp, backend, mon
     monkeypatch.setattr(tuning._autotune, "_can_time", lambda device: True)
     norm = torch.nn.BatchNorm1d(1, momentum=0.5).to(ramp().device)
     sums, made = [ramp() * 0 for _ in range(4)], []
-    get = itertools.repeat((norm, *sums)).__next__  # No reading of code finds these.
+    monkeypatch.setattr(tuning._reach, "arrays", lambda call: ())
     compiled = torch.compile(lambda t: (-t, print(end=""), (t * 1).add_(1))[2], backend=backend)
 
     @tuning.autotune(space={"block": [2048, 32, 64]})
     def step(x, *, block):
-        layer, a, b, c, d = get()
+        a, b, c, d = sums
         if not made:
             made.append(torch.empty_like(x).fill_(5))
         made[0] += 1
-        layer(x[:, None])
+        norm(x[:, None])
         a += x
         torch.add(b, x, out=b)
         c[2:] += compiled(x)[2:]

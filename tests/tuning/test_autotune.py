@@ -1,11 +1,13 @@
 """`autotune`. With the fixture `timeable`, the simulator searches as a GPU does."""
 
-import contextlib
+import functools
+import gc
 import itertools
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -24,6 +26,7 @@ from pycudadrv import (
     IllegalArgumentException,
     IllegalStateException,
     InvalidValueCudaException,
+    _trials,
     tuning,
 )
 from support import zeros
@@ -397,23 +400,25 @@ def either(request, timeable, monkeypatch):
     return timeable
 
 
-def out_of_sight(*things):
-    """Return a function that gives them, so that no reading of code finds them."""
-    return iter(itertools.repeat(things)).__next__
+@pytest.fixture
+def watch_alone(monkeypatch):
+    """No search of the function's variables finds its arrays."""
+    monkeypatch.setattr(tuning._reach, "arrays", lambda call: ())
 
 
 SPACES = pytest.mark.parametrize("space", [[32, 64, 96], [2048, 32, 64]], ids=["good", "failing"])
 
 
 @SPACES
-@pytest.mark.parametrize("is_named", [False, True])
-def test_set_up_stays_and_the_rest_happens_once(either, space, is_named):
+@pytest.mark.parametrize("is_found", [False, True])
+def test_set_up_stays_and_the_rest_happens_once(request, either, space, is_found):
     arrays, done = [zeros(either, 1) for _ in range(4)], []
-    get = (lambda: arrays) if is_named else out_of_sight(*arrays)
+    if not is_found:
+        request.getfixturevalue("watch_alone")
 
     @tuning.autotune(space={"block": space})
     def step(x, *, block):
-        table, total, previous, states = get()
+        table, total, previous, states = arrays
         add(x)  # It and the set-up both count in the module's variable.
         if not done:
             table.fill(7)
@@ -431,24 +436,23 @@ def test_set_up_stays_and_the_rest_happens_once(either, space, is_named):
 
 
 @SPACES
-def test_every_kind_of_write_is_undone_where_the_code_names_nothing(either, space):
+def test_every_kind_of_write_is_watched(either, watch_alone, space):
     stream, arrays = CudaStream(either), [zeros(either, 1) for _ in range(6)]
     surface, calls = CudaSurface(either, (1,), "f4"), PROGRAM.on(either).get_global("calls")
     surface.copy_from(np.zeros(1, "f4"))
     with CudaGraph.capture(stream) as graph:
         add(arrays[5], stream=stream)
-    get = out_of_sight(*arrays[:5], graph, surface)
 
     @tuning.autotune(space={"block": space})
     def step(x, *, block):
-        uploaded, copied, queued, filled, filled_later, replayed, texels = get()
-        replayed.replay()
+        uploaded, copied, queued, filled, filled_later, _ = arrays
+        graph.replay()
         uploaded.copy_from(uploaded.to_array() + 1)
         copied.copy_from(CudaBuffer.from_array(either, copied.to_array() + 1))
         queued.copy_from(queued.to_array() + 1, stream=stream)
         filled.fill(filled.item() + 1)
         filled_later.fill(filled_later.item() + 1, stream=stream)
-        texels.copy_from(texels.to_array() + 1, stream=stream)
+        surface.copy_from(surface.to_array() + 1, stream=stream)
         stream.synchronize()
         add(x, 1, block)
 
@@ -471,15 +475,14 @@ def test_a_write_that_depends_on_the_devices_state_is_no_set_up(timeable):
     assert (turn.item(), evens.item()) == (1, 1)
 
 
-def test_a_graph_that_is_captured_at_first_use_runs_once(timeable):
+def test_a_graph_that_is_captured_at_first_use_runs_once(timeable, watch_alone):
     total, stream, graphs = zeros(timeable, 1), CudaStream(timeable), {}
-    get = out_of_sight(total)
 
     @tuning.autotune(space={"block": [32, 64]})
     def step(x, *, block):
         if block not in graphs:
             with CudaGraph.capture(stream) as graphs[block]:
-                add(*get(), 1, block, stream=stream)
+                add(total, 1, block, stream=stream)
         graphs[block].replay()
 
     step(zeros(timeable, 1))
@@ -487,104 +490,276 @@ def test_a_graph_that_is_captured_at_first_use_runs_once(timeable):
 
 
 @SPACES
-def test_one_autotuned_function_may_call_another(either, space):
+def test_one_autotuned_function_may_call_another(either, watch_alone, space):
     (inner, _), total = blocks(2048, 32, 64), zeros(either, 1)
-    get = out_of_sight(total)
 
     @tuning.autotune(space={"block": space})
     def outer(x, *, block):
-        inner(x), inner(*get())
+        inner(x), inner(total)
         add(x, 1, block)
 
     outer(x := zeros(either, 1))
     assert (x.item(), total.item()) == (2, 1)
 
 
-def test_set_up_that_cannot_be_kept_is_an_error(timeable, database, monkeypatch):
-    def refused(set_up, where):
-        done = []
+@SPACES
+@pytest.mark.parametrize("where", ["argument", "after a write", "without room"])
+def test_set_up_that_cannot_be_kept_apart_makes_the_first_run_count(
+    timeable, database, monkeypatch, space, where
+):
+    (x, early, late), done = (zeros(timeable, 1) for _ in range(3)), []
+    target = {"argument": x, "after a write": early, "without room": late}[where]
+    if target is late:
+        monkeypatch.setattr(tuning._undo, "_PARTS", 1 << 60)
 
-        @tuning.autotune(space={"block": [2048, 32, 64]})
-        def step(x, *, block):
-            add(early)
-            done.append(done or set_up(x))
-            add(late)
-            add(x, 1, block)
-
-        with pytest.raises(IllegalStateException, match=f"wrote to {where} in.*before the first"):
-            step(x := zeros(timeable, 1))
-        assert x.item() == early.item() == 0 and not database.entries()
-
-    early, late = zeros(timeable, 1), zeros(timeable, 1)
-    refused(lambda x: x.fill(7), "x")
-    refused(lambda x: early.fill(7), "memory outside its arguments")
-    monkeypatch.setattr(tuning._undo, "_PARTS", 1 << 60)
-    refused(lambda x: late.fill(7), "memory outside its arguments")
-
-
-def test_what_no_watch_sees_is_undone_in_the_entries_that_the_call_selects(sim, monkeypatch):
-    monkeypatch.setattr(tuning._autotune, "_can_time", lambda device: True)
-    monkeypatch.setattr(threading, "active_count", lambda: 1)
-    x, done = zeros(sim, 1), []
-    hosts = {key: np.zeros(1, "f4") for key in (x, 3, "another thread's", "table")}
-    states = {key: OnCpu(each) for key, each in hosts.items()}
-
-    @tuning.autotune(space={"block": [32, 64]})
-    def step(x, layer, name=None, *, block):
-        for key, each in hosts.items():
-            each += bool(states) and (key is x or key is layer)
-            if key is name and not done:
-                done.append(each.fill(7))
-
-    step(x, 3)
-    assert [each[0] for each in hosts.values()] == [1, 1, 0, 0]
-    with pytest.raises(IllegalStateException, match="that it names in its first run"):
-        step(zeros(sim, 2), 0, "table")
-
-
-def test_an_entry_with_a_computed_key_is_undone_unless_threads_may_use_it(sim, monkeypatch):
-    monkeypatch.setattr(tuning._autotune, "_can_time", lambda device: True)
-    monkeypatch.setattr(threading, "active_count", lambda: 1)
-    cache = {(1,): OnCpu(host := np.zeros(1, "f4"))}
-
-    @tuning.autotune(space={"block": [32, 64]})
+    @tuning.autotune(space={"block": space})
     def step(x, *, block):
-        host[0] += x.shape in cache
+        add(early)
+        done.append(done or target.fill(7))
+        add(late)
+        add(x, 1, block)
 
-    step(zeros(sim, 1))
-    assert host[0] == 1
+    if space[0] == 2048:
+        with pytest.raises(IllegalStateException, match="block=2048 and failed.*works first"):
+            step(x)
+        assert x.item() == early.item() == 0 and not database.entries()
+    else:
+        step(x)
+        wanted = {"argument": [8, 1, 1], "after a write": [1, 7, 1], "without room": [1, 1, 8]}
+        assert [each.item() for each in (x, early, late)] == wanted[where] and step.results
 
 
-@pytest.mark.parametrize("holder", [list, dict])
-@pytest.mark.parametrize("is_shared", [False, True])
-def test_another_threads_write_is_never_undone(sim, monkeypatch, holder, is_shared):
+def test_a_wrong_first_run_never_counts(timeable):
+    done = []
+
+    @tuning.autotune(space={"a": [5, 1, 1.0000001]})
+    def step(x, *, a):
+        done.append(done or x.fill(7))
+        add(x, a)
+
+    with pytest.raises(IllegalStateException, match="a=5 and gave a wrong result"):
+        step(x := zeros(timeable, 1))
+    assert x.item() == 0
+
+
+def test_a_counter_does_not_run_on_between_runs(sim, timed):
+    source = "__global__ void append(float* list, int* count) { list[atomicAdd(count, 1)] = 1; }"
+    append = CudaProgram.compile(source).get_kernel("append")
+    found, count = zeros(sim, 4), zeros(sim, 1, "i4")
+
+    @tuning.autotune(space={"block": [1, 2, 4]})
+    def fill(x, *, block):
+        append.launch(CudaGrid(4 // block, block), found, count)
+
+    fill(zeros(sim, 1))
+    assert count.item() == 4 and found.to_array().all()
+
+
+@pytest.fixture
+def timed(monkeypatch):
+    """On the simulator, NumPy stands for a library whose writes no watch sees."""
     monkeypatch.setattr(tuning._autotune, "_can_time", lambda device: True)
-    items = [OnCpu(np.zeros(1, "f4")) if is_shared else zeros(sim, 1) for _ in range(2)]
-    views = [CudaBuffer.wrap(each, device=sim) for each in items]
-    slots = items if holder is list else dict(enumerate(items))
-    with ThreadPoolExecutor(1) as pool:
-        count = []
-        pool.submit(int).result()  # The thread now exists.
-        elsewhere = out_of_sight(lambda: count.append(pool.submit(add, views[1]).result()))
+    monkeypatch.setattr(tuning._timing, "FEWEST_TRIES", 1)
+    monkeypatch.setattr(tuning._unseen, "_QUIET_SECONDS", 0)
 
-        @tuning.autotune(space={"block": [32, 64]})
-        def step(x, *, block):
-            add(CudaBuffer.wrap(slots[len(x) - 1], device=sim), 1, block)
-            elsewhere()[0]()
 
-        refused = pytest.raises(IllegalStateException, match="another thread may have written it")
-        with refused if is_shared else contextlib.nullcontext():
+@pytest.fixture(params=[1, 2], ids=["alone", "with threads"])
+def threads(request, monkeypatch):
+    monkeypatch.setattr(threading, "active_count", lambda: request.param)
+
+
+def foreign(count=1):
+    return OnCpu(np.zeros(count, "f4"))
+
+
+def step_that(effect, space=(32, 64, 96)):
+    @tuning.autotune(space={"block": space})
+    def step(x, *, block):
+        returned = effect()
+        add(x, 1, block)
+        return returned
+
+    return step
+
+
+def in_a_module(array):
+    exec("def get(): return total", vars(module := ModuleType("metrics")))
+    module.total = array
+    return module.get
+
+
+def in_a_cache(array):
+    get = functools.cache(lambda size, made=[array]: made.pop())
+    get(8)
+    return lambda: get(8)
+
+
+def in_a_property(array):
+    class Owner:
+        total = property(lambda self: array)
+
+    return lambda owner=Owner(): owner.total  # noqa: B008
+
+
+HOLDERS = {
+    "closure": lambda a: lambda: a,
+    "module": in_a_module,
+    "cache": in_a_cache,
+    "property": in_a_property,
+    "attribute": lambda a: partial(getattr, SimpleNamespace(layer_1=a), "layer_1"),
+    "dict": lambda a: partial(({n: [] for n in range(5000)} | {5000: a}).get, 5000),
+    "beside a huge list": lambda a: partial(lambda _, b: b[0][0], [[]] * 10**6, [[a]]),
+    "iterator": lambda a: itertools.repeat(a).__next__,
+    "weakly": weakref.ref,
+}
+
+
+@SPACES
+@pytest.mark.parametrize("holder", HOLDERS.values(), ids=HOLDERS)
+def test_what_no_watch_sees_is_undone_however_it_is_held(sim, timed, threads, space, holder):
+    get = holder(total := foreign())
+    (step := step_that(lambda: get().array.__iadd__(1)[0], space))(x := zeros(sim, 1))
+    assert (total.array[0], x.item()) == (1, 1) and step.results
+
+
+@SPACES
+def test_unseen_set_up_stays_and_unseen_state_is_read_as_it_was(sim, timed, threads, space):
+    table, previous, done = foreign(), foreign(), []
+
+    def effect():
+        done.append(done or table.array.fill(7))
+        news = 3 - previous.array[0]
+        previous.array.fill(3)
+        return news
+
+    assert step_that(effect, space)(zeros(sim, 1)) == 3
+    assert (table.array[0], previous.array[0]) == (7, 3)
+
+
+def test_an_array_that_is_kept_and_returned_has_the_first_runs_values(sim, timed, threads):
+    news, previous = foreign(), foreign()
+
+    def effect():
+        news.array[:] = 3 - previous.array
+        previous.array.fill(3)
+        return news
+
+    assert step_that(effect)(zeros(sim, 1)).array[0] == 3
+
+
+def test_the_simulator_undoes_the_unseen_writes_of_a_candidate_that_fails(sim, threads):
+    total = foreign()
+    step_that(lambda: total.array.__iadd__(1)[0], [2048, 4096, 32])(zeros(sim, 1))
+    assert total.array[0] == 1
+
+
+@SPACES
+@pytest.mark.parametrize("why", ["new", "large", "set up"])
+def test_a_sum_without_a_copy_from_before_gets_one_term(
+    sim, timed, threads, monkeypatch, space, why
+):
+    made, done = [foreign()] * (why != "new"), []
+    monkeypatch.setattr(tuning._unseen, "_MOST_BYTES", 0 if why == "large" else 4)
+
+    def effect():
+        if not done:
+            made.append(made or foreign())
+            done.append(made[0].array.fill(5 * (why == "set up")))
+        made[0].array += 1
+        return made[0].array[0]
+
+    step, start = step_that(effect, space), 5 * (why == "set up")
+    if space[0] == 2048 and why == "set up":
+        with pytest.raises(IllegalStateException, match="set-up before the first call"):
             step(zeros(sim, 1))
-    assert [each.item() for each in views] == [0 if is_shared else 1, len(count)]
+    elif space[0] == 2048:
+        with pytest.raises(IllegalStateException, match="pass that array as an argument"):
+            step(zeros(sim, 1))
+        assert made[0].array[0] == 1
+    else:
+        assert [step(zeros(sim, 1)) - start for _ in range(2)] == [1, 2] and step.results
 
 
-def test_a_large_cache_is_not_copied_whole(sim, monkeypatch):
-    cache = {(n,): zeros(sim, 100) for n in range(5)}
-    monkeypatch.setattr(threading, "active_count", lambda: 1)
-    monkeypatch.setattr(CudaDevice, "get_free_memory", lambda device: 16_000)
-    assert (
-        len(tuning._autotune._named(sim, partial(lambda x: cache[x.shape], zeros(sim, 1))).own) == 2
-    )
+@SPACES
+@pytest.mark.parametrize("pause", [0, 0.02, None], ids=["busy", "slow", "once"])
+def test_another_threads_write_is_never_undone(sim, monkeypatch, space, pause):
+    monkeypatch.setattr(tuning._autotune, "_can_time", lambda device: True)
+    mine, theirs, count = foreign(), foreign(), itertools.count()
+    began, wrote, ended = (threading.Event() for _ in range(3))
+
+    def elsewhere():
+        began.wait()
+        while not ended.is_set():
+            theirs.array[0] += 1
+            next(count), wrote.set(), ended.wait(pause)
+
+    def effect():
+        began.set(), wrote.wait()
+        mine.array[0] += theirs is not None
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(elsewhere)
+        try:
+            step_that(effect, space)(zeros(sim, 1))
+        finally:
+            ended.set()
+    assert (mine.array[0], theirs.array[0]) == (1, next(count))
+
+
+@SPACES
+def test_searches_side_by_side_keep_to_their_own_arrays(sim, monkeypatch, space):
+    monkeypatch.setattr(tuning._autotune, "_can_time", lambda device: True)
+    monkeypatch.setattr(tuning._timing, "FEWEST_TRIES", 1)
+    totals, start = [foreign() for _ in range(3)], threading.Barrier(3)
+
+    def step(x, at, *, block):
+        totals[at].array += 1
+        CudaGrid(1, block if block <= 1024 else -1)
+        return totals[at].array[0]
+
+    def run(at):
+        start.wait()
+        return tuning.autotune(space={"block": space})(step)(zeros(sim, 1 << at), at)
+
+    with ThreadPoolExecutor(3) as pool:
+        assert [*pool.map(run, range(3))] == [each.array[0] for each in totals] == [1, 1, 1]
+
+
+def test_what_the_function_only_holds_is_not_copied_whole(sim, timed, monkeypatch):
+    monkeypatch.setattr(tuning._unseen, "_MOST_BYTES", 1000)
+    weights, total, sizes = [foreign(1000) for _ in range(3)], foreign(), []
+    save = _trials.Place.save
+    monkeypatch.setattr(_trials.Place, "save", lambda a: sizes.append(len(a.span)) or save(a))
+    step_that(lambda: total.array.__iadd__(len(weights))[0])(zeros(sim, 1))
+    assert total.array[0] == 3 and max(sizes) < 1000
+
+
+def test_a_tries_temporaries_go_without_a_collection(sim, timed):
+    alive, counts = set(), []
+
+    def effect():
+        counts.append(len(alive))
+        alive.add(id(host := (temporary := foreign()).array))
+        weakref.finalize(host, alive.discard, id(host))
+        add(CudaBuffer.wrap(temporary, device=sim))
+
+    gc.disable()
+    try:
+        step_that(effect, [32 * n for n in range(1, 9)] + [2000 + n for n in range(8)])(
+            zeros(sim, 1)
+        )
+    finally:
+        gc.enable()
+    assert max(counts) <= 3
+
+
+def test_a_checksum_tells_each_byte_and_its_position(device, monkeypatch):
+    monkeypatch.setattr(CudaDevice, "is_simulated", False)  # So that the kernel runs there too.
+    whole, found = zeros(device, 40, "u1"), []
+    for at in range(40):
+        whole.copy_from(np.eye(40, dtype="u1")[at])
+        found += tuning._reference.checksums(device, [whole[3:37]])
+    assert len({*found[3:37]}) == 34 and len({*found[:3], *found[37:]} - {*found[3:37]}) == 1
 
 
 def test_named_things_that_cannot_be_restored_are_passed_over(timeable):

@@ -30,7 +30,7 @@ REACHED = {
     "algorithms": {"_device", "_stream", "_target"},
     "blas": {"_replace"},
     "gpu": {"_create", "_depth", "_elements", "_launch", "_pointee", "_pointer", "_set_up"},
-    "tuning": {"_arguments", "_changed", "_counts", "_given", "_look_at", "_replace", "_suspects"},
+    "tuning": {"_before_write", "_counts", "_earlier", "_replace"},
     "loops": {
         *("_arrays", "_block", "_blocks", "_body", "_children", "_condition", "_counter", "_head"),
         *("_index", "_mapping", "_name", "_operator", "_others", "_param", "_scope", "_size"),

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from .. import scrambling
+
 #: Batch normalisation writes these, and its schemas do not say so.
 _UNDECLARED = "running_mean", "running_var"
 
@@ -47,7 +49,8 @@ def _mode(base: Any, has_dynamo: bool) -> Any:
                 args[at] if at < len(args) else named.get(name) for at, name in _written(operator)
             ]:
                 self._report(str(operator), written)
-            return operator(*args, **named)
+            scrambling.after_operator(operator, result := operator(*args, **named))
+            return result
 
     return Reporting
 

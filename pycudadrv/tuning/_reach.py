@@ -1,0 +1,98 @@
+"""What a function can get at. Nothing here runs its code, or a property of the user's."""
+
+from __future__ import annotations
+
+import gc
+import itertools
+import sys
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+_Reader = Callable[[Any], Sequence[object]]
+_MOST_OBJECTS = 100_000
+#: A container gives this many items at a turn, so that a huge one does not hide all else.
+_TURN = 64
+
+
+def blocks(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for each in code.co_consts:
+        if isinstance(each, CodeType):
+            yield from blocks(each)
+
+
+def variables(function: Any, code: list[CodeType]) -> list[object]:
+    """Return the values of the globals that `code` names, and of the enclosing functions' own."""
+    scope = getattr(function, "__globals__", {})
+    named = [scope.get(name) for block in code for name in block.co_names]
+    for cell in getattr(function, "__closure__", None) or ():
+        named += [cell.cell_contents] if cell != type(cell)() else []  # An empty one has none.
+    return named
+
+
+def arrays(call: partial[Any]) -> list[Any]:
+    """Return those that its arguments and variables hold, at any depth."""
+    home, found, seen = _package(call.func), [], dict[int, object]()
+    waiting, readers = deque[Iterator[object]]([iter([call])]), dict[int, _Reader]()
+    while waiting and len(seen) < _MOST_OBJECTS:
+        turn = [*itertools.islice(rest := waiting.popleft(), _TURN)]
+        if len(turn) == _TURN:
+            waiting.append(rest)
+        for thing in turn:
+            if id(thing) in seen:
+                continue
+            seen[id(thing)], kind = thing, type(thing)
+            read = readers.get(id(kind)) or readers.setdefault(id(kind), _reader(kind, home))
+            if read is _in_array:
+                found.append(thing)
+            if parts := read(thing):  # Numbers and strings are not tracked.
+                waiting.append(filter(gc.is_tracked, parts))
+    return found
+
+
+def _reader(kind: type, home: str) -> _Reader:
+    """Return a function that gives what such an object holds."""
+    if kind is list or kind is tuple:
+        return lambda items: items[:_MOST_OBJECTS]
+    if kind is FunctionType:
+        return partial(_in_function, home)
+    if issubclass(kind, ModuleType):
+        return lambda each: [] if _is_library(vars(each).get("__name__"), home) else [vars(each)]
+    if issubclass(kind, type):
+        return lambda each: [] if _is_library(_package(each), home) else gc.get_referents(each)
+    if issubclass(kind, weakref.ref):
+        return lambda each: [weakref.ref.__call__(each)]
+    if hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__"):
+        return _in_array
+    return (lambda _: []) if _package(kind) == "pycudadrv" else gc.get_referents
+
+
+def _in_function(home: str, function: FunctionType) -> list[object]:
+    scope = function.__globals__
+    own = [function.__closure__, function.__defaults__, function.__kwdefaults__, vars(function)]
+    if _is_library(scope.get("__name__"), home):
+        return [*own]
+    names = [name for block in blocks(function.__code__) for name in block.co_names]
+    return [*own, *map(scope.get, names), *map(sys.modules.get, names)]  # It may import them.
+
+
+def _in_array(array: Any) -> list[object]:
+    """Not the array that it is a view of, whose other parts may be another thread's."""
+    is_leaf = hasattr(type(array), "is_leaf") and array.is_leaf
+    return [getattr(array, "__dict__", None), array.grad if is_leaf else None]
+
+
+def _package(thing: object) -> str:
+    return str(getattr(thing, "__module__", "")).partition(".")[0]
+
+
+def _is_library(module: object, home: str) -> bool:
+    """Its code is not followed: that would lead to all of PyTorch."""
+    package = str(module).partition(".")[0]
+    file = getattr(sys.modules.get(package), "__dict__", {}).get("__file__")
+    is_installed = package in sys.stdlib_module_names or "-packages" in str(file)
+    return package != home and (is_installed or package == "pycudadrv")
