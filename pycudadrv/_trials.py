@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cache, partial
+from numbers import Integral
 from typing import Any, TypeVar, cast
 
 from ._backend.locks import locked as locked
@@ -14,6 +15,7 @@ from ._compiler.templates import dtype_name as dtype_name
 from ._homes import device_of as device_of
 from ._homes import leaves as leaves
 from ._image import contents
+from ._image.origins import Origins
 from ._loading.origin import digest
 from ._memory import layout, scrambling
 from ._memory.allocation import region_of
@@ -23,7 +25,7 @@ from ._memory.interop.torch_tracers import is_fake
 from ._memory.transfer import queued
 from ._native import Region
 from ._native import Winners as Winners
-from ._runtime import watching
+from ._runtime import settings, watching
 from ._runtime.context import Context
 from ._runtime.streams import Stream
 from .buffer import CudaBuffer
@@ -66,6 +68,8 @@ def is_watched() -> bool:
 
 def writable_view(given: object, device: CudaDevice) -> CudaBuffer | None:
     """Return an array if it lies on the device. What else is wrong with it, its launch will say."""
+    if isinstance(given, CudaBuffer) and given._region is None:  # Its constructor has not ended.
+        return None
     try:
         buffer = CudaBuffer.wrap(given, device=device, strided=True)
     except (IllegalArgumentException, IllegalStateException):
@@ -158,8 +162,15 @@ class Watch:
     def __init__(self, device: CudaDevice, before_write: Callable[[str, Place], object]) -> None:
         self._device, self._before_write = device, before_write
         self._streams: dict[Stream, None] = {}
-        #: Whether a launch had bounds checks.
-        self.is_checked = False
+        self._is_checked = False
+        #: Is called once, before a kernel that may write where no argument tells.
+        self.before_blind_write: Callable[[], object] | None = None
+        self._origins = cache(lambda function: function._image.origins(function.symbol))
+
+    @property
+    def is_checked(self) -> bool:
+        """Whether a launch had bounds checks. JAX's are not seen, and follow the setting."""
+        return self._is_checked if self._streams else settings.checks_bounds()
 
     def run(self, function: Callable[[], T]) -> T:
         with torch_writes.reported_to(self._operator), scrambling.in_cupy():
@@ -176,10 +187,17 @@ class Watch:
                 f"{launch.on.context}; give each its own function"
             )
         self._streams[launch.on] = None
-        self.is_checked |= bool(launch.function._checked)
+        self._is_checked |= bool(launch.function._checked)
+        self._warn_if_blind(launch.function, launch)
         written = [*_written(launch.used), *_variables(launch.function)]
         self._write(str(launch.function._launched), written, launch.on)
         queue()
+
+    def _warn_if_blind(self, function: object, launch: Watched | None) -> None:
+        warn, is_captured = self.before_blind_write, launch and launch.on.graph()
+        if warn and not is_captured and _writes_anywhere(self._origins(function), launch):
+            self.before_blind_write = None
+            unwatched(warn)
 
     def _operator(self, name: str, written: list[Any]) -> None:
         if watching.current.before_write == self._write:  # Not within another function's search.
@@ -193,6 +211,8 @@ class Watch:
     def _write(self, name: str, written: Any, on: Stream | None) -> None:
         if on and on.graph():  # It will be seen when the graph is replayed.
             return
+        for launch in written._launches if isinstance(written, CudaGraph) else ():
+            self._warn_if_blind(launch._function, None)
         for each in _in_graph(written) if isinstance(written, CudaGraph) else leaves(written):
             for target in _reached(each, self._device._context):
                 unwatched(partial(self._before_write, name, Place(self._device, target)))
@@ -231,11 +251,24 @@ def _in_graph(graph: CudaGraph) -> Iterator[object]:
 
 
 def _variables(function: Any) -> Iterator[Region]:
-    declared = contents.sized_variables(function._image, function._backend.runs_cubins)
-    for symbol, (space, _) in declared.items():
-        if space == "global":
-            with contextlib.suppress(NotFoundCudaException):  # The driver drops unused ones.
-                yield function._module.get_global(symbol)._region
+    for symbol in contents.changeable_globals(function._image, function._backend.runs_cubins):
+        with contextlib.suppress(NotFoundCudaException):  # The driver drops unused ones.
+            yield function._module.get_global(symbol)._region
+
+
+def _writes_anywhere(origins: Origins | None, launch: Watched | None) -> bool:
+    """Return whether a kernel may write through a raw or stored address of no known array."""
+    given = launch.given if launch else []
+    raw = {
+        a._position for a, value in given if isinstance(value, Integral) and int(value) >> 32 > 0
+    }
+    if origins is None:
+        return bool(raw)
+    regions = [each.owner for _, each in launch.used] if launch else []
+    has_table = any(isinstance(each, Region) and each.memory.table for each in regions)
+    return (origins.writes_indirectly and not has_table) or any(
+        n in raw for n, _ in origins.written
+    )
 
 
 class Capturing:

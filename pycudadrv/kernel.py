@@ -55,6 +55,7 @@ class Watched(NamedTuple):
     grid: CudaGrid
     on: Stream
     used: list[tuple[KernelParameter, Packed]]
+    given: list[tuple[KernelParameter, object]]
 
 
 class CudaKernel(Launcher, FunctionAttributes):
@@ -275,7 +276,8 @@ class CudaKernel(Launcher, FunctionAttributes):
             facts = self, function, signature, self.__strided, self.__hidden, grid, block, each
             work.launch = Captured(*facts), fixed
         if watcher := watching.current.watcher:
-            watcher(Watched(function, grid, on, used), partial(on.submit, work))
+            launch = Watched(function, grid, on, used, [*zip(places, values, strict=True)])
+            watcher(launch, partial(on.submit, work))
         else:
             on.submit(work)
         if needs_look and not on.capture:  # Our own graph reports them at each replay.

@@ -17,12 +17,6 @@ from .._image.image import Image
 from ..errors import IllegalArgumentException
 from .request import Request
 
-# The tables of the compiler and of NVIDIA's headers, which nothing changes.
-_LIBRARIES = re.compile(
-    r"__cudart_|__unnamed_|__const_|__cr_lgamma|precalc_xorwow_|mrg32k3a|vtable for "
-    r"|(?:cuda|thrust|cub|nv|cute|cutlass)::"
-)
-
 
 def instance(template: str, arguments: object, compiler: str) -> str:
     """Return C++ such as `fill<float, 256>`."""
@@ -91,7 +85,7 @@ def variables(image: Image, listed: Callable[[], Iterable[Image]]) -> list[str]:
     for symbol in contents.variables(image, machine_code=False):
         name = names.demangle(symbol).name
         sources = (unit.declarations for unit in mentioning(image.units, symbol))
-        if _LIBRARIES.match(name):
+        if contents.is_constant_table(symbol):
             continue
         if symbol.startswith("_ZZ"):  # A function's static, which the debug information omits.
             may_change = any(_writes(each, symbol) for each in (image, *listed()))

@@ -8,13 +8,19 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
-from . import externals, ptx
+from . import externals, names, ptx
 from .binary import Cubin
 from .excerpts import Excerpts
 from .image import Image
 
 # What the device runtime and the assembler bring, and what `_compiler` adds.
 _HIDDEN = re.compile(r"cuda_device_runtime_cu|__pycudadrv|^__nv_(?:reserved|cudart)")
+
+#: The variables of the compiler and of NVIDIA's headers, which nothing changes.
+_TABLES = re.compile(
+    r"__cudart_|__unnamed_|__const_|__cr_lgamma|precalc_xorwow_|mrg32k3a|vtable for "
+    r"|(?:cuda|thrust|cub|nv|cute|cutlass)::"
+)
 
 
 def visible(symbols: Iterable[str]) -> Iterator[str]:
@@ -55,6 +61,15 @@ def sized_variables(image: Image, machine_code: bool) -> dict[str, tuple[str, in
         }
     # The compilers' own, such as printf's formats, start with a dollar.
     return {symbol: found[symbol] for symbol in visible(found) if not symbol.startswith("$")}
+
+
+def is_constant_table(symbol: str) -> bool:
+    return bool(_TABLES.match(names.demangle(symbol).name))
+
+
+def changeable_globals(image: Image, machine_code: bool) -> list[str]:
+    declared = sized_variables(image, machine_code).items()
+    return [n for n, (space, _) in declared if space == "global" and not is_constant_table(n)]
 
 
 def is_incomplete(image: Image) -> bool:

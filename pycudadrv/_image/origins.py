@@ -60,6 +60,8 @@ class Origins(NamedTuple):
     written: frozenset[tuple[int, int]]
     #: The symbols of the global variables that it may write.
     written_variables: frozenset[str]
+    #: Whether it may write through an address that it finds in memory.
+    writes_indirectly: bool
 
 
 def trace(
@@ -149,7 +151,8 @@ class _Tracer:
             accesses.setdefault(instruction, set()).update(provenance.bases(address.value))
         written = self._written()
         variables = frozenset(each.name for each in written if each.kind == "global")
-        return Origins(accesses, frozenset(self._words(written)), variables)
+        is_indirect = any(each.loaded for each in written)
+        return Origins(accesses, frozenset(self._words(written)), variables, is_indirect)
 
     def _take_arguments(self, frame: _Frame) -> None:
         parameters = self._kernel.parameters

@@ -106,11 +106,7 @@ def _effects(
 def _uses_other_memory(kernel: CudaKernel) -> bool:
     """Return whether it may use a `__device__` variable, or an address that it finds in memory."""
     function = kernel._cuda_function
-    declared = contents.sized_variables(function._image, function._backend.runs_cubins)
-    # The maths library's tables never change.
-    variables = {
-        n for n, (space, _) in declared.items() if space == "global" and "__cudart_" not in n
-    }
+    variables = contents.changeable_globals(function._image, function._backend.runs_cubins)
     if not (found := function._image.origins(function.symbol)):
         return bool(variables)
     origins = (origin for each in found.accesses.values() for origin in each)

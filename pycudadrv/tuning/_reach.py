@@ -54,6 +54,13 @@ def arrays(call: partial[Any]) -> list[Any]:
     return found
 
 
+def all_arrays() -> list[Any]:
+    """Return those of the whole process."""
+    things = gc.get_objects()
+    kinds = {kind for kind in {*map(type, things)} if _reader(kind, "") is _in_array}
+    return [each for each in things if type(each) in kinds]
+
+
 def _reader(kind: type, home: str) -> _Reader:
     """Return a function that gives what such an object holds."""
     if kind is list or kind is tuple:

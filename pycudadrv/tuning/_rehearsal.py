@@ -47,6 +47,7 @@ class FirstRun:
         self._rehearsal, self._device, self._point = rehearsal, rehearsal.device, point
         self._function = partial(rehearsal.call, **point)
         self._undo = rehearsal.undo(may_set_up=True)
+        self._undo.watch.before_blind_write = rehearsal.unseen.widen
         self.result: Any = None
         self.error: Exception | None = None
         #: Whether later runs leave other values, and whether that is more than chance.

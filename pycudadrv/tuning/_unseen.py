@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from .. import CudaDevice, _trials
+from .. import CudaBuffer, CudaDevice, IllegalArgumentException, _trials
 from . import _reach
 from ._undo import Place, put_back, sums_of
 
@@ -41,16 +41,22 @@ class Unseen:
         self._busy: set[range] = set()
         #: Those that the function writes in each run, with what to restore.
         self.written: list[Place] = []
+        self._all: list[object] = []
         self._settle(self.look())
+
+    def widen(self) -> None:
+        """Take in all arrays that there are now, since an address may lead to any."""
+        if not self._all:
+            self._all = _reach.all_arrays()
+            self._settle([each for each in self.look() if each not in self._sums])
 
     def look(self) -> dict[Place, int]:
         """Return the checksums of all, including those that the function has made since."""
         known, self._found = self._found, {}
-        for array in _reach.arrays(self._call):
+        for array in *_reach.arrays(self._call), *self._all:
             entry = known.get(id(array))
             if entry is None or (entry[1] and not entry[1].is_open):
-                view = _trials.writable_view(array, self._device)
-                entry = array, None if view is None else Place(self._device, view)
+                entry = array, self._place_of(array)
             self._found[id(array)] = entry
         # Of those with one span, an old one has the copy.
         places = sorted(
@@ -61,6 +67,15 @@ class Unseen:
         places = [a for a in distinct.values() if not any(b.covers(a) for b in restored)]
         self._sums = {each: self._sums[each] for each in places if each in self._sums}
         return sums_of(self._device, places)
+
+    def _place_of(self, array: object) -> Place | None:
+        if (view := _trials.writable_view(array, self._device)) is None:
+            return None
+        try:  # A model that is put to sleep keeps its addresses, with no memory behind them.
+            CudaBuffer.from_address(self._device, view.address, 1, "u1")
+        except IllegalArgumentException:
+            return None
+        return Place(self._device, view)
 
     def changed(self, sums: dict[Place, int]) -> list[Place]:
         return [place for place, each in sums.items() if self._sums.get(place) != each]

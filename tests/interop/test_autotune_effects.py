@@ -107,6 +107,38 @@ def test_a_compiled_layers_statistics_and_a_graphs_tensors_change_once(torch, th
     assert (norm.num_batches_tracked, norm.running_mean, owner.count) == (1, 1.75, 1)
 
 
+@SPACES
+def test_tensors_in_a_table_of_addresses_are_written_once(torch, threads, space):
+    weights = [torch.zeros(1, device="cuda") for _ in range(3)]
+
+    @tuning.autotune(space={"block": space})
+    def step(table, *, block):
+        for at in range(3):
+            PROGRAM.get_kernel("add_at").launch(CudaGrid(1, 1), table[at:])
+        TWICE.launch(CudaGrid(1, block), None, None, 0)
+
+    step(torch.tensor([each.data_ptr() for each in weights], device="cuda").view(torch.uint64))
+    assert [each.item() for each in weights] == [1] * 3 and step.results
+
+
+def test_a_tensor_whose_memory_is_unmapped_is_not_read(torch):
+    from cuda.bindings import driver
+
+    x, size, kind = torch.ones(8, device="cuda"), 2 << 20, driver.CUmemAllocationProp()
+    kind.type = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    kind.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    memory, start = (
+        driver.cuMemCreate(size, kind, 0)[1],
+        driver.cuMemAddressReserve(size, 0, 0, 0)[1],
+    )
+    assert driver.cuMemMap(start, size, 0, memory, 0) == (driver.CUresult.CUDA_SUCCESS,)
+    interface = {"shape": (8,), "typestr": "<f4", "data": (int(start), False), "version": 2}
+    asleep = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device="cuda")
+    driver.cuMemUnmap(start, size), driver.cuMemRelease(memory)
+    step_that(lambda: asleep, [32, 64])(x, y := x * 0)
+    assert y.tolist() == [2] * 8
+
+
 def test_a_gradient_that_another_library_sums_has_one_term(torch, cupy):
     weight = torch.nn.Parameter(torch.zeros(1, device="cuda"))
     weight.grad, x = torch.zeros_like(weight), torch.ones(8, device="cuda")

@@ -102,6 +102,12 @@ def test_times_with_bounds_checks_are_not_stored(timeable, database):
     assert x.item() == 1 and increment.results and not database.entries()
 
 
+def test_nor_are_those_of_launches_that_no_watch_sees(timeable, database, monkeypatch):
+    monkeypatch.setenv("PYCUDADRV_CHECK_BOUNDS", "1")
+    (idle := tuning.autotune(space={"n": [1, 2]})(lambda x, n: n))(zeros(timeable, 1))
+    assert idle.results and not database.entries()
+
+
 def test_the_fastest_wins(gpu):
     @tuning.autotune(space={"cycles": [400_000, 0, 100_000]})
     def wait(x, stream, *, cycles):
@@ -473,6 +479,24 @@ def test_a_write_that_depends_on_the_devices_state_is_no_set_up(timeable):
 
     step(zeros(timeable, 1))
     assert (turn.item(), evens.item()) == (1, 1)
+
+
+@SPACES
+@pytest.mark.parametrize("way", ["stored", "raw", "replayed"])
+def test_an_array_that_is_known_only_by_its_address_is_written_once(either, space, way):
+    total, grid, stream = zeros(either, 1), CudaGrid(1, 1), CudaStream(either)
+    total.fill(1)
+    table, through = np.uint64([0, total.address]), PROGRAM.get_kernel("add_through")
+    on_device = CudaBuffer.from_array(either, table)
+    with CudaGraph.capture(stream) as graph:
+        through.launch(CudaGrid(1, 1, 0, stream), on_device)
+    effect = {
+        "stored": lambda: through.launch(grid, CudaBuffer.from_array(either, table)),
+        "raw": lambda: PROGRAM.get_kernel("triple").on(either).launch(grid, table[1]),
+        "replayed": lambda: (graph.replay(), stream.synchronize())[1],
+    }[way]
+    step_that(effect, space)(zeros(either, 1))
+    assert total.item() == (3 if way == "raw" else 2)
 
 
 def test_a_graph_that_is_captured_at_first_use_runs_once(timeable, watch_alone):
