@@ -7,15 +7,14 @@ import itertools
 import sys
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-_Reader = Callable[[Any], Sequence[object]]
-_MOST_OBJECTS = 100_000
-#: A container gives this many items at a turn, so that a huge one does not hide all else.
-_TURN = 64
+_Reader = Callable[[Any], Iterable[object]]
+#: Beyond so many in all, or in one container, `all_arrays` is quicker.
+_MOST_OBJECTS, _MOST_PARTS = 100_000, 10_000
 
 
 def blocks(code: CodeType) -> Iterator[CodeType]:
@@ -34,28 +33,29 @@ def variables(function: Any, code: list[CodeType]) -> list[object]:
     return named
 
 
-def arrays(call: partial[Any]) -> list[Any]:
-    """Return those that its arguments and variables hold, at any depth."""
+def arrays(call: partial[Any]) -> tuple[list[Any], bool]:
+    """Return those that its arguments and variables hold, and whether that is all of them."""
     home, found, seen = _package(call.func), [], dict[int, object]()
-    waiting, readers = deque[Iterator[object]]([iter([call])]), dict[int, _Reader]()
+    waiting, readers = deque[object]([call]), dict[int, _Reader]()
+    is_whole = True
     while waiting and len(seen) < _MOST_OBJECTS:
-        turn = [*itertools.islice(rest := waiting.popleft(), _TURN)]
-        if len(turn) == _TURN:
-            waiting.append(rest)
-        for thing in turn:
-            if id(thing) in seen:
-                continue
-            seen[id(thing)], kind = thing, type(thing)
-            read = readers.get(id(kind)) or readers.setdefault(id(kind), _reader(kind, home))
-            if read is _in_array:
-                found.append(thing)
-            if parts := read(thing):  # Numbers and strings are not tracked.
-                waiting.append(filter(gc.is_tracked, parts))
-    return found
+        if id(thing := waiting.popleft()) in seen:
+            continue
+        seen[id(thing)], kind = thing, type(thing)
+        read = readers.get(id(kind)) or readers.setdefault(id(kind), _reader(kind, home))
+        if read is _in_array:
+            found.append(thing)
+        # Numbers and strings are not tracked.
+        parts = [*itertools.islice(filter(gc.is_tracked, read(thing)), _MOST_PARTS + 1)]
+        if len(parts) > _MOST_PARTS or len(waiting) > _MOST_OBJECTS:
+            is_whole = False
+        else:
+            waiting += parts
+    return found, is_whole and not waiting
 
 
 def all_arrays() -> list[Any]:
-    """Return those of the whole process."""
+    """Return those of the whole process, except what `gc.freeze` hides."""
     things = gc.get_objects()
     kinds = {kind for kind in {*map(type, things)} if _reader(kind, "") is _in_array}
     return [each for each in things if type(each) in kinds]
@@ -64,11 +64,13 @@ def all_arrays() -> list[Any]:
 def _reader(kind: type, home: str) -> _Reader:
     """Return a function that gives what such an object holds."""
     if kind is list or kind is tuple:
-        return lambda items: items[:_MOST_OBJECTS]
+        return iter
+    if kind is dict:
+        return partial(_in_dict, home)
     if kind is FunctionType:
         return partial(_in_function, home)
     if issubclass(kind, ModuleType):
-        return lambda each: [] if _is_library(vars(each).get("__name__"), home) else [vars(each)]
+        return lambda module: [vars(module)]
     if issubclass(kind, type):
         return lambda each: [] if _is_library(_package(each), home) else gc.get_referents(each)
     if issubclass(kind, weakref.ref):
@@ -76,6 +78,14 @@ def _reader(kind: type, home: str) -> _Reader:
     if hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__"):
         return _in_array
     return (lambda _: []) if _package(kind) == "pycudadrv" else gc.get_referents
+
+
+def _in_dict(home: str, table: dict[Any, object]) -> list[object]:
+    if "__spec__" not in table:
+        return gc.get_referents(table)
+    # It has a module's globals, as Triton's kernels keep them too.
+    entries = [] if _is_library(table.get("__name__"), home) else [*table.items()]
+    return [value for name, value in entries if not str(name).startswith("__")]
 
 
 def _in_function(home: str, function: FunctionType) -> list[object]:

@@ -53,7 +53,9 @@ class Unseen:
     def look(self) -> dict[Place, int]:
         """Return the checksums of all, including those that the function has made since."""
         known, self._found = self._found, {}
-        for array in *_reach.arrays(self._call), *self._all:
+        near, is_whole = _reach.arrays(self._call)
+        self._all = self._all if is_whole else self._all or _reach.all_arrays()
+        for array in *near, *self._all:
             entry = known.get(id(array))
             if entry is None or (entry[1] and not entry[1].is_open):
                 entry = array, self._place_of(array)

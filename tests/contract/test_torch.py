@@ -457,7 +457,7 @@ def test_autotune_sees_what_pytorch_writes_to_any_tensor(add, ramp, backend, mon
     monkeypatch.setattr(tuning._autotune, "_can_time", lambda device: True)
     norm = torch.nn.BatchNorm1d(1, momentum=0.5).to(ramp().device)
     sums, made = [ramp() * 0 for _ in range(4)], []
-    monkeypatch.setattr(tuning._reach, "arrays", lambda call: ())
+    monkeypatch.setattr(tuning._reach, "arrays", lambda call: ([], True))
     compiled = torch.compile(lambda t: (-t, print(end=""), (t * 1).add_(1))[2], backend=backend)
 
     @tuning.autotune(space={"block": [2048, 32, 64]})

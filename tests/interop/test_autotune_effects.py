@@ -115,7 +115,7 @@ def test_tensors_in_a_table_of_addresses_are_written_once(torch, threads, space)
     def step(table, *, block):
         for at in range(3):
             PROGRAM.get_kernel("add_at").launch(CudaGrid(1, 1), table[at:])
-        TWICE.launch(CudaGrid(1, block), None, None, 0)
+        TWICE.launch(CudaGrid(1, block), torch.empty(1, device="cuda"), None, 0)
 
     step(torch.tensor([each.data_ptr() for each in weights], device="cuda").view(torch.uint64))
     assert [each.item() for each in weights] == [1] * 3 and step.results

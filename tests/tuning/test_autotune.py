@@ -409,7 +409,7 @@ def either(request, timeable, monkeypatch):
 @pytest.fixture
 def watch_alone(monkeypatch):
     """No search of the function's variables finds its arrays."""
-    monkeypatch.setattr(tuning._reach, "arrays", lambda call: ())
+    monkeypatch.setattr(tuning._reach, "arrays", lambda call: ([], True))
 
 
 SPACES = pytest.mark.parametrize("space", [[32, 64, 96], [2048, 32, 64]], ids=["good", "failing"])
@@ -632,7 +632,7 @@ HOLDERS = {
     "property": in_a_property,
     "attribute": lambda a: partial(getattr, SimpleNamespace(layer_1=a), "layer_1"),
     "dict": lambda a: partial(({n: [] for n in range(5000)} | {5000: a}).get, 5000),
-    "beside a huge list": lambda a: partial(lambda _, b: b[0][0], [[]] * 10**6, [[a]]),
+    "in a huge list": lambda a: partial(lambda b: b[-1], [[]] * 150_000 + [a]),
     "iterator": lambda a: itertools.repeat(a).__next__,
     "weakly": weakref.ref,
 }
