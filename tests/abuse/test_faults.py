@@ -157,12 +157,14 @@ def test_an_example_is_clean_under_memcheck(gpu, example, tmp_path):
     less = ["--report-api-errors=no"] * (example.stem in ("torch_op", "jax_op"))
     # Its Python backtraces keep tensors alive, which `torch.compile` takes for a leak.
     less += ["--show-backtrace=device"] * (example.stem == "torch_op")
+    # Under the tool, JAX by itself often crashes or hangs while XLA compiles, unless told this.
+    serial = "--xla_gpu_force_compilation_parallelism=1 --xla_gpu_autotune_level=0"
     result = subprocess.run(
         [tool, "--tool", "memcheck", *less, sys.executable, example],
         capture_output=True,
         text=True,
         timeout=600,
-        env=os.environ | {"TRITON_CACHE_DIR": str(tmp_path)},
+        env=os.environ | {"TRITON_CACHE_DIR": str(tmp_path), "XLA_FLAGS": serial},
     )
     if "Device not supported" in result.stdout:
         pytest.skip("compute-sanitizer does not support this device")
