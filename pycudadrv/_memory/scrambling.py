@@ -39,7 +39,8 @@ def after_allocation(region: Region, on: Stream | None) -> None:
 
 
 def after_operator(operator: Any, result: Any) -> None:
-    if watching.current.before_write and operator.__name__.partition(".")[0] in _MAKERS:
+    name, _, overload = operator.__name__.partition(".")
+    if watching.current.before_write and name in _MAKERS and not overload.endswith("out"):
         torch = sys.modules["torch"]
         is_plain = type(result) is torch.Tensor and result.layout == torch.strided
         if is_plain and result.is_cuda and not torch.cuda.is_current_stream_capturing():

@@ -41,6 +41,7 @@ class Unseen:
         self._busy: set[range] = set()
         #: Those that the function writes in each run, with what to restore.
         self.written: list[Place] = []
+        #: The whole process's arrays, once the function's own cannot all be told.
         self._all: list[object] = []
         self._settle(self.look())
 

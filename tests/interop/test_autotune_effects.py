@@ -139,6 +139,13 @@ def test_a_tensor_whose_memory_is_unmapped_is_not_read(torch):
     assert y.tolist() == [2] * 8
 
 
+def test_only_new_memory_is_scrambled(torch):
+    x = torch.ones(8, device="cuda")
+    whole = x * 3
+    step_that(lambda: torch.empty(4, out=whole[:4]), [32, 64])(x, x * 0)
+    assert whole.tolist() == [3] * 8
+
+
 def test_a_gradient_that_another_library_sums_has_one_term(torch, cupy):
     weight = torch.nn.Parameter(torch.zeros(1, device="cuda"))
     weight.grad, x = torch.zeros_like(weight), torch.ones(8, device="cuda")
