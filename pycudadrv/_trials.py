@@ -19,7 +19,7 @@ from ._image.origins import Origins
 from ._loading.origin import digest
 from ._memory import layout, scrambling
 from ._memory.allocation import region_of
-from ._memory.interop import torch_writes
+from ._memory.interop import addresses, torch_writes
 from ._memory.interop.arrays import is_array, is_jax_tracer
 from ._memory.interop.torch_tracers import is_fake
 from ._memory.transfer import queued
@@ -76,6 +76,10 @@ def writable_view(given: object, device: CudaDevice) -> CudaBuffer | None:
         return None
     is_ours = buffer._region.memory.context is device._context
     return buffer if is_ours and not buffer.is_read_only else None
+
+
+def is_mapped(buffer: CudaBuffer) -> bool:
+    return bool(addresses.allocation_at(buffer.address, buffer.device._context))
 
 
 class Place:
@@ -188,16 +192,16 @@ class Watch:
             )
         self._streams[launch.on] = None
         self._is_checked |= bool(launch.function._checked)
-        self._warn_if_blind(launch.function, launch)
+        self._report_if_blind(launch.function, launch)
         written = [*_written(launch.used), *_variables(launch.function)]
         self._write(str(launch.function._launched), written, launch.on)
         queue()
 
-    def _warn_if_blind(self, function: object, launch: Watched | None) -> None:
-        warn, is_captured = self.before_blind_write, launch and launch.on.graph()
-        if warn and not is_captured and _writes_anywhere(self._origins(function), launch):
+    def _report_if_blind(self, function: object, launch: Watched | None) -> None:
+        report, is_captured = self.before_blind_write, launch and launch.on.graph()
+        if report and not is_captured and _writes_anywhere(self._origins(function), launch):
             self.before_blind_write = None
-            unwatched(warn)
+            unwatched(report)
 
     def _operator(self, name: str, written: list[Any]) -> None:
         if watching.current.before_write == self._write:  # Not within another function's search.
@@ -211,9 +215,11 @@ class Watch:
     def _write(self, name: str, written: Any, on: Stream | None) -> None:
         if on and on.graph():  # It will be seen when the graph is replayed.
             return
-        for launch in written._launches if isinstance(written, CudaGraph) else ():
-            self._warn_if_blind(launch._function, None)
-        for each in _in_graph(written) if isinstance(written, CudaGraph) else leaves(written):
+        if isinstance(written, CudaGraph):
+            for launch in written._launches:
+                self._report_if_blind(launch._function, None)
+            written = [*_in_graph(written)]
+        for each in leaves(written):
             for target in _reached(each, self._device._context):
                 unwatched(partial(self._before_write, name, Place(self._device, target)))
 

@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 
 from .. import CudaBuffer, CudaEvent, _trials
-from .._common.arrays import is_array
 from ._reference import Reference, is_number
-from ._rehearsal import FirstRun, Rehearsal
+from ._rehearsal import FirstRun, Rehearsal, arrays_in
 from ._results import Results, Trial, TuningException, spelled
 from ._space import Point
 from ._timing import MOST_TRIES, milliseconds, times
@@ -72,19 +71,11 @@ class Contest:
         elif first.is_unlike:
             self.counted = first
         for at in right:
-            with _trying(points[at]), self._undone() as undo:
+            with _trying(points[at]), self._rehearsal.undo() as undo:
                 taken = self._time(undo, points[at], best)
             trials[at], best = Trial(points[at], "ok", taken), min(best, taken)
         trials.sort(key=lambda trial: trial.milliseconds or math.inf)
         return Results(tuple(trials), "complete", time.monotonic() - start)
-
-    @contextmanager
-    def _undone(self) -> Iterator[Undo]:
-        undo = self._rehearsal.undo()
-        try:
-            yield undo
-        finally:
-            undo.finish()
 
     def _check(self, at: int, point: Point) -> str:
         """Run a candidate, and put it in its group. Return how it differs from the first."""
@@ -93,14 +84,16 @@ class Contest:
         if run.error:
             raise run.error
         self._first = self._first or (run, at)
-        with self._undone() as undo:  # Its set-up is done, so this is how it would be called.
+        with (
+            self._rehearsal.undo() as undo
+        ):  # Its set-up is done, so this is how it would be called.
             returned = undo.watch.run(partial(self._rehearsal.call, **point))
             self.is_checked |= undo.watch.is_checked
             return self._group(at, self._outputs(returned))
 
     def _outputs(self, returned: object) -> dict[str, CudaBuffer]:
         _trials.wait_for_all(self._device)
-        found = [each for each in _trials.leaves(returned) if is_array(each)]
+        found = arrays_in(returned)
         given = self._rehearsal.arrays | {f"result {n}": each for n, each in enumerate(found, 1)}
         return dict(part for each in given.items() for part in self._numbers(*each))
 

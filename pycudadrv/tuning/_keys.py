@@ -94,7 +94,10 @@ def _is_plain(constant: object) -> bool:
 
 def _reached(function: Any, blocks: list[CodeType]) -> Iterator[object]:
     """Yield what a function names, and the programs of the modules that those things come from."""
-    scope, named = getattr(function, "__globals__", {}), _reach.variables(function, blocks)
+    scope = getattr(function, "__globals__", {})
+    named = [scope.get(name) for block in blocks for name in block.co_names]
+    for cell in getattr(function, "__closure__", None) or ():
+        named += [cell.cell_contents] if cell != type(cell)() else []  # An empty one has none.
     yield from named
     homes = [
         each if isinstance(each, ModuleType) else sys.modules.get(getattr(each, "__module__", ""))

@@ -24,15 +24,6 @@ def blocks(code: CodeType) -> Iterator[CodeType]:
             yield from blocks(each)
 
 
-def variables(function: Any, code: list[CodeType]) -> list[object]:
-    """Return the values of the globals that `code` names, and of the enclosing functions' own."""
-    scope = getattr(function, "__globals__", {})
-    named = [scope.get(name) for block in code for name in block.co_names]
-    for cell in getattr(function, "__closure__", None) or ():
-        named += [cell.cell_contents] if cell != type(cell)() else []  # An empty one has none.
-    return named
-
-
 def arrays(call: partial[Any]) -> tuple[list[Any], bool]:
     """Return those that its arguments and variables hold, and whether that is all of them."""
     home, found, seen = _package(call.func), [], dict[int, object]()

@@ -64,12 +64,10 @@ class FirstRun:
     def take_back(self, *, may_count: bool) -> None:
         """Undo all but set-up. Until a candidate has run through, each `may_count` as the call."""
         rehearsal, undo = self._rehearsal, self._undo
-        try:
+        del self._undo  # It holds the run's temporaries.
+        with undo:
             end = _End(rehearsal, undo, self.result) if may_count else None
             is_whole = undo.keep_set_up(self._function)
-        finally:
-            undo.finish()
-            del self._undo  # It holds the run's temporaries.
         kept = undo.places(is_set_up=True)
         stuck = rehearsal.unseen.review(self._rerun, kept, failed=bool(self.error))
         # These have no copy from before, so tries start from what the first run left there.
@@ -89,7 +87,8 @@ class FirstRun:
         self.result = self.result if self.is_unlike else None
 
     def _rerun(self, then: Callable[[Undo, object], Any] = lambda *_: None) -> Any:
-        return (undo := self._rehearsal.undo()).run(self._function, partial(then, undo))
+        with self._rehearsal.undo() as undo:
+            return then(undo, undo.attempt(self._function))
 
     def require_undone(self, fault: str) -> None:
         if self._is_special:
@@ -114,7 +113,7 @@ class _End:
 
     def __init__(self, rehearsal: Rehearsal, undo: Undo, result: object) -> None:
         self._rehearsal, self._device = rehearsal, rehearsal.device
-        views = (_trials.writable_view(each, self._device) for each in _arrays_in(result))
+        views = (_trials.writable_view(each, self._device) for each in arrays_in(result))
         own = [Place(self._device, each) for each in views if each is not None]
         own += undo.places(is_set_up=False) + rehearsal.given
         self._own = [*{each.span: each for each in own}.values()]
@@ -127,7 +126,7 @@ class _End:
         self.copies |= {a: a.copy() for a in within(self._device.get_free_memory() // 2, more)}
 
     def _digest(self, result: object) -> object:
-        arrays = [CudaBuffer.from_array(self._device, each) for each in _arrays_in(result)]
+        arrays = [CudaBuffer.from_array(self._device, each) for each in arrays_in(result)]
         scalars = [repr(each) for each in _trials.leaves(result) if isinstance(each, Number)]
         return checksums(self._device, arrays), scalars
 
@@ -145,5 +144,5 @@ class _End:
         return [self.copies[each] for each in now if now[each] != self.sums[each]]
 
 
-def _arrays_in(result: object) -> list[Any]:
+def arrays_in(result: object) -> list[Any]:
     return [each for each in _trials.leaves(result) if is_array(each)]

@@ -6,7 +6,7 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from .. import CudaDevice, CudaStream, FatalCudaException, IllegalStateException, _trials
 from ._reference import checksums
@@ -53,7 +53,8 @@ class Undo:
     """Copies of memory as it was before a run. The `given` are saved already.
 
     All else is saved before each write. The writes that a second run does not repeat are set-up,
-    such as filling a table, and must stay: the function will not make them again.
+    such as filling a table, and must stay: the function will not make them again. The end of a
+    `with` block restores the rest.
     """
 
     def __init__(self, device: CudaDevice, given: list[Place], *, may_set_up: bool = False) -> None:
@@ -82,18 +83,20 @@ class Undo:
         if found := self._earlier.pop(kind, None):  # A counter that ran on could cause an overrun.
             put_back(self._device, [found])
 
-    def run(self, function: Callable[[], object], then: Callable[[object], Any] = type) -> Any:
-        """Return `then` of the function's result, which is None if it fails, and undo the run."""
+    def __enter__(self) -> Undo:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.finish()
+
+    def attempt(self, function: Callable[[], object]) -> object:
+        """Return the function's result, or None if it fails."""
         try:
-            try:
-                returned = self.watch.run(function)
-            except Exception as error:
-                if not has_failed(error):
-                    raise
-                returned = None
-            return then(returned)
-        finally:
-            self.finish()
+            return self.watch.run(function)
+        except Exception as error:
+            if not has_failed(error):
+                raise
+            return None
 
     def keep_set_up(self, function: Callable[[], object]) -> bool:
         """Run the function again, to learn which writes must stay. Return whether they can."""
@@ -104,17 +107,16 @@ class Undo:
             self.finish()
             again, kept = Undo(self._device, self._given), self._set_up
             again._earlier = {each.kind: each.place for each in self._log if is_first}
-            again.run(function)
+            with again:
+                again.attempt(function)
             self._set_up = kept & (self._counts - again._counts)
             if self._set_up == kept:
                 break
             if is_first:
                 self._forget_idle_writes()
         firsts = {each.span: each for each in reversed(self.places(is_set_up=False))}
-        unsaved, set_up = (
-            [a for a in firsts.values() if not a.is_saved],
-            self.places(is_set_up=True),
-        )
+        unsaved = [each for each in firsts.values() if not each.is_saved]
+        set_up = self.places(is_set_up=True)
         return not (self._overwritten() or any(a.overlaps(b) for a in unsaved for b in set_up))
 
     def places(self, *, is_set_up: bool) -> list[Place]:

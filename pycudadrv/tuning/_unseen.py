@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from .. import CudaBuffer, CudaDevice, IllegalArgumentException, _trials
+from .. import CudaDevice, _trials
 from . import _reach
 from ._undo import Place, put_back, sums_of
 
@@ -72,13 +72,9 @@ class Unseen:
         return sums_of(self._device, places)
 
     def _place_of(self, array: object) -> Place | None:
-        if (view := _trials.writable_view(array, self._device)) is None:
-            return None
-        try:  # A model that is put to sleep keeps its addresses, with no memory behind them.
-            CudaBuffer.from_address(self._device, view.address, 1, "u1")
-        except IllegalArgumentException:
-            return None
-        return Place(self._device, view)
+        view = _trials.writable_view(array, self._device)
+        # A model that is put to sleep keeps its addresses, with no memory behind them.
+        return Place(self._device, view) if view is not None and _trials.is_mapped(view) else None
 
     def changed(self, sums: dict[Place, int]) -> list[Place]:
         return [place for place, each in sums.items() if self._sums.get(place) != each]
