@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import weakref
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, partial
+from functools import partial
 from numbers import Integral
 from typing import Any, TypeVar, cast
 
@@ -40,6 +41,9 @@ from .stream import CudaStream
 from .surface import CudaSurface
 
 T = TypeVar("T")
+#: So many bytes at the start of an array of 64-bit integers are looked at for addresses.
+_SAMPLE = 512
+_traced: weakref.WeakKeyDictionary[Any, Origins | None] = weakref.WeakKeyDictionary()
 
 
 def code_digest(thing: object) -> str | None:
@@ -126,6 +130,15 @@ class Place:
         self._surface.copy_to(flat := CudaBuffer(self._device, len(self.span)))
         return flat.view("u1")
 
+    def holds_addresses(self) -> bool:
+        """Return whether it looks like a table of addresses whose entries we do not know."""
+        region, context = cast(Region, self._region.owner), self._device._context
+        if region.dtype not in ("i8", "u8") or region.memory.table:
+            return False
+        wait_for_all(self._device)
+        words = self.current()[:_SAMPLE].to_array().view("u8").tolist()
+        return any(addresses.allocation_at(each, context) for each in words if each >> 32)
+
     def save(self) -> Place:
         if self.is_open:
             wait_for_all(self._device)
@@ -169,7 +182,6 @@ class Watch:
         self._is_checked = False
         #: Is called once, before a kernel that may write where no argument tells.
         self.before_blind_write: Callable[[], object] | None = None
-        self._origins = cache(lambda function: function._image.origins(function.symbol))
 
     @property
     def is_checked(self) -> bool:
@@ -193,13 +205,13 @@ class Watch:
         self._streams[launch.on] = None
         self._is_checked |= bool(launch.function._checked)
         self._report_if_blind(launch.function, launch)
-        written = [*_written(launch.used), *_variables(launch.function)]
+        written = [*_written(launch.used), *_variables(launch.function, launch)]
         self._write(str(launch.function._launched), written, launch.on)
         queue()
 
     def _report_if_blind(self, function: object, launch: Watched | None) -> None:
         report, is_captured = self.before_blind_write, launch and launch.on.graph()
-        if report and not is_captured and _writes_anywhere(self._origins(function), launch):
+        if report and not is_captured and _writes_anywhere(_origins(function), launch):
             self.before_blind_write = None
             unwatched(report)
 
@@ -256,8 +268,19 @@ def _in_graph(graph: CudaGraph) -> Iterator[object]:
         yield from _variables(function)
 
 
-def _variables(function: Any) -> Iterator[Region]:
-    for symbol in contents.changeable_globals(function._image, function._backend.runs_cubins):
+def _origins(function: Any) -> Origins | None:
+    if function not in _traced:
+        _traced[function] = function._image.origins(function.symbol)
+    return _traced[function]
+
+
+def _variables(function: Any, launch: Watched | None = None) -> Iterator[Region]:
+    """Yield those that a kernel may write. Another thread may be writing the others."""
+    symbols = contents.changeable_globals(function._image, function._backend.runs_cubins)
+    origins = _origins(function) if symbols else None
+    if origins and not (origins.writes_indirectly or _writes_anywhere(origins, launch)):
+        symbols = [each for each in symbols if each in origins.written_variables]
+    for symbol in symbols:
         with contextlib.suppress(NotFoundCudaException):  # The driver drops unused ones.
             yield function._module.get_global(symbol)._region
 

@@ -60,7 +60,7 @@ class Origins(NamedTuple):
     written: frozenset[tuple[int, int]]
     #: The symbols of the global variables that it may write.
     written_variables: frozenset[str]
-    #: Whether it may write through an address that it finds in memory.
+    #: Whether it may write through an address that it finds in memory, or in code that is missing.
     writes_indirectly: bool
 
 
@@ -151,7 +151,7 @@ class _Tracer:
             accesses.setdefault(instruction, set()).update(provenance.bases(address.value))
         written = self._written()
         variables = frozenset(each.name for each in written if each.kind == "global")
-        is_indirect = any(each.loaded for each in written)
+        is_indirect = self._calls_missing_code or any(each.loaded for each in written)
         return Origins(accesses, frozenset(self._words(written)), variables, is_indirect)
 
     def _take_arguments(self, frame: _Frame) -> None:

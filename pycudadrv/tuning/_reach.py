@@ -15,6 +15,12 @@ from typing import Any
 _Reader = Callable[[Any], Iterable[object]]
 #: Beyond so many in all, or in one container, `all_arrays` is quicker.
 _MOST_OBJECTS, _MOST_PARTS = 100_000, 10_000
+#: Python 3.12 itself freezes a few hundred objects.
+_FROZEN_AT_START = 1000
+#: Their code is not followed. It is huge, and keeps no array of a caller's in its globals.
+_LIBRARIES = sys.stdlib_module_names | {
+    *("cuda", "cupy", "cupyx", "jax", "jaxlib", "numpy", "pycudadrv", "torch", "triton")
+}
 
 
 def blocks(code: CodeType) -> Iterator[CodeType]:
@@ -26,14 +32,14 @@ def blocks(code: CodeType) -> Iterator[CodeType]:
 
 def arrays(call: partial[Any]) -> tuple[list[Any], bool]:
     """Return those that its arguments and variables hold, and whether that is all of them."""
-    home, found, seen = _package(call.func), [], dict[int, object]()
+    found, seen = [], dict[int, object]()
     waiting, readers = deque[object]([call]), dict[int, _Reader]()
     is_whole = True
     while waiting and len(seen) < _MOST_OBJECTS:
         if id(thing := waiting.popleft()) in seen:
             continue
         seen[id(thing)], kind = thing, type(thing)
-        read = readers.get(id(kind)) or readers.setdefault(id(kind), _reader(kind, home))
+        read = readers.get(id(kind)) or readers.setdefault(id(kind), _reader(kind))
         if read is _in_array:
             found.append(thing)
         # Numbers and strings are not tracked.
@@ -46,24 +52,31 @@ def arrays(call: partial[Any]) -> tuple[list[Any], bool]:
 
 
 def all_arrays() -> list[Any]:
-    """Return those of the whole process, except what `gc.freeze` hides."""
+    """Return those of the whole process."""
     things = gc.get_objects()
-    kinds = {kind for kind in {*map(type, things)} if _reader(kind, "") is _in_array}
+    if gc.get_freeze_count() > _FROZEN_AT_START:  # That list lacks the frozen objects.
+        found, new = dict[int, object](), {id(each): each for each in (sys.modules, *things)}
+        while new:
+            found |= new
+            parts = filter(gc.is_tracked, gc.get_referents(*new.values()))
+            new = {id(each): each for each in parts if id(each) not in found}
+        things = [*found.values()]
+    kinds = {kind for kind in {*map(type, things)} if _reader(kind) is _in_array}
     return [each for each in things if type(each) in kinds]
 
 
-def _reader(kind: type, home: str) -> _Reader:
+def _reader(kind: type) -> _Reader:
     """Return a function that gives what such an object holds."""
     if kind is list or kind is tuple:
         return iter
     if kind is dict:
-        return partial(_in_dict, home)
+        return _in_dict
     if kind is FunctionType:
-        return partial(_in_function, home)
+        return _in_function
     if issubclass(kind, ModuleType):
         return lambda module: [vars(module)]
     if issubclass(kind, type):
-        return lambda each: [] if _is_library(_package(each), home) else gc.get_referents(each)
+        return lambda each: [] if _is_library(_package(each)) else gc.get_referents(each)
     if issubclass(kind, weakref.ref):
         return lambda each: [weakref.ref.__call__(each)]
     if hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__"):
@@ -71,18 +84,18 @@ def _reader(kind: type, home: str) -> _Reader:
     return (lambda _: []) if _package(kind) == "pycudadrv" else gc.get_referents
 
 
-def _in_dict(home: str, table: dict[Any, object]) -> list[object]:
+def _in_dict(table: dict[Any, object]) -> list[object]:
     if "__spec__" not in table:
         return gc.get_referents(table)
     # It has a module's globals, as Triton's kernels keep them too.
-    entries = [] if _is_library(table.get("__name__"), home) else [*table.items()]
+    entries = [] if _is_library(table.get("__name__")) else [*table.items()]
     return [value for name, value in entries if not str(name).startswith("__")]
 
 
-def _in_function(home: str, function: FunctionType) -> list[object]:
+def _in_function(function: FunctionType) -> list[object]:
     scope = function.__globals__
     own = [function.__closure__, function.__defaults__, function.__kwdefaults__, vars(function)]
-    if _is_library(scope.get("__name__"), home):
+    if _is_library(scope.get("__name__")):
         return [*own]
     names = [name for block in blocks(function.__code__) for name in block.co_names]
     return [*own, *map(scope.get, names), *map(sys.modules.get, names)]  # It may import them.
@@ -98,9 +111,5 @@ def _package(thing: object) -> str:
     return str(getattr(thing, "__module__", "")).partition(".")[0]
 
 
-def _is_library(module: object, home: str) -> bool:
-    """Its code is not followed: that would lead to all of PyTorch."""
-    package = str(module).partition(".")[0]
-    file = getattr(sys.modules.get(package), "__dict__", {}).get("__file__")
-    is_installed = package in sys.stdlib_module_names or "-packages" in str(file)
-    return package != home and (is_installed or package == "pycudadrv")
+def _is_library(module: object) -> bool:
+    return str(module).partition(".")[0] in _LIBRARIES

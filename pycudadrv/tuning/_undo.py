@@ -136,7 +136,7 @@ class Undo:
         return found
 
     def _forget_idle_writes(self) -> None:
-        """A launch counts as a write to all its module's variables, but seldom changes them."""
+        """A launch may count as a write to all its module's variables, but seldom changes them."""
         for span in self._overwritten():
             places = [each.place for each in self._log if each.place.span == span]
             after = [*places[1:], places[-1].copy()]

@@ -53,14 +53,17 @@ class Unseen:
 
     def look(self) -> dict[Place, int]:
         """Return the checksums of all, including those that the function has made since."""
-        known, self._found = self._found, {}
+        known, self._found, has_table = self._found, {}, False
         near, is_whole = _reach.arrays(self._call)
         self._all = self._all if is_whole else self._all or _reach.all_arrays()
         for array in *near, *self._all:
             entry = known.get(id(array))
             if entry is None or (entry[1] and not entry[1].is_open):
-                entry = array, self._place_of(array)
+                entry = array, (place := self._place_of(array))
+                has_table |= bool(place and not self._all and place.holds_addresses())
             self._found[id(array)] = entry
+        if has_table:  # Another library's kernel may write through it.
+            self.widen()
         # Of those with one span, an old one has the copy.
         places = sorted(
             filter(None, (a for _, a in self._found.values())), key=self._sums.__contains__

@@ -139,6 +139,21 @@ def test_a_tensor_whose_memory_is_unmapped_is_not_read(torch):
     assert y.tolist() == [2] * 8
 
 
+@SPACES
+def test_so_are_those_that_triton_finds_in_one(torch, threads, space):
+    triton, globals()["tl"] = map(pytest.importorskip, ("triton", "triton.language"))
+
+    @triton.jit
+    def kernel(table):
+        a = tl.load(table + tl.program_id(0)).to(tl.pointer_type(tl.float32))  # noqa: F821
+        tl.store(a, tl.load(a) + 1)  # noqa: F821
+
+    x, weights = torch.ones(8, device="cuda"), [torch.zeros(1, device="cuda") for _ in range(3)]
+    table = torch.tensor([each.data_ptr() for each in weights], device="cuda")
+    step_that(lambda: kernel[(3,)](table), space)(x, x * 0)
+    assert [each.item() for each in weights] == [1] * 3
+
+
 def test_only_new_memory_is_scrambled(torch):
     x = torch.ones(8, device="cuda")
     whole = x * 3

@@ -1,8 +1,10 @@
 """`autotune`. With the fixture `timeable`, the simulator searches as a GPU does."""
 
+import ctypes
 import functools
 import gc
 import itertools
+import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -48,6 +50,12 @@ extern "C" __global__ void add_texel(cudaSurfaceObject_t s) {
 PROGRAM = CudaProgram.compile(SOURCE, check_bounds=False)
 ADD = PROGRAM.get_kernel("add", strided=True)
 pytestmark = pytest.mark.usefixtures("database")
+
+
+@pytest.fixture(autouse=True)
+def ignore_what_the_suite_froze(monkeypatch):
+    """Searching all of pytest's objects for arrays would take seconds in each test."""
+    monkeypatch.setattr(tuning._reach, "_FROZEN_AT_START", gc.get_freeze_count())
 
 
 def add(x, a=1, block=32, cycles=0, stream=None):
@@ -747,6 +755,56 @@ def test_searches_side_by_side_keep_to_their_own_arrays(sim, monkeypatch, space)
 
     with ThreadPoolExecutor(3) as pool:
         assert [*pool.map(run, range(3))] == [each.array[0] for each in totals] == [1, 1, 1]
+
+
+def test_an_installed_packages_own_array_is_written_once(sim, timed, monkeypatch):
+    monkeypatch.setitem(sys.modules, "metrics", module := ModuleType("metrics"))
+    exec("def count(): total.array += 1", vars(module))
+    module.__file__, module.total = "/lib/site-packages/metrics.py", foreign()
+    step_that(module.count)(zeros(sim, 1))
+    assert module.total.array[0] == 1
+
+
+@pytest.mark.parametrize("is_new", [False, True])
+def test_an_array_in_another_librarys_table_is_written_once(sim, timed, is_new):
+    view = CudaBuffer.wrap(total := foreign(), device=sim)
+    address, on_host, tables = view.address, total.array.ctypes.data, []
+
+    def table():
+        tables.append(tables or OnCpu(np.int64([3, address])))
+
+    def effect():
+        table()
+        ctypes.c_float.from_address(on_host).value += 1
+
+    if not is_new:
+        table()
+    step_that(effect)(zeros(sim, 1))
+    assert total.array[0] == 1
+
+
+def test_frozen_arrays_are_found_too(monkeypatch):
+    monkeypatch.setattr(sys, "frozen_arrays", [[total := foreign()]], raising=False)
+    monkeypatch.setattr(tuning._reach, "_FROZEN_AT_START", 0)
+    gc.collect()
+    gc.freeze()
+    assert any(each is total for each in tuning._reach.all_arrays())
+
+
+def test_a_variable_that_the_kernel_only_reads_is_left_to_other_threads(sim, timed):
+    source = "__device__ float a, b; __global__ void k(float* x, int n) { if (n) b += *x + a; }"
+    module = (program := CudaProgram.compile(source)).on(sim)
+    kernel, runs = program.get_kernel("k"), []
+    with ThreadPoolExecutor(1) as pool:
+
+        @tuning.autotune(space={"block": [1, 2]})
+        def step(x, *, block):
+            kernel.launch(CudaGrid(1, 1), x, 1)
+            if block == 2 and not runs:
+                runs.append(pool.submit(module.get_global("a").fill, 5).result())
+
+        step(zeros(sim, 1))
+    assert module.get_global("a").item() == 5
 
 
 def test_what_the_function_only_holds_is_not_copied_whole(sim, timed, monkeypatch):
